@@ -9,8 +9,10 @@ import (
 )
 
 // With the features that are turned off here, QEMU's emulator makes processes
-// in PVH guests crash at random, or keeps the guests from booting.
-const emulatedCPU = "max,xsave=off,avx=off,avx2=off,fma=off,f16c=off,pku=off,pks=off,mpx=off,la57=off,rdtscp=off,rdpid=off"
+// in PVH guests crash at random, or keeps the guests from booting. Those of the
+// second line would have programs copy memory a byte at a time.
+const emulatedCPU = "max,xsave=off,avx=off,avx2=off,fma=off,f16c=off,pku=off,pks=off,mpx=off,la57=off,rdtscp=off,rdpid=off," +
+	"erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off"
 
 // Mitigations are off for the emulator's sake. A real node keeps them. With
 // Xen's clock, each look at the time in dom0 would be a system call.

@@ -29,8 +29,9 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// A panic must stop the domain, and memory that is added must come online.
-const kernelArgs = "console=hvc0 loglevel=6 panic=-1 memhp_default_state=online"
+// A panic must stop the domain, and memory that is added must come online. The
+// self-tests of the kernel's ciphers would be a tenth of each boot.
+const kernelArgs = "console=hvc0 loglevel=6 panic=-1 memhp_default_state=online cryptomgr.notests"
 
 // Boot makes a zone, from its snapshot if it has one, and waits until it can run
 // containers. shim is the path of the caller's socket. After a failure nothing
