@@ -107,6 +107,9 @@ func mirrorImages(t testing.TB, images map[string]ociarchive.Image) {
 	}))
 	t.Cleanup(registry.Close)
 	const dir = "/etc/containerd/certs.d/_default"
+	if !strings.Contains(readFile(t, "/etc/containerd/config.toml"), filepath.Dir(dir)) {
+		t.Fatal("containerd would ask the real registries: the node is from an older recipe")
+	}
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	check(t, os.MkdirAll(dir, 0o755))
 	check(t, os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = %q\n", registry.URL), 0o644))
@@ -130,7 +133,7 @@ func TestCRIConformance(t *testing.T) {
 			t.Cleanup(func() { removePulledImages(t) })
 			runSuite(t, nil, "critest", "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler, "-parallel", "2",
 				"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
-				"-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))
+				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))
 		})
 	}
 }
