@@ -56,6 +56,8 @@ func (v *Volumes) Fill(_ context.Context, r *agent.FillRequest) (*emptypb.Empty,
 
 func put(root *os.Root, path string, e *agent.Entry) (err error) {
 	access := e.GetAccess()
+	// In place, because a container may have this very file mounted.
+	flags := os.O_WRONLY | os.O_CREATE | unix.O_NONBLOCK
 	switch access.GetMode() & unix.S_IFMT {
 	case unix.S_IFLNK:
 		return putLink(root, path, string(e.GetData()))
@@ -63,10 +65,6 @@ func put(root *os.Root, path string, e *agent.Entry) (err error) {
 		if err = root.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-	}
-	// In place, because a container may have this very file mounted.
-	flags := os.O_WRONLY | os.O_CREATE | unix.O_NONBLOCK
-	if access.GetMode()&unix.S_IFMT == unix.S_IFDIR {
 		flags = os.O_RDONLY | unix.O_DIRECTORY
 	}
 	f, err := root.OpenFile(path, flags, 0o600)

@@ -79,7 +79,7 @@ func (n *Node) locked(change func() error) error {
 func (n *Node) Up(ctx context.Context) error {
 	return n.locked(func() error {
 		if _, up := n.pid(); up {
-			return n.sync(ctx)
+			return n.install(ctx, nil, n.payload())
 		}
 		s, err := n.prepare(ctx)
 		if err != nil {

@@ -16,18 +16,7 @@ import (
 // Sync installs the files of the payload that have changed, and restarts the
 // services that they belong to. Running pods keep their old shim.
 func (n *Node) Sync(ctx context.Context) error {
-	return n.locked(func() error { return n.sync(ctx) })
-}
-
-func (n *Node) sync(ctx context.Context) error {
-	s, err := n.load()
-	if err != nil {
-		return err
-	}
-	if dir, err := n.stageDir(disk); err == nil && dir != s.Disk {
-		say("sync", "the node is from an older recipe: take it down and up to get the new one")
-	}
-	return n.install(ctx, nil, n.payload())
+	return n.locked(func() error { return n.install(ctx, nil, n.payload()) })
 }
 
 // install gives the node secrets, and the files of some trees that it lacks.
@@ -35,6 +24,9 @@ func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...
 	s, err := n.load()
 	if err != nil {
 		return err
+	}
+	if dir, err := n.stageDir(disk); err == nil && dir != s.Disk {
+		say("sync", "the node is from an older recipe: take it down and up to get the new one")
 	}
 	changed, err := n.stageFiles(&s, secrets, trees...)
 	if err != nil || len(changed)+len(secrets) == 0 {

@@ -62,7 +62,7 @@ func (s *Set) Attach(ctx context.Context, a *Attachment, n Needs, handle uint32,
 	for _, m := range n.mounts {
 		v, err := s.find(ctx, m)
 		if err != nil {
-			return fmt.Errorf("the volume %s at %s: %w", m.Source, m.Path, err)
+			return m.failed(err)
 		}
 		if err := s.connect(ctx, v, m, a); err != nil {
 			return err

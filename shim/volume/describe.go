@@ -38,6 +38,10 @@ type mount struct {
 	live bool
 }
 
+func (m *mount) failed(err error) error {
+	return fmt.Errorf("the volume %s at %s: %w", m.Source, m.Path, err)
+}
+
 // Describe decides how each bind mount and device reaches the zone, and
 // refuses those that cannot. podUID is empty without CRI.
 func Describe(spec *specs.Spec, bundle, podUID string) (n Needs, err error) {
@@ -52,12 +56,13 @@ func Describe(spec *specs.Spec, bundle, podUID string) (n Needs, err error) {
 		has := func(options ...string) bool {
 			return slices.ContainsFunc(m.Options, func(o string) bool { return slices.Contains(options, o) })
 		}
-		kind, err := n.add(mount{Mount: snapshot.Mount{Path: path.Clean(m.Destination), Source: source, Writable: !has("ro", "rro")}}, podUID)
+		use := mount{Mount: snapshot.Mount{Path: path.Clean(m.Destination), Source: source, Writable: !has("ro", "rro")}}
+		kind, err := n.add(use, podUID)
 		if err == nil && kind == snapshot.Share && has("shared", "rshared", "slave", "rslave") {
 			err = plan.Unsupported("mount propagation between the host and a zone")
 		}
 		if err != nil {
-			return Needs{}, fmt.Errorf("the volume %s at %s: %w", source, m.Destination, err)
+			return Needs{}, use.failed(err)
 		}
 	}
 	for _, d := range spec.Linux.Devices {

@@ -5,7 +5,6 @@ package volume
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -145,7 +144,7 @@ func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (e
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("the volume %s at %s: %w", m.Source, m.Path, err)
+		return m.failed(err)
 	}
 	v.key, m.Volume = m.key, v.number
 	a.Mounts = append(a.Mounts, m.Mount)
