@@ -1,0 +1,181 @@
+// Package capability is the schema of what a restricted pod may be handed, and
+// the node's store of it. docs/capabilities.md describes each field.
+package capability
+
+import (
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/textproto"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// APIVersion is that of a Capability, in a file as in Kubernetes.
+const APIVersion = "sandbox.edera.dev/v1alpha1"
+
+// Name names an object.
+type Name struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+func (n Name) String() string { return n.Namespace + "/" + n.Name }
+
+// Capability is a named set of permissions.
+type Capability struct {
+	Name
+	Spec Spec `json:"spec"`
+}
+
+// Secret has the values that credentials refer to, by key.
+type Secret struct {
+	Name
+	Data map[string][]byte `json:"data"`
+}
+
+// Spec lists what a capability allows. All else stays denied.
+type Spec struct {
+	Egress  []Egress  `json:"egress,omitempty"`
+	HTTP    []HTTP    `json:"http,omitempty"`
+	Ingress []Ingress `json:"ingress,omitempty"`
+}
+
+// Egress allows connections from the pod.
+type Egress struct {
+	Hosts []Host `json:"hosts,omitempty"`
+	CIDRs []CIDR `json:"cidrs,omitempty"`
+	// Internet stands for every public name and address.
+	Internet bool     `json:"internet,omitempty"`
+	Ports    []Ports  `json:"ports,omitempty"`
+	Protocol Protocol `json:"protocol,omitempty"`
+	// Opaque is for hosts that speak neither TLS nor HTTP, so that the pod's
+	// connections cannot be checked for their name.
+	Opaque bool `json:"opaque,omitempty"`
+}
+
+// Ingress allows connections to the pod.
+type Ingress struct {
+	CIDRs    []CIDR   `json:"cidrs"`
+	Ports    []Ports  `json:"ports,omitempty"`
+	Protocol Protocol `json:"protocol,omitempty"`
+}
+
+// HTTP allows requests, which dom0 reads and passes on.
+type HTTP struct {
+	Hosts []Host  `json:"hosts"`
+	Ports []Ports `json:"ports,omitempty"`
+	// Plaintext is for a server without TLS.
+	Plaintext bool `json:"plaintext,omitempty"`
+	// CABundle, in PEM, takes the place of the node's roots for the server.
+	CABundle string `json:"caBundle,omitempty"`
+	// Rules allow every request if there are none.
+	Rules      []Rule      `json:"rules,omitempty"`
+	Credential *Credential `json:"credential,omitempty"`
+}
+
+// Rule allows the requests that have one of its methods and one of its paths.
+// An absent list stands for all.
+type Rule struct {
+	Methods []Method `json:"methods,omitempty"`
+	Paths   []Path   `json:"paths,omitempty"`
+}
+
+// Credential is a header that dom0 adds.
+type Credential struct {
+	SecretKeyRef SecretKeyRef `json:"secretKeyRef"`
+	// Header gets the secret as it is, after Prefix. Without one, the secret is
+	// the password of Username, or else a bearer token.
+	Header   string `json:"header,omitempty"`
+	Prefix   string `json:"prefix,omitempty"`
+	Username string `json:"username,omitempty"`
+}
+
+// SecretKeyRef names a value of a Secret in the capability's namespace.
+type SecretKeyRef struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+}
+
+// A fault is a mistake in one field of an object, or in the whole for "".
+type fault struct{ field, text string }
+
+func (f *fault) Error() string { return strings.TrimPrefix(f.field+": "+f.text, ": ") }
+
+// checked is an object with rules that span its fields.
+type checked interface{ check() *fault }
+
+func (e *Egress) check() *fault {
+	named := len(e.Hosts) > 0
+	switch {
+	case !named && len(e.CIDRs) == 0 && !e.Internet:
+		return &fault{"", "it needs hosts, cidrs or internet: true"}
+	case named && e.Protocol == UDP:
+		return &fault{"protocol", "UDP is not supported for hosts, whose names it would not carry; use cidrs"}
+	case e.Opaque && (!named || len(e.Ports) == 0):
+		return &fault{"opaque", "it needs hosts and ports"}
+	case e.Opaque && slices.ContainsFunc(e.Hosts, Host.IsWildcard):
+		return &fault{"opaque", "it is not supported for a wildcard"}
+	}
+	return nil
+}
+
+func (i *Ingress) check() *fault {
+	if len(i.CIDRs) == 0 {
+		return &fault{"cidrs", "it is required"}
+	}
+	return nil
+}
+
+func (h *HTTP) check() *fault {
+	switch {
+	case len(h.Hosts) == 0:
+		return &fault{"hosts", "it is required"}
+	case h.Credential != nil && slices.Contains(h.Hosts, AnyHost):
+		return &fault{"hosts", `"*" would hand the credential to any server`}
+	case h.CABundle != "" && h.Plaintext:
+		return &fault{"caBundle", "it has no use with plaintext"}
+	case h.CABundle != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(h.CABundle)):
+		return &fault{"caBundle", "it has no certificate in PEM"}
+	}
+	return nil
+}
+
+// ownHeaders are the proxy's to set.
+var ownHeaders = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}
+
+func (c *Credential) check() *fault {
+	switch {
+	case !isName(c.SecretKeyRef.Name) || c.SecretKeyRef.Key == "":
+		return &fault{"secretKeyRef", "it needs the name of a Secret, and a key"}
+	case c.Header != "" && (!httpguts.ValidHeaderFieldName(c.Header) || slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(c.Header))):
+		return &fault{"header", fmt.Sprintf("%.60q cannot carry a credential", c.Header)}
+	case c.Prefix != "" && c.Header == "":
+		return &fault{"prefix", "it needs header"}
+	case !httpguts.ValidHeaderFieldValue(c.Prefix):
+		return &fault{"prefix", "it has a control character"}
+	case c.Username != "" && c.Header != "":
+		return &fault{"username", "it cannot be combined with header"}
+	case strings.Contains(c.Username, ":"):
+		return &fault{"username", "it cannot have a colon"}
+	}
+	return nil
+}
+
+// Render returns the header for a secret. No error has any part of that.
+func (c *Credential) Render(secret []byte) (name, value string, err error) {
+	// The end of a line comes along from echo, from editors and from YAML.
+	text := strings.TrimRight(string(secret), "\r\n")
+	switch {
+	case text == "" || !httpguts.ValidHeaderFieldValue(text):
+		return "", "", errors.New("its value is empty, or has a control character")
+	case c.Header != "":
+		return c.Header, c.Prefix + text, nil
+	case c.Username != "":
+		return "Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(c.Username+":"+text)), nil
+	}
+	return "Authorization", "Bearer " + text, nil
+}

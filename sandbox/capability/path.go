@@ -1,0 +1,75 @@
+package capability
+
+import (
+	"fmt"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// Path is a pattern for the path of a request. "*" stands for any text within
+// one segment, and a last segment of "**" for any number of further ones.
+type Path string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Path) UnmarshalText(text []byte) error {
+	*p = Path(text)
+	_, plain := segments(string(text))
+	switch {
+	case !plain || strings.ContainsAny(string(text), "?#%"):
+		return fmt.Errorf("%.80q is not a path such as /repos/*/issues or /v1/**, with no query, escape or dot segment", text)
+	case strings.Contains(strings.TrimSuffix(string(text), "/**"), "**"):
+		return fmt.Errorf("%.80q has ** elsewhere than as its last segment", text)
+	}
+	return nil
+}
+
+// Matches takes a path as it was sent. Servers differ in how they read one, so
+// it matches only if it does in each reading.
+func (p Path) Matches(escaped string) bool {
+	whole, plain := segments(escaped)
+	return plain && p.match(whole) && p.match(strings.Split(strings.Join(whole, "/"), "/"))
+}
+
+// escape is what some servers would decode a second time.
+var escape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
+
+// segments decodes a path. plain is false if some server might take it to
+// lead elsewhere than it seems to.
+func segments(escaped string) (decoded []string, plain bool) {
+	rest, absolute := strings.CutPrefix(escaped, "/")
+	for segment := range strings.SplitSeq(rest, "/") {
+		text, err := url.PathUnescape(segment)
+		if err != nil || escape.MatchString(text) ||
+			strings.ContainsFunc(text, func(r rune) bool { return r == '\\' || r == unicode.ReplacementChar || unicode.IsControl(r) }) ||
+			slices.ContainsFunc(strings.Split(text, "/"), isDots) {
+			return nil, false
+		}
+		decoded = append(decoded, text)
+	}
+	return decoded, absolute
+}
+
+// isDots allows for the parameters and the spaces that some servers drop.
+func isDots(segment string) bool {
+	name, _, _ := strings.Cut(segment, ";")
+	return slices.Contains([]string{".", ".."}, strings.TrimSpace(name))
+}
+
+func (p Path) match(have []string) bool {
+	want := strings.Split(string(p), "/")[1:]
+	if last := len(want) - 1; want[last] == "**" {
+		want, have = want[:last], have[:min(last, len(have))]
+	}
+	return slices.EqualFunc(want, have, func(pattern, segment string) bool {
+		// A server may drop an empty segment, and one that has only parameters.
+		if segment == "" || segment[0] == ';' {
+			return pattern == segment
+		}
+		ok, _ := path.Match(strings.ReplaceAll(pattern, "[", `\[`), strings.ReplaceAll(segment, "/", "\x00"))
+		return ok
+	})
+}

@@ -1,0 +1,172 @@
+package capability
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"golang.org/x/net/idna"
+)
+
+var (
+	validName   = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
+	validLabel  = regexp.MustCompile(`^[a-z0-9_-]+$`)
+	validMethod = regexp.MustCompile(`^[A-Z][A-Z-]*$`)
+)
+
+func isName(name string) bool { return len(name) <= 200 && validName.MatchString(name) }
+
+// CheckName checks the name of an object or a namespace, which becomes a file's.
+func CheckName(name string) error {
+	if !isName(name) {
+		return fmt.Errorf("%.60q is not a name of up to 200 lower-case letters, digits, dots and dashes: %w", name, errdefs.ErrInvalidArgument)
+	}
+	return nil
+}
+
+// HostName returns the one spelling of a DNS name: ASCII in lower case, without
+// the final dot. ok is false for anything else, an address too.
+func HostName(text string) (name string, ok bool) {
+	name = strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r - 'A' + 'a'
+		}
+		return r
+	}, strings.TrimSuffix(text, "."))
+	labels := strings.Split(name, ".")
+	numeric := strings.Trim(labels[len(labels)-1], "0123456789") == ""
+	return name, len(name) <= 253 && !numeric &&
+		!slices.ContainsFunc(labels, func(label string) bool { return len(label) > 63 || !validLabel.MatchString(label) })
+}
+
+// Host is a name, or "*." and a name for all that are below it, or AnyHost.
+type Host string
+
+// AnyHost matches every name.
+const AnyHost Host = "*"
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (h *Host) UnmarshalText(text []byte) error {
+	if *h = Host(text); *h == AnyHost {
+		return nil
+	}
+	rest, wildcard := strings.CutPrefix(string(text), "*.")
+	if ascii, err := idna.Lookup.ToASCII(rest); err == nil {
+		rest = ascii
+	}
+	name, ok := HostName(rest)
+	if _, err := netip.ParseAddr(rest); err == nil {
+		return fmt.Errorf("%q is an address, which belongs in cidrs", text)
+	} else if !ok {
+		return fmt.Errorf("%.80q is not a host name such as example.com or *.example.com", text)
+	}
+	if *h = Host(name); wildcard {
+		*h = "*." + *h
+	}
+	return nil
+}
+
+// IsWildcard reports whether h matches more than one name.
+func (h Host) IsWildcard() bool { return strings.HasPrefix(string(h), "*") }
+
+// Matches takes a result of HostName.
+func (h Host) Matches(name string) bool {
+	if suffix, ok := strings.CutPrefix(string(h), "*"); ok {
+		return strings.HasSuffix(name, suffix)
+	}
+	return string(h) == name
+}
+
+// CIDR is a range of addresses. It may be written as a single one.
+type CIDR struct{ netip.Prefix }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (c *CIDR) UnmarshalText(text []byte) error {
+	prefix, err := netip.ParsePrefix(string(text))
+	if address, failure := netip.ParseAddr(string(text)); failure == nil && address.Zone() == "" {
+		prefix, err = netip.PrefixFrom(address, address.BitLen()), nil
+	}
+	switch {
+	case err != nil || prefix.Addr().Is4In6():
+		return fmt.Errorf("%.60q is not a CIDR such as 192.0.2.0/24 or 2001:db8::/32", text)
+	case prefix != prefix.Masked():
+		return fmt.Errorf("%q could mean the network %v or the address %v", text, prefix.Masked(), prefix.Addr())
+	}
+	c.Prefix = prefix
+	return nil
+}
+
+// Ports is a range of ports, written as "443" or "8000-8100".
+type Ports struct{ First, Last uint16 }
+
+// Port returns a range of one.
+func Port(port uint16) Ports { return Ports{port, port} }
+
+// Contains reports whether port is in the range.
+func (p Ports) Contains(port uint16) bool { return p.First <= port && port <= p.Last }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Ports) UnmarshalText(text []byte) error {
+	from, to, isRange := strings.Cut(string(text), "-")
+	if !isRange {
+		to = from
+	}
+	first, err1 := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	last, err2 := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if err1 != nil || err2 != nil || first == 0 || first > last {
+		return fmt.Errorf("%.40q is neither a port from 1 to 65535 nor a range such as 8000-8100", text)
+	}
+	*p = Ports{uint16(first), uint16(last)}
+	return nil
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (p Ports) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+func (p Ports) String() string {
+	if p.First == p.Last {
+		return fmt.Sprint(p.First)
+	}
+	return fmt.Sprint(p.First, "-", p.Last)
+}
+
+// Protocol is TCP or UDP, or empty for both.
+type Protocol string
+
+// The protocols.
+const (
+	TCP Protocol = "TCP"
+	UDP Protocol = "UDP"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Protocol) UnmarshalText(text []byte) error {
+	if *p = Protocol(strings.ToUpper(string(text))); *p != TCP && *p != UDP {
+		return fmt.Errorf("%.40q is neither TCP nor UDP", text)
+	}
+	return nil
+}
+
+// Method is one of HTTP.
+type Method string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (m *Method) UnmarshalText(text []byte) error {
+	switch *m = Method(strings.ToUpper(string(text))); {
+	case !validMethod.MatchString(string(*m)):
+		return fmt.Errorf("%.40q is not a method such as GET; leave the list out to allow all", text)
+	case !m.Grantable():
+		return fmt.Errorf("%s is not supported", *m)
+	}
+	return nil
+}
+
+// Grantable is false for the methods that would tunnel past the rules, or send
+// the credential back.
+func (m Method) Grantable() bool {
+	return !slices.Contains([]string{"CONNECT", "TRACE", "TRACK", "PRI"}, strings.ToUpper(string(m)))
+}
