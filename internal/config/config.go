@@ -31,6 +31,7 @@ type Config struct {
 	CRISocket         string
 	Zone              Zone
 	Store             Store
+	Identity          Identity
 }
 
 // Zone has what a zone gets unless its pod asks for something else.
@@ -54,6 +55,14 @@ type Store struct {
 	Reserve   quantity.Bytes
 }
 
+// Identity says who issues SPIFFE identities, and for how long.
+type Identity struct {
+	TrustDomain     string
+	X509TTL, JWTTTL time.Duration
+	// SPIRESocket is empty for the embedded authority, to which the rest applies.
+	SPIRESocket string
+}
+
 // Default is the configuration of a node that has no file.
 func Default() Config {
 	return Config{
@@ -70,7 +79,8 @@ func Default() Config {
 			Disk:        10 * quantity.GiB,
 			BootTimeout: 2 * time.Minute,
 		},
-		Store: Store{ImageSize: 20 * quantity.GiB, Reserve: quantity.GiB},
+		Store:    Store{ImageSize: 20 * quantity.GiB, Reserve: quantity.GiB},
+		Identity: Identity{TrustDomain: "edera.local", X509TTL: time.Hour, JWTTTL: 5 * time.Minute},
 	}
 }
 
@@ -95,3 +105,9 @@ func (c Config) NodeSocket() string { return filepath.Join(c.StateDir, "node.soc
 
 // StoreDir is the root of the block store.
 func (c Config) StoreDir() string { return filepath.Join(c.RootDir, "store") }
+
+// CapabilityDir has the node's capabilities and their secrets.
+func (c Config) CapabilityDir() string { return filepath.Join(c.RootDir, "capabilities") }
+
+// IdentityDir has the keys of the embedded authority.
+func (c Config) IdentityDir() string { return filepath.Join(c.RootDir, "identity") }

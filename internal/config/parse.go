@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"k8s.io/utils/cpuset"
@@ -44,6 +45,11 @@ func (c *Config) keys() map[string]func(string) error {
 		"zone.boot_timeout":   into(&c.Zone.BootTimeout, duration),
 		"store.image_size":    into(&c.Store.ImageSize, sizeFrom(512*quantity.MiB)),
 		"store.reserve":       into(&c.Store.Reserve, quantity.ParseBytes),
+
+		"identity.trust_domain": into(&c.Identity.TrustDomain, trustDomain),
+		"identity.x509_ttl":     into(&c.Identity.X509TTL, lifetime),
+		"identity.jwt_ttl":      into(&c.Identity.JWTTTL, lifetime),
+		"identity.spire_socket": into(&c.Identity.SPIRESocket, optionalPath),
 	}
 }
 
@@ -173,6 +179,22 @@ func duration(s string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a duration such as 90s or 2m", s)
 	}
 	return d, nil
+}
+
+func lifetime(s string) (time.Duration, error) {
+	d, err := duration(s)
+	if err == nil && (d < 10*time.Second || d > 24*time.Hour) {
+		err = fmt.Errorf("%v is not from 10s to 24h", d)
+	}
+	return d, err
+}
+
+func trustDomain(s string) (string, error) {
+	domain, err := spiffeid.TrustDomainFromString(s)
+	if err != nil || domain.Name() != s || len(s) > 200 {
+		return "", fmt.Errorf("%.60q is not a name in lower case, such as example.org", s)
+	}
+	return s, nil
 }
 
 func sizeFrom(least quantity.Bytes) func(string) (quantity.Bytes, error) {

@@ -37,6 +37,10 @@ const (
 	MaxMessage = 4096
 	// MaxForwards bounds the connections to ForwardEndpoint.
 	MaxForwards = 256
+	// MaxWorkloadClients bounds those to WorkloadAPIEndpoint.
+	MaxWorkloadClients = 64
+	// MaxConnections bounds the answer of ListConnections.
+	MaxConnections = 4096
 )
 
 // A zone's network interfaces, by their index on the Xen bus.
@@ -56,6 +60,8 @@ var (
 	// ForwardEndpoint takes a port in two bytes, the high one first, and then
 	// joins the connection to that port on the pod's loopback.
 	ForwardEndpoint = netip.AddrPortFrom(GuestAddress.Addr(), 1026)
+	// WorkloadAPIEndpoint is where the host serves SPIFFE's Workload API.
+	WorkloadAPIEndpoint = netip.AddrPortFrom(HostAddress.Addr(), 1027)
 )
 
 // MAC is the address of both ends of every link. With ARP turned off, Linux
@@ -71,12 +77,23 @@ const (
 	PodNamespaceDir = "/run/pod/ns"
 	// SharesDir has the host's files, by the number of their volume.
 	SharesDir = "/run/pod/shares"
+	// WorkloadAPIDir has WorkloadAPISocket, which leads to WorkloadAPIEndpoint.
+	WorkloadAPIDir    = "/run/pod/spiffe"
+	WorkloadAPISocket = "agent.sock"
 	// DataDir is the pod's disk.
 	DataDir = "/data"
 	// RootFS is a container's root, relative to its bundle.
 	RootFS = "rootfs"
 	// PodCgroup holds the cgroups of all containers.
 	PodCgroup = "/pod"
+)
+
+// Paths in a container that has been told to trust a certificate.
+const (
+	// CAFile has that one alone, where update-ca-certificates finds it.
+	CAFile = "/usr/local/share/ca-certificates/edera.crt"
+	// CABundle has all roots.
+	CABundle = "/etc/ssl/certs/ca-certificates.crt"
 )
 
 func numbered(dir string, n uint32) string { return path.Join(dir, strconv.FormatUint(uint64(n), 10)) }

@@ -1,0 +1,121 @@
+package identity
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/spiffe/go-spiffe/v2/bundle/jwtbundle"
+	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/pki"
+)
+
+// embedded signs in the shim itself, so that a pod's identity depends on no daemon.
+type embedded struct {
+	config    config.Identity
+	id        spiffeid.ID
+	keys      *keys
+	signer    jose.Signer
+	jwtBundle []byte
+
+	mu      sync.Mutex
+	svid    *workload.X509SVID
+	renewAt time.Time
+}
+
+func openEmbedded(dir string, c config.Identity, s Subject) (_ Issuer, err error) {
+	domain, err := spiffeid.TrustDomainFromString(c.TrustDomain)
+	if err != nil {
+		return nil, err
+	}
+	e := &embedded{config: c}
+	if e.id, err = spiffeid.FromSegments(domain, "ns", s.Namespace, "sandbox", s.Sandbox); err != nil {
+		return nil, fmt.Errorf("the namespace %.100q cannot be in a SPIFFE ID: %w", s.Namespace, err)
+	}
+	if e.keys, err = loadKeys(dir, domain); err != nil {
+		return nil, err
+	}
+	keyID, bundle := fmt.Sprintf("%x", e.keys.X509.Certificate.SubjectKeyId), jwtbundle.New(domain)
+	if err := bundle.AddJWTAuthority(keyID, e.keys.JWT.Public()); err != nil {
+		return nil, err
+	}
+	if e.jwtBundle, err = bundle.Marshal(); err != nil {
+		return nil, err
+	}
+	key := jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: e.keys.JWT.PrivateKey, KeyID: keyID}}
+	e.signer, err = jose.NewSigner(key, new(jose.SignerOptions).WithType("JWT"))
+	return e, err
+}
+
+// x509SVID returns the same to all callers for half of its life.
+func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if time.Now().Before(e.renewAt) {
+		return e.svid, e.renewAt, nil
+	}
+	key, err := pki.NewKey()
+	if err != nil {
+		return nil, renewAt, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key.PrivateKey)
+	leaf, failure := e.keys.X509.Issue(x509.Certificate{URIs: []*url.URL{e.id.URL()}}, key, e.config.X509TTL)
+	if err := errors.Join(err, failure); err != nil {
+		return nil, renewAt, err
+	}
+	e.svid = &workload.X509SVID{SpiffeId: e.id.String(), X509Svid: leaf.Raw, X509SvidKey: der, Bundle: e.keys.X509.Certificate.Raw}
+	e.renewAt = time.Now().Add(e.config.X509TTL / 2)
+	return e.svid, e.renewAt, nil
+}
+
+func (e *embedded) WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVIDResponse) error) error {
+	for {
+		svid, renewAt, err := e.x509SVID()
+		if err == nil {
+			err = send(&workload.X509SVIDResponse{Svids: []*workload.X509SVID{svid}})
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-time.After(time.Until(renewAt)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *embedded) JWTSVIDs(_ context.Context, audience []string) ([]*workload.JWTSVID, error) {
+	now := time.Now()
+	token, err := jwt.Signed(e.signer).Claims(jwt.Claims{
+		Subject: e.id.String(), Audience: audience, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(e.config.JWTTTL)),
+	}).Serialize()
+	return []*workload.JWTSVID{{SpiffeId: e.id.String(), Svid: token}}, err
+}
+
+func (e *embedded) WatchX509Bundles(ctx context.Context, send func(map[string][]byte) error) error {
+	return e.watchBundle(ctx, e.keys.X509.Certificate.Raw, send)
+}
+
+func (e *embedded) WatchJWTBundles(ctx context.Context, send func(map[string][]byte) error) error {
+	return e.watchBundle(ctx, e.jwtBundle, send)
+}
+
+func (e *embedded) watchBundle(ctx context.Context, bundle []byte, send func(map[string][]byte) error) error {
+	if err := send(map[string][]byte{e.id.TrustDomain().IDString(): bundle}); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (*embedded) Close() error { return nil }

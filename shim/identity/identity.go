@@ -1,0 +1,51 @@
+// Package identity gives a zone its SPIFFE identity. The zone has no say in
+// which: each shim serves one subject, on a link that only its zone can reach.
+package identity
+
+import (
+	"context"
+
+	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
+
+	"github.com/edera-shim/edera/internal/config"
+)
+
+// Subject is whom an Issuer speaks for.
+type Subject struct {
+	Namespace, Pod string
+	// Sandbox is the same after a resume, and new in a child.
+	Sandbox string
+}
+
+// Issuer is safe for concurrent use. A Watch sends the present state and each
+// change, until ctx ends or send fails. Bundles are by the id of their trust domain.
+type Issuer interface {
+	WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVIDResponse) error) error
+	WatchX509Bundles(ctx context.Context, send func(map[string][]byte) error) error
+	JWTSVIDs(ctx context.Context, audience []string) ([]*workload.JWTSVID, error)
+	WatchJWTBundles(ctx context.Context, send func(map[string][]byte) error) error
+	Close() error
+}
+
+// Open returns the node's issuer. The caller closes it.
+func Open(c config.Config, s Subject) (Issuer, error) {
+	if c.Identity.SPIRESocket != "" {
+		return openSPIRE(c.Identity.SPIRESocket, s)
+	}
+	return openEmbedded(c.IdentityDir(), c.Identity, s)
+}
+
+// current returns the first state of a watch of bundles.
+func current(ctx context.Context, watch func(context.Context, func(map[string][]byte) error) error) (bundles map[string][]byte, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var got bool
+	err = watch(ctx, func(first map[string][]byte) error {
+		bundles, got = first, true
+		return context.Canceled
+	})
+	if got {
+		return bundles, nil
+	}
+	return nil, err
+}

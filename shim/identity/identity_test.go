@@ -1,0 +1,128 @@
+package identity
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"github.com/spiffe/go-spiffe/v2/svid/jwtsvid"
+	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
+	"github.com/spiffe/go-spiffe/v2/workloadapi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/rpc"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newNode(t *testing.T) config.Config {
+	c := config.Default()
+	c.RootDir = t.TempDir()
+	return c
+}
+
+// serve returns the socket of a sandbox. A client that never speaks stays connected to it.
+func serve(t *testing.T, node config.Config, sandbox string) string {
+	socket, done := t.TempDir()+"/s", make(chan struct{})
+	listener := must(net.ListenUnix("unix", &net.UnixAddr{Name: socket}))
+	issuer := must(Open(node, Subject{Namespace: "team", Sandbox: sandbox}))
+	go func() { Serve(t.Context(), listener, issuer); close(done) }()
+	silent := must(net.DialUnix("unix", nil, listener.Addr().(*net.UnixAddr)))
+	t.Cleanup(func() { <-done; silent.Close() })
+	return socket
+}
+
+func connect(t *testing.T, socket string) *workloadapi.Client {
+	client := must(workloadapi.New(t.Context(), workloadapi.WithAddr("unix://"+socket)))
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+func TestSandboxesOfANodeTrustEachOther(t *testing.T) {
+	ctx, node := t.Context(), newNode(t)
+	one, two, stranger := connect(t, serve(t, node, "one")), connect(t, serve(t, node, "two")), connect(t, serve(t, newNode(t), "one"))
+	const want = "spiffe://edera.local/ns/team/sandbox/one"
+
+	svid, token := must(one.FetchX509SVID(ctx)), must(one.FetchJWTSVID(ctx, jwtsvid.Params{Audience: "two"})).Marshal()
+	if id, _, err := x509svid.Verify(svid.Certificates, must(two.FetchX509Bundles(ctx))); id.String() != want || err != nil {
+		t.Errorf("the certificate is of %v, %v", id, err)
+	}
+	if got, err := two.ValidateJWTSVID(ctx, token, "two"); err != nil || got.ID.String() != want || time.Until(got.Expiry) > node.Identity.JWTTTL {
+		t.Errorf("the token is %+v, %v", got, err)
+	}
+	must(jwtsvid.ParseAndValidate(token, must(two.FetchJWTBundles(ctx)), []string{"two"}))
+
+	if _, _, err := x509svid.Verify(svid.Certificates, must(stranger.FetchX509Bundles(ctx))); err == nil {
+		t.Error("a node with other keys trusts the certificate")
+	}
+	if _, err := stranger.ValidateJWTSVID(ctx, token, "two"); err == nil {
+		t.Error("a node with other keys trusts the token")
+	}
+	if _, err := two.ValidateJWTSVID(ctx, token, "three"); err == nil {
+		t.Error("the token is good for another audience")
+	}
+	if _, err := two.FetchJWTSVID(ctx, jwtsvid.Params{Audience: "x", Subject: spiffeid.RequireFromString(want)}); status.Code(err) != codes.PermissionDenied {
+		t.Errorf("asking for another's token: %v", err)
+	}
+	if _, err := one.FetchJWTSVID(ctx, jwtsvid.Params{Audience: strings.Repeat("x", maxMessage)}); status.Code(err) != codes.ResourceExhausted {
+		t.Errorf("a huge request: %v", err)
+	}
+}
+
+func TestTheHeaderIsRequired(t *testing.T) {
+	conn := must(rpc.Dial(serve(t, newNode(t), "one")))
+	defer conn.Close()
+	stream := must(workload.NewSpiffeWorkloadAPIClient(conn).FetchX509SVID(t.Context(), &workload.X509SVIDRequest{}))
+	if _, err := stream.Recv(); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRotation(t *testing.T) {
+	node := newNode(t)
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute)
+		defer cancel()
+		var keys [][]byte
+		_ = must(Open(node, Subject{Namespace: "team", Sandbox: "one"})).WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
+			sent := resp.GetSvids()[0]
+			if life := time.Until(must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey())).Certificates[0].NotAfter); life != time.Hour {
+				t.Errorf("an SVID is good for %v", life)
+			}
+			keys = append(keys, sent.GetX509SvidKey())
+			return nil
+		})
+		if len(keys) != 4 || bytes.Equal(keys[0], keys[1]) {
+			t.Errorf("got %d SVIDs, or the same key again; want a new one each half hour", len(keys))
+		}
+	})
+}
+
+func TestDamagedKeysAreNotReplaced(t *testing.T) {
+	node := newNode(t)
+	must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))
+	path := node.IdentityDir() + "/edera.local.json"
+	whole := string(must(os.ReadFile(path)))
+	for text, want := range map[string]string{
+		strings.Replace(whole, `"version":1`, `"version":2`, 1): "format 2", whole[:100]: path, `{"version":1}`: "lacks", `{"x509":null}`: "lacks",
+	} {
+		must(0, os.WriteFile(path, []byte(text), 0o600))
+		if _, err := Open(node, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
