@@ -63,7 +63,7 @@ devnode:
 
 e2e-binary: devnode
 	CGO_ENABLED=0 go test -c -ldflags '-s -w' -o bin/root/usr/bin/edera-e2e ./test/e2e
-	CGO_ENABLED=0 go build -ldflags '-s -w' -o bin/root/usr/lib/edera-e2e/probe ./test/probe
+	CGO_ENABLED=0 go build -ldflags '-s -w' -o bin/root/usr/lib/edera-e2e/ ./test/probe ./test/svid
 
 $(LINT):
 	@echo "lint      compiling golangci-lint $(LINT_VERSION)" >&2

@@ -35,8 +35,20 @@ func (s *service) Hello(_ context.Context, r *agent.HelloRequest) (*agent.HelloR
 	return &agent.HelloResponse{Version: agent.Version}, nil
 }
 
-func (*service) SetupPod(ctx context.Context, r *agent.SetupPodRequest) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, pod.Setup(ctx, r)
+func (s *service) SetupPod(ctx context.Context, r *agent.SetupPodRequest) (*emptypb.Empty, error) {
+	err := pod.Setup(ctx, r)
+	if err == nil && r.GetWorkloadApi() {
+		err = s.forwarder.ServeWorkloadAPI()
+	}
+	return &emptypb.Empty{}, err
+}
+
+func (*service) ListConnections(context.Context, *emptypb.Empty) (*agent.Connections, error) {
+	return pod.Connections()
+}
+
+func (*service) Abort(_ context.Context, r *agent.Connections) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, pod.Abort(r)
 }
 
 func (s *service) SetResources(_ context.Context, r *agent.Resources) (*emptypb.Empty, error) {

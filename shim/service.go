@@ -24,6 +24,7 @@ import (
 
 	"github.com/edera-shim/edera/hypervisor/xen"
 	"github.com/edera-shim/edera/internal/config"
+	capabilityapi "github.com/edera-shim/edera/proto/capability/v1"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
@@ -70,6 +71,7 @@ func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, taskService{s})
 	sandboxapi.RegisterTTRPCSandboxService(server, sandboxService{s})
 	snapshotapi.RegisterSnapshotsService(server, snapshotService{s})
+	capabilityapi.RegisterCapabilitiesService(server, capabilityService{s})
 	return nil
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -15,7 +16,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := cli.New().ExecuteContext(ctx)
 	stop()
-	if err != nil {
+	if status, ok := errors.AsType[cli.ExitStatus](err); ok {
+		os.Exit(int(status))
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "edera:", err)
 		os.Exit(1)
 	}

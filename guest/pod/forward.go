@@ -6,13 +6,16 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/edera-shim/edera/internal/relay"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// Forwarder connects the host to ports on the pod's loopback.
+// Forwarder connects the host to ports on the pod's loopback, and the pod to
+// the host's Workload API.
 type Forwarder struct {
 	mu sync.Mutex
 	// epoch ends with Reset.
@@ -40,10 +43,35 @@ func (f *Forwarder) Reset() {
 	f.epoch, f.end = context.WithCancel(context.Background())
 }
 
-func (f *Forwarder) handle(host net.Conn) {
+func (f *Forwarder) context() context.Context {
 	f.mu.Lock()
-	ctx := f.epoch
-	f.mu.Unlock()
+	defer f.mu.Unlock()
+	return f.epoch
+}
+
+// ServeWorkloadAPI makes the socket, which lasts as long as the zone. The
+// clients in a copy of the zone find their connections closed, dial again, and
+// so get the copy's identity.
+func (f *Forwarder) ServeWorkloadAPI() error {
+	path := filepath.Join(agent.WorkloadAPIDir, agent.WorkloadAPISocket)
+	if err := os.Mkdir(agent.WorkloadAPIDir, 0o755); err != nil {
+		return err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return err
+	}
+	go relay.Serve(context.Background(), listener, agent.MaxWorkloadClients, func(client net.Conn) {
+		ctx := f.context()
+		if host, err := new(net.Dialer).DialContext(ctx, "tcp4", agent.WorkloadAPIEndpoint.String()); err == nil {
+			relay.Join(ctx, client, host)
+		}
+	})
+	return os.Chmod(path, 0o666)
+}
+
+func (f *Forwarder) handle(host net.Conn) {
+	ctx := f.context()
 	var port [2]byte
 	if _, err := io.ReadFull(host, port[:]); err != nil {
 		return

@@ -26,6 +26,7 @@ type app struct {
 	namespace, keepAs string
 	count             int
 	plainHTTP         bool
+	capabilities      []string
 
 	// Set for the commands that verb has made.
 	store    snapshot.Store
@@ -49,9 +50,14 @@ func New() *cobra.Command {
 		},
 	}
 	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace")
-	root.AddCommand(a.ls(), a.logs(), a.snapshot(), a.kubelet())
+	root.AddCommand(a.ls(), a.logs(), a.snapshot(), a.kubelet(), a.capability(), a.grant(), a.revoke())
 	root.AddCommand(a.lifecycle()...)
 	return root
+}
+
+// group makes a command that only has others below it, and refuses those that it lacks.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 }
 
 // pod finds the pod that an argument names.

@@ -28,6 +28,7 @@ func (a *app) lifecycle() []*cobra.Command {
 	fork.Flags().StringVar(&a.keepAs, "snapshot", "", "keep the snapshot under this name")
 	for _, cmd := range []*cobra.Command{restore, fork} {
 		cmd.Flags().IntVar(&a.count, "count", 1, "the number of children")
+		cmd.Flags().StringSliceVar(&a.capabilities, "capability", nil, "a capability for the children, which get none of their parent's")
 		cmd.PreRunE = func(*cobra.Command, []string) error {
 			if a.count < 1 || a.count > maxChildren {
 				return fmt.Errorf("--count is %d, and must be from 1 to %d", a.count, maxChildren)
@@ -65,7 +66,7 @@ func (a *app) children(ctx context.Context, name string) error {
 		group.SetLimit(2 * runtime.NumCPU())
 		for i := range a.count {
 			group.Go(func() error {
-				id, err := node.Child(ctx, m)
+				id, err := node.Child(ctx, m, a.capabilities...)
 				mu.Lock()
 				defer mu.Unlock()
 				if err == nil {
@@ -106,6 +107,9 @@ func (a *app) fork(ctx context.Context, args []string) (err error) {
 		}
 		return a.children(ctx, name)
 	} else if err != nil {
+		return err
+	}
+	if err := a.capabilityStore().Has(pod.Namespace, a.capabilities...); err != nil {
 		return err
 	}
 	name := a.keepAs

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -118,6 +119,9 @@ func (a *app) inspect() *cobra.Command {
 			shared, private, err := s.Sizes()
 			if err != nil {
 				return fmt.Errorf("measure the snapshot: %w", err)
+			}
+			if authority := s.Pod.Authority; authority != nil {
+				authority.Key = pki.Key{}
 			}
 			return printJSON(a.out, struct {
 				*snapshot.Manifest

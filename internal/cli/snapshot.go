@@ -18,10 +18,7 @@ import (
 )
 
 func (a *app) snapshot() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "snapshot", Short: "Take, list and move snapshots", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := group("snapshot", "Take, list and move snapshots")
 	push := a.verb("push NAME HOST/REPOSITORY:TAG", "Send a snapshot to a registry, but for the parts that it has", cobra.ExactArgs(2), a.push)
 	pull := a.verb("pull HOST/REPOSITORY:TAG [NAME]", "Fetch a snapshot from a registry", cobra.RangeArgs(1, 2), a.pull)
 	for _, c := range []*cobra.Command{push, pull} {

@@ -31,6 +31,8 @@ type zoneInfo struct {
 	MemoryBytes quantity.Bytes  `json:"memoryBytes"`
 	Addresses   []netip.Addr    `json:"addresses"`
 	Created     time.Time       `json:"created"`
+	Sandbox     string          `json:"sandbox"`
+	Restricted  bool            `json:"restricted"`
 }
 
 func (a *app) ls() *cobra.Command {
@@ -66,7 +68,7 @@ func (a *app) ls() *cobra.Command {
 func describe(h hypervisor.Hypervisor, r record.Record) (zoneInfo, error) {
 	z := zoneInfo{
 		ID: r.ID, Namespace: r.Namespace, Name: r.Name, State: "stopped", Domain: r.Domain, Mode: r.Mode,
-		Addresses: append([]netip.Addr{}, r.Addresses...), Created: r.Created,
+		Addresses: append([]netip.Addr{}, r.Addresses...), Created: r.Created, Sandbox: r.Sandbox, Restricted: r.Restricted,
 	}
 	domain, err := h.Lookup(r.UUID())
 	var info hypervisor.Info

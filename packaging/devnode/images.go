@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -14,16 +15,20 @@ import (
 func writeImages(out string, needs []string) error {
 	busybox, python := needs[0], needs[1]
 	return errors.Join(
-		writeImage(out, "busybox", busybox, "sh"),
-		writeImage(out, "pause", busybox, "sleep", "inf"), // For runc's pods.
-		writeImage(out, "python", python, "python3"),
+		writeImage(out, "busybox", "sh", busybox),
+		writeImage(out, "pause", "sleep inf", busybox), // For runc's pods.
+		writeImage(out, "python", "python3", python),
 	)
 }
 
-func writeImage(out, name, layerStage string, command ...string) error {
-	layer, err := os.ReadFile(filepath.Join(layerStage, "layer.tar"))
-	if err != nil {
-		return err
+func writeImage(out, name, command string, layerStages ...string) error {
+	var layers [][]byte
+	for _, dir := range layerStages {
+		layer, err := os.ReadFile(filepath.Join(dir, "layer.tar"))
+		if err != nil {
+			return err
+		}
+		layers = append(layers, layer)
 	}
 	f, err := os.Create(filepath.Join(out, name+".tar"))
 	if err != nil {
@@ -32,10 +37,10 @@ func writeImage(out, name, layerStage string, command ...string) error {
 	image := ociarchive.Image{
 		Name: "edera.test/" + name + ":latest",
 		Config: ocispec.ImageConfig{
-			Cmd: command,
+			Cmd: strings.Fields(command),
 			Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
 		},
-		Layers: [][]byte{layer},
+		Layers: layers,
 	}
 	return errors.Join(image.Write(f), f.Close())
 }

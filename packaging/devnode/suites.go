@@ -2,6 +2,7 @@ package devnode
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 )
@@ -9,24 +10,29 @@ import (
 // Only the long tests need these stages, so they are not on the node's disk.
 var (
 	suites    = &stage{name: "suites", what: "compiling critest and shimtest", source: "devnode/recipe/suites.sh", files: []string{"node/upstream"}}
+	spire     = &stage{name: "spire", what: "compiling SPIRE", source: "devnode/recipe/spire.sh"}
 	workbench = &stage{name: "workbench", what: "making the workbench layer", source: "devnode/recipe/workbench.sh"}
-	bigImages = &stage{name: "bigimages", what: "making the workbench image", source: "devnode/suites.go", run: writeWorkbench, needs: []*stage{workbench}}
+	nodejs    = &stage{name: "nodejs", what: "making the Node.js layer", source: "devnode/recipe/nodejs.sh"}
+	bigImages = &stage{
+		name: "bigimages", what: "making the long tests' images", source: "devnode/suites.go", run: writeBigImages,
+		needs: []*stage{workbench, busybox, nodejs},
+	}
 )
 
-func writeWorkbench(out string, needs []string) error {
+func writeBigImages(out string, needs []string) error {
 	dir := filepath.Join(out, "usr/lib/edera-e2e")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return writeImage(dir, "workbench", needs[0], "bash")
+	return errors.Join(writeImage(dir, "workbench", "bash", needs[0]), writeImage(dir, "node", "node", needs[1:]...))
 }
 
 // InstallSuites gives a node that is up what the long tests need.
 func (n *Node) InstallSuites(ctx context.Context) error {
-	if err := n.build(ctx, suites, bigImages); err != nil {
+	if err := n.build(ctx, suites, spire, bigImages); err != nil {
 		return err
 	}
-	dirs, err := n.stageDirs(suites, bigImages)
+	dirs, err := n.stageDirs(suites, spire, bigImages)
 	if err != nil {
 		return err
 	}

@@ -55,9 +55,10 @@ func Connect(socket string) (*Node, error) {
 // Close closes the connection.
 func (n *Node) Close() error { return n.containerd.Close() }
 
-// Child starts a new pod from a snapshot, and returns its id. After a failure
-// nothing of the pod is left.
-func (n *Node) Child(ctx context.Context, m *snapshot.Manifest) (string, error) {
+// Child starts a new pod from a snapshot, and returns its id. It has the given
+// capabilities and none of its parent's, and is restricted if it has any or the
+// parent was. After a failure nothing of the pod is left.
+func (n *Node) Child(ctx context.Context, m *snapshot.Manifest, capabilities ...string) (string, error) {
 	if err := plan.Forkable(m); err != nil {
 		return "", err
 	}
@@ -65,6 +66,9 @@ func (n *Node) Child(ctx context.Context, m *snapshot.Manifest) (string, error) 
 	name := fmt.Sprintf("%.57s-%.5s", pod.GetMetadata().GetName(), strings.ToLower(rand.Text()))
 	pod.Metadata.Name, pod.Metadata.Uid, pod.Hostname = name, strings.ToLower(rand.Text()), name
 	pod.LogDirectory, pod.PortMappings = "", nil // They are the parent's.
+	if _, restricted := pod.Annotations[plan.Capabilities]; restricted || len(capabilities) > 0 {
+		pod.Annotations[plan.Capabilities] = strings.Join(capabilities, ",")
+	}
 	return n.start(ctx, m, pod)
 }
 

@@ -37,17 +37,25 @@ func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, er
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Archive{Archive: archive}})
 }
 
-func (c Client) take(ctx context.Context, request *api.TakeRequest) (*api.Result, error) {
+func (c Client) dial(ctx context.Context) (*ttrpc.Client, error) {
 	socket, err := new(net.Dialer).DialContext(ctx, "unix", c.Pod.Shim)
 	if err != nil {
 		return nil, fmt.Errorf("reach the shim of pod %.13s: %w", c.Pod.ID, err)
 	}
-	conn := ttrpc.NewClient(socket)
+	return ttrpc.NewClient(socket), nil
+}
+
+func (c Client) take(ctx context.Context, request *api.TakeRequest) (*api.Result, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
 	defer conn.Close()
 	stream, err := api.NewSnapshotsClient(conn).Take(ctx, request)
 	for err == nil {
 		var progress *api.Progress
 		if progress, err = stream.Recv(); progress.GetResult() != nil {
+			_, _ = stream.Recv() // Its end, which ttrpc would complain of having to drop.
 			return progress.GetResult(), nil
 		} else if err == nil && c.Step != nil {
 			c.Step(progress.GetStep())

@@ -44,6 +44,11 @@ func rewriteMounts(spec *specs.Spec, z Zone) error {
 		}
 		spec.Mounts = slices.Insert(spec.Mounts, i, bind(agent.PodShmDir, shm, false))
 	}
+	if z.Identity && own[plan.WorkloadAPIDir] {
+		return plan.Unsupported("a volume at %s in a pod with an identity", plan.WorkloadAPIDir)
+	} else if z.Identity {
+		spec.Mounts = append(spec.Mounts, bind(agent.WorkloadAPIDir, plan.WorkloadAPIDir, true))
+	}
 	// containerd leaves the pod's files to a sandbox shim.
 	for _, name := range slices.Sorted(maps.Keys(z.Files)) {
 		destination := plan.FilePath(name)

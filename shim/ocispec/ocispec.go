@@ -43,7 +43,9 @@ type Zone struct {
 	Handle uint32
 	// Sandboxed is true in a CRI pod, whose containers share files and /dev/shm.
 	Sandboxed bool
-	Files     map[string][]byte
+	// Identity is true if they also share the socket of the Workload API.
+	Identity bool
+	Files    map[string][]byte
 	// HostDirs lists where the container has files of the host.
 	HostDirs []string
 	// Namespace returns the zone's counterpart of a namespace path in dom0.

@@ -24,6 +24,14 @@ const (
 	ResumeFrom  = AnnotationPrefix + "resume-from"
 )
 
+// The annotations that give a pod authority.
+const (
+	Capabilities = AnnotationPrefix + "capabilities"
+	Identity     = AnnotationPrefix + "identity"
+
+	spiffe = "spiffe"
+)
+
 func (z *Zone) annotate(annotations map[string]string) error {
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
@@ -62,10 +70,16 @@ func (z *Zone) set(name, value string) (err error) {
 			err = errors.New("a pod cannot have both restore-from and resume-from")
 		}
 		z.Snapshot, z.Resume = value, name == "resume-from"
-	case "capabilities", "identity":
-		err = errors.New("not supported by this release")
+	case "capabilities":
+		z.Grants, err = ParseGrants(value)
+		z.Restricted = true
+	case "identity":
+		if z.Identity = value == spiffe; !z.Identity {
+			err = fmt.Errorf("%.40q is not %s", value, spiffe)
+		}
 	default:
-		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, resource-policy, restore-from and resume-from")
+		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, resource-policy, " +
+			"restore-from, resume-from, capabilities and identity")
 	}
 	return err
 }

@@ -50,6 +50,9 @@ func FromOCI(c config.Zone, id record.Pod, spec *specs.Spec) (Zone, error) {
 	if z.Snapshot != "" {
 		return Zone{}, Unsupported("restoring a snapshot without CRI")
 	}
+	if z.Restricted || z.Identity {
+		return Zone{}, Unsupported("having capabilities or an identity without CRI")
+	}
 	// The container's own cgroup has the limits, and may be given others.
 	z.Limits = Limits{}
 	z.Domain = "edera-" + id.ContainerdNamespace + ":" + id.ID

@@ -66,6 +66,12 @@ type Zone struct {
 	Resume   bool
 	// Sandbox identifies it across suspends.
 	Sandbox string
+	// A Restricted pod can reach only what its capabilities allow. It starts with Grants.
+	Restricted bool
+	Grants     []string
+	// Identity is set for a pod that gets SPIFFE's Workload API.
+	Identity bool
+
 	// Config is nil for a container that has no sandbox.
 	Config *cri.PodSandboxConfig
 

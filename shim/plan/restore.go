@@ -39,6 +39,9 @@ func (z *Zone) FitTo(m *snapshot.Manifest) error {
 	if err := Forkable(m); err != nil && !z.Resume {
 		return err
 	}
+	if err := z.inherit(m.Pod.Config.Value.GetAnnotations()); err != nil {
+		return err
+	}
 	z.Mode, z.Kernel, z.VCPUs, z.ExactVCPUs = m.Zone.Mode, m.Zone.Kernel, m.Zone.VCPUs, true
 	if z.Resume {
 		z.Sandbox = m.Pod.Sandbox

@@ -68,7 +68,7 @@ func (c *Container) Exec(ctx context.Context, execID string, spec *specs.Process
 	if err := ocispec.RewriteProcess(spec); err != nil {
 		return err
 	}
-	spec.Terminal = config.Terminal
+	spec.Terminal, spec.Env = config.Terminal, c.pod.Zone.Plan.Environment(spec.Env)
 	streams, err := stdio.Open(ctx, config)
 	if err != nil {
 		return err

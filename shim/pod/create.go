@@ -56,7 +56,7 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		return nil, err
 	}
 	err = ocispec.Rewrite(r.Spec, ocispec.Zone{
-		Handle: handle, Sandboxed: p.Sandboxed, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
+		Handle: handle, Sandboxed: p.Sandboxed, Identity: p.Zone.Plan.Identity, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
 	})
 	if err != nil {
 		return nil, err
@@ -80,10 +80,17 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		rollback.Push(func() error { p.unclaim(saved); return nil })
 		err = c.adopt(ctx, saved, needs, r.Spec.Linux.Resources)
 	} else if err == nil {
-		err = c.create(ctx, r, needs, root)
+		if err = c.create(ctx, r, needs, root); err == nil {
+			rollback.Push(func() error { return c.First.deleteInZone(ctx) })
+		}
 	}
 	if err != nil {
 		return nil, err
+	}
+	if !restored || saved.State == snapshot.Running && p.Zone.Origin.Pod.Authority == nil {
+		if err := p.Zone.Trust(ctx, c.First.handle, r.Spec.Process.Env); err != nil {
+			return nil, err
+		}
 	}
 	c.First.state.Pid, c.record.Mounts = hostPid(c.record.Pid), c.volumes.Mounts
 	p.publish(runtime.TaskCreateEventTopic, &eventsapi.TaskCreate{
@@ -105,6 +112,7 @@ func (c *Container) create(ctx context.Context, r Request, needs volume.Needs, r
 	if err := c.pod.volumes.Attach(ctx, &c.volumes, needs, handle, r.Spec); err != nil {
 		return err
 	}
+	r.Spec.Process.Env = z.Plan.Environment(r.Spec.Process.Env)
 	spec, err := json.Marshal(r.Spec)
 	if err != nil {
 		return err

@@ -218,10 +218,7 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 	}
 	err := p.release(ctx)
 	if err == nil && p.State().Pid != 0 {
-		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Delete, p.ref())
-		if errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil {
-			err = nil
-		}
+		err = p.deleteInZone(ctx)
 	}
 	if err != nil {
 		return State{}, err
@@ -237,6 +234,14 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 		ContainerID: c.ID, ID: c.ID, Pid: state.Pid, ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt),
 	})
 	return state, nil
+}
+
+func (p *Process) deleteInZone(ctx context.Context) error {
+	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Delete, p.ref())
+	if errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil {
+		err = nil
+	}
+	return err
 }
 
 // release waits for the last of the process's events, and closes its streams.

@@ -54,11 +54,12 @@ type Record struct {
 	// Shim is the path of the shim's socket.
 	Shim string `json:"shim"`
 	// Kubelet is true for a pod that a kubelet owns.
-	Kubelet   bool            `json:"kubelet"`
-	Domain    string          `json:"domain"`
-	Mode      hypervisor.Mode `json:"virtBackend"`
-	Addresses []netip.Addr    `json:"addresses"`
-	Created   time.Time       `json:"created"`
+	Kubelet    bool            `json:"kubelet"`
+	Restricted bool            `json:"restricted"`
+	Domain     string          `json:"domain"`
+	Mode       hypervisor.Mode `json:"virtBackend"`
+	Addresses  []netip.Addr    `json:"addresses"`
+	Created    time.Time       `json:"created"`
 }
 
 func root(c config.Config) string { return filepath.Join(c.StateDir, "zones") }

@@ -52,6 +52,9 @@ func Boot(ctx context.Context, h hypervisor.Hypervisor, c config.Config, p plan.
 	}
 	spec, err := z.check()
 	if err == nil {
+		err = z.checkAuthority()
+	}
+	if err == nil {
 		err = z.record(shim)
 	}
 	if err != nil {
@@ -128,6 +131,7 @@ func (z *Zone) guestNetwork() *agent.Network {
 
 func (z *Zone) record(shim string) (err error) {
 	r := record.Record{Pod: z.Plan.Pod, Sandbox: z.Plan.Sandbox, Shim: shim, Domain: z.Plan.Domain, Mode: z.Plan.Mode, Created: time.Now()}
+	r.Restricted = z.Plan.Restricted
 	_, r.Kubelet = z.Plan.Config.GetAnnotations()[plan.KubeletAnnotation]
 	if z.network != nil {
 		r.Addresses = z.network.Addresses
@@ -163,6 +167,9 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	}
 	z.Phases.end("links")
 	z.Agent = channel.Open(ctx, control.Dial)
+	if z.Grants != nil {
+		z.background(z.Grants.Follow)
+	}
 	return nil
 }
 
@@ -209,7 +216,9 @@ func (z *Zone) setUp(ctx context.Context) error {
 	case z.Origin != nil:
 		err = z.become(ctx)
 	default:
-		_, err = channel.Call(ctx, z.Agent, agent.AgentService.SetupPod, &agent.SetupPodRequest{Identity: z.identity(), DataDisk: snapshot.DataDisk})
+		_, err = channel.Call(ctx, z.Agent, agent.AgentService.SetupPod, &agent.SetupPodRequest{
+			Identity: z.identity(), DataDisk: snapshot.DataDisk, WorkloadApi: z.Plan.Identity,
+		})
 	}
 	if err != nil {
 		return err

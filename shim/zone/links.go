@@ -2,10 +2,13 @@ package zone
 
 import (
 	"context"
+	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
+	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
 )
 
@@ -16,8 +19,20 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 		return nil, err
 	}
 	z.resources.Push(control.Close)
-	if err := z.serveShares(ctx, control); err != nil || z.guestNetwork() == nil {
-		return control, err
+	if err := z.serve(ctx, control, agent.ShareEndpoint, z.Shares.Serve); err != nil {
+		return nil, err
+	}
+	if z.issuer != nil {
+		serve := func(ctx context.Context, l net.Listener) { identity.Serve(ctx, l, z.issuer) }
+		if err := z.serve(ctx, control, agent.WorkloadAPIEndpoint, serve); err != nil {
+			return nil, err
+		}
+	}
+	if z.guestNetwork() == nil {
+		return control, nil
+	}
+	if err := z.restrict(ctx, info.NIC(agent.PodNIC)); err != nil {
+		return nil, err
 	}
 	if err := z.network.Route(ctx, info.NIC(agent.PodNIC)); err != nil || z.Plan.Config == nil {
 		return control, err
@@ -29,18 +44,23 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 	return control, err
 }
 
-func (z *Zone) serveShares(ctx context.Context, control *network.Control) error {
-	listener, err := control.Listen(ctx, agent.ShareEndpoint)
-	if err != nil {
-		return err
+// serve runs a server on the control link, until the zone is torn down.
+func (z *Zone) serve(ctx context.Context, control *network.Control, address netip.AddrPort, server func(context.Context, net.Listener)) error {
+	listener, err := control.Listen(ctx, address)
+	if err == nil {
+		z.background(func(ctx context.Context) { server(ctx, listener) })
 	}
+	return err
+}
+
+// background runs a task that the zone's teardown ends, and waits for.
+func (z *Zone) background(task func(context.Context)) {
 	ctx, stop := context.WithCancel(z.life)
-	var server sync.WaitGroup
-	server.Go(func() { z.Shares.Serve(ctx, listener) })
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
 	z.resources.Push(func() error {
 		stop()
-		server.Wait()
+		running.Wait()
 		return nil
 	})
-	return nil
 }

@@ -15,9 +15,12 @@ import (
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/console"
+	"github.com/edera-shim/edera/shim/egress"
+	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/record"
@@ -41,12 +44,17 @@ type Zone struct {
 	Phases Phases
 	// Origin is the snapshot that the zone came from, or nil.
 	Origin *snapshot.Manifest
+	// These three are nil unless the pod is restricted.
+	Filter    *egress.Filter
+	Grants    *egress.Grants
+	Authority *pki.Authority
 
 	config     config.Config
 	hypervisor hypervisor.Hypervisor
 	store      *block.Store
 	domain     hypervisor.Domain
-	network    *network.Pod // nil for loopback alone.
+	network    *network.Pod    // nil for loopback alone.
+	issuer     identity.Issuer // nil unless the pod has an identity.
 	claim      *os.File
 
 	// life ends, with the cause, when the zone is to be torn down.

@@ -16,6 +16,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
@@ -72,6 +73,9 @@ type Pod struct {
 	Restores int `json:"restores"`
 	// Handles is the last handle that was given to a process.
 	Handles uint32 `json:"handles"`
+	// Authority is the one that a restricted pod trusts. It is made for the
+	// first pod of a lineage, and goes wherever its snapshots go.
+	Authority *pki.Authority `json:"authority,omitempty"`
 }
 
 // Zone is what it takes to make a domain for the saved memory.
@@ -170,13 +174,13 @@ func (m *Manifest) Running() []Container {
 }
 
 var (
-	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	validID   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
 // CheckName checks the name of a snapshot or a namespace, which becomes a file's.
 func CheckName(name string) error {
-	if !validName.MatchString(name) {
+	if len(name) > 128 || !validName.MatchString(name) {
 		return fmt.Errorf("%.140q is not a name of up to 128 letters, digits, dots, dashes and underscores that begins with a letter or digit: %w",
 			name, errdefs.ErrInvalidArgument)
 	}
@@ -223,6 +227,9 @@ func (m *Manifest) check() error {
 		return fmt.Errorf("a zone of %v leaves no remainder of %v", z.Memory, z.Remainder)
 	case len(m.Ancestors) > MaxAncestors || m.Pod.Config.Value.GetMetadata() == nil:
 		return errors.New("the lineage or the pod is malformed")
+	}
+	if a := m.Pod.Authority; a != nil && a.Check() != nil {
+		return a.Check()
 	}
 	disks, images := map[uint32]bool{}, map[string]bool{}
 	for _, d := range m.Disks {

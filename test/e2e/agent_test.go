@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -15,8 +14,6 @@ import (
 
 	"github.com/edera-shim/edera/internal/tartest"
 )
-
-const workbench = "edera.test/workbench:latest"
 
 // An MCP server over HTTP, whose one tool counts its calls.
 const mcpServer = `#!/usr/bin/node
@@ -35,11 +32,7 @@ require("http").createServer(async (request, response) => {
 // servePackages starts the servers of apt, pip and npm, each with the packages
 // "first" and "second". It serves whatever else is put into dir.
 func servePackages(t testing.TB, dir string) (url string) {
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", nodeAddress+":0"))(t)
-	server := &http.Server{ReadHeaderTimeout: patience, Handler: http.FileServer(http.Dir(dir))}
-	go server.Serve(listener) //nolint:errcheck // Ends with Close.
-	t.Cleanup(func() { server.Close() })
-	url = "http://" + listener.Addr().String()
+	url = serveHTTP(t, listen(t, nodeAddress+":0"), http.FileServer(http.Dir(dir)))
 	put := func(name string, mode os.FileMode, text string) {
 		path := filepath.Join(dir, name)
 		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
@@ -87,6 +80,14 @@ const install = `apt-get -qq install $p >&2; $p
 	npm install --silent --no-audit --no-update-notifier --registry $url/npm/ $p; node -r $p -e ''
 	git clone -q $url/repo.git $p; gcc -DWHO=\"$p\" -o $p/main $p/main.c; $p/main`
 
+// importBigImage returns the image's name.
+func importBigImage(t testing.TB, name string) string {
+	archive := must(os.Open(suite(t, name+".tar")))(t)
+	defer archive.Close()
+	importArchive(t, "edera.test/"+name+":latest", archive)
+	return "edera.test/" + name + ":latest"
+}
+
 func (p *pod) mcp(t testing.TB, message string) string {
 	t.Helper()
 	request := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+p.address(t)+"/mcp", strings.NewReader(`{"jsonrpc": "2.0", `+message+`}`)))(t)
@@ -100,9 +101,7 @@ func (p *pod) mcp(t testing.TB, message string) string {
 func TestAgentWorkGoesOnInAFork(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	archive := must(os.Open(suite(t, "workbench.tar")))(t)
-	defer archive.Close()
-	importArchive(t, workbench, archive)
+	workbench := importBigImage(t, "workbench")
 	dir, parent := t.TempDir(), runPod(t)
 	url := servePackages(t, dir)
 	parent.output(t, `set -e; git init -q /src; cd /src; printf '#include <stdio.h>\nint main() { puts("gcc " WHO); }\n' >main.c

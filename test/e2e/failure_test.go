@@ -20,17 +20,21 @@ func TestRefusedPods(t *testing.T) {
 	namespaces := func(options *cri.NamespaceOption) podOption {
 		return func(p *pod) { p.config.Linux.SecurityContext.NamespaceOptions = options }
 	}
-	for _, test := range []struct {
+	for i, test := range []struct {
 		option podOption
 		want   []string
 	}{
 		{annotated("virt-backend", "kvm"), []string{"dev.edera/virt-backend", `"kvm"`}},
 		{annotated("colour", "blue"), []string{"dev.edera/colour", "unknown"}},
-		{annotated("capabilities", ""), []string{"dev.edera/capabilities", "not supported"}},
+		{annotated("capabilities", "absent"), []string{"dev.edera/capabilities", "default/absent", "not found"}},
 		{annotated("kernel-variant", "absent"), []string{"dev.edera/kernel-variant", `"absent" is not installed`}},
 		{annotated("cpu", "64"), []string{"dev.edera/cpu", "64", "has 2"}},
 		{namespaces(&cri.NamespaceOption{Network: cri.NamespaceMode_NODE}), []string{"hostNetwork"}},
 	} {
+		// In the emulator each takes seconds, nearly all of them CNI's.
+		if testing.Short() && i > 0 {
+			break
+		}
 		// The same pod again, as the kubelet would retry it.
 		p := newPod(t, test.option)
 		for range 2 {
@@ -42,6 +46,7 @@ func TestRefusedPods(t *testing.T) {
 }
 
 func TestKernelPanic(t *testing.T) {
+	long(t)
 	leavesNothing(t)
 	bystander := runPod(t)
 	server := bystander.serve(t, 80, "alive")

@@ -28,17 +28,26 @@ func fetch(t testing.TB, url string) string {
 	return string(must(io.ReadAll(resp.Body))(t))
 }
 
-// serveOnNode starts a server in dom0 that answers with its client's address.
-func serveOnNode(t testing.TB, address string) (url string) {
-	t.Helper()
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, "0")))(t)
-	server := &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		peer, _, _ := net.SplitHostPort(r.RemoteAddr)
-		fmt.Fprint(w, peer)
-	})}
+// serveHTTP serves until the end of the test, and returns the URL.
+func serveHTTP(t testing.TB, listener net.Listener, handler http.Handler) string {
+	server := &http.Server{ReadHeaderTimeout: patience, Handler: handler}
 	go server.Serve(listener) //nolint:errcheck // Ends with Close.
 	t.Cleanup(func() { server.Close() })
 	return "http://" + listener.Addr().String()
+}
+
+func listen(t testing.TB, address string) net.Listener {
+	t.Helper()
+	return must(new(net.ListenConfig).Listen(ctx, "tcp", address))(t)
+}
+
+// serveOnNode starts a server in dom0 that answers with its client's address.
+func serveOnNode(t testing.TB, address string) (url string) {
+	t.Helper()
+	return serveHTTP(t, listen(t, net.JoinHostPort(address, "0")), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		peer, _, _ := net.SplitHostPort(r.RemoteAddr)
+		fmt.Fprint(w, peer)
+	}))
 }
 
 // serve starts a container that answers on a port with text.

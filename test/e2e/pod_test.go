@@ -44,7 +44,7 @@ var podTests = []struct {
 	{"InitAndRestart", fixture.initAndRestart, nil},
 	{"SignalsAndEvents", fixture.signalsAndEvents, nil},
 	{"PauseAndResume", fixture.pauseAndResume, nil},
-	{"RefusedContainers", fixture.refusedContainers, pv},
+	{"RefusedContainers", fixture.refusedContainers, nil},
 	{"Users", fixture.users, modes},
 	{"Layers", fixture.layers, nil},
 	{"Network", fixture.network, pv},

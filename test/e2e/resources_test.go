@@ -103,17 +103,18 @@ func namesBothSizes(t *testing.T, err error, asked string) {
 }
 
 // reconfigure changes the node's configuration for the rest of a test.
-func reconfigure(t testing.TB, zoneKey string) {
+func reconfigure(t testing.TB, table, keys string) {
 	const path = "/etc/edera/config.toml"
 	before := readFile(t, path)
 	t.Cleanup(func() { check(t, os.WriteFile(path, []byte(before), 0o644)) })
-	check(t, os.WriteFile(path, []byte(strings.Replace(before, "[zone]\n", "[zone]\n"+zoneKey+"\n", 1)), 0o644))
+	head, rest, _ := strings.Cut(before, "["+table+"]\n")
+	check(t, os.WriteFile(path, []byte(head+"["+table+"]\n"+keys+"\n"+rest), 0o644))
 }
 
 func TestDiskIsBounded(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	reconfigure(t, `disk = "96Mi"`) // The emulator would take an hour to fill the default.
+	reconfigure(t, "zone", `disk = "96Mi"`) // The emulator would take an hour to fill the default.
 	greedy, neighbour := runPod(t).start(t, idle), runPod(t).start(t, idle)
 	contains(t, "the end of dd", greedy.sh(t, "dd if=/dev/urandom of=/big bs=1M 2>&1 || true"), "No space left")
 	if size := must(strconv.Atoi(greedy.sh(t, "stat -c %s /big")))(t); size < 80*mib || size > 96*mib {

@@ -46,6 +46,7 @@ func serve() {
 		"exit":   func(status string) any { time.AfterFunc(time.Second, func() { os.Exit(number(status)) }); return "" },
 		"fill":   w.fill, "sum": w.sum, "dirty": w.dirty, "free": w.free, "threads": threads,
 		"keep": w.keep, "kept": w.checkKept, "connect": w.connect, "connections": w.connections,
+		"fetch": fetch, "download": download, "downloaded": downloaded, "drain": drain, "lookup": lookup, "smuggle": smuggle, "chatter": chatter,
 		"restores": func(string) any { return w.restores.Load() },
 	}
 	w.watchRestores()

@@ -217,7 +217,9 @@ type SetupPodRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Identity *Identity              `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	// The number of the disk, with ext4 on it, for all that containers write.
-	DataDisk      uint32 `protobuf:"varint,2,opt,name=data_disk,json=dataDisk,proto3" json:"data_disk,omitempty"`
+	DataDisk uint32 `protobuf:"varint,2,opt,name=data_disk,json=dataDisk,proto3" json:"data_disk,omitempty"`
+	// Make the socket in WorkloadAPIDir.
+	WorkloadApi   bool `protobuf:"varint,3,opt,name=workload_api,json=workloadApi,proto3" json:"workload_api,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +266,13 @@ func (x *SetupPodRequest) GetDataDisk() uint32 {
 		return x.DataDisk
 	}
 	return 0
+}
+
+func (x *SetupPodRequest) GetWorkloadApi() bool {
+	if x != nil {
+		return x.WorkloadApi
+	}
+	return false
 }
 
 // Identity is all that sets a pod apart from a copy of it.
@@ -493,6 +502,114 @@ func (x *Route) GetMtu() uint32 {
 	return 0
 }
 
+type Connections struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most MaxConnections.
+	Connections   []*Connection `protobuf:"bytes,1,rep,name=connections,proto3" json:"connections,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connections) Reset() {
+	*x = Connections{}
+	mi := &file_agent_v1_agent_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connections) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connections) ProtoMessage() {}
+
+func (x *Connections) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connections.ProtoReflect.Descriptor instead.
+func (*Connections) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Connections) GetConnections() []*Connection {
+	if x != nil {
+		return x.Connections
+	}
+	return nil
+}
+
+// Connection is one of TCP that leaves the pod.
+type Connection struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	LocalPort uint32                 `protobuf:"varint,1,opt,name=local_port,json=localPort,proto3" json:"local_port,omitempty"`
+	// An address and a port.
+	Peer string `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
+	// Something listens on local_port.
+	Inbound       bool `protobuf:"varint,3,opt,name=inbound,proto3" json:"inbound,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connection) Reset() {
+	*x = Connection{}
+	mi := &file_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connection) ProtoMessage() {}
+
+func (x *Connection) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connection.ProtoReflect.Descriptor instead.
+func (*Connection) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Connection) GetLocalPort() uint32 {
+	if x != nil {
+		return x.LocalPort
+	}
+	return 0
+}
+
+func (x *Connection) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Connection) GetInbound() bool {
+	if x != nil {
+		return x.Inbound
+	}
+	return false
+}
+
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What all containers may use together; 0 for no limit.
@@ -511,7 +628,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +640,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +653,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Resources) GetMemoryBytes() uint64 {
@@ -585,7 +702,7 @@ type MemoryWish struct {
 
 func (x *MemoryWish) Reset() {
 	*x = MemoryWish{}
-	mi := &file_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +714,7 @@ func (x *MemoryWish) String() string {
 func (*MemoryWish) ProtoMessage() {}
 
 func (x *MemoryWish) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +727,7 @@ func (x *MemoryWish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryWish.ProtoReflect.Descriptor instead.
 func (*MemoryWish) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemoryWish) GetFromBytes() uint64 {
@@ -637,7 +754,7 @@ type PageOutRequest struct {
 
 func (x *PageOutRequest) Reset() {
 	*x = PageOutRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +766,7 @@ func (x *PageOutRequest) String() string {
 func (*PageOutRequest) ProtoMessage() {}
 
 func (x *PageOutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +779,7 @@ func (x *PageOutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageOutRequest.ProtoReflect.Descriptor instead.
 func (*PageOutRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PageOutRequest) GetDisk() uint32 {
@@ -686,7 +803,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +815,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +828,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Frozen) GetLeastBytes() uint64 {
@@ -746,7 +863,7 @@ type FrozenContainer struct {
 
 func (x *FrozenContainer) Reset() {
 	*x = FrozenContainer{}
-	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +875,7 @@ func (x *FrozenContainer) String() string {
 func (*FrozenContainer) ProtoMessage() {}
 
 func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +888,7 @@ func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrozenContainer.ProtoReflect.Descriptor instead.
 func (*FrozenContainer) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FrozenContainer) GetExited() bool {
@@ -799,7 +916,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +928,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +941,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RestoreRequest) GetIdentity() *Identity {
@@ -853,7 +970,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +982,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +995,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -905,7 +1022,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1034,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1047,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -959,7 +1076,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1088,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1101,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1020,7 +1137,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1149,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1162,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1084,7 +1201,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1213,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1226,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1154,7 +1271,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1283,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1296,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1220,7 +1337,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1349,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1362,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1275,7 +1392,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1404,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1417,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1338,7 +1455,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1467,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1480,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1412,7 +1529,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1541,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1554,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -1489,6 +1606,77 @@ func (x *CreateRequest) GetMessage() bool {
 	return false
 }
 
+type TrustRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle uint32                 `protobuf:"varint,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	// In PEM, for CAFile and CABundle.
+	Certificate []byte `protobuf:"bytes,2,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// What CABundle starts with in an image that has none.
+	Roots []byte `protobuf:"bytes,3,opt,name=roots,proto3" json:"roots,omitempty"`
+	// Further bundles to add the certificate to, if the image has them.
+	Bundles       []string `protobuf:"bytes,4,rep,name=bundles,proto3" json:"bundles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrustRequest) Reset() {
+	*x = TrustRequest{}
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrustRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrustRequest) ProtoMessage() {}
+
+func (x *TrustRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
+func (*TrustRequest) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *TrustRequest) GetHandle() uint32 {
+	if x != nil {
+		return x.Handle
+	}
+	return 0
+}
+
+func (x *TrustRequest) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *TrustRequest) GetRoots() []byte {
+	if x != nil {
+		return x.Roots
+	}
+	return nil
+}
+
+func (x *TrustRequest) GetBundles() []string {
+	if x != nil {
+		return x.Bundles
+	}
+	return nil
+}
+
 type ExecRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Handle    uint32                 `protobuf:"varint,1,opt,name=handle,proto3" json:"handle,omitempty"`
@@ -1502,7 +1690,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1702,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1715,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -1567,7 +1755,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +1767,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +1780,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -1614,7 +1802,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1814,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1827,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -1674,7 +1862,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1874,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1887,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -1733,7 +1921,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +1933,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +1946,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -1786,7 +1974,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1986,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1999,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -1837,7 +2025,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +2037,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +2050,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -1882,7 +2070,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1894,7 +2082,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1907,7 +2095,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -1935,7 +2123,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2135,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2148,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2008,7 +2196,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2020,7 +2208,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2033,7 +2221,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2061,7 +2249,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2261,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2274,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2122,7 +2310,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2322,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2335,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2177,7 +2365,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2377,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2390,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2243,7 +2431,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2443,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2456,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2289,10 +2477,11 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\rHelloResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x1d\n" +
 	"\x03Ref\x12\x16\n" +
-	"\x06handle\x18\x01 \x01(\rR\x06handle\"d\n" +
+	"\x06handle\x18\x01 \x01(\rR\x06handle\"\x87\x01\n" +
 	"\x0fSetupPodRequest\x124\n" +
 	"\bidentity\x18\x01 \x01(\v2\x18.edera.agent.v1.IdentityR\bidentity\x12\x1b\n" +
-	"\tdata_disk\x18\x02 \x01(\rR\bdataDisk\"\x84\x03\n" +
+	"\tdata_disk\x18\x02 \x01(\rR\bdataDisk\x12!\n" +
+	"\fworkload_api\x18\x03 \x01(\bR\vworkloadApi\"\x84\x03\n" +
 	"\bIdentity\x12\x1a\n" +
 	"\bhostname\x18\x01 \x01(\tR\bhostname\x129\n" +
 	"\x05files\x18\x02 \x03(\v2#.edera.agent.v1.Identity.FilesEntryR\x05files\x121\n" +
@@ -2317,7 +2506,15 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\agateway\x18\x02 \x01(\tR\agateway\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\x12\x16\n" +
 	"\x06metric\x18\x04 \x01(\rR\x06metric\x12\x10\n" +
-	"\x03mtu\x18\x05 \x01(\rR\x03mtu\"\xa3\x01\n" +
+	"\x03mtu\x18\x05 \x01(\rR\x03mtu\"K\n" +
+	"\vConnections\x12<\n" +
+	"\vconnections\x18\x01 \x03(\v2\x1a.edera.agent.v1.ConnectionR\vconnections\"Y\n" +
+	"\n" +
+	"Connection\x12\x1d\n" +
+	"\n" +
+	"local_port\x18\x01 \x01(\rR\tlocalPort\x12\x12\n" +
+	"\x04peer\x18\x02 \x01(\tR\x04peer\x12\x18\n" +
+	"\ainbound\x18\x03 \x01(\bR\ainbound\"\xa3\x01\n" +
 	"\tResources\x12!\n" +
 	"\fmemory_bytes\x18\x01 \x01(\x04R\vmemoryBytes\x12\x1b\n" +
 	"\tmilli_cpu\x18\x02 \x01(\x04R\bmilliCpu\x12\x1d\n" +
@@ -2393,7 +2590,12 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\vshared_pids\x18\x05 \x01(\bR\n" +
 	"sharedPids\x124\n" +
 	"\tsub_paths\x18\x06 \x03(\v2\x17.edera.agent.v1.SubPathR\bsubPaths\x12\x18\n" +
-	"\amessage\x18\a \x01(\bR\amessage\"\x8a\x01\n" +
+	"\amessage\x18\a \x01(\bR\amessage\"x\n" +
+	"\fTrustRequest\x12\x16\n" +
+	"\x06handle\x18\x01 \x01(\rR\x06handle\x12 \n" +
+	"\vcertificate\x18\x02 \x01(\fR\vcertificate\x12\x14\n" +
+	"\x05roots\x18\x03 \x01(\fR\x05roots\x12\x18\n" +
+	"\abundles\x18\x04 \x03(\tR\abundles\"\x8a\x01\n" +
 	"\vExecRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\rR\x06handle\x12\x1c\n" +
 	"\tcontainer\x18\x02 \x01(\rR\tcontainer\x12\x18\n" +
@@ -2450,7 +2652,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\xbe\r\n" +
+	"\rSTREAM_STDERR\x10\x012\x83\x0f\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -2463,9 +2665,12 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\vMountShares\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12;\n" +
 	"\x04Fill\x12\x1b.edera.agent.v1.FillRequest\x1a\x16.google.protobuf.Empty\x127\n" +
 	"\bFindDisk\x12\x13.edera.agent.v1.Ref\x1a\x16.edera.agent.v1.Device\x12;\n" +
-	"\x05Stats\x12\x13.edera.agent.v1.Ref\x1a\x1d.edera.agent.v1.StatsResponse\x12@\n" +
+	"\x05Stats\x12\x13.edera.agent.v1.Ref\x1a\x1d.edera.agent.v1.StatsResponse\x12F\n" +
+	"\x0fListConnections\x12\x16.google.protobuf.Empty\x1a\x1b.edera.agent.v1.Connections\x12<\n" +
+	"\x05Abort\x12\x1b.edera.agent.v1.Connections\x1a\x16.google.protobuf.Empty\x12@\n" +
 	"\x06Create\x12\x1d.edera.agent.v1.CreateRequest\x1a\x17.edera.agent.v1.Started\x124\n" +
-	"\x05Start\x12\x13.edera.agent.v1.Ref\x1a\x16.google.protobuf.Empty\x12<\n" +
+	"\x05Start\x12\x13.edera.agent.v1.Ref\x1a\x16.google.protobuf.Empty\x12=\n" +
+	"\x05Trust\x12\x1c.edera.agent.v1.TrustRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
 	"\x04Exec\x12\x1b.edera.agent.v1.ExecRequest\x1a\x17.edera.agent.v1.Started\x12?\n" +
 	"\x06Signal\x12\x1d.edera.agent.v1.SignalRequest\x1a\x16.google.protobuf.Empty\x12?\n" +
 	"\x06Resize\x12\x1d.edera.agent.v1.ResizeRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
@@ -2495,7 +2700,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -2505,120 +2710,130 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*Identity)(nil),           // 5: edera.agent.v1.Identity
 	(*Network)(nil),            // 6: edera.agent.v1.Network
 	(*Route)(nil),              // 7: edera.agent.v1.Route
-	(*Resources)(nil),          // 8: edera.agent.v1.Resources
-	(*MemoryWish)(nil),         // 9: edera.agent.v1.MemoryWish
-	(*PageOutRequest)(nil),     // 10: edera.agent.v1.PageOutRequest
-	(*Frozen)(nil),             // 11: edera.agent.v1.Frozen
-	(*FrozenContainer)(nil),    // 12: edera.agent.v1.FrozenContainer
-	(*RestoreRequest)(nil),     // 13: edera.agent.v1.RestoreRequest
-	(*MountImageRequest)(nil),  // 14: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 15: edera.agent.v1.Extent
-	(*Access)(nil),             // 16: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 17: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 18: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 19: edera.agent.v1.Entry
-	(*Device)(nil),             // 20: edera.agent.v1.Device
-	(*SubPath)(nil),            // 21: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 22: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 23: edera.agent.v1.CreateRequest
-	(*ExecRequest)(nil),        // 24: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 25: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 26: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 27: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 28: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 29: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 30: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 31: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 32: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 33: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 34: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 35: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 36: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 37: edera.agent.v1.WriteResponse
-	nil,                        // 38: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 39: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 40: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 41: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 42: google.protobuf.Empty
+	(*Connections)(nil),        // 8: edera.agent.v1.Connections
+	(*Connection)(nil),         // 9: edera.agent.v1.Connection
+	(*Resources)(nil),          // 10: edera.agent.v1.Resources
+	(*MemoryWish)(nil),         // 11: edera.agent.v1.MemoryWish
+	(*PageOutRequest)(nil),     // 12: edera.agent.v1.PageOutRequest
+	(*Frozen)(nil),             // 13: edera.agent.v1.Frozen
+	(*FrozenContainer)(nil),    // 14: edera.agent.v1.FrozenContainer
+	(*RestoreRequest)(nil),     // 15: edera.agent.v1.RestoreRequest
+	(*MountImageRequest)(nil),  // 16: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 17: edera.agent.v1.Extent
+	(*Access)(nil),             // 18: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 19: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 20: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 21: edera.agent.v1.Entry
+	(*Device)(nil),             // 22: edera.agent.v1.Device
+	(*SubPath)(nil),            // 23: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 24: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 25: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 26: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 27: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 28: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 29: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 30: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 31: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 32: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 33: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 34: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 35: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 36: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 37: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 38: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 39: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 40: edera.agent.v1.WriteResponse
+	nil,                        // 41: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 42: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 43: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 44: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 45: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	38, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	41, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	39, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	42, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
-	40, // 5: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
-	32, // 6: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
-	5,  // 7: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
-	15, // 8: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	16, // 9: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	19, // 10: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	16, // 11: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	22, // 12: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	21, // 13: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	22, // 14: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	41, // 15: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
-	0,  // 16: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	12, // 17: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
-	1,  // 18: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
-	4,  // 19: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
-	8,  // 20: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	42, // 21: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	14, // 22: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	17, // 23: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	42, // 24: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	18, // 25: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 26: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 27: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	23, // 28: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 29: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	24, // 30: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	26, // 31: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	27, // 32: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	28, // 33: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	29, // 34: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 35: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 36: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	10, // 37: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	42, // 38: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	42, // 39: edera.agent.v1.Agent.Thaw:input_type -> google.protobuf.Empty
-	13, // 40: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 41: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	33, // 42: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	34, // 43: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	36, // 44: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 45: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	42, // 46: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	42, // 47: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	9,  // 48: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	42, // 49: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	42, // 50: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	42, // 51: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	42, // 52: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	20, // 53: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	31, // 54: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	25, // 55: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	42, // 56: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	25, // 57: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	42, // 58: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	42, // 59: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	42, // 60: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	42, // 61: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	30, // 62: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	42, // 63: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	9,  // 64: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	11, // 65: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	42, // 66: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	42, // 67: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	32, // 68: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	33, // 69: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	35, // 70: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	37, // 71: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	45, // [45:72] is the sub-list for method output_type
-	18, // [18:45] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
+	43, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	35, // 7: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	5,  // 8: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
+	17, // 9: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	18, // 10: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	21, // 11: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	18, // 12: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	24, // 13: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	23, // 14: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	24, // 15: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	44, // 16: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	0,  // 17: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
+	14, // 18: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	1,  // 19: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
+	4,  // 20: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
+	10, // 21: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
+	45, // 22: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	16, // 23: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	19, // 24: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	45, // 25: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	20, // 26: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 27: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 28: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	45, // 29: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 30: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	25, // 31: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 32: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	26, // 33: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	27, // 34: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	29, // 35: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	30, // 36: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	31, // 37: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	32, // 38: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 39: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 40: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	12, // 41: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	45, // 42: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	45, // 43: edera.agent.v1.Agent.Thaw:input_type -> google.protobuf.Empty
+	15, // 44: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	3,  // 45: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	36, // 46: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	37, // 47: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	39, // 48: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 49: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	45, // 50: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	45, // 51: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	11, // 52: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	45, // 53: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	45, // 54: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	45, // 55: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	45, // 56: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	22, // 57: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	34, // 58: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 59: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	45, // 60: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	28, // 61: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	45, // 62: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	45, // 63: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	28, // 64: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	45, // 65: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	45, // 66: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	45, // 67: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	45, // 68: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	33, // 69: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	45, // 70: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	11, // 71: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	13, // 72: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	45, // 73: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	45, // 74: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	35, // 75: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	36, // 76: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	38, // 77: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	40, // 78: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	49, // [49:79] is the sub-list for method output_type
+	19, // [19:49] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_agent_v1_agent_proto_init() }
@@ -2632,7 +2847,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   41,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

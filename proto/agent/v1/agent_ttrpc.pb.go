@@ -19,8 +19,11 @@ type AgentService interface {
 	Fill(context.Context, *FillRequest) (*emptypb.Empty, error)
 	FindDisk(context.Context, *Ref) (*Device, error)
 	Stats(context.Context, *Ref) (*StatsResponse, error)
+	ListConnections(context.Context, *emptypb.Empty) (*Connections, error)
+	Abort(context.Context, *Connections) (*emptypb.Empty, error)
 	Create(context.Context, *CreateRequest) (*Started, error)
 	Start(context.Context, *Ref) (*emptypb.Empty, error)
+	Trust(context.Context, *TrustRequest) (*emptypb.Empty, error)
 	Exec(context.Context, *ExecRequest) (*Started, error)
 	Signal(context.Context, *SignalRequest) (*emptypb.Empty, error)
 	Resize(context.Context, *ResizeRequest) (*emptypb.Empty, error)
@@ -111,6 +114,20 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 				}
 				return svc.Stats(ctx, &req)
 			},
+			"ListConnections": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req emptypb.Empty
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.ListConnections(ctx, &req)
+			},
+			"Abort": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req Connections
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Abort(ctx, &req)
+			},
 			"Create": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req CreateRequest
 				if err := unmarshal(&req); err != nil {
@@ -124,6 +141,13 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 					return nil, err
 				}
 				return svc.Start(ctx, &req)
+			},
+			"Trust": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req TrustRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Trust(ctx, &req)
 			},
 			"Exec": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req ExecRequest
@@ -324,6 +348,22 @@ func (c *agentClient) Stats(ctx context.Context, req *Ref) (*StatsResponse, erro
 	return &resp, nil
 }
 
+func (c *agentClient) ListConnections(ctx context.Context, req *emptypb.Empty) (*Connections, error) {
+	var resp Connections
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "ListConnections", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) Abort(ctx context.Context, req *Connections) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Abort", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
 func (c *agentClient) Create(ctx context.Context, req *CreateRequest) (*Started, error) {
 	var resp Started
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Create", req, &resp); err != nil {
@@ -335,6 +375,14 @@ func (c *agentClient) Create(ctx context.Context, req *CreateRequest) (*Started,
 func (c *agentClient) Start(ctx context.Context, req *Ref) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Start", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) Trust(ctx context.Context, req *TrustRequest) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Trust", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil

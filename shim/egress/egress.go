@@ -1,0 +1,170 @@
+// Package egress confines a restricted pod to its capabilities. All of it runs
+// in dom0, in the pod's network namespace. docs/capabilities.md has the rules.
+package egress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/miekg/dns"
+
+	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/internal/relay"
+	"github.com/edera-shim/edera/internal/undo"
+	"github.com/edera-shim/edera/shim/egress/firewall"
+	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/shim/network"
+)
+
+// Pod describes what a Filter is for.
+type Pod struct {
+	Network *network.Pod
+	// NIC is the zone's interface.
+	NIC        string
+	ResolvConf []byte
+	// Authority is the one that the pod's containers trust.
+	Authority *pki.Authority
+}
+
+// Filter enforces a policy. It is safe for concurrent use.
+type Filter struct {
+	network  *network.Pod
+	proxy    *proxy
+	firewall *firewall.Firewall
+	servers  sync.WaitGroup
+	cleanup  undo.Stack
+}
+
+// Start cuts the zone off, until Set. It comes before the zone's interface is
+// connected. ctx has the logger.
+func Start(ctx context.Context, pod Pod) (_ *Filter, err error) {
+	f := &Filter{network: pod.Network}
+	servers, searches := nameServers(pod.ResolvConf)
+	f.proxy = newProxy(f.dial, servers, searches, pod.Authority)
+	f.proxy.flows.set(&policy.Policy{})
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		if f.cleanup.Push(func() error { stop(); return nil }); err != nil {
+			err = errors.Join(fmt.Errorf("restrict the pod's network: %w", err), f.Close())
+		}
+	}()
+	f.servers.Go(func() { f.proxy.run(ctx) })
+	return f, pod.Network.Do(func() error {
+		link := firewall.Link{NIC: pod.NIC}
+		for _, local := range []netip.Addr{policy.Local4, policy.Local6} {
+			family := firewall.Family{Pod: slices.DeleteFunc(slices.Clone(pod.Network.Addresses), func(a netip.Addr) bool { return a.Is4() != local.Is4() })}
+			if len(family.Pod) == 0 {
+				continue
+			}
+			if err := f.listen(ctx, local, &family); err != nil {
+				return err
+			}
+			link.Families = append(link.Families, family)
+		}
+		log, err := firewall.OpenLog()
+		if err != nil {
+			return err
+		}
+		f.cleanup.Push(log.Close)
+		f.servers.Go(func() { log.Read(func(p firewall.Packet) { f.proxy.denials.addPacket(ctx, p) }) })
+		if f.firewall, err = firewall.New(link); err == nil {
+			f.cleanup.Push(f.firewall.Close)
+		}
+		return err
+	})
+}
+
+func nameServers(resolvConf []byte) (servers []netip.AddrPort, searches []string) {
+	config, _ := dns.ClientConfigFromReader(bytes.NewReader(resolvConf))
+	if config == nil {
+		return nil, nil
+	}
+	for _, text := range config.Servers {
+		if address, err := netip.ParseAddr(text); err == nil {
+			servers = append(servers, netip.AddrPortFrom(address.Unmap(), 53))
+		}
+	}
+	for _, domain := range config.Search {
+		searches = append(searches, hostName(domain))
+	}
+	return servers, searches
+}
+
+// listen serves on an address that it gives the calling thread's namespace.
+func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.Family) error {
+	remove, err := network.AddLocal(local)
+	if err != nil {
+		return err
+	}
+	f.cleanup.Push(remove)
+	anyPort := netip.AddrPortFrom(local, 0)
+	serve := func(address *netip.AddrPort, limit int, handle func(net.Conn)) error {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(anyPort))
+		if err == nil {
+			*address = netip.AddrPortFrom(local, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+			f.servers.Go(func() { relay.Serve(ctx, listener, limit, handle) })
+		}
+		return err
+	}
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(anyPort))
+	if err != nil {
+		return err
+	}
+	family.DNSOverUDP = netip.AddrPortFrom(local, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+	f.servers.Go(func() { f.proxy.serveDNSOverUDP(ctx, socket) })
+	return errors.Join(
+		serve(&family.DNSOverTCP, maxQueries, func(conn net.Conn) { f.proxy.serveDNSOverTCP(ctx, conn) }),
+		serve(&family.Proxy, maxConnections, func(conn net.Conn) {
+			zone := conn.(*net.TCPConn)
+			if dialled, err := network.OriginalDestination(zone); err == nil {
+				f.proxy.handle(ctx, zone, dialled)
+			}
+		}))
+}
+
+func (f *Filter) dial(ctx context.Context, protocol string, to netip.AddrPort) (conn net.Conn, err error) {
+	from := netip.AddrPortFrom(policy.Local6, 0)
+	if to.Addr().Is4() {
+		from = netip.AddrPortFrom(policy.Local4, 0)
+	}
+	dialer := net.Dialer{Timeout: dialTimeout, LocalAddr: net.TCPAddrFromAddrPort(from)}
+	if protocol == "udp" {
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(from)
+	}
+	err = f.network.Do(func() error {
+		conn, err = dialer.DialContext(ctx, protocol, to.String())
+		return err
+	})
+	return conn, err
+}
+
+// Set puts a policy in force, for open connections too. After a failure the
+// zone is cut off for good. Calls must not overlap.
+func (f *Filter) Set(p *policy.Policy) error {
+	// The proxy first, so that it knows of each port that is diverted to it.
+	f.proxy.flows.set(p)
+	err := f.firewall.Set(p)
+	if err != nil {
+		f.proxy.flows.set(&policy.Policy{})
+	}
+	return err
+}
+
+// Denials lists what was refused, oldest first. total counts also what has been
+// forgotten, and the packets that came too fast to be listed.
+func (f *Filter) Denials() (_ []Denial, total uint64) {
+	list, total := f.proxy.denials.list()
+	return list, total + f.firewall.Unlogged()
+}
+
+// Close gives the namespace back as it was. The zone must be gone.
+func (f *Filter) Close() error {
+	defer f.servers.Wait()
+	return f.network.Do(f.cleanup.Run)
+}

@@ -1,0 +1,168 @@
+// Package firewall keeps the nftables rules of a restricted pod's network
+// namespace, through which all of the zone's packets are routed.
+package firewall
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/edera-shim/edera/shim/egress/policy"
+)
+
+const (
+	// checked marks the packets that the filter has seen.
+	checked = 0xede7a
+	// socketBuffer has room for the largest batch of rules, and for its echo.
+	socketBuffer = 16 << 20
+)
+
+// Link is what stays the same for the life of a zone.
+type Link struct {
+	// NIC is the zone's interface, which need not be in the namespace yet.
+	NIC      string
+	Families []Family
+}
+
+// Family is IPv4 or IPv6.
+type Family struct {
+	// Pod has the zone's addresses.
+	Pod []netip.Addr
+	// The shim's listeners, which have one address.
+	Proxy, DNSOverTCP, DNSOverUDP netip.AddrPort
+}
+
+// Firewall is safe for concurrent use.
+//
+// It has two tables. The filter belongs to the shim's netlink socket, and the
+// kernel removes it with that. The gate outlives the shim, and drops whatever
+// the filter has not marked. So a zone without its shim is cut off at once.
+type Firewall struct {
+	link         Link
+	gate, filter *nftables.Table
+
+	mu   sync.Mutex
+	conn *nftables.Conn
+	// routeChains are those that the next Set has no use for.
+	routeChains []*nftables.Chain
+	counted     uint64
+	closed      bool
+}
+
+var errClosed = errors.New("the pod's firewall is closed")
+
+// New cuts the zone off, until Set. It acts on the calling thread's namespace.
+func New(link Link) (*Firewall, error) {
+	f := &Firewall{
+		link:   link,
+		gate:   &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-gate-" + link.NIC},
+		filter: &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-filter"},
+	}
+	var err error
+	f.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		err := errors.Join(socket.SetReadBuffer(socketBuffer), socket.SetWriteBuffer(socketBuffer), addOwnedTable(socket, f.filter))
+		if err != nil {
+			socket.Close()
+		}
+		return err
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("make the pod's firewall: %w", err)
+	}
+	f.conn.AddObj(f.unlogged())
+	gate := builder{f.conn, f.conn.AddTable(f.gate)}.hook("gate", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw+1)
+	gate.add(from(link.NIC), meta(expr.MetaKeyMARK, expr.CmpOpNeq, native(checked)), drop)
+	if err := f.conn.Flush(); err != nil {
+		return nil, errors.Join(fmt.Errorf("make the pod's firewall: %w", err), f.conn.CloseLasting())
+	}
+	return f, nil
+}
+
+// addOwnedTable is here because the library cannot set the flags of a table.
+func addOwnedTable(socket *netlink.Conn, table *nftables.Table) error {
+	const owner = 0x2 // NFT_TABLE_F_OWNER
+	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{
+		{Type: unix.NFTA_TABLE_NAME, Data: []byte(table.Name + "\x00")},
+		{Type: unix.NFTA_TABLE_FLAGS, Data: binary.BigEndian.AppendUint32(nil, owner)},
+	})
+	if err != nil {
+		return err
+	}
+	_, err = socket.SendMessages([]netlink.Message{
+		message(unix.NFNL_MSG_BATCH_BEGIN, 0, 0, unix.NFNL_SUBSYS_NFTABLES, nil),
+		message(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWTABLE, netlink.Acknowledge|netlink.Excl, uint8(table.Family), 0, attributes),
+		message(unix.NFNL_MSG_BATCH_END, 0, 0, unix.NFNL_SUBSYS_NFTABLES, nil),
+	})
+	if err == nil {
+		_, err = socket.Receive()
+	}
+	return err
+}
+
+// message is a request to netfilter, which begins with a struct nfgenmsg.
+func message(kind netlink.HeaderType, flags netlink.HeaderFlags, family uint8, resource uint16, attributes []byte) netlink.Message {
+	return netlink.Message{
+		Header: netlink.Header{Type: kind, Flags: netlink.Request | flags},
+		Data:   append(binary.BigEndian.AppendUint16([]byte{family, unix.NFNETLINK_V0}, resource), attributes...),
+	}
+}
+
+// Set replaces the rules at one stroke. They apply to each packet, and so to
+// open connections too. After a failure the zone is cut off for good.
+func (f *Firewall) Set(p *policy.Policy) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return errClosed
+	}
+	f.conn.FlushTable(f.filter)
+	for _, chain := range f.routeChains {
+		f.conn.DelChain(chain)
+	}
+	f.routeChains = f.write(builder{f.conn, f.filter}, p)
+	if err := f.conn.Flush(); err != nil {
+		f.closed = true
+		return errors.Join(fmt.Errorf("set the pod's firewall: %w", err), f.conn.CloseLasting())
+	}
+	return nil
+}
+
+func (f *Firewall) unlogged() *nftables.CounterObj {
+	return &nftables.CounterObj{Table: f.filter, Name: "unlogged"}
+}
+
+// Unlogged counts the packets that were denied faster than a Log takes them.
+func (f *Firewall) Unlogged() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.count()
+}
+
+// count keeps the last reading for when the filter is gone. The caller holds mu.
+func (f *Firewall) count() uint64 {
+	if !f.closed {
+		object, _ := f.conn.GetObject(f.unlogged())
+		if counter, ok := object.(*nftables.CounterObj); ok {
+			f.counted = counter.Packets
+		}
+	}
+	return f.counted
+}
+
+// Close removes all rules. The zone must be gone. Like New, it acts on the
+// calling thread's namespace.
+func (f *Firewall) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.count()
+	f.closed = true
+	f.conn.DelTable(f.gate)
+	return errors.Join(f.conn.Flush(), f.conn.CloseLasting())
+}

@@ -1,0 +1,143 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/shim/egress/policy"
+)
+
+// Rates are per second, and each allows a burst of five seconds' worth.
+const (
+	// logRate is that of denied packets for each cause. The rest are only counted.
+	logRate = 50
+	// serviceRate is that of DNS queries, and that of connections to the shim.
+	serviceRate = 200
+)
+
+var (
+	dnsPort        = capability.Port(53)
+	localMulticast = netipx.RangeOfPrefix(netip.MustParsePrefix("ff02::/16"))
+)
+
+// write adds all rules of the filter, and returns the chains of the policy's routes.
+func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
+	reject := b.chain("reject")
+	reject.add(protocol(unix.IPPROTO_TCP), with(&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}))
+	reject.add(with(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}))
+	deny := func(cause Cause, end clause) clause {
+		c := b.chain("deny-" + string(cause))
+		c.add(limit(logRate), logAs(cause), end)
+		c.add(with(&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: f.unlogged().Name}), end)
+		return c.jump()
+	}
+	// An answer to a forged packet would go to an address of the zone's choice.
+	forged, stray, flood := deny(Forged, drop), deny(Stray, drop), deny(Flood, drop)
+	outbound, inbound := deny(Outbound, reject.jump()), deny(Inbound, reject.jump())
+
+	out, outRoutes := routes(b, "out", expr.CtKeyDST, p.Out)
+	in, inRoutes := routes(b, "in", expr.CtKeySRC, p.In)
+	f.checkSource(b, forged)
+	f.divert(b, p, out)
+
+	fromZone, toZone := from(f.link.NIC), to(f.link.NIC)
+	forward := b.hook("forward", nftables.ChainHookForward, *nftables.ChainPriorityFilter)
+	forward.add(fromZone, original, out.jump())
+	forward.add(toZone, reply, out.jump())
+	forward.add(toZone, original, in.jump())
+	forward.add(fromZone, reply, in.jump())
+	forward.add(fromZone, original, outbound)
+	forward.add(toZone, original, inbound)
+	forward.add(reply, reject.jump())
+	forward.add(fromZone, stray)
+	forward.add(drop)
+
+	// Neighbours must not reach the proxy, which would lend them the pod's credentials.
+	input := b.hook("input", nftables.ChainHookInput, *nftables.ChainPriorityFilter)
+	diverted := b.chain("diverted")
+	diverted.add(protocol(unix.IPPROTO_TCP), answered, accept)
+	diverted.add(protocol(unix.IPPROTO_TCP), limit(serviceRate), accept)
+	diverted.add(limit(serviceRate), accept)
+	diverted.add(flood)
+	input.add(fromZone, rewritten, diverted.jump())
+	input.add(fromZone, outbound)
+	input.add(reply, accept)
+	input.add(from("lo"), accept)
+	input.add(protocol(unix.IPPROTO_ICMPV6), accept)
+	input.add(drop)
+	return append(outRoutes, inRoutes...)
+}
+
+// routes makes a chain that accepts the packets of the connections that some
+// route allows. peer says which end of a connection is not the pod.
+func routes(b builder, name string, peer expr.CtKey, list []policy.Route) (_ chain, parts []*nftables.Chain) {
+	all := b.chain(name)
+	for i, route := range list {
+		c := b.chain(fmt.Sprint(name, "-", i))
+		parts = append(parts, c.Chain)
+		for _, r := range route.Peers.Ranges() {
+			all.add(family(r.From()), within(&expr.Ct{Register: register, Key: peer}, r.From().AsSlice(), r.To().AsSlice()), c.jump())
+		}
+		if route.Ports == nil && route.Protocol == "" {
+			c.add(accept)
+			continue
+		}
+		for name, number := range map[capability.Protocol]byte{capability.TCP: unix.IPPROTO_TCP, capability.UDP: unix.IPPROTO_UDP} {
+			if route.Protocol != "" && route.Protocol != name {
+				continue
+			}
+			if route.Ports == nil {
+				c.add(connectionOf(number), accept)
+			}
+			for _, ports := range route.Ports {
+				c.add(connectionOf(number), dialled(ports), accept)
+			}
+		}
+	}
+	return all, parts
+}
+
+// checkSource comes before all else, and marks what it lets through for the gate.
+func (f *Firewall) checkSource(b builder, forged clause) {
+	c := b.hook("source", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
+	fromZone := from(f.link.NIC)
+	// A kernel looks for routers by itself. That is no attempt at anything.
+	c.add(fromZone, protocol(unix.IPPROTO_ICMPV6), destination6(localMulticast), drop)
+	for _, fam := range f.link.Families {
+		for _, address := range fam.Pod {
+			c.add(fromZone, source(address), mark(checked), accept)
+		}
+	}
+	c.add(fromZone, forged)
+}
+
+// divert gives the shim all DNS, and the connections that it must look into.
+// What the shim then sends comes from the pod's address, so that the network's
+// own policies see no difference.
+func (f *Firewall) divert(b builder, p *policy.Policy, out chain) {
+	before := b.nat("divert", nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
+	after := b.nat("disguise", nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
+	zone, proxy := b.chain("divert-zone"), b.chain("divert-proxy")
+	before.add(from(f.link.NIC), zone.jump())
+	after.add(to(f.link.NIC), accept)
+	for _, fam := range f.link.Families {
+		local := fam.Proxy.Addr()
+		zone.add(family(local), protocol(unix.IPPROTO_UDP), dialled(dnsPort), rewriteDestination(fam.DNSOverUDP))
+		zone.add(family(local), protocol(unix.IPPROTO_TCP), dialled(dnsPort), rewriteDestination(fam.DNSOverTCP))
+		proxy.add(family(local), protocol(unix.IPPROTO_TCP), rewriteDestination(fam.Proxy))
+		after.add(source(local), rewriteSource(fam.Pod[0]))
+	}
+	for _, ports := range p.ReadPorts {
+		zone.add(dialled(ports), proxy.jump())
+	}
+	zone.add(out.jump())
+	for _, ports := range p.NamedPorts {
+		zone.add(dialled(ports), proxy.jump())
+	}
+}

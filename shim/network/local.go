@@ -1,0 +1,70 @@
+package network
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/edera-shim/edera/internal/nsenter"
+)
+
+// Do calls fn on a thread in the namespace, as nsenter.Do does.
+func (p *Pod) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
+
+// AddLocal gives the calling thread's namespace an address of its own. remove
+// must be called in the same one.
+func AddLocal(address netip.Addr) (remove func() error, err error) {
+	own := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(address, address.BitLen())), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}
+	lo, err := netlink.LinkByName("lo")
+	if err == nil {
+		err = errors.Join(netlink.LinkSetUp(lo), netlink.AddrReplace(lo, own))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("add the address %v: %w", address, err)
+	}
+	return func() error { return netlink.AddrDel(lo, own) }, nil
+}
+
+// NodeAddresses returns those of dom0 itself.
+func NodeAddresses() (addresses []netip.Addr, err error) {
+	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("list the node's addresses: %w", err)
+	}
+	// kube-proxy parks the addresses of all Services there.
+	services, _ := netlink.LinkByName("kube-ipvs0")
+	for _, a := range list {
+		// A neighbour is free to take the node's link-local address on another link.
+		if ip := addrOf(a.IP); !ip.IsLoopback() && (ip.Is4() || !ip.IsLinkLocalUnicast()) && (services == nil || a.LinkIndex != services.Attrs().Index) {
+			addresses = append(addresses, ip)
+		}
+	}
+	return addresses, nil
+}
+
+// OriginalDestination returns what the peer had dialled, before NAT.
+func OriginalDestination(conn *net.TCPConn) (dialled netip.AddrPort, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return dialled, err
+	}
+	// Each option's answer begins with a struct sockaddr. These calls have room for one.
+	closed := raw.Control(func(fd uintptr) {
+		if conn.LocalAddr().(*net.TCPAddr).IP.To4() != nil {
+			var answer *unix.IPv6Mreq
+			answer, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST)
+			dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(answer.Multiaddr[4:])), binary.BigEndian.Uint16(answer.Multiaddr[2:]))
+			return
+		}
+		var answer *unix.IPv6MTUInfo
+		answer, err = unix.GetsockoptIPv6MTUInfo(int(fd), unix.SOL_IPV6, unix.SO_ORIGINAL_DST)
+		port := binary.NativeEndian.AppendUint16(nil, answer.Addr.Port)
+		dialled = netip.AddrPortFrom(netip.AddrFrom16(answer.Addr.Addr), binary.BigEndian.Uint16(port))
+	})
+	return dialled, errors.Join(closed, err)
+}

@@ -1,0 +1,44 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestWhatARestoredPodInherits(t *testing.T) {
+	parent := annotated("capabilities", "a,b", "identity", "spiffe").GetAnnotations()
+	for _, test := range []struct {
+		saved map[string]string
+		pairs []string
+		want  string
+	}{
+		{parent, []string{"restore-from", "s"}, "true [] true"},
+		{parent, []string{"restore-from", "s", "capabilities", " c, ,c"}, "true [c] true"},
+		{parent, []string{"resume-from", "s"}, "true [a b] true"},
+		{parent, []string{"resume-from", "s", "capabilities", ""}, "true [] true"},
+		{nil, []string{"restore-from", "s"}, "false [] false"},
+		{nil, []string{"restore-from", "s", "capabilities", "c"}, "true [c] false"},
+		{nil, []string{"restore-from", "s", "identity", "spiffe"}, "started without its socket"},
+	} {
+		z, err := fromCRI(annotated(test.pairs...))
+		if err == nil {
+			err = z.inherit(test.saved)
+		}
+		if got := fmt.Sprint(z.Restricted, z.Grants, z.Identity); err == nil && got != test.want || err != nil && !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%q: got %s, %v; want %s", test.pairs, got, err, test.want)
+		}
+	}
+}
+
+func TestEnvironment(t *testing.T) {
+	own := []string{"SSL_CERT_FILE=/own.pem"}
+	if env := new(Zone).Environment(own); !slices.Equal(env, own) {
+		t.Errorf("an ordinary pod gets %q", env)
+	}
+	env := (&Zone{Restricted: true, Identity: true}).Environment(own)
+	if len(env) != 6 || !slices.Contains(env, "SPIFFE_ENDPOINT_SOCKET=unix:///run/spiffe/agent.sock") || !slices.Equal(Bundles(env), []string{"/own.pem"}) {
+		t.Errorf("got %q, with the bundles %q", env, Bundles(env))
+	}
+}
