@@ -15,6 +15,9 @@ type flow struct {
 	allowed func(*policy.Policy) bool
 	// cut must not block.
 	cut func()
+	// server is set for a connection to one. These are cut last, or the zone
+	// could take the end of a download for a clean one.
+	server bool
 }
 
 // flows holds the policy in force, and all that depends on it.
@@ -47,16 +50,21 @@ func (s *flows) add(f *flow) (done func(), reason string) {
 
 // set returns once all that the new policy does not allow has been cut.
 func (s *flows) set(p *policy.Policy) {
-	var doomed []*flow
+	var first, last []*flow
 	s.mu.Lock()
 	s.policy.Store(p)
 	for f := range s.open {
-		if !f.allowed(p) {
-			doomed = append(doomed, f)
+		if f.allowed(p) {
+			continue
+		}
+		if f.server {
+			last = append(last, f)
+		} else {
+			first = append(first, f)
 		}
 	}
 	s.mu.Unlock()
-	for _, f := range doomed {
+	for _, f := range append(first, last...) {
 		f.cut()
 	}
 }

@@ -95,7 +95,7 @@ func (p *proxy) pass(ctx context.Context, zone *net.TCPConn, dialled netip.AddrP
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	cut := func() { reset(zone); cancel() }
-	done, reason := p.flows.add(&flow{allowed, cut})
+	done, reason := p.flows.add(&flow{allowed: allowed, cut: cut})
 	if done == nil {
 		return p.denials.add(ctx, g.kind, describe(g.name, dialled), reason)
 	}
@@ -144,7 +144,7 @@ func (p *proxy) dialName(ctx context.Context, name string, dialled netip.AddrPor
 		if conn, err = p.dial(ctx, "tcp", to); err != nil {
 			continue
 		}
-		done, reason := p.flows.add(&flow{allowed, func() { cut(); conn.Close() }})
+		done, reason := p.flows.add(&flow{allowed: allowed, cut: func() { cut(); conn.Close() }, server: true})
 		if done == nil {
 			conn.Close()
 			return nil, nil, p.denials.add(ctx, "tcp", describe(name, dialled), reason)

@@ -93,10 +93,12 @@ func TestStaticZoneHoldsAnyLimit(t *testing.T) {
 func FuzzAnnotation(f *testing.F) {
 	f.Add("cpu", "1500m")
 	f.Add("kernel-variant", "..")
+	f.Add("capabilities", "a, b,,../c")
 	f.Add("initial-memory-request", "1e30")
 	f.Fuzz(func(t *testing.T, name, value string) {
 		z, err := fromCRI(annotated(name, value))
-		if err == nil && (z.VCPUs < 1 || z.Memory < config.MinZoneMemory || strings.ContainsAny(z.Kernel, "./")) {
+		if err == nil && (z.VCPUs < 1 || z.Memory < config.MinZoneMemory || strings.ContainsAny(z.Kernel, "./") ||
+			len(z.Grants) > MaxGrants || strings.ContainsAny(strings.Join(z.Grants, ""), "/, ")) {
 			t.Errorf("accepted %+v", z)
 		}
 		if err != nil && (!strings.Contains(err.Error(), AnnotationPrefix) || len(err.Error()) > 2000) {

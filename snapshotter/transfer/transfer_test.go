@@ -74,6 +74,9 @@ func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
 		if !bytes.Equal(disk, dataDisk(t, s)) || m.ID != s.ID {
 			t.Fatalf("the disk with %d texts has changed", len(data))
 		}
+		if was, is := s.Pod.Authority, m.Pod.Authority; !is.Certificate.Equal(was.Certificate.Certificate) || !is.Key.Equal(was.Key.PrivateKey) {
+			t.Error("the pod's authority has changed")
+		}
 		if config := m.Containers[0].Config.Value; m.Pod.Config.Value.GetLogDirectory()+config.GetLogPath() != "" || len(config.GetMounts()) > 0 {
 			t.Errorf("the archive has brought in paths of the host: %v", config)
 		}

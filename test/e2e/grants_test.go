@@ -148,18 +148,22 @@ func BenchmarkFilter(b *testing.B) {
 	})
 	open, _ := runWorkload(b)
 	filtered, _ := runWorkload(b, restricted("source"))
-	// In turns, because the machine's speed wanders.
-	const rounds = 7
+	// The machine's speed wanders, so each rate is compared with one just before or after it.
+	const rounds = 31
+	var ratios []float64
 	rates := map[*pod][]float64{}
-	for range rounds {
-		for _, p := range []*pod{open, filtered} {
-			rates[p] = append(rates[p], must(strconv.ParseFloat(p.ask(b, "drain", siteA, ":19"), 64))(b)/10/mib)
+	for round, pods := 0, []*pod{open, filtered}; round < rounds; round++ {
+		slices.Reverse(pods)
+		for _, p := range pods {
+			rates[p] = append(rates[p], must(strconv.ParseFloat(p.ask(b, "drain", siteA, ":19"), 64))(b)/2/mib)
 		}
+		ratios = append(ratios, 100*rates[filtered][round]/rates[open][round])
 	}
-	median := func(what string, p *pod) float64 {
-		slices.Sort(rates[p])
-		report(b, fmt.Sprintf("download %s, from %.1f to %.1f", what, rates[p][0], rates[p][rounds-1]), rates[p][rounds/2], "MiB/s")
-		return rates[p][rounds/2]
+	median := func(what string, values []float64, unit string) {
+		slices.Sort(values)
+		report(b, fmt.Sprintf("%s, with quartiles of %.1f and %.1f", what, values[rounds/4], values[3*rounds/4]), values[rounds/2], unit)
 	}
-	report(b, "the first over the second", 100*median("under a CIDR grant", filtered)/median("without a filter", open), "%")
+	median("a download under a CIDR grant", rates[filtered], "MiB/s")
+	median("without a filter", rates[open], "MiB/s")
+	median("the first over the second", ratios, "%")
 }

@@ -61,11 +61,11 @@ func downloaded(argument string) any {
 	return state
 }
 
-// drain returns the bytes that it has read in ten seconds.
+// drain returns the bytes that it has read in two seconds.
 func drain(address string) any {
 	conn := must(new(net.Dialer).DialContext(context.Background(), "tcp", address))
 	defer conn.Close()
-	must(0, conn.SetReadDeadline(time.Now().Add(10*time.Second)))
+	must(0, conn.SetReadDeadline(time.Now().Add(2*time.Second)))
 	for total, buf := 0, make([]byte, mib); ; {
 		n, err := conn.Read(buf)
 		if total += n; err != nil {

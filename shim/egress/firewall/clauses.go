@@ -80,6 +80,8 @@ func meta(key expr.MetaKey, op expr.CmpOp, value []byte) clause {
 
 func from(nic string) clause { return meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, []byte(nic+"\x00")) }
 
+func notFrom(nic string) clause { return meta(expr.MetaKeyIIFNAME, expr.CmpOpNeq, []byte(nic+"\x00")) }
+
 func to(nic string) clause        { return meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, []byte(nic+"\x00")) }
 func protocol(number byte) clause { return meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{number}) }
 
@@ -134,6 +136,14 @@ func limit(perSecond uint32) clause {
 
 func mark(value uint32) clause {
 	return with(&expr.Immediate{Register: register, Data: native(value)}, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: register})
+}
+
+func markConnection(value uint32) clause {
+	return with(&expr.Immediate{Register: register, Data: native(value)}, &expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: register})
+}
+
+func connectionMarked(value uint32) clause {
+	return compare(&expr.Ct{Register: register, Key: expr.CtKeyMARK}, expr.CmpOpEq, native(value))
 }
 
 func logAs(cause Cause) clause {

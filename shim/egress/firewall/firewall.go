@@ -52,8 +52,10 @@ type Firewall struct {
 	conn *nftables.Conn
 	// routeChains are those that the next Set has no use for.
 	routeChains []*nftables.Chain
-	counted     uint64
-	closed      bool
+	// edition numbers the rules in force, from a start that no other user of marks is likely to have.
+	edition uint32
+	counted uint64
+	closed  bool
 }
 
 var errClosed = errors.New("the pod's firewall is closed")
@@ -61,9 +63,10 @@ var errClosed = errors.New("the pod's firewall is closed")
 // New cuts the zone off, until Set. It acts on the calling thread's namespace.
 func New(link Link) (*Firewall, error) {
 	f := &Firewall{
-		link:   link,
-		gate:   &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-gate-" + link.NIC},
-		filter: &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-filter"},
+		link:    link,
+		edition: checked << 8,
+		gate:    &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-gate-" + link.NIC},
+		filter:  &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-filter"},
 	}
 	var err error
 	f.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
@@ -114,8 +117,8 @@ func message(kind netlink.HeaderType, flags netlink.HeaderFlags, family uint8, r
 	}
 }
 
-// Set replaces the rules at one stroke. They apply to each packet, and so to
-// open connections too. After a failure the zone is cut off for good.
+// Set replaces the rules at one stroke. Open connections are judged again at
+// their next packet. After a failure the zone is cut off for good.
 func (f *Firewall) Set(p *policy.Policy) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

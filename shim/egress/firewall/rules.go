@@ -41,13 +41,17 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	forged, stray, flood := deny(Forged, drop), deny(Stray, drop), deny(Flood, drop)
 	outbound, inbound := deny(Outbound, reject.jump()), deny(Inbound, reject.jump())
 
-	out, outRoutes := routes(b, "out", expr.CtKeyDST, p.Out)
-	in, inRoutes := routes(b, "in", expr.CtKeySRC, p.In)
+	// A connection is judged once under each set of rules.
+	f.edition++
+	allow := append(markConnection(f.edition), accept...)
+	out, outRoutes := routes(b, "out", expr.CtKeyDST, p.Out, allow)
+	in, inRoutes := routes(b, "in", expr.CtKeySRC, p.In, allow)
 	f.checkSource(b, forged)
 	f.divert(b, p, out)
 
 	fromZone, toZone := from(f.link.NIC), to(f.link.NIC)
 	forward := b.hook("forward", nftables.ChainHookForward, *nftables.ChainPriorityFilter)
+	forward.add(connectionMarked(f.edition), accept)
 	forward.add(fromZone, original, out.jump())
 	forward.add(toZone, reply, out.jump())
 	forward.add(toZone, original, in.jump())
@@ -74,9 +78,9 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	return append(outRoutes, inRoutes...)
 }
 
-// routes makes a chain that accepts the packets of the connections that some
-// route allows. peer says which end of a connection is not the pod.
-func routes(b builder, name string, peer expr.CtKey, list []policy.Route) (_ chain, parts []*nftables.Chain) {
+// routes makes a chain that applies allow to the connections that some
+// route has. peer says which end of a connection is not the pod.
+func routes(b builder, name string, peer expr.CtKey, list []policy.Route, allow clause) (_ chain, parts []*nftables.Chain) {
 	all := b.chain(name)
 	for i, route := range list {
 		c := b.chain(fmt.Sprint(name, "-", i))
@@ -85,7 +89,7 @@ func routes(b builder, name string, peer expr.CtKey, list []policy.Route) (_ cha
 			all.add(family(r.From()), within(&expr.Ct{Register: register, Key: peer}, r.From().AsSlice(), r.To().AsSlice()), c.jump())
 		}
 		if route.Ports == nil && route.Protocol == "" {
-			c.add(accept)
+			c.add(allow)
 			continue
 		}
 		for name, number := range map[capability.Protocol]byte{capability.TCP: unix.IPPROTO_TCP, capability.UDP: unix.IPPROTO_UDP} {
@@ -93,10 +97,10 @@ func routes(b builder, name string, peer expr.CtKey, list []policy.Route) (_ cha
 				continue
 			}
 			if route.Ports == nil {
-				c.add(connectionOf(number), accept)
+				c.add(connectionOf(number), allow)
 			}
 			for _, ports := range route.Ports {
-				c.add(connectionOf(number), dialled(ports), accept)
+				c.add(connectionOf(number), dialled(ports), allow)
 			}
 		}
 	}
@@ -106,15 +110,15 @@ func routes(b builder, name string, peer expr.CtKey, list []policy.Route) (_ cha
 // checkSource comes before all else, and marks what it lets through for the gate.
 func (f *Firewall) checkSource(b builder, forged clause) {
 	c := b.hook("source", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
-	fromZone := from(f.link.NIC)
-	// A kernel looks for routers by itself. That is no attempt at anything.
-	c.add(fromZone, protocol(unix.IPPROTO_ICMPV6), destination6(localMulticast), drop)
+	c.add(notFrom(f.link.NIC), accept)
 	for _, fam := range f.link.Families {
 		for _, address := range fam.Pod {
-			c.add(fromZone, source(address), mark(checked), accept)
+			c.add(source(address), mark(checked), accept)
 		}
 	}
-	c.add(fromZone, forged)
+	// A kernel looks for routers by itself. That is no attempt at anything.
+	c.add(protocol(unix.IPPROTO_ICMPV6), destination6(localMulticast), drop)
+	c.add(forged)
 }
 
 // divert gives the shim all DNS, and the connections that it must look into.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -55,6 +56,9 @@ func Put(t testing.TB, store snapshot.Store, name string, data map[int64]string)
 	m.Containers[0].Config.Value = &cri.ContainerConfig{
 		Metadata: &cri.ContainerMetadata{Name: "app"}, LogPath: "shadow", Mounts: []*cri.Mount{{HostPath: "/"}},
 	}
+	var err error
+	m.Pod.Authority, err = pki.New("test")
+	Check(t, err)
 	draft, err := store.NewDraft()
 	Check(t, err)
 	defer func() { Check(t, draft.Discard()) }()
