@@ -131,7 +131,9 @@ func TestCRIConformance(t *testing.T) {
 	for handler, skipped := range map[string][]string{"edera": skippedInZones, "runc": nil} {
 		t.Run(handler, func(t *testing.T) {
 			t.Cleanup(func() { removePulledImages(t) })
-			runSuite(t, nil, "critest", "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler, "-parallel", "2",
+			// One zone can boot while dom0 works for another. runc's pods would only wait for each other.
+			parallel := map[string]string{"edera": "2", "runc": "1"}[handler]
+			runSuite(t, nil, "critest", "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler, "-parallel", parallel,
 				"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
 				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))
 		})
