@@ -282,6 +282,7 @@ func (c confined) killedShim(t *testing.T) {
 
 	// Either of these would destroy the zone within seconds.
 	host(t, "sv", "pause", "/etc/service/containerd", "/etc/service/edera-node")
+	defer c.awaitNotReady(t) // Until containerd has noticed, the pod cannot be removed.
 	defer host(t, "sv", "cont", "/etc/service/containerd", "/etc/service/edera-node")
 	check(t, syscall.Kill(pid, syscall.SIGKILL))
 	eventually(t, "the shim to be gone", func() bool { return syscall.Kill(pid, 0) != nil })

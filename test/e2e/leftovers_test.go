@@ -35,7 +35,8 @@ func inventory(t testing.TB) (items []string) {
 			add("xenstore", key)
 		}
 	}
-	add("mount", column(readFile(t, "/proc/self/mountinfo"), 4)...)
+	// "ip netns" makes its directory a mount, for good.
+	add("mount", slices.DeleteFunc(column(readFile(t, "/proc/self/mountinfo"), 4), func(path string) bool { return path == "/run/netns" })...)
 	for _, pattern := range []string{
 		"/sys/class/net/v*", "/sys/bus/xen-backend/devices/*", "/sys/block/loop*/loop", "/sys/block/dm-*",
 		"/run/containerd/s/*", "/run/containerd/io.containerd.*/*/*/bootstrap.json", "/run/netns/*",
