@@ -128,9 +128,12 @@ func (s *Snapshotter) mounts(key string, snapshot storage.Snapshot) ([]mount.Mou
 			layers = append(layers, rootfs.LayerFile(s.dir(id)))
 		}
 	}
-	// CRI makes an active snapshot for an image volume, but mounts it in dom0 and never writes to it.
-	if snapshot.Kind == snapshots.KindView || strings.Contains(key, "/image-volumes/") {
+	if snapshot.Kind == snapshots.KindView {
 		return rootfs.View(layers, s.dir(snapshot.ID)), nil
+	}
+	// CRI makes an active snapshot for an image volume, but mounts it in dom0 and never writes to it.
+	if strings.Contains(key, "/image-volumes/") {
+		return rootfs.Volume(layers, s.dir(snapshot.ID)), nil
 	}
 	return rootfs.Active{Dir: s.dir(snapshot.ID), Layers: layers}.Mounts(), nil
 }

@@ -77,6 +77,16 @@ func View(layers []string, emptyDir string) []mount.Mount {
 	return append(layerMounts(layers), overlay(fmt.Sprintf("lowerdir={{ overlay 0 %d }}", len(layers)-1)))
 }
 
+// Volume is View for CRI, which mounts only what containerd's mount manager has
+// left over. Of a single layer that would be nothing, and the volume empty.
+func Volume(layers []string, emptyDir string) []mount.Mount {
+	mounts := View(layers, emptyDir)
+	if len(layers) == 1 {
+		return append(mounts, mount.Mount{Type: "format/bind", Source: "{{ mount 0 }}", Options: []string{"ro", "rbind"}})
+	}
+	return mounts
+}
+
 func layerMounts(layers []string) (mounts []mount.Mount) {
 	for _, layer := range layers {
 		mounts = append(mounts, mount.Mount{Type: LayerType, Source: layer, Options: []string{"ro", "loop"}})

@@ -183,3 +183,18 @@ func TestStoreMakesItsOwnImage(t *testing.T) {
 	check(t, block.Clone(store.Path("clone"), store.Path("disk")))
 	contains(t, "the image", host(t, "du", "-m", filepath.Join(c.RootDir, "store.img")), "51")
 }
+
+// critest skips, rather than fails, a runtime whose image volumes are empty.
+func TestImageVolumes(t *testing.T) {
+	long(t)
+	leavesNothing(t)
+	const layered = "edera.test/volume:latest"
+	importImage(t, layered, "", tartest.Layer(tartest.File("top", "x")))
+	volume := func(image, path string) option {
+		return func(c *cri.ContainerConfig) {
+			c.Mounts = append(c.Mounts, &cri.Mount{ContainerPath: path, Readonly: true, Image: &cri.ImageSpec{Image: image}})
+		}
+	}
+	equal(t, "the volumes", runPod(t).output(t, "ls /one/usr/bin/busybox /two/usr/bin/busybox /two/top; ! touch /one/x", volume(busybox, "/one"), volume(layered, "/two")),
+		"/one/usr/bin/busybox\n/two/top\n/two/usr/bin/busybox")
+}
