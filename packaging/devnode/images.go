@@ -16,7 +16,8 @@ func writeImages(out string, needs []string) error {
 	busybox, python := needs[0], needs[1]
 	return errors.Join(
 		writeImage(out, "busybox", "sh", busybox),
-		writeImage(out, "pause", "sleep inf", busybox), // For runc's pods.
+		// For runc's pods. critest takes any sleep in a pod for one that it has started.
+		writeImage(out, "pause", "tail -s 3600 -f /dev/null", busybox),
 		writeImage(out, "python", "python3", python),
 	)
 }

@@ -132,10 +132,10 @@ func TestCRIConformance(t *testing.T) {
 		t.Run(handler, func(t *testing.T) {
 			t.Cleanup(func() { removePulledImages(t) })
 			// One zone can boot while dom0 works for another. runc's pods would only wait for each other.
-			parallel := map[string]string{"edera": "2", "runc": "1"}[handler]
-			runSuite(t, nil, "critest", "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler, "-parallel", parallel,
+			parallel := map[string][]string{"edera": {"-parallel", "2"}}[handler]
+			runSuite(t, nil, "critest", append(parallel, "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler,
 				"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
-				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))
+				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))...)
 		})
 	}
 }
