@@ -1,23 +1,15 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 
-	"github.com/containerd/errdefs"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/shim/client"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 func (a *app) capabilityStore() capability.Store {
@@ -57,53 +49,23 @@ func (a *app) applyCapabilities() *cobra.Command {
 		for _, c := range all.Capabilities {
 			fmt.Fprintln(cmd.OutOrStdout(), "capability", c.Name)
 		}
-		return a.reload(cmd.Context(), namespaces...)
+		return client.ReloadAll(cmd.Context(), a.config, namespaces...)
 	}
 	return cmd
 }
 
 func (a *app) readCapabilities(cmd *cobra.Command, path string) (capability.File, error) {
-	input := cmd.InOrStdin()
-	if path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return capability.File{}, errors.Unwrap(err)
-		}
-		defer f.Close()
-		input = f
-	}
-	text, err := io.ReadAll(io.LimitReader(input, capability.MaxFile+1))
+	text, err := readDocuments(cmd, path)
 	if err != nil {
 		return capability.File{}, err
 	}
 	file, err := capability.Parse(text, a.namespace)
 	for _, name := range file.Names() {
-		if name.Namespace != a.namespace && cmd.Flags().Changed("namespace") {
-			return file, fmt.Errorf("%v is not in the namespace %s that -n gives", name, a.namespace)
+		if err == nil {
+			err = a.checkNamespace(cmd, name.Namespace, name.Name)
 		}
 	}
 	return file, err
-}
-
-// reload returns once the restricted pods of some namespaces follow the store.
-func (a *app) reload(ctx context.Context, namespaces ...string) error {
-	records, err := record.List(a.config)
-	failures := make([]error, len(records))
-	var pods errgroup.Group
-	pods.SetLimit(16)
-	for i, pod := range records {
-		if !pod.Restricted || !slices.Contains(namespaces, pod.Namespace) {
-			continue
-		}
-		pods.Go(func() error {
-			_, err := client.Client{Pod: pod}.Reload(ctx)
-			if gone := errdefs.IsNotFound(err) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT); err != nil && !gone {
-				failures[i] = fmt.Errorf("the change is stored, but pod %.13s has not taken it up: %w", pod.ID, err)
-			}
-			return nil
-		})
-	}
-	return errors.Join(err, pods.Wait(), errors.Join(failures...))
 }
 
 func (a *app) removeCapabilities() *cobra.Command {
@@ -121,7 +83,7 @@ func (a *app) removeCapabilities() *cobra.Command {
 			if err := a.capabilityStore().Remove(a.namespace, capabilities, secrets); err != nil {
 				return err
 			}
-			return a.reload(cmd.Context(), a.namespace)
+			return client.ReloadAll(cmd.Context(), a.config, a.namespace)
 		},
 	}
 }
@@ -161,7 +123,8 @@ func (a *app) listCapabilities() *cobra.Command {
 		list, rows := []capabilityInfo{}, [][]string{{"NAME", "EGRESS", "HTTP", "INGRESS", "SECRETS"}}
 		for _, name := range names {
 			info := capabilityInfo{Name: capability.Name{Namespace: a.namespace, Name: name}, Held: slices.Contains(held, name)}
-			if spec, ok := stored.Capabilities[name]; ok {
+			grant, _ := capability.ParseGrant(name) // The shim has checked it.
+			if spec, ok := stored.Capabilities[grant.Name]; ok {
 				info.Spec = &spec
 			}
 			list, rows = append(list, info), append(rows, info.row())

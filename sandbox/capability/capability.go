@@ -6,12 +6,13 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"net/textproto"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/edera-shim/edera/internal/document"
 )
 
 // APIVersion is that of a Capability, in a file as in Kubernetes.
@@ -100,46 +101,41 @@ type SecretKeyRef struct {
 	Key  string `json:"key"`
 }
 
-// A fault is a mistake in one field of an object, or in the whole for "".
-type fault struct{ field, text string }
-
-func (f *fault) Error() string { return strings.TrimPrefix(f.field+": "+f.text, ": ") }
-
-// checked is an object with rules that span its fields.
-type checked interface{ check() *fault }
-
-func (e *Egress) check() *fault {
+// Check implements document.Checked.
+func (e *Egress) Check() *document.Fault {
 	named := len(e.Hosts) > 0
 	switch {
 	case !named && len(e.CIDRs) == 0 && !e.Internet:
-		return &fault{"", "it needs hosts, cidrs or internet: true"}
+		return document.At("", "it needs hosts, cidrs or internet: true")
 	case named && e.Protocol == UDP:
-		return &fault{"protocol", "UDP is not supported for hosts, whose names it would not carry; use cidrs"}
+		return document.At("protocol", "UDP is not supported for hosts, whose names it would not carry; use cidrs")
 	case e.Opaque && (!named || len(e.Ports) == 0):
-		return &fault{"opaque", "it needs hosts and ports"}
+		return document.At("opaque", "it needs hosts and ports")
 	case e.Opaque && slices.ContainsFunc(e.Hosts, Host.IsWildcard):
-		return &fault{"opaque", "it is not supported for a wildcard"}
+		return document.At("opaque", "it is not supported for a wildcard")
 	}
 	return nil
 }
 
-func (i *Ingress) check() *fault {
+// Check implements document.Checked.
+func (i *Ingress) Check() *document.Fault {
 	if len(i.CIDRs) == 0 {
-		return &fault{"cidrs", "it is required"}
+		return document.At("cidrs", "it is required")
 	}
 	return nil
 }
 
-func (h *HTTP) check() *fault {
+// Check implements document.Checked.
+func (h *HTTP) Check() *document.Fault {
 	switch {
 	case len(h.Hosts) == 0:
-		return &fault{"hosts", "it is required"}
+		return document.At("hosts", "it is required")
 	case h.Credential != nil && slices.Contains(h.Hosts, AnyHost):
-		return &fault{"hosts", `"*" would hand the credential to any server`}
+		return document.At("hosts", `"*" would hand the credential to any server`)
 	case h.CABundle != "" && h.Plaintext:
-		return &fault{"caBundle", "it has no use with plaintext"}
+		return document.At("caBundle", "it has no use with plaintext")
 	case h.CABundle != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(h.CABundle)):
-		return &fault{"caBundle", "it has no certificate in PEM"}
+		return document.At("caBundle", "it has no certificate in PEM")
 	}
 	return nil
 }
@@ -147,20 +143,21 @@ func (h *HTTP) check() *fault {
 // ownHeaders are the proxy's to set.
 var ownHeaders = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}
 
-func (c *Credential) check() *fault {
+// Check implements document.Checked.
+func (c *Credential) Check() *document.Fault {
 	switch {
-	case !isName(c.SecretKeyRef.Name) || c.SecretKeyRef.Key == "":
-		return &fault{"secretKeyRef", "it needs the name of a Secret, and a key"}
+	case !document.IsName(c.SecretKeyRef.Name) || c.SecretKeyRef.Key == "":
+		return document.At("secretKeyRef", "it needs the name of a Secret, and a key")
 	case c.Header != "" && (!httpguts.ValidHeaderFieldName(c.Header) || slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(c.Header))):
-		return &fault{"header", fmt.Sprintf("%.60q cannot carry a credential", c.Header)}
+		return document.At("header", "%.60q cannot carry a credential", c.Header)
 	case c.Prefix != "" && c.Header == "":
-		return &fault{"prefix", "it needs header"}
+		return document.At("prefix", "it needs header")
 	case !httpguts.ValidHeaderFieldValue(c.Prefix):
-		return &fault{"prefix", "it has a control character"}
+		return document.At("prefix", "it has a control character")
 	case c.Username != "" && c.Header != "":
-		return &fault{"username", "it cannot be combined with header"}
+		return document.At("username", "it cannot be combined with header")
 	case strings.Contains(c.Username, ":"):
-		return &fault{"username", "it cannot have a colon"}
+		return document.At("username", "it cannot have a colon")
 	}
 	return nil
 }

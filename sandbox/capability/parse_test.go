@@ -30,7 +30,7 @@ func parse(t testing.TB, text string) File {
 }
 
 // document has its spec from line 5 on.
-func document(spec string) string {
+func withSpec(spec string) string {
 	return "apiVersion: " + APIVersion + "\nkind: Capability\nmetadata: {name: c}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  ") + "\n"
 }
 
@@ -54,7 +54,7 @@ func TestParseAsPeopleSaveIt(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
-	if got := parse(t, document("egress: [hosts: ['*.Bücher.example']]")).Capabilities[0].Spec.Egress[0].Hosts[0]; got != "*.xn--bcher-kva.example" {
+	if got := parse(t, withSpec("egress: [hosts: ['*.Bücher.example']]")).Capabilities[0].Spec.Egress[0].Hosts[0]; got != "*.xn--bcher-kva.example" {
 		t.Errorf("an international name is %q", got)
 	}
 }
@@ -62,27 +62,27 @@ func TestParseAsPeopleSaveIt(t *testing.T) {
 func TestParseNamesFieldAndLine(t *testing.T) {
 	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n"
 	for text, want := range map[string]string{
-		document("egres: []"): "line 5: spec.egres: unknown field; there are egress, http, ingress",
-		document("egress:\n- hosts:\n  - a.test\n  - https://b.test"):      `line 8: spec.egress[0].hosts[1]: "https://b.test" is not a host name`,
-		document("egress:\n- hosts: [a.*.test]"):                           "line 6: spec.egress[0].hosts[0]:",
-		document("egress:\n- hosts: [10.0.0.1]"):                           "belongs in cidrs",
-		document("egress:\n- hosts: a.test"):                               "line 6: spec.egress[0].hosts: it must be a list",
-		document("egress:\n- cidrs: [10.0.0.5/24]"):                        "the network 10.0.0.0/24 or the address 10.0.0.5",
-		document("egress:\n- internet: true\n  ports: [0]"):                "line 7: spec.egress[0].ports[0]:",
-		document("egress:\n- internet: true\n  ports: []"):                 "line 7: spec.egress[0].ports: the list is empty",
-		document("egress:\n- internet: maybe"):                             "line 6: spec.egress[0].internet: it is neither",
-		document("egress:\n- ports: [80]"):                                 "line 6: spec.egress[0]: it needs hosts",
-		document("egress:\n- hosts: [a.test]\n  protocol: UDP"):            "line 7: spec.egress[0].protocol: UDP is not supported",
-		document("egress:\n- hosts: [a.test]\n  hosts: [b.test]"):          "line 7: spec.egress[0].hosts: it is set on line 6 already",
-		document("http:\n- hosts: [a.test]\n  rules:\n  - paths:\n# - /a"): "line 8: spec.http[0].rules[0].paths: it has no value",
-		document("http:\n- hosts: [a.test]\n  rules: [paths: [/**/a]]"):    "line 7: spec.http[0].rules[0].paths[0]:",
-		document("http:\n- hosts: [a.test]\n  rules: [methods: [TRACE]]"):  "TRACE is not supported",
-		document("http:\n- hosts: [a.test]\n  credential: {header: A}"):    "line 7: spec.http[0].credential.secretKeyRef:",
-		document("{}") + "---\n" + document("{}"):                          "line 7: metadata.name: Capability default/c is on line 1 already",
-		strings.Replace(document("{}"), "name: c", "name: ../c", 1):        "line 3: metadata.name:",
-		strings.Replace(document("{}"), "v1alpha1", "v2", 1):               "line 1: apiVersion:",
+		withSpec("egres: []"): "line 5: spec.egres: unknown field; there are egress, http, ingress",
+		withSpec("egress:\n- hosts:\n  - a.test\n  - https://b.test"):      `line 8: spec.egress[0].hosts[1]: "https://b.test" is not a host name`,
+		withSpec("egress:\n- hosts: [a.*.test]"):                           "line 6: spec.egress[0].hosts[0]:",
+		withSpec("egress:\n- hosts: [10.0.0.1]"):                           "belongs in cidrs",
+		withSpec("egress:\n- hosts: a.test"):                               "line 6: spec.egress[0].hosts: it must be a list",
+		withSpec("egress:\n- cidrs: [10.0.0.5/24]"):                        "the network 10.0.0.0/24 or the address 10.0.0.5",
+		withSpec("egress:\n- internet: true\n  ports: [0]"):                "line 7: spec.egress[0].ports[0]:",
+		withSpec("egress:\n- internet: true\n  ports: []"):                 "line 7: spec.egress[0].ports: the list is empty",
+		withSpec("egress:\n- internet: maybe"):                             "line 6: spec.egress[0].internet: it is neither",
+		withSpec("egress:\n- ports: [80]"):                                 "line 6: spec.egress[0]: it needs hosts",
+		withSpec("egress:\n- hosts: [a.test]\n  protocol: UDP"):            "line 7: spec.egress[0].protocol: UDP is not supported",
+		withSpec("egress:\n- hosts: [a.test]\n  hosts: [b.test]"):          "line 7: spec.egress[0].hosts: it is set on line 6 already",
+		withSpec("http:\n- hosts: [a.test]\n  rules:\n  - paths:\n# - /a"): "line 8: spec.http[0].rules[0].paths: it has no value",
+		withSpec("http:\n- hosts: [a.test]\n  rules: [paths: [/**/a]]"):    "line 7: spec.http[0].rules[0].paths[0]:",
+		withSpec("http:\n- hosts: [a.test]\n  rules: [methods: [TRACE]]"):  "TRACE is not supported",
+		withSpec("http:\n- hosts: [a.test]\n  credential: {header: A}"):    "line 7: spec.http[0].credential.secretKeyRef:",
+		withSpec("{}") + "---\n" + withSpec("{}"):                          "line 7: metadata.name: Capability default/c is on line 1 already",
+		strings.Replace(withSpec("{}"), "name: c", "name: ../c", 1):        "line 3: metadata.name:",
+		strings.Replace(withSpec("{}"), "v1alpha1", "v2", 1):               "line 1: apiVersion:",
 		secret + "data: {k: hunter2!}":                                     "line 4: data.k: it is not base64",
-		"kind: Pod":                                                        `line 1: kind: "Pod" is neither`,
+		"kind: Pod":                                                        `line 1: kind: "Pod" is not Capability or Secret`,
 		"a: b\n\tc: d":                                                     "line 2",
 		"# nothing":                                                        "no Capability",
 	} {
@@ -94,7 +94,7 @@ func TestParseNamesFieldAndLine(t *testing.T) {
 
 func TestAliasesAreBounded(t *testing.T) {
 	many := func(item string) string { return "[" + strings.Repeat(item+",", 1000) + "]" }
-	text := "status: [&p " + many("/a") + ", &r " + many("{paths: *p}") + "]\n" + document("http: "+many("{hosts: [a.test], rules: *r}"))
+	text := "status: [&p " + many("/a") + ", &r " + many("{paths: *p}") + "]\n" + withSpec("http: "+many("{hosts: [a.test], rules: *r}"))
 	if _, err := Parse([]byte(text), "default"); err == nil || !strings.Contains(err.Error(), "more than") {
 		t.Errorf("got %v", err)
 	}
@@ -121,7 +121,7 @@ func TestAnyUnknownFieldIsNamed(t *testing.T) {
 // What is accepted is stored, and must come back the same.
 func FuzzParse(f *testing.F) {
 	f.Add(example(f))
-	f.Add(document("egress: [{internet: true, ports: [1-9]}]\ningress: [cidrs: ['::1']]"))
+	f.Add(withSpec("egress: [{internet: true, ports: [1-9]}]\ningress: [cidrs: ['::1']]"))
 	f.Fuzz(func(t *testing.T, text string) {
 		file, _ := Parse([]byte(text), "default")
 		for _, c := range file.Capabilities {
@@ -130,6 +130,21 @@ func FuzzParse(f *testing.F) {
 			if err := json.Unmarshal(stored, &again); err != nil || !reflect.DeepEqual(c, again) || CheckName(c.Name.Name) != nil {
 				t.Errorf("%+v has become %+v, %v", c, again, err)
 			}
+		}
+	})
+}
+
+func FuzzParseGrant(f *testing.F) {
+	for _, seed := range []string{"a", "a@*.Example.com.", "a@10.0.0.0/8", "a@::1", "a@", "@b", "a@b@c", "a@b,c"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		g, err := ParseGrant(text)
+		if err != nil {
+			return
+		}
+		if again, err := ParseGrant(g.String()); again != g || err != nil || strings.Contains(g.String(), ",") || g.Narrowed() != strings.Contains(text, "@") {
+			t.Errorf("%q gives %v, and then %v, %v", text, g, again, err)
 		}
 	})
 }

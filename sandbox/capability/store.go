@@ -12,6 +12,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/durable"
 	"github.com/edera-shim/edera/internal/flock"
 )
@@ -26,6 +27,8 @@ type Namespace struct {
 	Version      int                          `json:"version"`
 	Capabilities map[string]Spec              `json:"capabilities"`
 	Secrets      map[string]map[string][]byte `json:"secrets"`
+	// Mirrored has those of the above that are a cluster's.
+	Mirrored Mirrored `json:"mirrored,omitzero"`
 }
 
 func (s Store) path(namespace string) string { return filepath.Join(s.Dir, namespace+".json") }
@@ -33,7 +36,7 @@ func (s Store) path(namespace string) string { return filepath.Join(s.Dir, names
 // Load returns an empty Namespace for one that has nothing.
 func (s Store) Load(namespace string) (*Namespace, error) {
 	n := &Namespace{Capabilities: map[string]Spec{}, Secrets: map[string]map[string][]byte{}}
-	if !isName(namespace) {
+	if !document.IsName(namespace) {
 		return n, nil // No object can be in it.
 	}
 	text, err := os.ReadFile(s.path(namespace))
@@ -51,35 +54,28 @@ func (s Store) Load(namespace string) (*Namespace, error) {
 	return n, nil
 }
 
-// Has fails for the first of the capabilities that the namespace lacks.
-func (s Store) Has(namespace string, names ...string) error {
+// Has fails for the first grant whose capability the namespace lacks.
+func (s Store) Has(namespace string, grants ...string) error {
 	n, err := s.Load(namespace)
 	if err != nil {
 		return err
 	}
-	return has(n.Capabilities, "capability", namespace, names)
+	for _, grant := range grants {
+		g, err := ParseGrant(grant)
+		if err == nil {
+			err = has(n.Capabilities, "capability", namespace, []string{g.Name})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Apply creates or replaces the objects of a file, and returns their namespaces.
 // It changes nothing if a credential would be without its secret.
 func (s Store) Apply(file File) (namespaces []string, err error) {
-	return s.change(func(open func(string) (*Namespace, error)) error {
-		for _, c := range file.Capabilities {
-			n, err := open(c.Namespace)
-			if err != nil {
-				return err
-			}
-			n.Capabilities[c.Name.Name] = c.Spec
-		}
-		for _, secret := range file.Secrets {
-			n, err := open(secret.Namespace)
-			if err != nil {
-				return err
-			}
-			n.Secrets[secret.Name.Name] = secret.Data
-		}
-		return nil
-	})
+	return s.change(func(open func(string) (*Namespace, error)) error { return put(open, file, false) })
 }
 
 // Remove removes all of the objects, or none. A secret must be out of use.

@@ -8,25 +8,18 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/containerd/errdefs"
 	"golang.org/x/net/idna"
+
+	"github.com/edera-shim/edera/internal/document"
 )
 
 var (
-	validName   = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
 	validLabel  = regexp.MustCompile(`^[a-z0-9_-]+$`)
 	validMethod = regexp.MustCompile(`^[A-Z][A-Z-]*$`)
 )
 
-func isName(name string) bool { return len(name) <= 200 && validName.MatchString(name) }
-
 // CheckName checks the name of an object or a namespace, which becomes a file's.
-func CheckName(name string) error {
-	if !isName(name) {
-		return fmt.Errorf("%.60q is not a name of up to 200 lower-case letters, digits, dots and dashes: %w", name, errdefs.ErrInvalidArgument)
-	}
-	return nil
-}
+func CheckName(name string) error { return document.CheckName(name) }
 
 // HostName returns the one spelling of a DNS name: ASCII in lower case, without
 // the final dot. ok is false for anything else, an address too.

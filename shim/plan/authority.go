@@ -26,7 +26,7 @@ func ParseGrants(list string) (names []string, err error) {
 		if name = strings.TrimSpace(name); name == "" || slices.Contains(names, name) {
 			continue
 		}
-		if err := capability.CheckName(name); err != nil {
+		if _, err := capability.ParseGrant(name); err != nil {
 			return nil, err
 		}
 		if names = append(names, name); len(names) > MaxGrants {

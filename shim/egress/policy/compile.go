@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/containerd/errdefs"
+	"go4.org/netipx"
 
 	"github.com/edera-shim/edera/sandbox/capability"
 )
@@ -18,39 +19,55 @@ var (
 	httpsPort = capability.Port(443)
 )
 
-// Compile makes the policy of some capabilities of a namespace. A name that it
+// Compile makes the policy of some grants in a namespace. A capability that it
 // lacks grants nothing. node has the addresses of dom0.
-func Compile(namespace *capability.Namespace, names []string, node []netip.Addr) (*Policy, error) {
+func Compile(namespace *capability.Namespace, grants []string, node []netip.Addr) (*Policy, error) {
 	own := single(node)
 	p := &Policy{
 		In:       []Route{{Peers: subtract(own)}},
 		ordinary: subtract(everything, unroutable, sensitive, own),
 		public:   named(everything, own),
 	}
-	for _, name := range names {
-		spec := namespace.Capabilities[name]
-		for _, e := range spec.Egress {
-			p.addEgress(e, own)
+	for _, text := range grants {
+		grant, err := capability.ParseGrant(text)
+		if err == nil {
+			err = p.add(namespace, grant, own)
 		}
-		for _, i := range spec.Ingress {
-			p.In = append(p.In, Route{Peers: subtract(prefixes(i.CIDRs)), Ports: i.Ports, Protocol: i.Protocol})
-		}
-		for _, h := range spec.HTTP {
-			header, value, err := namespace.Header(h.Credential)
-			if err != nil {
-				return nil, fmt.Errorf("capability %s: %w", name, err)
-			}
-			upstream := Upstream{CABundle: h.CABundle, Header: header, Value: value}
-			if h.Credential != nil {
-				upstream.Source = h.Credential.SecretKeyRef
-			}
-			p.addHTTP(h, upstream)
+		if err != nil {
+			return nil, fmt.Errorf("capability %s: %w", text, err)
 		}
 	}
 	if rules := p.size(); rules > MaxRules {
 		return nil, fmt.Errorf("the capabilities have %d ranges of addresses and ports, and a pod may have %d: %w", rules, MaxRules, errdefs.ErrResourceExhausted)
 	}
 	return p, nil
+}
+
+func (p *Policy) add(namespace *capability.Namespace, grant capability.Grant, node []netip.Prefix) error {
+	spec := namespace.Capabilities[grant.Name]
+	if grant.Narrowed() {
+		return p.addNarrowed(namespace, spec, grant, node)
+	}
+	for _, e := range spec.Egress {
+		p.addEgress(e, node)
+	}
+	for _, i := range spec.Ingress {
+		p.In = append(p.In, Route{Peers: subtract(prefixes(i.CIDRs)), Ports: i.Ports, Protocol: i.Protocol})
+	}
+	for _, h := range spec.HTTP {
+		if err := p.addHTTP(namespace, h); err != nil {
+			return err
+		}
+		p.addNames(h.Hosts...)
+	}
+	return nil
+}
+
+// addNames lets names resolve.
+func (p *Policy) addNames(hosts ...capability.Host) {
+	for _, h := range hosts {
+		p.names = append(p.names, names{host: h, public: h == capability.AnyHost})
+	}
 }
 
 func prefixes(cidrs []capability.CIDR) (list []netip.Prefix) {
@@ -60,35 +77,53 @@ func prefixes(cidrs []capability.CIDR) (list []netip.Prefix) {
 	return list
 }
 
-func (p *Policy) addEgress(e capability.Egress, node []netip.Prefix) {
-	cidrs := prefixes(e.CIDRs)
+// peers returns the addresses that an entry opens.
+func peers(e capability.Egress, node []netip.Prefix) *netipx.IPSet {
 	if e.Internet {
-		cidrs = append(cidrs, everything...)
-		p.hosts = append(p.hosts, capability.AnyHost)
+		return named(append(prefixes(e.CIDRs), everything...), node)
+	}
+	return named(prefixes(e.CIDRs), node)
+}
+
+func (p *Policy) addEgress(e capability.Egress, node []netip.Prefix) {
+	if e.Internet {
+		p.addNames(capability.AnyHost)
 		if e.Protocol != capability.UDP {
 			p.sites = append(p.sites, site{hosts: []capability.Host{capability.AnyHost}, ports: e.Ports})
 		}
 	}
-	if len(cidrs) > 0 {
-		p.Out = append(p.Out, Route{Peers: named(cidrs, node), Ports: e.Ports, Protocol: e.Protocol})
+	if e.Internet || len(e.CIDRs) > 0 {
+		p.Out = append(p.Out, Route{Peers: peers(e, node), Ports: e.Ports, Protocol: e.Protocol})
 	}
 	if len(e.Hosts) > 0 {
-		s := site{hosts: e.Hosts, ports: e.Ports, opaque: e.Opaque}
-		if s.ports == nil {
-			s.ports = Ports{httpPort, httpsPort}
-		}
-		p.hosts, p.sites, p.NamedPorts = append(p.hosts, s.hosts...), append(p.sites, s), append(p.NamedPorts, s.ports...)
+		p.addSite(site{hosts: e.Hosts, ports: e.Ports, opaque: e.Opaque})
+		p.addNames(e.Hosts...)
 	}
 }
 
-func (p *Policy) addHTTP(h capability.HTTP, upstream Upstream) {
-	r := read{site: site{hosts: h.Hosts, ports: h.Ports}, plaintext: h.Plaintext, rules: h.Rules, upstream: upstream}
+func (p *Policy) addSite(s site) {
+	if s.ports == nil {
+		s.ports = Ports{httpPort, httpsPort}
+	}
+	p.sites, p.NamedPorts = append(p.sites, s), append(p.NamedPorts, s.ports...)
+}
+
+func (p *Policy) addHTTP(namespace *capability.Namespace, h capability.HTTP) error {
+	header, value, err := namespace.Header(h.Credential)
+	if err != nil {
+		return err
+	}
+	r := read{site: site{hosts: h.Hosts, ports: h.Ports}, plaintext: h.Plaintext, rules: h.Rules}
+	if r.upstream = (Upstream{CABundle: h.CABundle, Header: header, Value: value}); h.Credential != nil {
+		r.upstream.Source = h.Credential.SecretKeyRef
+	}
 	if r.ports == nil && h.Plaintext {
 		r.ports = Ports{httpPort}
 	} else if r.ports == nil {
 		r.ports = Ports{httpsPort}
 	}
-	p.hosts, p.reads, p.ReadPorts = append(p.hosts, r.hosts...), append(p.reads, r), append(p.ReadPorts, r.ports...)
+	p.reads, p.ReadPorts = append(p.reads, r), append(p.ReadPorts, r.ports...)
+	return nil
 }
 
 func (p *Policy) size() int {

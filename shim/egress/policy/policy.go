@@ -18,12 +18,19 @@ type Policy struct {
 	// NamedPorts go to the proxy unless Out has the address, and ReadPorts always.
 	NamedPorts, ReadPorts Ports
 
-	// hosts has those of sites and of reads.
-	hosts []capability.Host
+	// names has the hosts of sites and of reads.
+	names []names
 	sites []site
 	reads []read
 	// ordinary has the addresses that a name may lead to, and public those that "*" may.
 	ordinary, public *netipx.IPSet
+}
+
+// names are those that match a host. The ones that are granted by way of "*"
+// lead only to public addresses.
+type names struct {
+	host   capability.Host
+	public bool
 }
 
 // Ports lists ranges of ports.
@@ -91,10 +98,10 @@ func (p *Policy) Admits(peer netip.Addr, port uint16) bool { return allows(p.In,
 
 // reach returns the addresses that a name may lead to by itself, or nil if it is not granted.
 func (p *Policy) reach(name string) (set *netipx.IPSet) {
-	for _, h := range p.hosts {
-		if h == capability.AnyHost {
+	for _, n := range p.names {
+		if n.host.Matches(name) && n.public {
 			set = p.public
-		} else if h.Matches(name) {
+		} else if n.host.Matches(name) {
 			return p.ordinary
 		}
 	}

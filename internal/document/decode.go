@@ -1,4 +1,4 @@
-package capability
+package document
 
 import (
 	"encoding"
@@ -26,12 +26,12 @@ type decoder struct {
 
 func (d *decoder) fail(at *yaml.Node, field, format string, args ...any) {
 	if len(d.faults) < maxFaults {
-		d.faults = append(d.faults, fmt.Errorf("line %d: %w", at.Line, &fault{strings.Trim(field, "."), fmt.Sprintf(format, args...)}))
+		d.faults = append(d.faults, fmt.Errorf("line %d: %w", at.Line, &Fault{strings.Trim(field, "."), fmt.Sprintf(format, args...)}))
 	}
 }
 
-// ignored is a field whose value does not matter.
-type ignored struct{}
+// Ignored is a field whose value does not matter.
+type Ignored struct{}
 
 func (d *decoder) decode(n *yaml.Node, field string, v reflect.Value) {
 	if n.Kind == yaml.AliasNode {
@@ -45,7 +45,7 @@ func (d *decoder) decode(n *yaml.Node, field string, v reflect.Value) {
 	}
 	text, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
 	switch {
-	case v.Type() == reflect.TypeFor[ignored]():
+	case v.Type() == reflect.TypeFor[Ignored]():
 	case n.ShortTag() == "!!null":
 		// Taken as absent, a list of paths that was commented out would allow all.
 		d.fail(n, field, "it has no value")
@@ -62,6 +62,10 @@ func (d *decoder) decode(n *yaml.Node, field string, v reflect.Value) {
 	case v.Kind() == reflect.Bool:
 		if n.Decode(v.Addr().Interface()) != nil {
 			d.fail(n, field, "it is neither true nor false")
+		}
+	case v.CanInt():
+		if n.ShortTag() != "!!int" || n.Decode(v.Addr().Interface()) != nil {
+			d.fail(n, field, "it is not a whole number of a sensible size")
 		}
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
@@ -136,11 +140,11 @@ func (d *decoder) object(n *yaml.Node, field string, v reflect.Value) {
 			d.fail(key, fmt.Sprintf("%s.%.60s", field, key.Value), "unknown field; there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 	})
-	if object, ok := v.Addr().Interface().(checked); ok && len(d.faults) == before {
-		if f := object.check(); f != nil && keys[f.field] != nil {
-			d.fail(keys[f.field], field+"."+f.field, "%s", f.text)
+	if object, ok := v.Addr().Interface().(Checked); ok && len(d.faults) == before {
+		if f := object.Check(); f != nil && keys[f.Field] != nil {
+			d.fail(keys[f.Field], field+"."+f.Field, "%s", f.Text)
 		} else if f != nil {
-			d.fail(n, field+"."+f.field, "%s", f.text)
+			d.fail(n, field+"."+f.Field, "%s", f.Text)
 		}
 	}
 }
