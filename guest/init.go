@@ -18,8 +18,10 @@ import (
 	"github.com/edera-shim/edera/guest/reaper"
 	"github.com/edera-shim/edera/guest/session"
 	"github.com/edera-shim/edera/guest/volume"
+	"github.com/edera-shim/edera/guest/workspace"
 	"github.com/edera-shim/edera/internal/version"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
+	workspaceapi "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
 // Init boots the zone and serves its shim. It returns only when that fails.
@@ -29,6 +31,9 @@ func Init(ctx context.Context) error {
 	}
 	if len(os.Args) == 2 && os.Args[1] == volume.ShareName {
 		return volume.ServeShares()
+	}
+	if os.Args[0] == workspaceapi.Path {
+		return workspace.Main(ctx)
 	}
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a zone")

@@ -80,16 +80,11 @@ func (s *stdio) receiveTerminal(socket *os.File) error {
 	return err
 }
 
-func (s *stdio) resize(width, height uint32) (err error) {
+func (s *stdio) resize(width, height uint32) error {
 	if s.terminal == nil {
 		return nil
 	}
-	// Not Fd, which would make the file blocking.
-	raw, _ := s.terminal.SyscallConn()
-	closed := raw.Control(func(fd uintptr) {
-		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Col: uint16(width), Row: uint16(height)})
-	})
-	return errors.Join(closed, err)
+	return stream.Resize(s.terminal, width, height)
 }
 
 // settle returns the offset at which each output stands.

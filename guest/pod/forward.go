@@ -12,6 +12,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/relay"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
+	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
 // Forwarder connects the host to ports on the pod's loopback, and the pod to
@@ -76,16 +77,25 @@ func (f *Forwarder) handle(host net.Conn) {
 	if _, err := io.ReadFull(host, port[:]); err != nil {
 		return
 	}
-	for _, loopback := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
-		var server net.Conn
-		err := inside(func() (err error) {
-			server, err = new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(loopback, binary.BigEndian.Uint16(port[:])).String())
-			return err
-		})
-		if err == nil {
-			relay.Join(ctx, host, server)
-			return
-		}
+	var server net.Conn
+	err := inside(func() (err error) {
+		server, err = dialPort(ctx, binary.BigEndian.Uint16(port[:]))
+		return err
+	})
+	if err != nil {
+		_ = host.(*net.TCPConn).SetLinger(0) // A reset is the nearest thing to a refusal.
+		return
 	}
-	_ = host.(*net.TCPConn).SetLinger(0) // A reset is the nearest thing to a refusal.
+	relay.Join(ctx, host, server)
+}
+
+func dialPort(ctx context.Context, port uint16) (net.Conn, error) {
+	var dialer net.Dialer
+	if port == workspace.Port {
+		return dialer.DialContext(ctx, "unix", workspace.Socket)
+	}
+	if conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String()); err == nil {
+		return conn, nil
+	}
+	return dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(netip.IPv6Loopback(), port).String())
 }

@@ -46,6 +46,16 @@ func (in *Input) Write(ctx context.Context, offset uint64, data []byte, eof bool
 	return closed, nil
 }
 
+// Append is Write for a caller that never sends anything twice.
+func (in *Input) Append(ctx context.Context, data []byte) (closed bool, err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if _, err = in.write(ctx, data); errors.Is(err, os.ErrDeadlineExceeded) {
+		return false, ctx.Err()
+	}
+	return err != nil, nil
+}
+
 func (in *Input) write(ctx context.Context, data []byte) (int, error) {
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {

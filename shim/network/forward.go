@@ -93,3 +93,13 @@ func forward(ctx context.Context, client net.Conn, control *Control) {
 	_, _ = zone.Write(binary.BigEndian.AppendUint16(nil, port)) // A failure shows again in Join.
 	relay.Join(ctx, client, zone)
 }
+
+// ServePorts joins each connection to the zone's forwarder, until ctx ends. The
+// client begins with the port, as agent.ForwardEndpoint describes.
+func (c *Control) ServePorts(ctx context.Context, listener net.Listener) {
+	relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) {
+		if zone, err := c.dial(ctx, agent.ForwardEndpoint, forwardTimeout); err == nil {
+			relay.Join(ctx, client, zone)
+		}
+	})
+}

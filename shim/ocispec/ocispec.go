@@ -73,7 +73,9 @@ func Rewrite(spec *specs.Spec, z Zone) error {
 	if privileged(spec) {
 		rewritePrivileged(linux)
 	}
-	return errors.Join(RewriteProcess(spec.Process), RewriteResources(linux.Resources), rewriteNamespaces(linux, z), rewriteMounts(spec, z))
+	err := errors.Join(RewriteProcess(spec.Process), RewriteResources(linux.Resources), rewriteNamespaces(linux, z), rewriteMounts(spec, z))
+	rewriteWorkspace(spec)
+	return err
 }
 
 // RewriteProcess changes the process of a container or an exec in place.

@@ -34,6 +34,10 @@ func rewritePrivileged(linux *specs.Linux) {
 	linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
 	// The containers that it runs then stay in its cgroup, where they are
 	// counted, and frozen for a snapshot.
+	ownCgroups(linux)
+}
+
+func ownCgroups(linux *specs.Linux) {
 	if !slices.ContainsFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.CgroupNamespace }) {
 		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	}

@@ -27,6 +27,7 @@ import (
 const (
 	formatVersion = 1
 	fileName      = "zone.json"
+	endedFile     = "ended"
 )
 
 // Pod names the pod of a zone.
@@ -67,6 +68,23 @@ func root(c config.Config) string { return filepath.Join(c.StateDir, "zones") }
 // Dir has a zone's record and console log.
 func Dir(c config.Config, id uuid.UUID) string { return filepath.Join(root(c), id.String()) }
 
+// PortSocket is where a zone's shim leads to its ports.
+func PortSocket(c config.Config, id uuid.UUID) string { return filepath.Join(Dir(c, id), "ports.sock") }
+
+// End notes that a zone will never run again, so that its sandbox may be
+// resumed before its pod has been removed.
+func End(c config.Config, id uuid.UUID) error {
+	if err := os.WriteFile(filepath.Join(Dir(c, id), endedFile), nil, 0o600); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (r Record) ended(c config.Config) bool {
+	_, err := os.Stat(filepath.Join(Dir(c, r.UUID()), endedFile))
+	return err == nil
+}
+
 // Claim records a zone. It counts as abandoned once the result is closed, or
 // its process has died.
 func Claim(c config.Config, r Record) (_ *os.File, err error) {
@@ -88,7 +106,7 @@ func Claim(c config.Config, r Record) (_ *os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(others, func(other Record) bool { return other.Sandbox == r.Sandbox }); i >= 0 {
+	if i := slices.IndexFunc(others, func(other Record) bool { return other.Sandbox == r.Sandbox && !other.ended(c) }); i >= 0 {
 		return nil, fmt.Errorf("this sandbox is pod %.13s already, and only one may be live: %w", others[i].ID, errdefs.ErrAlreadyExists)
 	}
 	dir := Dir(c, r.UUID())

@@ -10,6 +10,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
+	"github.com/edera-shim/edera/shim/record"
 )
 
 // connect sets up the host's ends of the domain's interfaces, and what it serves on them.
@@ -22,6 +23,11 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 	if err := z.serve(ctx, control, agent.ShareEndpoint, z.Shares.Serve); err != nil {
 		return nil, err
 	}
+	ports, err := new(net.ListenConfig).Listen(ctx, "unix", record.PortSocket(z.config, z.Plan.Pod.UUID()))
+	if err != nil {
+		return nil, err
+	}
+	z.background(func(ctx context.Context) { control.ServePorts(ctx, ports) })
 	if z.issuer != nil {
 		serve := func(ctx context.Context, l net.Listener) { identity.Serve(ctx, l, z.issuer) }
 		if err := z.serve(ctx, control, agent.WorkloadAPIEndpoint, serve); err != nil {

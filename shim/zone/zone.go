@@ -138,7 +138,7 @@ func (z *Zone) teardown() error {
 	if err := record.DestroyDomain(z.hypervisor, z.Plan.Pod.UUID()); err != nil {
 		return err
 	}
-	return z.resources.Run()
+	return errors.Join(record.End(z.config, z.Plan.Pod.UUID()), z.resources.Run())
 }
 
 // change runs a step that adds to the domain, unless the zone has ended.

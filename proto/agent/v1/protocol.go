@@ -58,7 +58,8 @@ var (
 	// ShareEndpoint is where the host speaks the protocol of package share.
 	ShareEndpoint = netip.AddrPortFrom(HostAddress.Addr(), 1025)
 	// ForwardEndpoint takes a port in two bytes, the high one first, and then
-	// joins the connection to that port on the pod's loopback.
+	// joins the connection to that port on the pod's loopback. Port 0 leads to
+	// the pod's workspace.
 	ForwardEndpoint = netip.AddrPortFrom(GuestAddress.Addr(), 1026)
 	// WorkloadAPIEndpoint is where the host serves SPIFFE's Workload API.
 	WorkloadAPIEndpoint = netip.AddrPortFrom(HostAddress.Addr(), 1027)
@@ -71,6 +72,8 @@ var MAC = net.HardwareAddr{0x02, 0xed, 0xe7, 0xa0, 0x00, 0x01}
 
 // Paths in the zone that an OCI configuration may name.
 const (
+	// InitPath is edera-init itself.
+	InitPath    = "/init"
 	PodFilesDir = "/run/pod/files"
 	PodShmDir   = "/run/pod/shm"
 	// PodNamespaceDir holds net, ipc, uts and pid.

@@ -1,0 +1,86 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	api "github.com/edera-shim/edera/proto/workspace/v1"
+)
+
+// metadataPrefix begins the extended attributes that hold a file's metadata.
+const metadataPrefix = "user.edera."
+
+// owners remembers the names of users and groups, for the length of a call.
+type owners map[[2]uint32][2]string
+
+func (o owners) names(stat *syscall.Stat_t) (owner, group string) {
+	key := [2]uint32{stat.Uid, stat.Gid}
+	if _, ok := o[key]; !ok {
+		owner, group = fmt.Sprint(stat.Uid), fmt.Sprint(stat.Gid)
+		if u, err := user.LookupId(owner); err == nil {
+			owner = u.Username
+		}
+		if g, err := user.LookupGroupId(group); err == nil {
+			group = g.Name
+		}
+		o[key] = [2]string{valid(owner), valid(group)}
+	}
+	return o[key][0], o[key][1]
+}
+
+func (o owners) describe(path string) (*api.Entry, error) {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return nil, err
+	}
+	e := &api.Entry{
+		Name: valid(info.Name()), Path: valid(path), Type: api.FileType_FILE_TYPE_FILE, Size: info.Size(),
+		Mode: uint32(info.Mode().Perm()), Permissions: info.Mode().String(), ModifiedTime: timestamppb.New(info.ModTime()),
+	}
+	e.Owner, e.Group = o.names(info.Sys().(*syscall.Stat_t))
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		e.Type = api.FileType_FILE_TYPE_DIRECTORY
+	case fs.ModeSymlink:
+		target, _ := os.Readlink(path) // Empty if it has just gone.
+		e.Type, e.SymlinkTarget = api.FileType_FILE_TYPE_SYMLINK, new(valid(target))
+	default:
+		e.Metadata = metadata(path)
+	}
+	return e, nil
+}
+
+// metadata returns what it can read. ext4 has one block for a file's attributes.
+func metadata(path string) map[string]string {
+	var names, value [4096]byte
+	n, _ := unix.Listxattr(path, names[:])
+	values := map[string]string{}
+	for name := range strings.SplitSeq(string(names[:max(n, 0)]), "\x00") {
+		if key, ours := strings.CutPrefix(name, metadataPrefix); ours {
+			n, _ := unix.Getxattr(path, name, value[:])
+			values[valid(key)] = valid(string(value[:max(n, 0)]))
+		}
+	}
+	return values
+}
+
+func setMetadata(path string, values map[string]string) (err error) {
+	for key := range metadata(path) {
+		err = errors.Join(err, unix.Removexattr(path, metadataPrefix+key))
+	}
+	for key, value := range values {
+		err = errors.Join(err, unix.Setxattr(path, metadataPrefix+key, []byte(value), 0))
+	}
+	if err != nil {
+		return &fs.PathError{Op: "set the metadata of", Path: path, Err: err}
+	}
+	return nil
+}

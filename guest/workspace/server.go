@@ -1,0 +1,173 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/edera-shim/edera/guest/reaper"
+	"github.com/edera-shim/edera/internal/frame"
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/proto/workspace/v1"
+)
+
+// Options say where a Server is.
+type Options struct {
+	Home string
+	// Cgroups is the directory of our own cgroup. Without one, a command's tree
+	// is its process group.
+	Cgroups string
+	Reaper  *reaper.Reaper
+}
+
+// Server answers the calls of package api.
+type Server struct {
+	methods map[string]func(*call, []byte) error
+}
+
+// A call ends when its client hangs up.
+type call struct {
+	context.Context
+	conn net.Conn
+	user account
+}
+
+// New returns a Server.
+func New(o Options) *Server {
+	s := &Server{methods: map[string]func(*call, []byte) error{}}
+	c, f := &commands{Options: o}, files{home: o.Home}
+	w := &watchers{files: f, open: map[string]*watcher{}}
+	unary(s, api.Ping, func(*call, *api.Nothing) (*api.Nothing, error) { return &api.Nothing{}, nil })
+	unary(s, api.Measure, measure)
+	serve(s, api.Start, c.start)
+	serve(s, api.Attach, c.attach)
+	serve(s, api.List, c.list)
+	unary(s, api.Resize, c.resize)
+	unary(s, api.Kill, c.kill)
+	unary(s, api.SendInput, c.sendInput)
+	unary(s, api.CloseInput, c.closeInput)
+	unary(s, api.Stat, f.stat)
+	unary(s, api.MakeDir, f.makeDir)
+	unary(s, api.Move, f.move)
+	unary(s, api.Remove, f.remove)
+	serve(s, api.ListDir, f.list)
+	unary(s, api.Upload, f.upload)
+	serve(s, api.Download, f.download)
+	serve(s, api.Watch, w.watch)
+	unary(s, api.AddWatcher, w.add)
+	serve(s, api.PollWatcher, w.poll)
+	unary(s, api.DropWatcher, w.drop)
+	return s
+}
+
+func serve[Request, Result proto.Message](s *Server, m api.Method[Request, Result], handle func(*call, Request, func(Result) error) error) {
+	s.methods[string(m)] = func(c *call, text []byte) error {
+		request := api.New[Request]()
+		if err := proto.Unmarshal(text, request); err != nil {
+			return problem.Invalid.Errorf("%w", err)
+		}
+		return handle(c, request, func(result Result) error {
+			text, err := proto.Marshal(result)
+			if err != nil {
+				return err
+			}
+			return frame.Write(c.conn, &api.Reply{Result: text})
+		})
+	}
+}
+
+func unary[Request, Result proto.Message](s *Server, m api.Method[Request, Result], handle func(*call, Request) (Result, error)) {
+	serve(s, m, func(c *call, request Request, send func(Result) error) error {
+		result, err := handle(c, request)
+		if err != nil {
+			return err
+		}
+		return send(result)
+	})
+}
+
+// inParts sends a list that may not fit in one reply.
+func inParts[Item proto.Message](items []Item, send func([]Item) error) error {
+	for len(items) > 0 {
+		size := 0
+		count := slices.IndexFunc(items, func(item Item) bool {
+			size += proto.Size(item)
+			return size > api.MaxReply/2
+		})
+		if count < 0 {
+			count = len(items)
+		}
+		if err := send(items[:max(count, 1)]); err != nil {
+			return err
+		}
+		items = items[max(count, 1):]
+	}
+	return nil
+}
+
+// Serve answers the one call of a connection.
+func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+	var request api.Call
+	if frame.Read(conn, &request, api.MaxCall) != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	upload := request.GetMethod() == string(api.Upload)
+	if !upload {
+		go func() {
+			_, _ = io.Copy(io.Discard, conn) // Until the client or our caller closes it.
+			cancel()
+			conn.Close()
+		}()
+	}
+	last := &api.Reply{Done: true}
+	if err := s.dispatch(&call{Context: ctx, conn: conn}, &request); err != nil {
+		last.ErrorKind, last.Error = string(kindOf(err)), valid(err.Error())
+	}
+	if frame.Write(conn, last) == nil && upload {
+		_, _ = io.Copy(io.Discard, conn) // Closing over unread data would take the answer with it.
+	}
+}
+
+func (s *Server) dispatch(c *call, request *api.Call) (err error) {
+	method, ok := s.methods[request.GetMethod()]
+	if !ok {
+		return problem.Unsupported.Errorf("this sandbox is from a release without %.40q", request.GetMethod())
+	}
+	if c.user, err = lookUp(request.GetUser()); err != nil {
+		return err
+	}
+	return method(c, request.GetRequest())
+}
+
+func kindOf(err error) problem.Kind {
+	is := func(targets ...error) bool {
+		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+	}
+	switch kind := problem.KindOf(err); {
+	case kind != problem.Internal:
+		return kind
+	case is(fs.ErrNotExist):
+		return problem.NotFound
+	case is(fs.ErrExist):
+		return problem.Exists
+	case is(fs.ErrPermission, unix.EROFS):
+		return problem.Denied
+	case is(unix.ENOSPC, unix.EDQUOT):
+		return problem.NoSpace
+	case is(unix.EISDIR, unix.ENOTDIR, unix.EINVAL, unix.ENAMETOOLONG, unix.ELOOP, unix.EXDEV, unix.E2BIG):
+		return problem.Invalid
+	}
+	return problem.Internal
+}
+
+// valid makes the name of a file fit for a protocol buffer.
+func valid(text string) string { return strings.ToValidUTF8(text, "\ufffd") }

@@ -1,0 +1,91 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/edera-shim/edera/guest/reaper"
+	"github.com/edera-shim/edera/internal/problem"
+)
+
+// A tree is all the processes that came from one command. A cgroup holds them
+// even when they leave their session, as daemons do.
+type tree struct {
+	// dir is empty where there are no cgroups.
+	dir     string
+	leader  int
+	removed atomic.Bool
+}
+
+func newTree(cgroups string, number int) *tree {
+	if cgroups == "" {
+		return &tree{}
+	}
+	return &tree{dir: filepath.Join(cgroups, fmt.Sprint("command-", number))}
+}
+
+func (t *tree) start(r *reaper.Reaper, argv []string, attr *syscall.ProcAttr) (child *reaper.Child, err error) {
+	if t.dir != "" {
+		if err := os.Mkdir(t.dir, 0o755); err != nil {
+			return nil, err
+		}
+		dir, err := os.Open(t.dir)
+		if err != nil {
+			return nil, err
+		}
+		defer dir.Close()
+		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(dir.Fd())
+	}
+	// The usual seccomp profile hides clone3. The process is then moved a moment late.
+	if child, err = r.Start(argv, attr); errors.Is(err, syscall.ENOSYS) {
+		attr.Sys.UseCgroupFD = false
+		if child, err = r.Start(argv, attr); err == nil {
+			_ = os.WriteFile(filepath.Join(t.dir, "cgroup.procs"), []byte(strconv.Itoa(child.Pid)), 0) // It may be gone.
+		}
+	}
+	if err == nil {
+		t.leader = child.Pid
+	}
+	return child, err
+}
+
+func (t *tree) signal(signal syscall.Signal) error {
+	ended := problem.NotFound.Errorf("the command has ended")
+	if t.dir == "" {
+		if t.removed.Load() || syscall.Kill(-t.leader, signal) != nil {
+			return ended
+		}
+		return nil
+	}
+	text, _ := os.ReadFile(filepath.Join(t.dir, "cgroup.procs")) // Absent is empty.
+	if len(text) == 0 {
+		return ended
+	} else if signal == syscall.SIGKILL {
+		return os.WriteFile(filepath.Join(t.dir, "cgroup.kill"), []byte("1"), 0)
+	}
+	for field := range strings.FieldsSeq(string(text)) {
+		if pid, _ := strconv.Atoi(field); pid > 0 {
+			_ = syscall.Kill(pid, signal) // It may be gone.
+		}
+	}
+	return nil
+}
+
+// remove frees a tree that has no processes left, and reports whether it is gone.
+func (t *tree) remove() bool {
+	if t.removed.Load() {
+		return true
+	} else if t.dir == "" {
+		t.removed.Store(t.leader == 0 || syscall.Kill(-t.leader, 0) != nil)
+	} else if err := os.Remove(t.dir); err == nil || errors.Is(err, fs.ErrNotExist) {
+		t.removed.Store(true)
+	}
+	return t.removed.Load()
+}

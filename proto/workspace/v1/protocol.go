@@ -1,0 +1,65 @@
+// Package workspace is the protocol between the gateway and a sandbox's first
+// process. Snapshots contain that process, so nothing here may change its
+// meaning once released. A method that an old one lacks fails as unsupported.
+package workspace
+
+import "google.golang.org/protobuf/proto"
+
+const (
+	// Path is the command of a container that is to be a workspace. The zone
+	// puts edera-init there, so the image needs nothing of its own.
+	Path = "/run/edera/workspace"
+	// Port stands for the workspace among the ports that the zone forwards.
+	Port = 0
+	// Socket is where it listens, in the pod's network namespace.
+	Socket = "@edera-workspace"
+	// Home is where commands run, and is on their PATH.
+	Home = "/home/sandbox"
+)
+
+// The limits of messages.
+const (
+	// MaxCall bounds a Call, and MaxReply a Reply.
+	MaxCall  = 2 << 20
+	MaxReply = 256 << 10
+	// MaxChunk bounds the data of a Chunk.
+	MaxChunk = 128 << 10
+	// MaxResult and MaxItems bound a result that comes in parts, and its list.
+	MaxResult = 4 << 20
+	MaxItems  = 20_000
+)
+
+// A Method has a name, and the types of its request and its results.
+type Method[Request, Result proto.Message] string
+
+// The methods with one result.
+const (
+	Ping        Method[*Nothing, *Nothing]           = "Ping"
+	Measure     Method[*Nothing, *Usage]             = "Measure"
+	List        Method[*Nothing, *Commands]          = "List"
+	Resize      Method[*ResizeRequest, *Nothing]     = "Resize"
+	Kill        Method[*SignalRequest, *Nothing]     = "Kill"
+	SendInput   Method[*InputRequest, *Nothing]      = "SendInput"
+	CloseInput  Method[*CommandRequest, *Nothing]    = "CloseInput"
+	Stat        Method[*PathRequest, *EntryResult]   = "Stat"
+	MakeDir     Method[*PathRequest, *EntryResult]   = "MakeDir"
+	Move        Method[*MoveRequest, *EntryResult]   = "Move"
+	Remove      Method[*PathRequest, *Nothing]       = "Remove"
+	ListDir     Method[*ListDirRequest, *Entries]    = "ListDir"
+	Upload      Method[*UploadRequest, *EntryResult] = "Upload"
+	AddWatcher  Method[*WatchRequest, *Watcher]      = "AddWatcher"
+	PollWatcher Method[*Watcher, *Changes]           = "PollWatcher"
+	DropWatcher Method[*Watcher, *Nothing]           = "DropWatcher"
+)
+
+// The methods that stream.
+const (
+	Start Method[*StartRequest, *CommandEvent] = "Start"
+	// Attach begins with as much of the command's output as has been kept.
+	Attach   Method[*CommandRequest, *CommandEvent] = "Attach"
+	Download Method[*PathRequest, *Chunk]           = "Download"
+	Watch    Method[*WatchRequest, *WatchEvent]     = "Watch"
+)
+
+// New returns an empty message.
+func New[M proto.Message]() (m M) { return m.ProtoReflect().New().Interface().(M) }

@@ -1,0 +1,142 @@
+// Package workspace calls the first process of a sandbox, which is hostile.
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/edera-shim/edera/internal/frame"
+	"github.com/edera-shim/edera/internal/printable"
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/proto/workspace/v1"
+)
+
+// Client is a way to one sandbox. Its calls last for as long as their contexts allow.
+type Client struct {
+	Dial func(context.Context) (net.Conn, error)
+	// User is whom the calls act as.
+	User string
+}
+
+// believed has the kinds of error that a sandbox may claim. Others would pass
+// for the gateway's own, or make callers try again for ever.
+var believed = []problem.Kind{
+	problem.Invalid, problem.NotFound, problem.Exists, problem.Denied, problem.WrongState, problem.Exhausted, problem.NoSpace, problem.Unsupported,
+}
+
+func (c Client) exchange(ctx context.Context, method string, request proto.Message, body io.Reader, receive func([]byte) error) error {
+	text, err := proto.Marshal(request)
+	if err != nil {
+		return problem.Invalid.Errorf("%w", err)
+	}
+	conn, err := c.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
+	err = frame.Write(conn, &api.Call{Method: method, User: c.User, Request: text})
+	if err == nil && body != nil {
+		// The workspace reads all of it even if it has failed.
+		if err := send(conn, body); err != nil {
+			return err
+		}
+	}
+	for err == nil {
+		var reply api.Reply
+		if err = frame.Read(conn, &reply, api.MaxReply); err == nil && reply.GetDone() {
+			return outcome(&reply)
+		} else if err == nil {
+			if err := receive(reply.GetResult()); err != nil {
+				return err
+			}
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return problem.Unavailable.Errorf("the connection to the sandbox was lost, as it is when that is suspended or killed: %w", err)
+}
+
+// send reports only a failure to read. One to write shows again in the reply.
+func send(conn net.Conn, body io.Reader) error {
+	for buffer := make([]byte, api.MaxChunk); ; {
+		n, err := body.Read(buffer)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		sent := n == 0 || frame.Write(conn, &api.Chunk{Data: buffer[:n]}) == nil
+		if !sent || errors.Is(err, io.EOF) {
+			_ = frame.Write(conn, &api.Chunk{})
+			return nil
+		}
+	}
+}
+
+func outcome(last *api.Reply) error {
+	kind := problem.Kind(last.GetErrorKind())
+	if kind == "" {
+		return nil
+	} else if !slices.Contains(believed, kind) {
+		kind = problem.Internal
+	}
+	return kind.Errorf("%s", printable.Line(last.GetError(), 1024))
+}
+
+func decode(text []byte, into proto.Message) error {
+	if err := (proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}).Unmarshal(text, into); err != nil {
+		return problem.Internal.Errorf("the sandbox has sent nonsense: %w", err)
+	}
+	return nil
+}
+
+// merging returns a receiver that puts a result together from its parts.
+func merging(result proto.Message) func([]byte) error {
+	total := 0
+	return func(text []byte) error {
+		total += len(text) + 1024 // So that empty parts are bounded too.
+		err, items := decode(text, result), 0
+		for field, value := range result.ProtoReflect().Range {
+			if field.Cardinality() == protoreflect.Repeated {
+				items += value.List().Len()
+			}
+		}
+		if total > api.MaxResult || items > api.MaxItems {
+			return problem.Exhausted.Errorf("the answer is above %d bytes or %d items", api.MaxResult, api.MaxItems)
+		}
+		return err
+	}
+}
+
+// Call runs a method that has one result.
+func Call[Request, Result proto.Message](ctx context.Context, c Client, m api.Method[Request, Result], request Request) (Result, error) {
+	result := api.New[Result]()
+	return result, c.exchange(ctx, string(m), request, nil, merging(result))
+}
+
+// Stream runs a method that has many, until they end or receive fails.
+func Stream[Request, Result proto.Message](ctx context.Context, c Client, m api.Method[Request, Result], request Request, receive func(Result) error) error {
+	return c.exchange(ctx, string(m), request, nil, func(text []byte) error {
+		result := api.New[Result]()
+		if err := decode(text, result); err != nil {
+			return err
+		}
+		return receive(result)
+	})
+}
+
+// Upload writes a file.
+func Upload(ctx context.Context, c Client, request *api.UploadRequest, contents io.Reader) (*api.Entry, error) {
+	result := &api.EntryResult{}
+	err := c.exchange(ctx, string(api.Upload), request, contents, merging(result))
+	return result.GetEntry(), err
+}
