@@ -32,6 +32,7 @@ type Config struct {
 	Zone              Zone
 	Store             Store
 	Identity          Identity
+	NodeAPI           NodeAPI
 }
 
 // Zone has what a zone gets unless its pod asks for something else.
@@ -63,6 +64,13 @@ type Identity struct {
 	SPIRESocket string
 }
 
+// NodeAPI says where a cluster's controller and gateways reach edera-node.
+type NodeAPI struct {
+	// Listen is empty for a node that is in no cluster.
+	Listen string
+	TLSDir string
+}
+
 // Default is the configuration of a node that has no file.
 func Default() Config {
 	return Config{
@@ -81,6 +89,7 @@ func Default() Config {
 		},
 		Store:    Store{ImageSize: 20 * quantity.GiB, Reserve: quantity.GiB},
 		Identity: Identity{TrustDomain: "edera.local", X509TTL: time.Hour, JWTTTL: 5 * time.Minute},
+		NodeAPI:  NodeAPI{TLSDir: "/etc/edera/tls"},
 	}
 }
 
@@ -111,3 +120,6 @@ func (c Config) CapabilityDir() string { return filepath.Join(c.RootDir, "capabi
 
 // IdentityDir has the keys of the embedded authority.
 func (c Config) IdentityDir() string { return filepath.Join(c.RootDir, "identity") }
+
+// ResourceDir has the sandbox API's resources, on a node that serves it alone.
+func (c Config) ResourceDir() string { return filepath.Join(c.RootDir, "resources") }

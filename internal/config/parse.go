@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -50,6 +51,9 @@ func (c *Config) keys() map[string]func(string) error {
 		"identity.x509_ttl":     into(&c.Identity.X509TTL, lifetime),
 		"identity.jwt_ttl":      into(&c.Identity.JWTTTL, lifetime),
 		"identity.spire_socket": into(&c.Identity.SPIRESocket, optionalPath),
+
+		"node_api.listen":  into(&c.NodeAPI.Listen, optionalAddress),
+		"node_api.tls_dir": into(&c.NodeAPI.TLSDir, absolutePath),
 	}
 }
 
@@ -143,6 +147,13 @@ func optionalPath(s string) (string, error) {
 		return "", nil
 	}
 	return absolutePath(s)
+}
+
+func optionalAddress(s string) (string, error) {
+	if _, err := netip.ParseAddrPort(s); err != nil && s != "" {
+		return "", fmt.Errorf("%.60q is not an address with a port, such as 0.0.0.0:7443", s)
+	}
+	return s, nil
 }
 
 func nativeTSC(s string) (bool, error) {

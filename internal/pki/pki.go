@@ -11,6 +11,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"net/url"
+	"os"
+	"path/filepath"
 	"time"
 )
 
@@ -105,6 +107,23 @@ func (a *Authority) Issue(template x509.Certificate, key Key, life time.Duration
 	// Some clients refuse an empty subject, and a name may be too long for one.
 	template.Subject = pkix.Name{Organization: []string{"edera"}}
 	return a.sign(&template, key.Public(), life)
+}
+
+// WriteDir makes a directory with a new leaf, as tls.crt and tls.key, and the root as ca.crt.
+func (a *Authority) WriteDir(dir string, template x509.Certificate, life time.Duration) error {
+	key, err := NewKey()
+	if err != nil {
+		return err
+	}
+	leaf, err := a.Issue(template, key, life)
+	text, failure := key.MarshalText()
+	if err := errors.Join(err, failure, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	for name, data := range map[string][]byte{"ca.crt": a.Certificate.PEM(), "tls.crt": Certificate{leaf}.PEM(), "tls.key": text} {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	return err
 }
 
 func (a *Authority) sign(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {

@@ -25,6 +25,8 @@ import (
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/sandbox/crisocket"
+	"github.com/edera-shim/edera/sandbox/nodeagent"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/sandbox/restore"
 	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/snapshotter"
@@ -78,7 +80,23 @@ func Run(ctx context.Context, c config.Config) error {
 	if c.CRISocket != "" {
 		group.Go(func() error { return serve(ctx, crisocket.New(c, snapshots, node, containerd), c.CRISocket) })
 	}
+	if c.NodeAPI.Listen != "" {
+		group.Go(func() error { return serveCluster(ctx, c, snapshots) })
+	}
 	return group.Wait()
+}
+
+func serveCluster(ctx context.Context, c config.Config, snapshots snapshot.Store) error {
+	credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
+	// They may come later, and containerd needs the rest of this program now.
+	if err := credentials.Check(); err != nil {
+		log.G(ctx).WithError(err).Warn("the node API refuses all connections until this is mended")
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.NodeAPI.Listen)
+	if err != nil {
+		return err
+	}
+	return nodeapi.Serve(ctx, listener, credentials, &nodeagent.Agent{Config: c, Snapshots: snapshots})
 }
 
 // passNamespace makes our calls back to containerd in the caller's namespace.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs/pkg/errgrpc"
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -44,6 +45,15 @@ func (n *Node) containerConfig(ctx context.Context, c snapshot.Container) (*cri.
 func (n *Node) ImageID(ctx context.Context, image string) (string, error) {
 	resp, err := n.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
 	return resp.GetImage().GetId(), err
+}
+
+// Pull makes sure that CRI has an image, for our runtime.
+func (n *Node) Pull(ctx context.Context, image string) error {
+	has, err := n.hasImage(ctx, image)
+	if !has && err == nil {
+		_, err = n.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: image, RuntimeHandler: Handler}})
+	}
+	return errgrpc.ToNative(err)
 }
 
 func (n *Node) hasImage(ctx context.Context, image string) (bool, error) {

@@ -69,12 +69,12 @@ func (n *Node) Child(ctx context.Context, m *snapshot.Manifest, capabilities ...
 	if _, restricted := pod.Annotations[plan.Capabilities]; restricted || len(capabilities) > 0 {
 		pod.Annotations[plan.Capabilities] = strings.Join(capabilities, ",")
 	}
-	return n.start(ctx, m, pod)
+	return n.Restore(ctx, m, pod)
 }
 
 // Resume starts the pod of a suspend again, under its own name.
 func (n *Node) Resume(ctx context.Context, m *snapshot.Manifest) (string, error) {
-	return n.start(ctx, m, podConfig(m, plan.ResumeFrom))
+	return n.Restore(ctx, m, podConfig(m, plan.ResumeFrom))
 }
 
 func podConfig(m *snapshot.Manifest, annotation string) *cri.PodSandboxConfig {
@@ -105,10 +105,10 @@ func From(annotations map[string]string, annotation, name string) map[string]str
 	return result
 }
 
-func (n *Node) start(ctx context.Context, m *snapshot.Manifest, pod *cri.PodSandboxConfig) (string, error) {
+// Restore starts a pod, whose annotations name the snapshot, with the snapshot's containers.
+func (n *Node) Restore(ctx context.Context, m *snapshot.Manifest, pod *cri.PodSandboxConfig) (string, error) {
 	if pod.GetLogDirectory() == "" {
-		name := pod.GetMetadata()
-		pod.LogDirectory = filepath.Join(logRoot, fileName(name.GetNamespace()+"_"+name.GetName()+"_"+name.GetUid()))
+		pod.LogDirectory = LogDirectory(pod.GetMetadata())
 	}
 	var containers []*cri.ContainerConfig
 	for _, c := range m.Running() {
@@ -122,6 +122,16 @@ func (n *Node) start(ctx context.Context, m *snapshot.Manifest, pod *cri.PodSand
 		}
 		containers = append(containers, config)
 	}
+	return n.Start(ctx, pod, containers...)
+}
+
+// LogDirectory is where a kubelet would put a pod's logs.
+func LogDirectory(pod *cri.PodSandboxMetadata) string {
+	return filepath.Join(logRoot, fileName(pod.GetNamespace()+"_"+pod.GetName()+"_"+pod.GetUid()))
+}
+
+// Start is Create, and then starts the containers.
+func (n *Node) Start(ctx context.Context, pod *cri.PodSandboxConfig, containers ...*cri.ContainerConfig) (string, error) {
 	id, containerIDs, err := n.Create(ctx, pod, Handler, containers)
 	if err != nil {
 		return "", err

@@ -4,6 +4,7 @@ package registry
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -12,9 +13,11 @@ import (
 
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
+	"oras.land/oras-go/v2/registry/remote/errcode"
 	"oras.land/oras-go/v2/registry/remote/retry"
 
 	"github.com/edera-shim/edera/internal/quantity"
@@ -78,4 +81,17 @@ func (r *Remote) Artifact(ctx context.Context) (*transfer.Artifact, error) {
 		return nil, err
 	}
 	return transfer.Open(ctx, transfer.Source{Manifest: manifest, Fetch: r.repository.Fetch})
+}
+
+// Delete removes the snapshot's manifest, if the registry has it and allows that.
+// Its blobs are left to the registry's own collector.
+func (r *Remote) Delete(ctx context.Context) error {
+	manifest, err := r.repository.Resolve(ctx, r.reference)
+	if err == nil {
+		err = r.repository.Delete(ctx, manifest)
+	}
+	if refused, ok := errors.AsType[*errcode.ErrorResponse](err); errors.Is(err, errdef.ErrNotFound) || ok && refused.StatusCode == http.StatusMethodNotAllowed {
+		return nil
+	}
+	return err
 }

@@ -1,0 +1,149 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: sandboxtemplates.sandbox.edera.dev
+spec:
+  group: sandbox.edera.dev
+  names:
+    categories:
+    - edera
+    kind: SandboxTemplate
+    listKind: SandboxTemplateList
+    plural: sandboxtemplates
+    shortNames:
+    - sbt
+    singular: sandboxtemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.image
+      name: Image
+      type: string
+    - jsonPath: .spec.memory.limit
+      name: Limit
+      type: string
+    - jsonPath: .spec.virtBackend
+      name: Backend
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: SandboxTemplate says what sandboxes are made of, and what they
+          may be granted.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: SandboxTemplateSpec is a template. A change reaches new sandboxes
+              and new grants.
+            properties:
+              capabilities:
+                description: Grants names capabilities of the template's namespace.
+                properties:
+                  allowed:
+                    description: Allowed is what may be added.
+                    items:
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    type: array
+                  default:
+                    description: Default is what each sandbox starts with.
+                    items:
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              cpus:
+                description: CPUs is the number of vCPUs.
+                format: int32
+                minimum: 1
+                type: integer
+              env:
+                additionalProperties:
+                  type: string
+                type: object
+              files:
+                description: Files are written before the sandbox is ready.
+                items:
+                  description: File is a file of text.
+                  properties:
+                    content:
+                      type: string
+                    executable:
+                      type: boolean
+                    path:
+                      description: Path is within /home/sandbox unless it is absolute.
+                      minLength: 1
+                      type: string
+                  required:
+                  - content
+                  - path
+                  type: object
+                maxItems: 100
+                type: array
+              image:
+                description: Image may be any. Its entry point is not run.
+                minLength: 1
+                type: string
+              memory:
+                description: Memory is that of a sandbox's processes.
+                properties:
+                  limit:
+                    description: Limit is 1Gi if absent.
+                    maxLength: 8
+                    pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
+                    type: string
+                  request:
+                    description: Request is what the scheduler counts; 64Mi if absent.
+                    maxLength: 8
+                    pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: the request is above the limit
+                  rule: '!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))'
+              timeoutSeconds:
+                description: TimeoutSeconds is for requests to the gateway that give
+                  none; 300 if absent.
+                format: int32
+                minimum: 1
+                type: integer
+              user:
+                description: User runs the commands that name none; root if absent.
+                type: string
+              virtBackend:
+                enum:
+                - pv
+                - pvh
+                type: string
+            required:
+            - image
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

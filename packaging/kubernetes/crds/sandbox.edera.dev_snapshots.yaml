@@ -1,0 +1,261 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: snapshots.sandbox.edera.dev
+spec:
+  group: sandbox.edera.dev
+  names:
+    categories:
+    - edera
+    kind: Snapshot
+    listKind: SnapshotList
+    plural: snapshots
+    singular: snapshot
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.sandbox
+      name: Sandbox
+      type: string
+    - jsonPath: .spec.alias
+      name: Alias
+      type: string
+    - jsonPath: .status.stored.bytes
+      name: Bytes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Durable")].status
+      name: Durable
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Snapshot is a sandbox's memory and disks at one instant.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: SnapshotSpec is what a snapshot is to be.
+            properties:
+              alias:
+                description: Alias is a name for the gateway's users. A newer snapshot
+                  that has it deletes this one.
+                maxLength: 128
+                type: string
+              sandbox:
+                description: Sandbox is saved as soon as it is running, and goes on.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              ttlSeconds:
+                description: TTLSeconds deletes it that long after it was saved.
+                format: int32
+                minimum: 1
+                type: integer
+            required:
+            - sandbox
+            type: object
+          status:
+            description: SnapshotStatus is how a snapshot stands.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              message:
+                description: Message says why it has failed, or what it is waiting
+                  for.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the last one whose spec has been
+                  carried out.
+                format: int64
+                type: integer
+              origin:
+                description: Origin is what the first sandbox of a lineage took from
+                  its template.
+                properties:
+                  cpus:
+                    description: CPUs is the number of vCPUs.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  env:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  image:
+                    description: Image may be any. Its entry point is not run.
+                    minLength: 1
+                    type: string
+                  memory:
+                    description: Memory is that of a sandbox's processes.
+                    properties:
+                      limit:
+                        description: Limit is 1Gi if absent.
+                        maxLength: 8
+                        pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
+                        type: string
+                      request:
+                        description: Request is what the scheduler counts; 64Mi if
+                          absent.
+                        maxLength: 8
+                        pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the request is above the limit
+                      rule: '!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))'
+                  template:
+                    type: string
+                  user:
+                    description: User runs the commands that name none; root if absent.
+                    type: string
+                  virtBackend:
+                    enum:
+                    - pv
+                    - pvh
+                    type: string
+                required:
+                - image
+                - template
+                type: object
+              phase:
+                description: Phase says where an object stands.
+                type: string
+              pod:
+                description: Pod is the one that it is taken of.
+                type: string
+              reason:
+                description: Reason is the kind of the error that has led to Failed.
+                type: string
+              since:
+                description: Since is when the phase began.
+                format: date-time
+                type: string
+              stored:
+                description: Stored says where saved memory and disks are.
+                properties:
+                  bytes:
+                    description: Bytes is its size without its image.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is the label of the nodes that can restore it.
+                    type: string
+                  name:
+                    description: Name is the one that the nodes' stores have it under.
+                    type: string
+                  nodes:
+                    description: Nodes may have it. The first is where it was taken.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
+                  reference:
+                    description: Reference is set once the registry has it.
+                    type: string
+                  taken:
+                    description: Taken is set once it is whole.
+                    format: date-time
+                    type: string
+                required:
+                - name
+                - nodes
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be a DNS label of up to 63 characters
+          rule: self.metadata.name.matches('^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

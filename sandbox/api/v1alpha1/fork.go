@@ -1,0 +1,96 @@
+package v1alpha1
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Fork makes copies of a running sandbox, once. They outlive it.
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=edera
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([a-z0-9-]{0,46}[a-z0-9])?$')",message="the name must be a DNS label of up to 48 characters"
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Sandbox,type=string,JSONPath=`.spec.sandbox`
+// +kubebuilder:printcolumn:name=Count,type=integer,JSONPath=`.spec.count`
+// +kubebuilder:printcolumn:name=Started,type=integer,JSONPath=`.status.started`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type Fork struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec ForkSpec `json:"spec"`
+	// +optional
+	Status ForkStatus `json:"status,omitzero"`
+}
+
+// Progress implements Reconciled.
+func (f *Fork) Progress() *Progress { return &f.Status.Progress }
+
+// ForkList is a list of them.
+// +kubebuilder:object:root=true
+type ForkList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Fork `json:"items"`
+}
+
+// MaxForkCount bounds the children of a fork.
+const MaxForkCount = 100
+
+// ForkSpec is what a fork is to make.
+// +kubebuilder:validation:XValidation:rule="self.sandbox == oldSelf.sandbox && self.count == oldSelf.count",message="its sandbox and count cannot change"
+type ForkSpec struct {
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Sandbox string `json:"sandbox"`
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	Count int32 `json:"count"`
+	// Child is for each of them. They have none of the parent's grants.
+	// +optional
+	Child Settings `json:"child,omitzero"`
+	// Keep keeps the Snapshot, which has the fork's name, once they have started.
+	Keep *Keep `json:"keep,omitempty"`
+	// TTLSecondsAfterFinished deletes the Fork.
+	// +kubebuilder:validation:Minimum=1
+	TTLSecondsAfterFinished int32 `json:"ttlSecondsAfterFinished,omitempty"`
+}
+
+// Keep has the fields of a SnapshotSpec.
+type Keep struct {
+	// +kubebuilder:validation:MaxLength=128
+	Alias string `json:"alias,omitempty"`
+	// +kubebuilder:validation:Minimum=1
+	TTLSeconds int32 `json:"ttlSeconds,omitempty"`
+}
+
+// ForkStatus is how a fork stands.
+type ForkStatus struct {
+	// The phases are Saving, Running, Succeeded, and Failed if any child has.
+	Progress `json:",inline"`
+
+	// Children is set once all have been created.
+	Children []Child `json:"children,omitempty"`
+	Started  int32   `json:"started,omitempty"`
+}
+
+// Child is one sandbox of a fork.
+type Child struct {
+	Name    string `json:"name"`
+	Started bool   `json:"started,omitempty"`
+	// Reason and Message are set for one that has failed.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// ChildNames lists the sandboxes that the fork makes.
+func (f *Fork) ChildNames() (names []string) {
+	for i := range f.Spec.Count {
+		names = append(names, fmt.Sprint(f.Name, "-", i+1))
+	}
+	return names
+}

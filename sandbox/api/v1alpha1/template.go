@@ -1,0 +1,188 @@
+package v1alpha1
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/document"
+	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/sandbox/capability"
+)
+
+// SandboxTemplate says what sandboxes are made of, and what they may be granted.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=sbt,categories=edera
+// +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.spec.image`
+// +kubebuilder:printcolumn:name=Limit,type=string,JSONPath=`.spec.memory.limit`
+// +kubebuilder:printcolumn:name=Backend,type=string,JSONPath=`.spec.virtBackend`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type SandboxTemplate struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec SandboxTemplateSpec `json:"spec"`
+}
+
+// SandboxTemplateList is a list of them.
+// +kubebuilder:object:root=true
+type SandboxTemplateList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []SandboxTemplate `json:"items"`
+}
+
+// SandboxTemplateSpec is a template. A change reaches new sandboxes and new grants.
+type SandboxTemplateSpec struct {
+	Machine `json:",inline"`
+	// Files are written before the sandbox is ready.
+	// +kubebuilder:validation:MaxItems=100
+	Files []File `json:"files,omitempty"`
+	// +optional
+	Capabilities Grants `json:"capabilities,omitzero"`
+	// TimeoutSeconds is for requests to the gateway that give none; 300 if absent.
+	// +kubebuilder:validation:Minimum=1
+	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
+}
+
+// Machine is the part of a template that stays with a sandbox and its snapshots.
+type Machine struct {
+	// Image may be any. Its entry point is not run.
+	// +kubebuilder:validation:MinLength=1
+	Image string `json:"image"`
+	// +optional
+	Memory Memory `json:"memory,omitzero"`
+	// CPUs is the number of vCPUs.
+	// +kubebuilder:validation:Minimum=1
+	CPUs int32 `json:"cpus,omitempty"`
+	// +kubebuilder:validation:Enum=pv;pvh
+	VirtBackend string `json:"virtBackend,omitempty"`
+	// User runs the commands that name none; root if absent.
+	User string            `json:"user,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+}
+
+// Memory is that of a sandbox's processes.
+// +kubebuilder:validation:XValidation:rule="!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))",message="the request is above the limit"
+type Memory struct {
+	// Request is what the scheduler counts; 64Mi if absent.
+	Request Size `json:"request,omitempty"`
+	// Limit is 1Gi if absent.
+	Limit Size `json:"limit,omitempty"`
+}
+
+// Size is a number of bytes, such as 512Mi.
+// +kubebuilder:validation:Pattern=`^[1-9][0-9]{0,5}(Mi|Gi|M|G)$`
+// +kubebuilder:validation:MaxLength=8
+type Size string
+
+var validSize = regexp.MustCompile(`^[1-9][0-9]{0,5}(Mi|Gi|M|G)$`)
+
+// Or returns the number of bytes, or another for an absent or malformed size.
+func (s Size) Or(otherwise quantity.Bytes) quantity.Bytes {
+	if bytes, err := quantity.ParseBytes(string(s)); err == nil && validSize.MatchString(string(s)) {
+		return bytes
+	}
+	return otherwise
+}
+
+// Check says what is wrong with a size that is present.
+func (s Size) Check(field string) *document.Fault {
+	if s != "" && s.Or(0) == 0 {
+		return document.At(field, "%.40q is not a size such as 512Mi or 2Gi", s)
+	}
+	return nil
+}
+
+// Bytes returns the request and the limit.
+func (m Memory) Bytes() (request, limit quantity.Bytes) {
+	limit = m.Limit.Or(max(quantity.GiB, m.Request.Or(0)))
+	return m.Request.Or(min(64*quantity.MiB, limit)), limit
+}
+
+// Check implements document.Checked.
+func (m *Memory) Check() *document.Fault {
+	if request, limit := m.Bytes(); request > limit {
+		return document.At("request", "it is above the limit")
+	}
+	return cmp.Or(m.Request.Check("request"), m.Limit.Check("limit"))
+}
+
+// File is a file of text.
+type File struct {
+	// Path is within /home/sandbox unless it is absolute.
+	// +kubebuilder:validation:MinLength=1
+	Path       string `json:"path"`
+	Content    string `json:"content"`
+	Executable bool   `json:"executable,omitempty"`
+}
+
+// Check implements document.Checked.
+func (f *File) Check() *document.Fault {
+	if _, name := path.Split(f.Path); name == "" {
+		return document.At("path", "it needs the name of a file")
+	}
+	return nil
+}
+
+// Grants names capabilities of the template's namespace.
+type Grants struct {
+	// Default is what each sandbox starts with.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
+	Default []string `json:"default,omitempty"`
+	// Allowed is what may be added.
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
+	Allowed []string `json:"allowed,omitempty"`
+}
+
+// Check implements document.Checked.
+func (g *Grants) Check() *document.Fault {
+	for field, names := range map[string][]string{"default": g.Default, "allowed": g.Allowed} {
+		for _, name := range names {
+			if err := capability.CheckName(name); err != nil {
+				return document.At(field, "%v", err)
+			}
+		}
+	}
+	return nil
+}
+
+// All lists the capabilities that a sandbox may have.
+func (g Grants) All() []string { return slices.Concat(g.Default, g.Allowed) }
+
+// Permits reports whether a sandbox may have a grant.
+func (g Grants) Permits(grant string) bool {
+	parsed, err := capability.ParseGrant(grant)
+	return err == nil && slices.Contains(g.All(), parsed.Name)
+}
+
+// Check implements document.Checked.
+func (s *SandboxTemplateSpec) Check() *document.Fault {
+	switch {
+	case s.Image == "":
+		return document.At("image", "it is required")
+	case !slices.Contains([]string{"", "pv", "pvh"}, s.VirtBackend):
+		return document.At("virtBackend", "%.40q is neither pv nor pvh", s.VirtBackend)
+	case s.CPUs < 0:
+		return document.At("cpus", "it is negative")
+	case s.TimeoutSeconds < 0:
+		return document.At("timeoutSeconds", "it is negative")
+	}
+	return CheckEnv("env", s.Env)
+}
+
+// CheckEnv says what is wrong with an environment.
+func CheckEnv(field string, env map[string]string) *document.Fault {
+	for key, value := range env {
+		if key == "" || strings.ContainsAny(key, "=\x00") || strings.Contains(value, "\x00") {
+			return document.At(field, "%.60q cannot be a variable, or its value has a zero byte", key)
+		}
+	}
+	return nil
+}

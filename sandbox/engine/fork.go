@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+// Forks returns their Reconciler. The names of all that a fork makes follow from
+// its own, so making any of it twice does no harm.
+func (e *Engine) Forks() Reconciler { return reconciler(e, e.advanceFork, e.dropSnapshot) }
+
+func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, error) {
+	switch f.Status.Phase {
+	case "":
+		snapshot := &api.Snapshot{ObjectMeta: madeBy(f, f.Name), Spec: api.SnapshotSpec{Sandbox: f.Spec.Sandbox}}
+		if keep := f.Spec.Keep; keep != nil {
+			snapshot.Spec.Alias, snapshot.Spec.TTLSeconds = keep.Alias, keep.TTLSeconds
+		}
+		if err := e.ensure(ctx, f, snapshot); err != nil {
+			return fail(f, err)
+		}
+		enter(f, api.Saving)
+		return 0, nil
+	case api.Saving:
+		return e.spawn(ctx, f)
+	case api.Running:
+		return e.count(ctx, f)
+	}
+	if _, err := e.dropSnapshot(ctx, f); err != nil {
+		return 0, err
+	}
+	return e.expire(ctx, f, seconds(f.Spec.TTLSecondsAfterFinished))
+}
+
+// forkUID tells a fork's own from those of an earlier one of its name.
+const forkUID = api.Group + "/fork-uid"
+
+func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
+	labels := map[string]string{}
+	maps.Copy(labels, f.Labels)
+	labels[api.ForkLabel] = f.Name
+	return metav1.ObjectMeta{Namespace: f.Namespace, Name: name, Labels: labels, Annotations: map[string]string{forkUID: string(f.UID)}}
+}
+
+// ensure creates an object, unless the fork has done so before.
+func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
+	err := e.Store.Create(ctx, o)
+	if problem.Exists.Is(err) && e.Store.Get(ctx, o.GetNamespace(), o.GetName(), o) == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
+		return nil
+	}
+	return err
+}
+
+func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) {
+	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, f.Namespace, f.Name)
+	if err != nil {
+		return fail(f, err)
+	}
+	if p := snapshot.Status.Progress; p.Phase == api.Failed {
+		return fail(f, problem.Kind(p.Reason).Errorf("%s", p.Message))
+	} else if stalled := meta.FindStatusCondition(p.Conditions, api.Stalled); stalled != nil {
+		return 0, problem.Kind(stalled.Reason).Errorf("%s", stalled.Message)
+	} else if p.Phase != api.Saved {
+		return soon, nil
+	}
+	var children []api.Child
+	for _, name := range f.ChildNames() {
+		child := api.Child{Name: name}
+		err := e.ensure(ctx, f, &api.Sandbox{ObjectMeta: madeBy(f, name), Spec: api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.Spec.Child}})
+		if transient(err) {
+			return 0, err
+		} else if err != nil {
+			child.Reason, child.Message = string(problem.KindOf(err)), err.Error()
+		}
+		children = append(children, child)
+	}
+	f.Status.Children = children
+	enter(f, api.Running)
+	return 0, nil
+}
+
+// count waits until each child has started or failed.
+func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) {
+	var waiting, started int32
+	for i := range f.Status.Children {
+		child := &f.Status.Children[i]
+		if !child.Started && child.Reason == "" {
+			if err := e.observe(ctx, f.Namespace, child); err != nil {
+				return 0, err
+			}
+		}
+		if child.Started {
+			started++
+		} else if child.Reason == "" {
+			waiting++
+		}
+	}
+	if f.Status.Started = started; waiting > 0 {
+		return soon, nil
+	} else if started < f.Spec.Count {
+		return fail(f, problem.Internal.Errorf("%d of %d children have failed", f.Spec.Count-started, f.Spec.Count))
+	}
+	enter(f, api.Succeeded)
+	return 0, nil
+}
+
+func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child) error {
+	s, err := store.Get[api.Sandbox](ctx, e.Store, namespace, child.Name)
+	switch {
+	case problem.NotFound.Is(err):
+		child.Reason, child.Message = string(problem.NotFound), "it was deleted"
+	case err != nil:
+		return err
+	case s.Status.Phase == api.Failed:
+		child.Reason, child.Message = s.Status.Reason, s.Status.Message
+	default:
+		child.Started = s.Status.Phase != "" && s.Status.Phase != api.Pending
+	}
+	return nil
+}
+
+// dropSnapshot deletes the fork's snapshot, unless that is of use and to be kept.
+func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
+	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, f.Namespace, f.Name)
+	if err == nil && snapshot.Annotations[forkUID] == string(f.UID) && (f.Spec.Keep == nil || f.Status.Children == nil) {
+		err = e.Store.Delete(ctx, snapshot)
+	}
+	return 0, problem.NotFound.Ignore(err)
+}

@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/containerd/log"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/workqueue"
+
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+const (
+	// Workers is how many objects are worked on at once. Most of that is waiting.
+	Workers            = 128
+	minRetry, maxRetry = 200 * time.Millisecond, 30 * time.Second
+	// resync stands in for a watch on pods.
+	resync = 30 * time.Second
+)
+
+type key struct{ kind, namespace, name string }
+
+// Queue runs an Engine where there is no Kubernetes to call it.
+type Queue struct {
+	keys workqueue.TypedRateLimitingInterface[key]
+}
+
+// Backoff gives the pause after each failure of a Reconciler.
+func Backoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[Key](minRetry, maxRetry)
+}
+
+// NewQueue returns an empty Queue.
+func NewQueue() Queue {
+	return Queue{workqueue.NewTypedRateLimitingQueue(Backoff[key]())}
+}
+
+// Add has an object looked at.
+func (q Queue) Add(o api.Object) { q.keys.Add(key{store.KindOf(o), o.GetNamespace(), o.GetName()}) }
+
+// Run returns once ctx has ended, and all work with it.
+func (q Queue) Run(ctx context.Context, e *Engine) {
+	reconcilers := map[string]Reconciler{"Sandbox": e.Sandboxes(), "Snapshot": e.Snapshots(), "Fork": e.Forks(), "SandboxSession": e.Sessions()}
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer q.keys.ShutDown()
+	for range Workers {
+		workers.Go(func() {
+			for k, closed := q.keys.Get(); !closed; k, closed = q.keys.Get() {
+				if reconcile, ok := reconcilers[k.kind]; ok && ctx.Err() == nil {
+					q.work(ctx, k, reconcile)
+				}
+				q.keys.Done(k)
+			}
+		})
+	}
+	for tick := time.Tick(resync); ; {
+		if err := q.addAll(ctx, e.Store); err != nil {
+			log.G(ctx).WithError(err).Error("list the resources")
+		}
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (q Queue) work(ctx context.Context, k key, reconcile Reconciler) {
+	after, err := reconcile(ctx, k.namespace, k.name)
+	if err != nil {
+		q.keys.AddRateLimited(k)
+		return
+	}
+	if q.keys.Forget(k); after > 0 {
+		q.keys.AddAfter(k, after)
+	}
+}
+
+func (q Queue) addAll(ctx context.Context, objects store.Store) error {
+	for _, list := range []runtime.Object{&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}} {
+		if err := objects.List(ctx, "", list); err != nil {
+			return err
+		}
+		if err := meta.EachListItem(list, func(o runtime.Object) error { q.Add(o.(api.Object)); return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}

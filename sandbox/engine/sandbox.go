@@ -1,0 +1,226 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+// Sandboxes returns their Reconciler.
+//
+//	Pending ─► Running ─► Suspending ─► Suspended ─► Resuming ─► Running
+//
+// A suspend that fails goes back to Running, and a resume to Suspended. A
+// sandbox is Failed if it cannot start, or its pod ends by itself.
+func (e *Engine) Sandboxes() Reconciler { return reconciler(e, e.advanceSandbox, e.finishSandbox) }
+
+func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	switch s.Status.Phase {
+	case api.Pending:
+		return e.start(ctx, s)
+	case api.Running:
+		return e.attend(ctx, s)
+	case api.Suspending:
+		return e.suspend(ctx, s)
+	case api.Suspended:
+		return 0, e.rest(ctx, s)
+	case api.Resuming:
+		return e.resume(ctx, s)
+	case api.Failed:
+		if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+			return after, err
+		}
+		return e.expireFailed(ctx, s)
+	}
+	enter(s, api.Pending)
+	return 0, nil
+}
+
+func podOf(s *api.Sandbox) nodeapi.Name {
+	return nodeapi.Name{Namespace: s.Namespace, Name: s.PodName()}
+}
+
+// deletePod asks to be called again while the pod is there.
+func (e *Engine) deletePod(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	if gone, err := e.Pods.Delete(ctx, s); !gone {
+		return 10 * soon, err
+	}
+	return 0, nil
+}
+
+// attend looks after a running sandbox.
+func (e *Engine) attend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	pod, err := e.Pods.Get(ctx, s)
+	if err != nil {
+		return 0, err
+	} else if pod.State == Absent || pod.State == Ended {
+		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
+	}
+	deadline, expires := s.Deadline()
+	expired := expires && time.Now().After(deadline)
+	switch {
+	case s.Spec.Suspended:
+		s.Status.Saved = &api.Stored{Name: fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life), Nodes: []string{s.Status.Node}}
+		enter(s, api.Suspending)
+		return 0, nil
+	case expired && !s.Spec.SuspendOnTimeout:
+		return 0, problem.NotFound.Ignore(e.Store.Delete(ctx, s))
+	case expired, pod.Draining && e.Registry != "":
+		s.Spec.Suspended = true
+		return 0, e.Store.Update(ctx, s)
+	}
+	var after time.Duration
+	if expires {
+		after = max(time.Until(deadline), time.Millisecond)
+	}
+	if err := e.grant(ctx, s); err != nil {
+		return after, err
+	}
+	s.Status.ObservedGeneration = s.Generation
+	// This comes last, and is no failure: the node that has them may be down for long.
+	s.Status.Obsolete = slices.DeleteFunc(s.Status.Obsolete, func(old api.Stored) bool { return e.remove(ctx, s.Namespace, old) == nil })
+	if len(s.Status.Obsolete) > 0 && (after == 0 || after > time.Minute) {
+		after = time.Minute
+	}
+	return after, nil
+}
+
+// grant brings the grants in line with the spec, as far as the template allows.
+// What the sandbox has already, it may keep.
+func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
+	wanted := s.Wanted()
+	// After a failure the pod may have some of the old, and some of the new.
+	if slices.Equal(wanted, s.Status.Granted) && !meta.IsStatusConditionTrue(s.Status.Conditions, api.Stalled) {
+		return nil
+	}
+	grants, err := TemplateGrants(ctx, e.Store, s.Namespace, s.Status.Origin.Template)
+	if err != nil {
+		return err
+	}
+	var refused error
+	wanted = slices.DeleteFunc(wanted, func(grant string) bool {
+		if slices.Contains(s.Status.Granted, grant) || grants.Permits(grant) {
+			return false
+		}
+		refused = Refusal(s.Status.Origin.Template, grant)
+		return true
+	})
+	if s.Status.Phase == api.Running {
+		node, err := e.Node(ctx, s.Status.Node)
+		if err != nil {
+			return err
+		}
+		if err := node.SetGrants(ctx, nodeapi.Grants{Pod: podOf(s), Grants: wanted}); err != nil {
+			return err
+		}
+	}
+	s.Status.Granted = wanted
+	return refused
+}
+
+// TemplateGrants returns none for a template that has been deleted.
+func TemplateGrants(ctx context.Context, objects store.Store, namespace, name string) (api.Grants, error) {
+	template, err := store.Get[api.SandboxTemplate](ctx, objects, namespace, name)
+	if err != nil {
+		return api.Grants{}, problem.NotFound.Ignore(err)
+	}
+	return template.Spec.Capabilities, nil
+}
+
+// Refusal is the error for a grant that a template does not allow.
+func Refusal(template, grant string) error {
+	return problem.Denied.Errorf("the template %q does not allow the capability %.300q: its owner can add that to spec.capabilities.allowed", template, grant)
+}
+
+// suspend saves the sandbox, pushes it, and only then deletes its pod, which a drain waits for.
+func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	saved := s.Status.Saved
+	if saved.Taken == nil {
+		err := e.save(ctx, podOf(s), saved, true)
+		if err != nil && !transient(err) {
+			s.Status.Saved = nil
+			enter(s, api.Running)
+		}
+		return 0, err
+	}
+	if s.Spec.Suspended && e.Registry != "" && saved.Reference == "" {
+		return 0, e.push(ctx, s, saved)
+	}
+	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+		return after, err
+	}
+	s.Status.Life, s.Status.Node = s.Status.Life+1, ""
+	enter(s, api.Suspended)
+	return 0, nil
+}
+
+// rest looks after a suspended sandbox.
+func (e *Engine) rest(ctx context.Context, s *api.Sandbox) error {
+	if s.Spec.Suspended && e.Registry != "" && s.Status.Saved.Reference == "" {
+		return e.push(ctx, s, s.Status.Saved)
+	}
+	setDurable(s, s.Status.Saved)
+	// A refusal must not keep it from waking. It is reported again once it runs.
+	err := e.grant(ctx, s)
+	switch {
+	case !s.Spec.Suspended && problem.Denied.Ignore(err) == nil:
+		enter(s, api.Resuming)
+		return nil
+	case err == nil:
+		s.Status.ObservedGeneration = s.Generation
+	}
+	return err
+}
+
+func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	pod, err := e.Pods.Get(ctx, s)
+	if err != nil {
+		return 0, err
+	}
+	// What was saved is kept until a pod has got as far as running.
+	if pod.State == Ended || s.Spec.Suspended && pod.State != Started {
+		if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+			return after, err
+		}
+		s.Status.Life, s.Status.Node = s.Status.Life+1, ""
+		if enter(s, api.Suspended); pod.State == Ended {
+			err = problem.Internal.Errorf("its pod has ended: %s", pod.Message)
+		}
+		return 0, err
+	}
+	saved := s.Status.Saved
+	if pod.Node != "" && !slices.Contains(saved.Nodes, pod.Node) {
+		saved.Nodes = append(saved.Nodes, pod.Node)
+		return 0, nil
+	}
+	if running, err := e.bringUp(ctx, s, pod, saved); !running {
+		return 0, err
+	}
+	s.Status.Saved, s.Status.Obsolete = nil, append(s.Status.Obsolete, *saved)
+	meta.RemoveStatusCondition(&s.Status.Conditions, api.Durable)
+	enter(s, api.Running)
+	return 0, nil
+}
+
+func (e *Engine) finishSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+		return after, err
+	}
+	var err error
+	if s.Status.Saved != nil {
+		err = e.remove(ctx, s.Namespace, *s.Status.Saved)
+	}
+	for _, old := range s.Status.Obsolete {
+		err = errors.Join(err, e.remove(ctx, s.Namespace, old))
+	}
+	return 0, err
+}

@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	wire "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/workspace"
+)
+
+const maxOutput = 16 << 10
+
+// Sessions returns their Reconciler. Each has a sandbox of its own name.
+func (e *Engine) Sessions() Reconciler { return reconciler(e, e.advanceSession, e.dropSandbox) }
+
+func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (time.Duration, error) {
+	phase, limit := s.Status.Phase, seconds(s.Spec.ActiveDeadlineSeconds)
+	switch {
+	case phase == api.Succeeded || phase == api.Failed:
+		if _, err := e.dropSandbox(ctx, s); err != nil {
+			return 0, err
+		}
+		return e.expire(ctx, s, seconds(s.Spec.TTLSecondsAfterFinished))
+	case limit > 0 && time.Since(s.CreationTimestamp.Time) > limit:
+		return fail(s, problem.TimedOut.Errorf("it has not ended within %v", limit))
+	}
+	sandbox, err := e.sandboxOf(ctx, s)
+	if phase == "" && problem.NotFound.Is(err) {
+		err = e.Store.Create(ctx, &api.Sandbox{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: s.Namespace, Name: s.Name,
+				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("SandboxSession"))},
+			},
+			Spec: api.SandboxSpec{Source: s.Spec.Source, Settings: api.Settings{Env: s.Spec.Env, Capabilities: s.Spec.Capabilities}},
+		})
+	}
+	switch {
+	case err != nil:
+		return fail(s, err)
+	case phase == "":
+		enter(s, api.Pending)
+		return 0, nil
+	case sandbox.Status.Phase == api.Failed:
+		return fail(s, problem.Kind(sandbox.Status.Reason).Errorf("%s", sandbox.Status.Message))
+	case sandbox.Status.Phase == api.Suspended && sandbox.Spec.Suspended:
+		sandbox.Spec.Suspended = false // A drain has moved it off its node.
+		return soon, e.Store.Update(ctx, sandbox)
+	case sandbox.Status.Phase != api.Running:
+		return soon, nil
+	}
+	if err := e.runCommand(ctx, s, sandbox); err != nil {
+		return fail(s, err)
+	}
+	return 2 * soon, nil
+}
+
+// sandboxOf fails with NotFound for one that is not the session's.
+func (e *Engine) sandboxOf(ctx context.Context, s *api.SandboxSession) (*api.Sandbox, error) {
+	sandbox, err := store.Get[api.Sandbox](ctx, e.Store, s.Namespace, s.Name)
+	if err == nil && !metav1.IsControlledBy(sandbox, s) {
+		return nil, problem.NotFound.Errorf("the sandbox %q is not this session's", s.Name)
+	}
+	return sandbox, err
+}
+
+func (e *Engine) dropSandbox(ctx context.Context, s *api.SandboxSession) (time.Duration, error) {
+	sandbox, err := e.sandboxOf(ctx, s)
+	if err == nil {
+		err = e.Store.Delete(ctx, sandbox)
+	}
+	return 0, problem.NotFound.Ignore(err)
+}
+
+var errEnough = errors.New("the command has started")
+
+// runCommand starts the command, or looks whether it has ended. The sandbox knows it by a tag.
+func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox *api.Sandbox) error {
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	client, tag := Workspace(e.Node, sandbox), "session-"+string(s.UID)
+	attach := &wire.CommandRequest{Process: &wire.Selector{Selector: &wire.Selector_Tag{Tag: tag}}}
+	if s.Status.Phase == api.Pending {
+		leave := func(*wire.CommandEvent) error { return errEnough }
+		err := workspace.Stream(ctx, client, wire.Attach, attach, leave)
+		if problem.NotFound.Is(err) {
+			program := &wire.Program{Cmd: s.Spec.Command[0], Args: s.Spec.Command[1:], Envs: Env(sandbox, nil)}
+			err = workspace.Stream(ctx, client, wire.Start, &wire.StartRequest{Process: program, Tag: &tag, Stdin: new(false)}, leave)
+		}
+		if !errors.Is(err, errEnough) {
+			return err
+		}
+		enter(s, api.Running)
+		return nil
+	}
+	running, err := workspace.Call(ctx, client, wire.List, &wire.Nothing{})
+	if err != nil || slices.ContainsFunc(running.GetProcesses(), func(c *wire.Commands_Command) bool { return c.GetTag() == tag }) {
+		return err
+	}
+	var output []byte
+	var end *wire.Event_End
+	err = workspace.Stream(ctx, client, wire.Attach, attach, func(event *wire.CommandEvent) error {
+		data := event.GetEvent().GetData()
+		output = slices.Concat(output, data.GetStdout(), data.GetStderr())
+		output, end = output[max(0, len(output)-maxOutput):], event.GetEvent().GetEnd()
+		return nil
+	})
+	if err != nil {
+		return err
+	} else if end == nil {
+		return problem.Internal.Errorf("the sandbox has lost the command")
+	}
+	s.Status.ExitCode, s.Status.Output = &end.ExitCode, strings.ToValidUTF8(string(output), "\ufffd")
+	if end.GetExitCode() != 0 {
+		return problem.Internal.Errorf("the command has exited with %d", end.GetExitCode())
+	}
+	enter(s, api.Succeeded)
+	return nil
+}

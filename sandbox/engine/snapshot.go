@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+// Snapshots returns their Reconciler. One is Saved only once the registry has it, if there is one.
+func (e *Engine) Snapshots() Reconciler { return reconciler(e, e.advanceSnapshot, e.finishSnapshot) }
+
+func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	switch stored := s.Status.Stored; {
+	case s.Status.Phase == "":
+		enter(s, api.Pending)
+	case s.Status.Phase == api.Pending:
+		return e.aim(ctx, s)
+	case s.Status.Phase == api.Failed:
+		return e.expireFailed(ctx, s)
+	case s.Status.Phase == api.Saved:
+		s.Status.ObservedGeneration = s.Generation
+		return e.expire(ctx, s, seconds(s.Spec.TTLSeconds))
+	case stored.Taken == nil:
+		return fail(s, e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, stored, false))
+	case e.Registry != "" && stored.Reference == "":
+		return 0, e.push(ctx, s, stored)
+	default:
+		if err := e.takeAlias(ctx, s); err != nil {
+			return 0, err
+		}
+		setDurable(s, stored)
+		enter(s, api.Saved)
+	}
+	return 0, nil
+}
+
+// aim notes which pod is to be saved, and where.
+func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	source, err := store.Get[api.Sandbox](ctx, e.Store, s.Namespace, s.Spec.Sandbox)
+	if err != nil {
+		return fail(s, err)
+	}
+	switch phase := source.Status.Phase; phase {
+	case "", api.Pending, api.Resuming:
+		return soon, nil
+	case api.Running:
+		s.Status.Origin, s.Status.Pod = source.Status.Origin, source.PodName()
+		s.Status.Origin.Env = Env(source, nil)
+		s.Status.Stored = &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{source.Status.Node}}
+		enter(s, api.Saving)
+		return 0, nil
+	default:
+		return fail(s, problem.WrongState.Errorf("the sandbox %q is %s, and must be running", source.Name, phase))
+	}
+}
+
+// takeAlias deletes the older snapshots that have the same.
+func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
+	if s.Spec.Alias == "" {
+		return nil
+	}
+	var list api.SnapshotList
+	if err := e.Store.List(ctx, s.Namespace, &list); err != nil {
+		return err
+	}
+	for _, other := range list.Items {
+		if other.Spec.Alias == s.Spec.Alias && other.Status.Phase == api.Saved && other.Status.Stored.Taken.Before(s.Status.Stored.Taken) && other.Name != s.Name {
+			if err := e.Store.Delete(ctx, &other); problem.NotFound.Ignore(err) != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// finishSnapshot waits for the sandboxes that are starting from it.
+func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	if s.Status.Stored == nil {
+		return 0, nil
+	}
+	var list api.SandboxList
+	if err := e.Store.List(ctx, s.Namespace, &list); err != nil {
+		return 0, err
+	}
+	if slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {
+		return child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
+	}) {
+		return 5 * soon, nil
+	}
+	stored := *s.Status.Stored
+	stored.Nodes = slices.Concat(stored.Nodes, copies(s))
+	return 0, e.remove(ctx, s.Namespace, stored)
+}

@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/internal/problem"
+	wire "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/workspace"
+)
+
+// start takes a new sandbox to Running.
+func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	var left time.Duration
+	if limit := seconds(s.Spec.StartTimeoutSeconds); limit > 0 {
+		left = time.Until(s.CreationTimestamp.Add(limit))
+	}
+	var snapshot *api.Snapshot
+	if s.Spec.Snapshot != "" {
+		var err error
+		if snapshot, err = e.savedSnapshot(ctx, s); snapshot == nil {
+			return wait(s, left, err)
+		}
+	}
+	if s.Status.Origin == nil {
+		if err := e.resolve(ctx, s, snapshot); err != nil {
+			return wait(s, left, err)
+		}
+		return 0, nil
+	}
+	pod, err := e.Pods.Get(ctx, s)
+	if err != nil {
+		return 0, err
+	} else if pod.State == Ended {
+		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
+	} else if pod.State == Starting && left < 0 {
+		return fail(s, problem.TimedOut.Errorf("its pod has not started within %d s: %s", s.Spec.StartTimeoutSeconds, pod.Message))
+	}
+	var from *api.Stored
+	if snapshot != nil {
+		if from = snapshot.Status.Stored; pod.Node != "" && pod.Node != from.Nodes[0] {
+			if err := e.noteCopy(ctx, snapshot, pod.Node); err != nil {
+				return 0, err
+			}
+		}
+	}
+	running, err := e.bringUp(ctx, s, pod, from)
+	if running && snapshot == nil {
+		err = e.writeFiles(ctx, s)
+	}
+	if err != nil {
+		return fail(s, err)
+	} else if running {
+		enter(s, api.Running)
+	}
+	return max(left, 0), nil
+}
+
+// wait is for a sandbox whose source is not there yet, as when one file has both.
+func wait(s *api.Sandbox, left time.Duration, err error) (time.Duration, error) {
+	if err != nil && (!problem.NotFound.Is(err) || s.Labels[api.KeyLabel] != "") {
+		return fail(s, err)
+	} else if left < 0 {
+		return fail(s, problem.TimedOut.Errorf("its source was not ready within %d s", s.Spec.StartTimeoutSeconds))
+	}
+	return soon, err
+}
+
+// savedSnapshot returns nil while that is being taken.
+func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapshot, error) {
+	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, s.Namespace, s.Spec.Snapshot)
+	switch {
+	case err != nil:
+		return nil, err
+	case snapshot.Status.Phase == api.Failed:
+		return nil, problem.WrongState.Errorf("its snapshot has failed: %s", snapshot.Status.Message)
+	case snapshot.Status.Phase != api.Saved && snapshot.DeletionTimestamp != nil:
+		return nil, problem.WrongState.Errorf("its snapshot was deleted before it had been taken")
+	case snapshot.Status.Phase != api.Saved:
+		return nil, nil
+	}
+	return snapshot, nil
+}
+
+// resolve copies what the sandbox keeps of its source, which may change or go.
+func (e *Engine) resolve(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) error {
+	var origin *api.Origin
+	if snapshot != nil {
+		origin = snapshot.Status.Origin
+	} else if template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template); err != nil {
+		return err
+	} else if fault := template.Spec.Check(); fault != nil {
+		return problem.Invalid.Errorf("the template %q: spec.%w", template.Name, fault)
+	} else {
+		origin = &api.Origin{Template: template.Name, Machine: template.Spec.Machine}
+	}
+	grants, err := TemplateGrants(ctx, e.Store, s.Namespace, origin.Template)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(s.Spec.Capabilities, func(grant string) bool { return !grants.Permits(grant) }); i >= 0 {
+		return Refusal(origin.Template, s.Spec.Capabilities[i])
+	}
+	s.Status.Origin, s.Status.Defaults = origin, grants.Default
+	s.Status.Granted = s.Wanted()
+	return nil
+}
+
+// bringUp takes a pod one step towards running, and reports whether its workspace answers.
+func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod Pod, from *api.Stored) (running bool, err error) {
+	if pod.State == Absent {
+		if err := e.Pods.Create(ctx, s, from); err != nil {
+			return false, err
+		}
+		if pod, err = e.Pods.Get(ctx, s); err != nil {
+			return false, err
+		}
+		// A copy is noted before it is made, so a pull is left to the next step.
+		if pod.State != Started {
+			s.Status.Node, s.Status.Message = pod.Node, pod.Message
+			return false, nil
+		}
+	}
+	if s.Status.Node, s.Status.Message = pod.Node, pod.Message; pod.Node == "" {
+		return false, nil
+	}
+	if pod.State == Starting {
+		return false, e.pull(ctx, s.Namespace, from, pod.Node)
+	}
+	client := Workspace(e.Node, s)
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	// Its process has been started, and may not be listening yet.
+	if poll.Until(ctx, workspaceTimeout/8, "the sandbox", func() (bool, error) {
+		_, err = workspace.Call(ctx, client, wire.Ping, &wire.Nothing{})
+		return !transient(err), nil
+	}) != nil || err != nil {
+		return false, err
+	}
+	return true, nil
+}
+
+func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
+	template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	for _, f := range template.Spec.Files {
+		request := &wire.UploadRequest{Path: f.Path, Executable: f.Executable}
+		if _, err := workspace.Upload(ctx, Workspace(e.Node, s), request, strings.NewReader(f.Content)); err != nil {
+			return problem.KindOf(err).Errorf("write the template's file %q: %w", f.Path, err)
+		}
+	}
+	return nil
+}
+
+// Dial connects to a port of a sandbox that is running.
+func Dial(ctx context.Context, find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox, port uint16) (net.Conn, error) {
+	node, err := find(ctx, s.Status.Node)
+	if err != nil {
+		return nil, err
+	}
+	return node.Dial(ctx, nodeapi.Address{Pod: podOf(s), Port: port})
+}
+
+// Workspace returns a client that acts as the sandbox's usual user.
+func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox) workspace.Client {
+	return workspace.Client{
+		User: s.Status.Origin.User,
+		Dial: func(ctx context.Context) (net.Conn, error) { return Dial(ctx, find, s, wire.Port) },
+	}
+}
+
+// Env returns the environment of a command, which has variables of its own.
+func Env(s *api.Sandbox, own map[string]string) map[string]string {
+	env := map[string]string{}
+	for _, layer := range []map[string]string{s.Status.Origin.Env, s.Spec.Env, own} {
+		maps.Copy(env, layer)
+	}
+	return env
+}

@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/snapshotter/registry"
+)
+
+func (e *Engine) save(ctx context.Context, pod nodeapi.Name, stored *api.Stored, suspend bool) error {
+	node, err := e.Node(ctx, stored.Nodes[0])
+	if err != nil {
+		return err
+	}
+	saved, err := node.Save(ctx, nodeapi.Save{Pod: pod, Snapshot: stored.Name, Suspend: suspend})
+	if err == nil {
+		stored.Taken, stored.Bytes, stored.CPU = new(metav1.NewMicroTime(saved.Taken)), saved.Bytes, saved.CPU
+	}
+	return err
+}
+
+// reference has one repository for a namespace, whose snapshots so share their blobs.
+func (e *Engine) reference(namespace string, stored *api.Stored) string {
+	return e.Registry + "/" + namespace + ":" + stored.Name
+}
+
+func (e *Engine) transfer(ctx context.Context, on string, r nodeapi.Transfer) error {
+	node, err := e.Node(ctx, on)
+	if err != nil {
+		return err
+	}
+	return node.Transfer(ctx, r)
+}
+
+func (e *Engine) push(ctx context.Context, o api.Reconciled, stored *api.Stored) error {
+	reference := e.reference(o.GetNamespace(), stored)
+	err := e.transfer(ctx, stored.Nodes[0], nodeapi.Transfer{Snapshot: nodeapi.Name{Namespace: o.GetNamespace(), Name: stored.Name}, Reference: reference})
+	if err == nil {
+		stored.Reference = reference
+	}
+	setDurable(o, stored)
+	return err
+}
+
+// pull gives a node what a pod is waiting for there, if that is anything.
+func (e *Engine) pull(ctx context.Context, namespace string, from *api.Stored, node string) error {
+	if from == nil || from.Reference == "" {
+		return nil
+	}
+	return e.transfer(ctx, node, nodeapi.Transfer{Snapshot: nodeapi.Name{Namespace: namespace, Name: from.Name}, Reference: from.Reference, Pull: true})
+}
+
+func setDurable(o api.Reconciled, stored *api.Stored) {
+	if stored.Reference != "" {
+		setCondition(o, api.Durable, true, "Pushed", "")
+	} else {
+		setCondition(o, api.Durable, false, "OnOneNode", "only the node "+stored.Nodes[0]+" has it")
+	}
+}
+
+func copies(s *api.Snapshot) []string { return strings.Fields(s.Annotations[api.CopiesAnnotation]) }
+
+// noteCopy writes outside the status, which is the snapshot's own reconciler's.
+func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) error {
+	if slices.Contains(copies(s), node) {
+		return nil
+	}
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.CopiesAnnotation, strings.Join(append(copies(s), node), " "))
+	return e.Store.Update(ctx, s)
+}
+
+// remove removes every copy, also one that a crash has kept us from hearing of.
+func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	for _, name := range stored.Nodes {
+		node, failure := e.Node(ctx, name)
+		if failure == nil {
+			failure = node.Remove(ctx, nodeapi.Name{Namespace: namespace, Name: stored.Name})
+		}
+		err = errors.Join(err, problem.NotFound.Ignore(failure))
+	}
+	reference := stored.Reference
+	if reference == "" && e.Registry != "" {
+		reference = e.reference(namespace, &stored)
+	}
+	if reference == "" {
+		return err
+	}
+	remote, failure := registry.Open(reference, false)
+	if failure == nil {
+		failure = remote.Delete(ctx)
+	}
+	return errors.Join(err, failure)
+}
