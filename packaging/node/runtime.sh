@@ -8,7 +8,7 @@ version=$(git describe --tags --always --dirty 2>/dev/null || echo devel)
 flags=(-trimpath -ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$version")
 
 CGO_ENABLED=1 CGO_CPPFLAGS="-I$STAGE_SYSROOT/include" go build "${flags[@]}" -tags netgo,osusergo,xen \
-	-o "$OUT/usr/bin/" ./cmd/{containerd-shim-edera-v2,edera,edera-node}
+	-o "$OUT/usr/bin/" ./cmd/{containerd-shim-edera-v2,edera,edera-node,edera-gateway}
 
 init=$(mktemp -d)
 trap 'rm -r "$init"' EXIT

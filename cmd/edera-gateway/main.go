@@ -1,0 +1,89 @@
+// Command edera-gateway serves the sandbox API, for one node or for a cluster.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
+	kubeconfig "sigs.k8s.io/controller-runtime/pkg/client/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/version"
+	"github.com/edera-shim/edera/sandbox/backend/cluster"
+	"github.com/edera-shim/edera/sandbox/backend/local"
+	"github.com/edera-shim/edera/sandbox/gateway"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+)
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "edera-gateway:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	var o gateway.Options
+	flag.StringVar(&o.Listen, "listen", "127.0.0.1:8800", "the `address` to serve on")
+	flag.StringVar(&o.TLSDir, "tls", "", "a `directory` with tls.crt and tls.key, for HTTPS")
+	flag.StringVar(&o.Domain, "domain", "", "the domain under which PORT-SANDBOX leads to this gateway, with its port if need be")
+	flag.DurationVar(&o.StartTimeout, "start-timeout", 10*time.Minute, "how long a sandbox may take to start or resume")
+	backend := flag.String("backend", "node", "node or kubernetes")
+	credentials := flag.String("node-tls", "/etc/edera/tls", "for kubernetes, the `directory` with ca.crt, tls.crt and tls.key for the node API")
+	showVersion := flag.Bool("version", false, "print the version and exit")
+	if flag.Parse(); flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	} else if *showVersion {
+		fmt.Println("edera-gateway", version.Version)
+		return nil
+	} else if o.StartTimeout < time.Second || o.StartTimeout > 24*time.Hour {
+		return errors.New("--start-timeout must be from 1s to 24h")
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	switch *backend {
+	case "node":
+		return onNode(ctx, o)
+	case "kubernetes":
+		return inCluster(ctx, o, nodeapi.Credentials(*credentials))
+	}
+	return fmt.Errorf("--backend %q is neither node nor kubernetes", *backend)
+}
+
+func onNode(ctx context.Context, o gateway.Options) error {
+	c, err := config.Load()
+	if err != nil {
+		return err
+	}
+	backend, err := local.Open(c)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return backend.Run(ctx) })
+	group.Go(func() error { return gateway.Serve(ctx, backend, o) })
+	return group.Wait()
+}
+
+func inCluster(ctx context.Context, o gateway.Options, credentials nodeapi.Credentials) error {
+	log.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil)))
+	c, err := kubeconfig.GetConfig()
+	if err != nil {
+		return err
+	}
+	backend, err := cluster.Connect(c, credentials)
+	if err != nil {
+		return err
+	}
+	return gateway.Serve(ctx, backend, o)
+}

@@ -1,0 +1,165 @@
+// Package cluster is the gateway's backend on Kubernetes, and the controller's
+// way to resources and nodes. It keeps no state.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"reflect"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/edera-shim/edera/internal/document"
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+// Backend implements gateway.Backend.
+type Backend struct {
+	// Client may read from a cache. Live must not.
+	Client      client.Client
+	Live        client.Reader
+	Credentials nodeapi.Credentials
+}
+
+// Scheme has all the types that we use.
+func Scheme() (*runtime.Scheme, error) {
+	s := runtime.NewScheme()
+	return s, errors.Join(api.AddToScheme(s), corev1.AddToScheme(s), policyv1.AddToScheme(s))
+}
+
+// Connect returns a Backend that has no cache.
+func Connect(config *rest.Config, credentials nodeapi.Credentials) (Backend, error) {
+	scheme, err := Scheme()
+	if err := errors.Join(err, credentials.Check()); err != nil {
+		return Backend{}, err
+	}
+	c, err := client.New(config, client.Options{Scheme: scheme})
+	return Backend{Client: c, Live: c, Credentials: credentials}, err
+}
+
+// Translate gives an error of the API server its kind.
+func Translate(err error) error {
+	kind := problem.Unavailable
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.Canceled):
+		return err
+	case apierrors.IsNotFound(err):
+		kind = problem.NotFound
+	case apierrors.IsAlreadyExists(err):
+		kind = problem.Exists
+	case apierrors.IsConflict(err):
+		kind = problem.Conflict
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err):
+		kind = problem.Invalid
+	case apierrors.IsForbidden(err):
+		kind = problem.Denied
+	}
+	return kind.Errorf("%w", err)
+}
+
+// Get implements store.Store.
+func (b Backend) Get(ctx context.Context, namespace, name string, into api.Object) error {
+	if document.IsName(namespace) && document.IsName(name) {
+		reflect.ValueOf(into).Elem().SetZero()
+		if err := b.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into); !apierrors.IsNotFound(err) {
+			return Translate(err)
+		}
+	}
+	return problem.NotFound.Errorf("there is no %s %.200q", store.KindOf(into), name)
+}
+
+// List implements store.Store.
+func (b Backend) List(ctx context.Context, namespace string, into runtime.Object) error {
+	return Translate(b.Client.List(ctx, into.(client.ObjectList), client.InNamespace(namespace)))
+}
+
+// Create implements store.Store.
+func (b Backend) Create(ctx context.Context, o api.Object) error {
+	return Translate(b.Client.Create(ctx, o))
+}
+
+// Update implements store.Store.
+func (b Backend) Update(ctx context.Context, o api.Object) error {
+	return Translate(b.Client.Update(ctx, o))
+}
+
+// SetStatus implements store.Store.
+func (b Backend) SetStatus(ctx context.Context, o api.Object) error {
+	patch, err := json.Marshal([]map[string]any{
+		{"op": "test", "path": "/metadata/uid", "value": o.GetUID()},
+		{"op": "add", "path": "/status", "value": reflect.ValueOf(o).Elem().FieldByName("Status").Interface()},
+	})
+	if err != nil {
+		return err
+	}
+	return Translate(b.Client.Status().Patch(ctx, o, client.RawPatch(types.JSONPatchType, patch)))
+}
+
+// Delete implements store.Store.
+func (b Backend) Delete(ctx context.Context, o api.Object) error {
+	err := Translate(b.Client.Delete(ctx, o, client.Preconditions{UID: new(o.GetUID())}))
+	if problem.Conflict.Is(err) {
+		return problem.NotFound.Errorf("%s %q has been replaced", store.KindOf(o), o.GetName())
+	}
+	return err
+}
+
+// Capability implements gateway.Backend.
+func (b Backend) Capability(ctx context.Context, namespace, name string) (capability.Spec, error) {
+	c, err := store.Get[api.Capability](ctx, b, namespace, name)
+	if err != nil {
+		return capability.Spec{}, err
+	}
+	parsed, err := c.Parse()
+	if err != nil {
+		return capability.Spec{}, problem.WrongState.Errorf("the capability %q is malformed: %w", name, err)
+	}
+	return parsed.Spec, nil
+}
+
+// Node implements gateway.Backend.
+func (b Backend) Node(ctx context.Context, name string) (nodeapi.Node, error) {
+	var node corev1.Node
+	if err := b.Client.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
+		return nil, Translate(err)
+	}
+	address := Address(&node)
+	if address == "" {
+		return nil, problem.Unavailable.Errorf("the node %q is not ready", name)
+	}
+	return nodeapi.Client{Address: address, Credentials: b.Credentials}, nil
+}
+
+// Address returns that of a node's API, or "" for a node that is not ready.
+func Address(node *corev1.Node) string {
+	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		return ""
+	}
+	if address := node.Annotations[api.AddressAnnotation]; address != "" {
+		return address
+	}
+	for _, a := range node.Status.Addresses {
+		if a.Type == corev1.NodeInternalIP {
+			return net.JoinHostPort(a.Address, strconv.Itoa(nodeapi.Port))
+		}
+	}
+	return ""
+}

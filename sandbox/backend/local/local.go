@@ -1,0 +1,113 @@
+// Package local is the gateway's backend on a single node: resources in files,
+// pods through CRI, and the engine in the same process.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/containerd/log"
+
+	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/flock"
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/nodeagent"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/sandbox/restore"
+	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/snapshotter/block"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+// nodeName stands for this node, whatever it is called after a reboot.
+const nodeName = "local"
+
+// Backend implements gateway.Backend.
+type Backend struct {
+	store.Files
+	agent *nodeagent.Agent
+	pods  *pods
+	queue engine.Queue
+	lock  *os.File
+}
+
+// Open returns a Backend, which does nothing until Run.
+func Open(c config.Config) (*Backend, error) {
+	blocks, err := block.Open(c)
+	if err := errors.Join(err, os.MkdirAll(c.ResourceDir(), 0o700)); err != nil {
+		return nil, err
+	}
+	b := &Backend{queue: engine.NewQueue(), agent: &nodeagent.Agent{Config: c, Snapshots: snapshot.Store{Store: blocks}}}
+	b.Files = store.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
+	if b.lock, err = flock.Try(c.ResourceDir()); errors.Is(err, flock.ErrHeld) {
+		return nil, fmt.Errorf("another edera-gateway is using %s", c.ResourceDir())
+	} else if err != nil {
+		return nil, err
+	}
+	cri, err := restore.Connect(c.ContainerdAddress)
+	if err != nil {
+		return nil, errors.Join(err, b.lock.Close())
+	}
+	b.pods = &pods{cri: cri, snapshots: b.agent.Snapshots, starting: make(chan struct{}, 2*runtime.NumCPU())}
+	return b, nil
+}
+
+// Run works until ctx ends, and closes the backend. Sandboxes go on without it.
+func (b *Backend) Run(ctx context.Context) error {
+	swept := make(chan struct{})
+	go func() {
+		defer close(swept)
+		b.sweep(ctx)
+	}()
+	b.queue.Run(ctx, &engine.Engine{Store: b, Pods: b.pods, Node: b.Node, Notify: func(o api.Object, warning bool, reason, message string) {
+		level := map[bool]log.Level{true: log.WarnLevel, false: log.InfoLevel}[warning]
+		log.G(ctx).WithField(store.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
+	}})
+	<-swept
+	return errors.Join(b.pods.cri.Close(), b.lock.Close())
+}
+
+// sweep removes the pods that containerd has finished making after their sandboxes had gone.
+func (b *Backend) sweep(ctx context.Context) {
+	for tick := time.Tick(time.Minute); ; {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+		pods, err := b.pods.list(ctx, map[string]string{ownLabel: "true"})
+		for _, pod := range pods {
+			s, failure := store.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
+			// A child of "edera fork" has our labels, but not our name.
+			if ours := pod.GetLabels()[podLabel] == pod.GetMetadata().GetUid(); ours && (problem.NotFound.Is(failure) || failure == nil && podUID(s) != pod.GetMetadata().GetUid()) {
+				err = errors.Join(err, b.pods.remove(ctx, pod))
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			log.G(ctx).WithError(err).Warn("look for pods without a sandbox")
+		}
+	}
+}
+
+// Node implements gateway.Backend.
+func (b *Backend) Node(context.Context, string) (nodeapi.Node, error) { return b.agent, nil }
+
+// Capability implements gateway.Backend.
+func (b *Backend) Capability(_ context.Context, namespace, name string) (capability.Spec, error) {
+	stored, err := capability.Store{Dir: b.agent.Config.CapabilityDir()}.Load(namespace)
+	if err != nil {
+		return capability.Spec{}, err
+	}
+	spec, ok := stored.Capabilities[name]
+	if !ok {
+		err = problem.NotFound.Errorf("there is no Capability %.200q", name)
+	}
+	return spec, err
+}

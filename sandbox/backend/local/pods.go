@@ -1,0 +1,154 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	workspace "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/restore"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+const (
+	// ownLabel sets our pods apart from a kubelet's.
+	ownLabel = api.Group + "/local"
+	// podLabel repeats a pod's UID, by which CRI cannot list.
+	podLabel = api.Group + "/pod"
+)
+
+// pods implements engine.Pods. A pod has started by the time that Create returns.
+type pods struct {
+	cri       *restore.Node
+	snapshots snapshot.Store
+	// starting bounds the starts. More at once would only make each of them slower.
+	starting chan struct{}
+}
+
+func podUID(s *api.Sandbox) string { return fmt.Sprint(s.UID, "-", s.Status.Life) }
+
+func (p *pods) list(ctx context.Context, labels map[string]string) ([]*cri.PodSandbox, error) {
+	resp, err := p.cri.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: labels}})
+	if err != nil {
+		return nil, problem.Unavailable.Errorf("containerd: %w", err)
+	}
+	return resp.GetItems(), nil
+}
+
+// find returns nil for a sandbox that has no pod.
+func (p *pods) find(ctx context.Context, s *api.Sandbox) (*cri.PodSandbox, error) {
+	list, err := p.list(ctx, map[string]string{podLabel: podUID(s)})
+	for _, pod := range list {
+		if pod.GetMetadata().GetUid() == podUID(s) {
+			return pod, nil
+		}
+	}
+	return nil, err
+}
+
+// Get counts a pod that was left half made as absent.
+func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
+	absent := engine.Pod{Message: "the node no longer has it"}
+	pod, err := p.find(ctx, s)
+	if pod == nil {
+		return absent, err
+	}
+	resp, err := p.cri.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: pod.GetId()}})
+	if err != nil {
+		return absent, problem.Unavailable.Errorf("containerd: %w", err)
+	}
+	for _, c := range resp.GetContainers() {
+		switch c.GetState() {
+		case cri.ContainerState_CONTAINER_RUNNING, cri.ContainerState_CONTAINER_UNKNOWN:
+			return engine.Pod{State: engine.Started, Node: nodeName}, nil
+		case cri.ContainerState_CONTAINER_EXITED:
+			resp, err := p.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
+			if status := resp.GetStatus(); err != nil {
+				return absent, problem.Unavailable.Errorf("containerd: %w", err)
+			} else if status.GetReason() != "StartError" {
+				return engine.Pod{State: engine.Ended, Node: nodeName, Message: fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())}, nil
+			}
+		}
+	}
+	return absent, nil
+}
+
+func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
+	select {
+	case p.starting <- struct{}{}:
+		defer func() { <-p.starting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if _, err := p.Delete(ctx, s); err != nil {
+		return err
+	}
+	pod, container := configure(s, from)
+	var err error
+	if from != nil {
+		err = p.restore(ctx, pod, from)
+	} else if err = p.cri.Pull(ctx, s.Status.Origin.Image); err == nil {
+		_, err = p.cri.Start(ctx, pod, container)
+	}
+	switch {
+	case err == nil:
+		return nil
+	// containerd is still undoing what a killed gateway had asked for, and has no code for that.
+	case strings.Contains(err.Error(), "failed to reserve"):
+		return problem.Unavailable.Errorf("%w", err)
+	}
+	return errors.Join(err, os.RemoveAll(pod.GetLogDirectory()))
+}
+
+func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api.Stored) error {
+	saved, err := p.snapshots.Open(pod.GetMetadata().GetNamespace(), from.Name)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	_, err = p.cri.Restore(ctx, saved.Manifest, pod)
+	return err
+}
+
+func configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
+	_, limit := s.Status.Origin.Memory.Bytes()
+	resources, namespaces := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}, &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
+	name := &cri.PodSandboxMetadata{Namespace: s.Namespace, Name: s.PodName(), Uid: podUID(s)}
+	pod := &cri.PodSandboxConfig{
+		Metadata: name, Hostname: s.Name, LogDirectory: restore.LogDirectory(name),
+		Labels:      map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
+		Annotations: engine.Annotations(s, from),
+		Linux:       &cri.LinuxPodSandboxConfig{Resources: resources, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
+	}
+	return pod, &cri.ContainerConfig{
+		Metadata: &cri.ContainerMetadata{Name: engine.ContainerName}, Image: &cri.ImageSpec{Image: s.Status.Origin.Image},
+		Command: []string{workspace.Path}, WorkingDir: "/", LogPath: engine.ContainerName + ".log",
+		Linux: &cri.LinuxContainerConfig{Resources: resources, SecurityContext: &cri.LinuxContainerSecurityContext{
+			NamespaceOptions: namespaces, RunAsUser: &cri.Int64Value{}, RunAsGroup: &cri.Int64Value{},
+		}},
+	}
+}
+
+func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error) {
+	pod, err := p.find(ctx, s)
+	if pod != nil {
+		err = p.remove(ctx, pod)
+	}
+	logs := restore.LogDirectory(&cri.PodSandboxMetadata{Namespace: s.Namespace, Name: s.PodName(), Uid: podUID(s)})
+	err = errors.Join(err, os.RemoveAll(logs))
+	return err == nil, err
+}
+
+func (p *pods) remove(ctx context.Context, pod *cri.PodSandbox) error {
+	if err := p.cri.Remove(ctx, pod.GetId()); err != nil {
+		return problem.Unavailable.Errorf("%w", err)
+	}
+	return os.RemoveAll(restore.LogDirectory(pod.GetMetadata()))
+}

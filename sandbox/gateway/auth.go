@@ -1,0 +1,136 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/apikey"
+	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+const (
+	keyHeader     = "X-Api-Key"
+	accessHeader  = "X-Access-Token"
+	trafficHeader = "E2b-Traffic-Access-Token"
+)
+
+var errCredential = problem.Unauthenticated.Errorf(`the API key or token is absent or wrong: "edera key create" makes a key`)
+
+// A tenant is a key, for the length of a request. All that it does is in the key's namespace.
+type tenant struct {
+	*Gateway
+	key       *api.APIKey
+	namespace string
+	*activity
+}
+
+type activity struct {
+	// requests is guarded by Gateway.mu.
+	requests int
+	// admitting lets the key's requests count against its limits one at a time.
+	admitting sync.Mutex
+}
+
+// enter counts a request, until leave.
+func (g *Gateway) enter(key *api.APIKey) (*tenant, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	name := capability.Name{Namespace: key.Namespace, Name: key.Name}
+	a := cmp.Or(g.busy[name], &activity{})
+	if a.requests >= maxInFlight {
+		return nil, problem.Exhausted.Errorf("the key has %d requests open, which is the limit", maxInFlight)
+	}
+	a.requests++
+	g.busy[name] = a
+	return &tenant{Gateway: g, key: key, namespace: key.Namespace, activity: a}, nil
+}
+
+func (t *tenant) leave() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.requests--; t.requests == 0 {
+		delete(t.busy, capability.Name{Namespace: t.namespace, Name: t.key.Name})
+	}
+}
+
+func (g *Gateway) check(ctx context.Context, credential string, good func(*api.APIKey) bool) (*tenant, error) {
+	namespace, name, _ := apikey.Owner(credential)
+	key, err := store.Get[api.APIKey](ctx, g.backend, namespace, name)
+	if problem.NotFound.Is(err) || err == nil && !good(key) {
+		return nil, errCredential
+	} else if err != nil {
+		return nil, err
+	}
+	return g.enter(key)
+}
+
+func (g *Gateway) checkKey(ctx context.Context, text string) (*tenant, error) {
+	return g.check(ctx, text, func(key *api.APIKey) bool { return apikey.Matches(key, text) })
+}
+
+// admit checks a request to the gateway itself.
+func (g *Gateway) admit(r *http.Request) (*tenant, error) {
+	bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return g.checkKey(r.Context(), cmp.Or(r.Header.Get(keyHeader), bearer))
+}
+
+// admitToSandbox also returns the sandbox, which a signed URL need not name.
+func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (*tenant, string, error) {
+	token, scope := r.Header.Get(trafficHeader), apikey.Ports
+	if port == envdPort {
+		token, scope = r.Header.Get(accessHeader), apikey.Commands
+	}
+	if token != "" {
+		t, err := g.check(r.Context(), token, func(key *api.APIKey) bool { return apikey.Equal(token, apikey.Token(key, id, scope)) })
+		return t, id, err
+	} else if port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
+		return g.admitSigned(r, id)
+	}
+	t, err := g.checkKey(r.Context(), r.Header.Get(keyHeader))
+	return t, id, err
+}
+
+// admitSigned looks for the key and the sandbox whose token has signed a URL.
+func (g *Gateway) admitSigned(r *http.Request, id string) (*tenant, string, error) {
+	query, suffix := r.URL.Query(), ""
+	if text := query.Get("signature_expiration"); text != "" {
+		if end, err := strconv.ParseInt(text, 10, 64); err != nil || time.Now().Unix() > end {
+			return nil, "", problem.Unauthenticated.Errorf("the signature has expired")
+		}
+		suffix = ":" + text
+	}
+	if !g.searches.Allow() {
+		return nil, "", problem.Exhausted.Errorf("too many signed URLs are being used; try again in a second")
+	}
+	var keys api.APIKeyList
+	var sandboxes api.SandboxList
+	if err := cmp.Or(g.backend.List(r.Context(), "", &keys), g.backend.List(r.Context(), "", &sandboxes)); err != nil {
+		return nil, "", err
+	}
+	operation := map[bool]string{true: "write", false: "read"}[r.Method == http.MethodPost]
+	prefix := query.Get("path") + ":" + operation + ":" + query.Get("username") + ":"
+	for _, s := range sandboxes.Items {
+		for _, key := range keys.Items {
+			if key.Namespace != s.Namespace || id != "" && id != s.Name {
+				continue
+			}
+			sum := sha256.Sum256([]byte(prefix + apikey.Token(&key, s.Name, apikey.Commands) + suffix))
+			if apikey.Equal(query.Get("signature"), "v1_"+base64.RawStdEncoding.EncodeToString(sum[:])) {
+				r.Header.Del("Authorization") // The user is the one that was signed.
+				t, err := g.enter(&key)
+				return t, s.Name, err
+			}
+		}
+	}
+	return nil, "", errCredential
+}

@@ -1,0 +1,82 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/containerd/log"
+
+	"github.com/edera-shim/edera/internal/problem"
+)
+
+var statuses = map[problem.Kind]int{
+	problem.Invalid: http.StatusBadRequest, problem.Unauthenticated: http.StatusUnauthorized, problem.Denied: http.StatusForbidden,
+	problem.NotFound: http.StatusNotFound, problem.Exists: http.StatusConflict, problem.Conflict: http.StatusConflict,
+	problem.WrongState: http.StatusConflict, problem.Exhausted: http.StatusTooManyRequests, problem.NoSpace: http.StatusInsufficientStorage,
+	problem.Unsupported: http.StatusNotImplemented, problem.Unavailable: http.StatusServiceUnavailable, problem.TimedOut: http.StatusGatewayTimeout,
+}
+
+// errorBody is E2B's. Its clients go by the code in here.
+type errorBody struct {
+	Code    int          `json:"code"`
+	Message string       `json:"message"`
+	Kind    problem.Kind `json:"error_code"`
+}
+
+func describeError(err error) *errorBody {
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		err = problem.Exhausted.Errorf("the request is above the limit of %d bytes", large.Limit)
+		return &errorBody{http.StatusRequestEntityTooLarge, err.Error(), problem.Exhausted}
+	}
+	kind := problem.KindOf(err)
+	if status, ok := statuses[kind]; ok {
+		return &errorBody{status, err.Error(), kind}
+	}
+	return &errorBody{http.StatusInternalServerError, err.Error(), problem.Internal}
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // The client has gone.
+}
+
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	body := describeError(err)
+	if body.Code == http.StatusInternalServerError && r.Context().Err() == nil {
+		log.G(r.Context()).WithError(err).Errorf("%.10q %.200q", r.Method, r.URL.Path)
+	}
+	writeJSON(w, body.Code, body)
+}
+
+// writeSandboxError is for a request to a sandbox, which may be a call of Connect.
+func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
+	if strings.HasPrefix(r.URL.Path, processService) || strings.HasPrefix(r.URL.Path, filesystemService) {
+		_ = connect.NewErrorWriter().Write(w, r, toConnect(err)) // The client has gone.
+		return
+	}
+	body := describeError(err)
+	if body.Kind == problem.Unavailable {
+		body.Code = http.StatusBadGateway
+	}
+	writeJSON(w, body.Code, body)
+}
+
+func toConnect(err error) error {
+	if err == nil {
+		return nil
+	}
+	code := connect.CodeResourceExhausted
+	if kind := problem.KindOf(err); kind != problem.NoSpace && code.UnmarshalText([]byte(kind)) != nil {
+		code = connect.CodeInternal
+	}
+	return connect.NewError(code, err)
+}
+
+// unsupported is the error for a feature of E2B's that we lack.
+func unsupported(what, instead string) error {
+	return problem.Unsupported.Errorf("%s is not supported: %s", what, instead)
+}

@@ -1,0 +1,173 @@
+package gateway
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/shim/plan"
+)
+
+// network is E2B's way to say what a sandbox may reach.
+type network struct {
+	AllowOut           []string       `json:"allowOut,omitempty"`
+	DenyOut            []string       `json:"denyOut,omitempty"`
+	AllowPublicTraffic bool           `json:"allowPublicTraffic"`
+	Rules              map[string]any `json:"rules,omitempty"`
+	EgressProxy        any            `json:"egressProxy,omitempty"`
+	MaskRequestHost    string         `json:"maskRequestHost,omitempty"`
+	HTTPSPorts         []int          `json:"httpsPorts,omitempty"`
+}
+
+func (n network) check() error {
+	switch {
+	case n.AllowPublicTraffic:
+		return unsupported("allowPublicTraffic", "a request to a port needs the sandbox's trafficAccessToken")
+	case len(n.Rules) > 0:
+		return unsupported("network.rules", "a capability can add a credential to requests")
+	case n.EgressProxy != nil:
+		return unsupported("egressProxy", "grant a capability for the proxy, and set its variables")
+	case n.MaskRequestHost != "":
+		return unsupported("maskRequestHost", "the sandbox gets the request's own Host")
+	case len(n.HTTPSPorts) > 0:
+		return unsupported("httpsPorts", "a sandbox's ports are spoken to in plain HTTP")
+	case len(n.DenyOut) > 0 && !n.deniesAll():
+		return unsupported("a denyOut without 0.0.0.0/0", "deny all, and list what is allowed in allowOut")
+	case len(n.AllowOut) > plan.MaxGrants:
+		return problem.Invalid.Errorf("allowOut may have %d entries", plan.MaxGrants)
+	}
+	return nil
+}
+
+func (n network) deniesAll() bool {
+	return slices.ContainsFunc(n.DenyOut, func(text string) bool {
+		prefix, _ := netip.ParsePrefix(text)
+		return prefix.Bits() == 0 && prefix.Addr().Is4()
+	})
+}
+
+func narrowed(grant string) bool {
+	g, _ := capability.ParseGrant(grant) // One that is malformed is not.
+	return g.Narrowed()
+}
+
+// networkOf is the inverse of setNetwork.
+func networkOf(s api.Settings) (n network) {
+	for _, text := range s.Capabilities {
+		if g, _ := capability.ParseGrant(text); g.Narrowed() && !slices.Contains(n.AllowOut, g.Destination()) {
+			n.AllowOut = append(n.AllowOut, g.Destination())
+		}
+	}
+	if s.WithoutDefaults {
+		n.DenyOut = []string{"0.0.0.0/0"}
+	}
+	return n
+}
+
+// setNetwork replaces the defaults and the narrowed grants. Each destination
+// gets what the template's capabilities allow there, and nothing else of them.
+func (t *tenant) setNetwork(ctx context.Context, s *api.Settings, template *api.SandboxTemplate, n network, internet *bool) error {
+	if err := n.check(); err != nil {
+		return err
+	}
+	s.WithoutDefaults, s.Capabilities = isFalse(internet) || n.deniesAll(), slices.DeleteFunc(s.Capabilities, narrowed)
+	if len(n.AllowOut) == 0 {
+		return nil
+	}
+	specs := map[string]capability.Spec{}
+	for _, name := range template.Spec.Capabilities.All() {
+		var err error
+		if specs[name], err = t.backend.Capability(ctx, t.namespace, name); problem.NotFound.Ignore(err) != nil {
+			return err
+		}
+	}
+	for _, destination := range n.AllowOut {
+		grant, err := capability.ParseDestination(destination)
+		if err != nil {
+			return problem.Invalid.Errorf("allowOut: %w", err)
+		}
+		before := len(s.Capabilities)
+		for _, grant.Name = range template.Spec.Capabilities.All() {
+			if policy.Covers(specs[grant.Name], grant) {
+				s.Capabilities = append(s.Capabilities, grant.String())
+			}
+		}
+		if len(s.Capabilities) == before {
+			return problem.Denied.Errorf("allowOut has %q, which no capability of the template %q covers", destination, template.Name)
+		}
+	}
+	return tidy(s, template)
+}
+
+// checkGrants fails for a capability that the template does not allow, or that does not exist.
+func (t *tenant) checkGrants(ctx context.Context, template *api.SandboxTemplate, names []string) error {
+	if len(names) > plan.MaxGrants {
+		return problem.Invalid.Errorf("a sandbox may have %d capabilities", plan.MaxGrants)
+	}
+	for _, name := range names {
+		if narrowed(name) || !template.Spec.Capabilities.Permits(name) {
+			return engine.Refusal(template.Name, name)
+		} else if _, err := t.backend.Capability(ctx, t.namespace, name); problem.NotFound.Is(err) {
+			return problem.Invalid.Errorf("the template allows the capability %q, but the namespace lacks it", name)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tenant) addGrants(ctx context.Context, s *api.Settings, template *api.SandboxTemplate, names []string) error {
+	if err := t.checkGrants(ctx, template, names); err != nil {
+		return err
+	}
+	s.Capabilities = append(s.Capabilities, names...)
+	return tidy(s, template)
+}
+
+func tidy(s *api.Settings, template *api.SandboxTemplate) error {
+	slices.Sort(s.Capabilities)
+	if s.Capabilities = slices.Compact(s.Capabilities); len(s.Capabilities)+len(template.Spec.Capabilities.Default) > plan.MaxGrants {
+		return problem.Invalid.Errorf("a sandbox may have %d capabilities", plan.MaxGrants)
+	}
+	return nil
+}
+
+// regrant changes a sandbox's grants, and returns once that is in force.
+func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox, *api.SandboxTemplate) error) error {
+	s, err := t.change(ctx, id, func(s *api.Sandbox) error {
+		if !started(s) {
+			return problem.WrongState.Errorf("the sandbox %q is still starting", id)
+		}
+		template, err := t.templateOf(ctx, s.Status.Origin)
+		if err != nil {
+			return err
+		}
+		return edit(s, template)
+	})
+	if err != nil {
+		return err
+	}
+	generation := s.Generation
+	return t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation })
+}
+
+// revoke takes a capability away however the sandbox has it, by default or in part.
+func revoke(s *api.Sandbox, name string) error {
+	named := func(grant string) bool {
+		g, _ := capability.ParseGrant(grant)
+		return g.Name == name
+	}
+	if !slices.ContainsFunc(s.Wanted(), named) {
+		return problem.NotFound.Errorf("the sandbox has no capability %.200q", name)
+	}
+	if !s.Spec.WithoutDefaults && slices.Contains(s.Status.Defaults, name) {
+		s.Spec.Capabilities, s.Spec.WithoutDefaults = s.Wanted(), true
+	}
+	s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, named)
+	return nil
+}

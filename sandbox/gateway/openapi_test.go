@@ -1,0 +1,61 @@
+package gateway
+
+import (
+	"maps"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+)
+
+func TestOpenAPIHasEachRouteAndField(t *testing.T) {
+	var file struct {
+		Paths      map[string]map[string]any
+		Components struct {
+			Schemas map[string]struct{ Properties map[string]any }
+		}
+	}
+	if err := yaml.Unmarshal(openAPI, &file); err != nil {
+		t.Fatal(err)
+	}
+	var described []string
+	for path, methods := range file.Paths {
+		for method := range methods {
+			if method != "parameters" && path != "/files" && path != "/health" {
+				described = append(described, strings.ToUpper(method)+" "+path)
+			}
+		}
+	}
+	if slices.Sort(described); !slices.Equal(described, slices.Sorted(maps.Keys(routes))) {
+		t.Errorf("the file has the routes %q", described)
+	}
+	for name, value := range map[string]any{
+		"NewSandbox": createRequest{}, "Network": network{}, "Lifecycle": lifecycleRequest{}, "NewSnapshot": snapshotRequest{}, "NewFork": forkRequest{},
+		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": nodeapi.Denial{}, "File": fileView{}, "Error": errorBody{},
+	} {
+		var fields []string
+		for field := range reflect.TypeOf(value).Fields() {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			fields = append(fields, key)
+		}
+		if slices.Sort(fields); !slices.Equal(fields, slices.Sorted(maps.Keys(file.Components.Schemas[name].Properties))) {
+			t.Errorf("%s has the fields %q", name, fields)
+		}
+	}
+}
+
+func FuzzSandboxFilter(f *testing.F) {
+	f.Add("metadata=a%3Db&state=running,paused&startedAfter=2026-01-01T00:00:00.5Z")
+	f.Add("metadata=%25zz&state=,")
+	f.Fuzz(func(t *testing.T, text string) {
+		query, _ := url.ParseQuery(text)
+		if matches, err := sandboxFilter(query); err == nil && matches(&sandboxView{}) && query.Get("template") != "" {
+			t.Errorf("%q matches a sandbox of another template", text)
+		}
+	})
+}

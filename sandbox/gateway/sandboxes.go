@@ -1,0 +1,286 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/store"
+)
+
+const (
+	defaultTemplate = "base"
+	defaultTimeout  = 300
+	maxTimeout      = 30 * 24 * 3600
+	// maxSettings bounds the text of a sandbox's environment and metadata together.
+	maxSettings = 64 << 10
+	// saveTimeout bounds the wait for a snapshot, with its push.
+	saveTimeout = time.Hour
+)
+
+// createRequest is the body of POST /sandboxes.
+type createRequest struct {
+	TemplateID      string            `json:"templateID"`
+	Timeout         *int32            `json:"timeout"`
+	Metadata        map[string]string `json:"metadata"`
+	EnvVars         map[string]string `json:"envVars"`
+	AutoPause       bool              `json:"autoPause"`
+	AutoPauseMemory *bool             `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume"`
+	AllowInternetAccess *bool   `json:"allow_internet_access"`
+	Network             network `json:"network"`
+	// Secure changes nothing, since every sandbox needs its token.
+	Secure       bool  `json:"secure"`
+	IAM          any   `json:"iam"`
+	MCP          any   `json:"mcp"`
+	VolumeMounts []any `json:"volumeMounts"`
+
+	Capabilities []string `json:"capabilities"`
+	RenewOnUse   bool     `json:"renewOnUse"`
+}
+
+func isFalse(b *bool) bool { return b != nil && !*b }
+
+var errWithoutMemory = unsupported("pausing or resuming without memory", "a suspended sandbox always keeps its processes")
+
+func (r *createRequest) check() error {
+	switch {
+	case r.IAM != nil:
+		return unsupported("iam", "each sandbox has a SPIFFE identity, at SPIFFE_ENDPOINT_SOCKET")
+	case r.MCP != nil:
+		return unsupported("mcp", "run MCP servers as commands")
+	case len(r.VolumeMounts) > 0:
+		return unsupported("volumeMounts", "use files, or a snapshot")
+	case isFalse(r.AutoPauseMemory):
+		return errWithoutMemory
+	case r.AutoResume.Enabled && !r.AutoPause:
+		return problem.Invalid.Errorf("autoResume needs autoPause")
+	}
+	return checkText(r.EnvVars, r.Metadata)
+}
+
+func checkText(env, metadata map[string]string) error {
+	size := 0
+	for _, pairs := range []map[string]string{env, metadata} {
+		for key, value := range pairs {
+			size += len(key) + len(value) + 8
+		}
+	}
+	if fault := api.CheckEnv("envVars", env); fault != nil {
+		return problem.Invalid.Errorf("%w", fault)
+	} else if size > maxSettings {
+		return problem.Invalid.Errorf("envVars and metadata have %d bytes, and may have %d", size, maxSettings)
+	}
+	return nil
+}
+
+// seconds returns a number of them that a request may leave out.
+func seconds(field string, given *int32, otherwise int32) (int32, error) {
+	if given == nil {
+		return otherwise, nil
+	} else if *given < 0 || *given > maxTimeout {
+		return 0, problem.Invalid.Errorf("%s must be from 0 to %d seconds", field, maxTimeout)
+	}
+	return max(*given, 1), nil
+}
+
+// newObject has a name that nobody can guess, which is also a DNS label.
+func (t *tenant) newObject() metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: t.namespace, Name: strings.ToLower(rand.Text()[:20]), Labels: map[string]string{api.KeyLabel: t.key.Name}}
+}
+
+// source finds a template or a snapshot. The template of a snapshot is empty if it has been deleted.
+func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.SandboxTemplate, error) {
+	template, err := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id)
+	if !problem.NotFound.Is(err) {
+		return api.Source{Template: id}, template, err
+	}
+	snapshot, err := t.findSnapshot(ctx, id)
+	if problem.NotFound.Is(err) {
+		err = problem.NotFound.Errorf(`there is no template or snapshot %.200q in the namespace %s: "edera template apply" or kubectl makes a template`, id, t.namespace)
+	}
+	if err != nil {
+		return api.Source{}, nil, err
+	}
+	template, err = t.templateOf(ctx, snapshot.Status.Origin)
+	return api.Source{Snapshot: snapshot.Name}, template, err
+}
+
+func (t *tenant) templateOf(ctx context.Context, origin *api.Origin) (*api.SandboxTemplate, error) {
+	template, err := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, origin.Template)
+	if problem.NotFound.Is(err) {
+		return &api.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Name: origin.Template}}, nil
+	}
+	return template, err
+}
+
+// create leaves a sandbox whose client has gone to its timeout.
+func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
+	source, template, err := t.source(ctx, cmp.Or(r.TemplateID, defaultTemplate))
+	if err != nil {
+		return nil, err
+	}
+	settings := api.Settings{
+		Env: r.EnvVars, Metadata: r.Metadata, StartTimeoutSeconds: int32(t.options.StartTimeout.Seconds()),
+		SuspendOnTimeout: r.AutoPause, ResumeOnUse: r.AutoResume.Enabled, RenewOnUse: r.AutoResume.Enabled || r.RenewOnUse,
+	}
+	settings.TimeoutSeconds, err = seconds("timeout", r.Timeout, cmp.Or(template.Spec.TimeoutSeconds, defaultTimeout))
+	if err := cmp.Or(err, t.setNetwork(ctx, &settings, template, r.Network, r.AllowInternetAccess), t.addGrants(ctx, &settings, template, r.Capabilities)); err != nil {
+		return nil, err
+	}
+	if r.AutoPause {
+		if err := t.checkBytes(ctx); err != nil {
+			return nil, err
+		}
+	}
+	s := &api.Sandbox{ObjectMeta: t.newObject(), Spec: api.SandboxSpec{Source: source, Settings: settings}}
+	if err := t.createWithin(ctx, s, 1); err != nil {
+		return nil, err
+	}
+	doomed := s.DeepCopy()
+	// A minute more, since the engine's own limit comes with a better message.
+	err = t.await(ctx, s, t.options.StartTimeout+time.Minute, func() bool { return started(s) })
+	if err != nil && ctx.Err() == nil {
+		return nil, errors.Join(problem.KindOf(err).Errorf("the sandbox could not start: %w", err), t.discard(ctx, doomed))
+	}
+	return s, err
+}
+
+func started(s *api.Sandbox) bool {
+	return !slices.Contains([]api.Phase{"", api.Pending, api.Failed}, s.Status.Phase)
+}
+
+func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.Spec.Suspended }
+
+// alive fails for a sandbox that its users are to take as gone.
+func alive(s *api.Sandbox) error {
+	if s.DeletionTimestamp != nil {
+		return problem.NotFound.Errorf("the sandbox %q was killed, or has timed out", s.Name)
+	} else if s.Status.Phase == api.Failed {
+		return problem.NotFound.Errorf("the sandbox %q has failed: %s", s.Name, s.Status.Message)
+	}
+	return nil
+}
+
+func missing(id string, err error) error {
+	if problem.NotFound.Is(err) {
+		return problem.NotFound.Errorf("there is no sandbox %.60q: it may have been killed, or have timed out", id)
+	}
+	return err
+}
+
+func (t *tenant) get(ctx context.Context, id string) (*api.Sandbox, error) {
+	s, err := store.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+	if err != nil {
+		return nil, missing(id, err)
+	}
+	return s, alive(s)
+}
+
+func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) error) (*api.Sandbox, error) {
+	if _, err := t.get(ctx, id); err != nil {
+		return nil, err
+	}
+	return store.Change(ctx, t.backend, t.namespace, id, func(s *api.Sandbox) error {
+		if err := alive(s); err != nil {
+			return err
+		}
+		return edit(s)
+	})
+}
+
+// list has the newest first.
+func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
+	var list api.SandboxList
+	err := t.backend.List(ctx, t.namespace, &list)
+	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return alive(&s) != nil })
+	slices.SortFunc(items, func(a, b api.Sandbox) int { return strings.Compare(position(&b), position(&a)) })
+	return items, err
+}
+
+func (t *tenant) kill(ctx context.Context, id string) error {
+	s, err := store.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+	if err != nil {
+		return missing(id, err)
+	}
+	return t.destroy(ctx, s)
+}
+
+// setSuspended takes the wish back if it cannot be met.
+func (t *tenant) setSuspended(ctx context.Context, id string, suspended bool) (*api.Sandbox, error) {
+	set := func(ctx context.Context, suspended bool) (*api.Sandbox, error) {
+		return t.change(ctx, id, func(s *api.Sandbox) error { s.Spec.Suspended = suspended; return nil })
+	}
+	s, err := set(ctx, suspended)
+	if err != nil {
+		return nil, err
+	}
+	phase, limit, verb := api.Running, t.options.StartTimeout, "resumed"
+	if suspended {
+		phase, limit, verb = api.Suspended, saveTimeout, "suspended"
+	}
+	if err = t.await(ctx, s, limit, func() bool { return s.Status.Phase == phase || s.Spec.Suspended != suspended }); err == nil && s.Spec.Suspended != suspended {
+		return nil, problem.Unavailable.Errorf("another request has kept the sandbox from being %s", verb)
+	} else if err == nil || ctx.Err() != nil {
+		return s, err
+	}
+	_, _ = set(ctx, !suspended) // The first error says more.
+	kind := problem.KindOf(err)
+	if kind == problem.WrongState || kind == problem.Exists {
+		kind = problem.Internal // Clients take a conflict to mean that there was nothing to do.
+	}
+	return nil, kind.Errorf("the sandbox could not be %s: %w", verb, err)
+}
+
+func (t *tenant) suspend(ctx context.Context, id string) error {
+	s, err := t.get(ctx, id)
+	if err != nil {
+		return err
+	} else if s.Spec.Suspended && s.Status.Phase == api.Suspended {
+		return problem.WrongState.Errorf("the sandbox %q is suspended already", id)
+	} else if err := t.checkBytes(ctx); err != nil {
+		return err
+	}
+	_, err = t.setSuspended(ctx, id, true)
+	return err
+}
+
+// connect resumes a sandbox if need be, and never shortens a running one's life.
+func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api.Sandbox, resumed bool, err error) {
+	if s, err = t.get(ctx, id); err != nil {
+		return nil, false, err
+	}
+	wanted, err := seconds("timeout", timeout, s.Spec.TimeoutSeconds)
+	if err != nil {
+		return nil, false, err
+	}
+	resumed = s.Spec.Suspended
+	if deadline, expires := s.Deadline(); expires && (resumed || time.Until(deadline) < time.Duration(wanted)*time.Second) {
+		s, err = t.renew(ctx, id, wanted)
+	}
+	if err == nil && !running(s) {
+		s, err = t.setSuspended(ctx, id, false)
+	}
+	return s, resumed, err
+}
+
+// renew starts the timeout again, with a new length unless that is 0.
+func (t *tenant) renew(ctx context.Context, id string, timeout int32) (*api.Sandbox, error) {
+	return t.change(ctx, id, func(s *api.Sandbox) error {
+		s.Spec.TimeoutSeconds, s.Spec.RenewedAt = cmp.Or(timeout, s.Spec.TimeoutSeconds), new(metav1.Now())
+		return nil
+	})
+}

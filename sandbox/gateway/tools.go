@@ -1,0 +1,249 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/edera-shim/edera/internal/problem"
+	wire "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/workspace"
+)
+
+// The answers of the tools go into a model's context.
+const (
+	maxToolOutput = 64 << 10
+	maxToolFile   = 512 << 10
+)
+
+type sandboxInput struct {
+	Sandbox string `json:"sandbox" jsonschema:"the id of the sandbox"`
+}
+
+type sandboxOutput struct {
+	Sandbox      string   `json:"sandbox"`
+	State        string   `json:"state" jsonschema:"running, suspended or deleted"`
+	Capabilities []string `json:"capabilities,omitempty"`
+}
+
+func summarize(s *api.Sandbox) sandboxOutput {
+	return sandboxOutput{s.Name, map[bool]string{true: "suspended", false: "running"}[s.Spec.Suspended], s.Status.Granted}
+}
+
+type createInput struct {
+	Template     string            `json:"template,omitempty" jsonschema:"a template, or the id or name of a snapshot; base if absent"`
+	Env          map[string]string `json:"env,omitempty"`
+	Capabilities []string          `json:"capabilities,omitempty" jsonschema:"what it may reach beyond the template's defaults"`
+	Timeout      *int32            `json:"timeout,omitempty" jsonschema:"the seconds of idleness after which it is suspended"`
+}
+
+func createTool(ctx context.Context, t *tenant, in createInput) (sandboxOutput, error) {
+	r := createRequest{TemplateID: in.Template, EnvVars: in.Env, Capabilities: in.Capabilities, Timeout: in.Timeout, AutoPause: true}
+	r.AutoResume.Enabled = true
+	s, err := t.create(ctx, r)
+	if err != nil {
+		return sandboxOutput{}, err
+	}
+	return summarize(s), nil
+}
+
+type snapshotOutput struct {
+	Snapshot string `json:"snapshot"`
+	Name     string `json:"name,omitempty"`
+}
+
+type listOutput struct {
+	Sandboxes []sandboxOutput  `json:"sandboxes"`
+	Snapshots []snapshotOutput `json:"snapshots"`
+}
+
+func listTool(ctx context.Context, t *tenant, _ struct{}) (listOutput, error) {
+	out := listOutput{[]sandboxOutput{}, []snapshotOutput{}}
+	sandboxes, err := t.list(ctx)
+	for _, s := range sandboxes {
+		out.Sandboxes = append(out.Sandboxes, summarize(&s))
+	}
+	snapshots, failure := t.snapshots(ctx)
+	for _, s := range snapshots {
+		out.Snapshots = append(out.Snapshots, snapshotOutput{s.Name, s.Spec.Alias})
+	}
+	return out, cmp.Or(err, failure)
+}
+
+type runInput struct {
+	sandboxInput
+	Command      string   `json:"command"`
+	Cwd          string   `json:"cwd,omitempty"`
+	Timeout      *int32   `json:"timeout,omitempty" jsonschema:"the seconds after which it is killed; 300 if absent"`
+	Capabilities []string `json:"capabilities,omitempty" jsonschema:"granted until the command ends"`
+}
+
+type runOutput struct {
+	ExitCode  int32  `json:"exit_code"`
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated,omitempty" jsonschema:"only the last 64 KiB of each stream are here"`
+	TimedOut  bool   `json:"timed_out,omitempty"`
+}
+
+func runTool(ctx context.Context, t *tenant, in runInput) (runOutput, error) {
+	return visiting(ctx, t, in.Sandbox, func(v *visit) (out runOutput, _ error) {
+		timeout, err := seconds("timeout", in.Timeout, defaultTimeout)
+		if err != nil {
+			return out, err
+		}
+		var (
+			stdout, stderr []byte
+			killer         *time.Timer
+		)
+		tail := func(kept, more []byte) []byte {
+			kept = append(kept, more...)
+			out.Truncated = out.Truncated || len(kept) > maxToolOutput
+			return kept[max(0, len(kept)-maxToolOutput):]
+		}
+		request := &wire.StartRequest{Process: &wire.Program{Cmd: "/bin/bash", Args: []string{"-c", in.Command}, Cwd: &in.Cwd}, Stdin: new(false)}
+		err = v.run(ctx, request, in.Capabilities, func(message *wire.CommandEvent) error {
+			event := message.GetEvent()
+			if pid := event.GetStart().GetPid(); killer == nil {
+				// It is not stopped if the client goes, so that the timeout still holds.
+				killer = time.AfterFunc(time.Duration(timeout)*time.Second, func() { v.killCommand(ctx, pid) })
+			}
+			if end := event.GetEnd(); end != nil {
+				out.ExitCode, out.TimedOut = end.GetExitCode(), !killer.Stop()
+			}
+			stdout, stderr = tail(stdout, event.GetData().GetStdout()), tail(stderr, event.GetData().GetStderr())
+			return nil
+		})
+		out.Stdout, out.Stderr = strings.ToValidUTF8(string(stdout), "\ufffd"), strings.ToValidUTF8(string(stderr), "\ufffd")
+		return out, err
+	})
+}
+
+func (v *visit) killCommand(ctx context.Context, pid uint32) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	request := &wire.SignalRequest{Process: &wire.Selector{Selector: &wire.Selector_Pid{Pid: pid}}, Signal: wire.Signal_SIGNAL_SIGKILL}
+	_, _ = workspace.Call(ctx, v.workspace, wire.Kill, request) // It may have just ended.
+}
+
+type pathInput struct {
+	sandboxInput
+	Path string `json:"path" jsonschema:"within /home/sandbox unless it is absolute"`
+}
+
+type contents struct {
+	Content string `json:"content"`
+	Base64  bool   `json:"base64,omitempty" jsonschema:"the content is not text, and is in base64"`
+}
+
+func readTool(ctx context.Context, t *tenant, in pathInput) (contents, error) {
+	return visiting(ctx, t, in.Sandbox, func(v *visit) (contents, error) {
+		var data []byte
+		err := workspace.Stream(ctx, v.workspace, wire.Download, &wire.PathRequest{Path: in.Path}, func(chunk *wire.Chunk) error {
+			if data = append(data, chunk.GetData()...); len(data) > maxToolFile {
+				return problem.Exhausted.Errorf("the file is above %d bytes: read a part of it with run_command", maxToolFile)
+			}
+			return nil
+		})
+		if utf8.Valid(data) && !slices.Contains(data, 0) {
+			return contents{Content: string(data)}, err
+		}
+		return contents{base64.StdEncoding.EncodeToString(data), true}, err
+	})
+}
+
+type writeInput struct {
+	pathInput
+	contents
+}
+
+type writeOutput struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+}
+
+func writeTool(ctx context.Context, t *tenant, in writeInput) (writeOutput, error) {
+	return visiting(ctx, t, in.Sandbox, func(v *visit) (writeOutput, error) {
+		var data io.Reader = strings.NewReader(in.Content)
+		if in.Base64 {
+			data = base64.NewDecoder(base64.StdEncoding, data)
+		}
+		entry, err := workspace.Upload(ctx, v.workspace, &wire.UploadRequest{Path: in.Path}, data)
+		return writeOutput{entry.GetPath(), entry.GetSize()}, err
+	})
+}
+
+type snapshotInput struct {
+	sandboxInput
+	Name string `json:"name,omitempty" jsonschema:"a snapshot that has it already is deleted"`
+	TTL  *int32 `json:"ttl,omitempty" jsonschema:"the seconds after which it is deleted"`
+}
+
+func snapshotTool(ctx context.Context, t *tenant, in snapshotInput) (snapshotOutput, error) {
+	return visiting(ctx, t, in.Sandbox, func(v *visit) (snapshotOutput, error) {
+		s, err := v.snapshot(ctx, snapshotRequest{in.Name, in.TTL})
+		if err != nil {
+			return snapshotOutput{}, err
+		}
+		return snapshotOutput{s.Name, s.Spec.Alias}, nil
+	})
+}
+
+type forkInput struct {
+	sandboxInput
+	Count        *int32   `json:"count,omitempty" jsonschema:"1 if absent"`
+	Capabilities []string `json:"capabilities,omitempty" jsonschema:"for the copies, which have the template's defaults and not their parent's"`
+}
+
+type forkOutput struct {
+	Sandboxes []string `json:"sandboxes"`
+	Errors    []string `json:"errors,omitempty" jsonschema:"one for each copy that could not start"`
+}
+
+func forkTool(ctx context.Context, t *tenant, in forkInput) (forkOutput, error) {
+	return visiting(ctx, t, in.Sandbox, func(v *visit) (out forkOutput, _ error) {
+		_, children, err := v.fork(ctx, forkRequest{Count: in.Count, Capabilities: in.Capabilities})
+		for _, c := range children {
+			if c.err != nil {
+				out.Errors = append(out.Errors, c.err.Error())
+			} else {
+				out.Sandboxes = append(out.Sandboxes, c.sandbox.Name)
+			}
+		}
+		if err == nil && out.Sandboxes == nil {
+			err = errors.New(out.Errors[0])
+		}
+		return out, err
+	})
+}
+
+func suspendTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
+	return sandboxOutput{Sandbox: in.Sandbox, State: "suspended"}, problem.WrongState.Ignore(t.suspend(ctx, in.Sandbox))
+}
+
+func resumeTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
+	s, _, err := t.connect(ctx, in.Sandbox, nil)
+	if err != nil {
+		return sandboxOutput{}, err
+	}
+	return summarize(s), nil
+}
+
+func deleteTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
+	return sandboxOutput{Sandbox: in.Sandbox, State: "deleted"}, t.kill(ctx, in.Sandbox)
+}
+
+type snapshotName struct {
+	Snapshot string `json:"snapshot" jsonschema:"its id or name"`
+}
+
+func deleteSnapshotTool(ctx context.Context, t *tenant, in snapshotName) (snapshotName, error) {
+	return in, t.deleteSnapshot(ctx, in.Snapshot)
+}

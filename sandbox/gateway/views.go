@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/edera-shim/edera/internal/quantity"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/apikey"
+)
+
+// envdVersion is the one of E2B's whose features we have. Its clients go by it.
+const envdVersion = "0.6.4"
+
+// sandboxView is a sandbox in a response. openapi.yaml describes each field.
+type sandboxView struct {
+	SandboxID   string            `json:"sandboxID"`
+	TemplateID  string            `json:"templateID"`
+	ClientID    string            `json:"clientID"`
+	EnvdVersion string            `json:"envdVersion"`
+	State       string            `json:"state"`
+	StartedAt   time.Time         `json:"startedAt"`
+	EndAt       time.Time         `json:"endAt"`
+	CPUCount    int32             `json:"cpuCount"`
+	MemoryMB    int64             `json:"memoryMB"`
+	DiskSizeMB  int64             `json:"diskSizeMB"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Domain      string            `json:"domain,omitempty"`
+	Internet    bool              `json:"allowInternetAccess"`
+	Network     network           `json:"network"`
+	Lifecycle   struct {
+		OnTimeout  string `json:"onTimeout"`
+		AutoResume bool   `json:"autoResume"`
+	} `json:"lifecycle"`
+	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+
+	Capabilities []string `json:"capabilities"`
+}
+
+func stateOf(s *api.Sandbox) string {
+	if s.Spec.Suspended {
+		return "paused"
+	}
+	return "running"
+}
+
+func (t *tenant) view(s *api.Sandbox) *sandboxView {
+	origin := cmp.Or(s.Status.Origin, &api.Origin{Template: s.Spec.Template})
+	_, memory := origin.Memory.Bytes()
+	v := &sandboxView{
+		SandboxID: s.Name, TemplateID: origin.Template, ClientID: "edera", EnvdVersion: envdVersion, State: stateOf(s),
+		StartedAt: s.CreationTimestamp.UTC(), EndAt: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+		CPUCount: max(origin.CPUs, 1), MemoryMB: int64(memory / quantity.MiB), Metadata: s.Spec.Metadata, Domain: t.options.Domain,
+		Internet: !s.Spec.WithoutDefaults, Network: networkOf(s.Spec.Settings), Capabilities: append([]string{}, s.Status.Granted...),
+	}
+	if deadline, expires := s.Deadline(); expires {
+		v.EndAt = deadline.UTC()
+	}
+	if v.Lifecycle.OnTimeout, v.Lifecycle.AutoResume = "kill", s.Spec.ResumeOnUse; s.Spec.SuspendOnTimeout {
+		v.Lifecycle.OnTimeout = "pause"
+	}
+	return v
+}
+
+// access is view with the sandbox's tokens.
+func (t *tenant) access(s *api.Sandbox) *sandboxView {
+	v := t.view(s)
+	v.EnvdAccessToken, v.TrafficAccessToken = apikey.Token(t.key, s.Name, apikey.Commands), apikey.Token(t.key, s.Name, apikey.Ports)
+	return v
+}
+
+type snapshotView struct {
+	SnapshotID string   `json:"snapshotID"`
+	Names      []string `json:"names"`
+
+	SandboxID string    `json:"sandboxID"`
+	CreatedAt time.Time `json:"createdAt"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	SizeBytes int64     `json:"sizeBytes"`
+	Durable   bool      `json:"durable"`
+}
+
+func viewSnapshot(s *api.Snapshot) snapshotView {
+	stored := s.Status.Stored
+	v := snapshotView{SnapshotID: s.Name, Names: []string{}, SandboxID: s.Spec.Sandbox, CreatedAt: stored.Taken.UTC(), SizeBytes: stored.Bytes, Durable: stored.Reference != ""}
+	if s.Spec.Alias != "" {
+		v.Names = append(v.Names, s.Spec.Alias)
+	}
+	if s.Spec.TTLSeconds > 0 {
+		v.ExpiresAt = s.Status.Since.Add(time.Duration(s.Spec.TTLSeconds) * time.Second).UTC()
+	}
+	return v
+}
+
+type childView struct {
+	Sandbox *sandboxView `json:"sandbox,omitempty"`
+	Error   *errorBody   `json:"error,omitempty"`
+}
+
+type metricView struct {
+	Timestamp     time.Time `json:"timestamp"`
+	TimestampUnix int64     `json:"timestampUnix"`
+	CPUCount      uint32    `json:"cpuCount"`
+	CPUUsedPct    float64   `json:"cpuUsedPct"`
+	MemUsed       uint64    `json:"memUsed"`
+	MemTotal      uint64    `json:"memTotal"`
+	MemCache      uint64    `json:"memCache"`
+	DiskUsed      uint64    `json:"diskUsed"`
+	DiskTotal     uint64    `json:"diskTotal"`
+}
