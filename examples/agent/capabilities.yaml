@@ -1,0 +1,21 @@
+# The dev node serves a small package index at its own address.
+apiVersion: sandbox.edera.dev/v1alpha1
+kind: Capability
+metadata:
+  name: package-index
+spec:
+  egress:
+    - cidrs: [10.0.2.15]
+      ports: [8801]
+      protocol: TCP
+---
+# This stands in for ../capabilities/github.yaml on the dev node, which has no internet.
+apiVersion: sandbox.edera.dev/v1alpha1
+kind: Capability
+metadata:
+  name: talk-to-github
+spec:
+  egress:
+    - cidrs: [10.0.2.15]
+      ports: [8802]
+      protocol: TCP

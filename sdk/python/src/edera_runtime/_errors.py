@@ -1,0 +1,92 @@
+"""The exceptions. Each message says what has happened, and where it can, what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._types import CommandResult
+
+
+class EderaError(Exception):
+    """The base of them all."""
+
+
+class AuthenticationError(EderaError):
+    """The API key is absent, wrong or revoked."""
+
+
+class PermissionDeniedError(EderaError):
+    """The template does not allow a capability, or a user may not touch a file."""
+
+
+class NotFoundError(EderaError):
+    """There is no such sandbox, snapshot, template, command or file."""
+
+
+class InvalidArgumentError(EderaError, ValueError):
+    """The request is malformed."""
+
+
+class StateError(EderaError):
+    """The request does not fit the state that something is in."""
+
+
+class LimitError(EderaError):
+    """A limit of the key, the sandbox or its node has been reached."""
+
+
+class UnsupportedError(EderaError):
+    """The gateway does not have the feature."""
+
+
+class UnavailableError(EderaError):
+    """The gateway or the sandbox cannot be reached now."""
+
+
+class CommandError(EderaError):
+    """A command that was run with check=True has failed."""
+
+    def __init__(self, result: CommandResult) -> None:
+        super().__init__(f"the command has exited with {result.exit_code}: {result.stderr[-2000:].strip()}")
+        self.result = result
+
+
+class CommandTimeoutError(EderaError, TimeoutError):
+    """A command was killed for taking too long. result has its output until then."""
+
+    def __init__(self, timeout: float, result: CommandResult) -> None:
+        super().__init__(f"the command was killed after {timeout} s: raise timeout, or use commands.start()")
+        self.result = result
+
+
+class ForkError(EderaError):
+    """Some copies of a fork could not start. The others are running, and are in sandboxes."""
+
+    def __init__(self, snapshot: Any, sandboxes: Sequence[Any], errors: Sequence[EderaError]) -> None:
+        super().__init__(
+            f"{len(errors)} of {len(errors) + len(sandboxes)} copies could not start, the first because {errors[0]}. "
+            "Use or kill the others, which are in this exception's sandboxes."
+        )
+        self.snapshot, self.sandboxes, self.errors = snapshot, list(sandboxes), list(errors)
+
+
+_KINDS: dict[str, type[EderaError]] = {
+    "unauthenticated": AuthenticationError,
+    "permission_denied": PermissionDeniedError,
+    "not_found": NotFoundError,
+    "invalid_argument": InvalidArgumentError,
+    "already_exists": StateError,
+    "aborted": StateError,
+    "failed_precondition": StateError,
+    "resource_exhausted": LimitError,
+    "no_space": LimitError,
+    "unimplemented": UnsupportedError,
+    "unavailable": UnavailableError,
+    "deadline_exceeded": UnavailableError,
+}
+
+
+def from_body(body: dict[str, Any]) -> EderaError:
+    """Reads an error of the REST API, or of the Connect protocol."""
+    return _KINDS.get(str(body.get("error_code") or body.get("code")), EderaError)(body.get("message", body))

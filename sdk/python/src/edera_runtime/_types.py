@@ -1,0 +1,124 @@
+"""The values that the SDK takes and returns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, TypedDict
+
+
+@dataclass(frozen=True)
+class Capability:
+    """The name of something that a sandbox may be allowed to reach. Its namespace defines it."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", self.name):
+            raise ValueError(f"{self.name!r} is not a name of lower-case letters, digits, dots and dashes")
+
+
+Capabilities = Capability | str | Iterable[Capability | str] | None
+
+
+def names(capabilities: Capabilities) -> list[str]:
+    if isinstance(capabilities, Capability | str):
+        capabilities = [capabilities]
+    return [(c if isinstance(c, Capability) else Capability(c)).name for c in capabilities or ()]
+
+
+def moment(text: str) -> datetime:
+    """Reads a time of RFC 3339, which Python 3.10 cannot."""
+    return datetime.fromisoformat(re.sub(r"\.\d+", "", text).replace("Z", "+00:00"))
+
+
+class StartOptions(TypedDict, total=False):
+    """The keywords that every way to start a sandbox takes."""
+
+    timeout: int
+    """The seconds without use after which it ends. The template has the default."""
+    on_timeout: Literal["kill", "suspend"]
+    """One that is suspended by its timeout wakes on its next use."""
+    env: Mapping[str, str]
+    metadata: Mapping[str, str]
+    capabilities: Capabilities
+    """Granted beside the template's defaults."""
+    default_capabilities: bool
+    """False leaves those out."""
+
+
+class CommandOptions(TypedDict, total=False):
+    """The keywords that every way to start a command takes."""
+
+    env: Mapping[str, str]
+    cwd: str
+    user: str
+    capability: Capabilities
+    """Granted to the whole sandbox until the command ends."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of what a command has written."""
+
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int
+    """128 plus the signal, for a command that was killed."""
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class CommandInfo:
+    pid: int
+    args: list[str]
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    name: str
+    path: str
+    type: Literal["file", "directory", "symlink"]
+    size: int
+    mode: int
+    owner: str
+    modified: datetime
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    sandbox_id: str
+    template: str
+    state: Literal["running", "suspended"]
+    started_at: datetime
+    ends_at: datetime
+    metadata: dict[str, str]
+    capabilities: list[str]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Sizes are in bytes."""
+
+    cpu_percent: float
+    memory_used: int
+    memory_limit: int
+    disk_used: int
+    disk_limit: int
+
+
+@dataclass(frozen=True)
+class Denial:
+    """Something that a sandbox has tried to reach, and was refused."""
+
+    kind: str
+    target: str
+    reason: str
+    count: int
