@@ -8,41 +8,65 @@ export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS)
 LINT_VERSION := v2.15.0
 LINT := $(EDERA_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
+# Python and Node.js with their tools, from conda-forge. The SDK itself needs none of them.
+TOOL_PACKAGES := python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 nodejs=22
+TOOLS := $(EDERA_CACHE)/tools-$(shell echo $(TOOL_PACKAGES) | cksum | cut -d' ' -f1)
+PYTEST := PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
+NPM_CLIENTS := test/api/node_modules/.package-lock.json
+
 WITH_NODE := KEEP=$(KEEP) packaging/devnode/with-node.sh
-E2E := $(WITH_NODE) bin/devnode run edera-e2e -test.v -test.parallel 2 $(if $(RUN),-test.run '$(RUN)')
+E2E := bin/devnode run edera-e2e -test.v -test.parallel 2 $(if $(RUN),-test.run "$(RUN)")
+# For use within WITH_NODE. It tests the cluster's gateway if there is one, and else the node's.
+API := eval "$$(bin/devnode env)"; $(PYTEST) -v
+WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes; eval "$$(bin/devnode env)"
 
 .NOTPARALLEL:
-.PHONY: help demo test test-unit test-e2e test-all test-kubernetes lint bench dist node devnode e2e-binary proto clean
+.PHONY: help demo test test-unit test-e2e test-api test-all test-kubernetes lint bench wheel dist node devnode e2e-binary proto clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
-	@$(WITH_NODE) bin/devnode run /usr/share/edera/examples/demo.sh $(if $(filter-out 0,$(KEEP)),keep)
+	@$(WITH_NODE) sh -ec 'bin/devnode run /usr/share/edera/examples/demo.sh $$1; eval "$$(bin/devnode env)"; \
+		python3 examples/agent/demo.py $$1' demo $(if $(filter-out 0,$(KEEP)),keep)
 
-test: lint test-unit test-e2e ## Lint, unit tests, and the core tests on real Xen
+test: lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
 
-test-unit: ## The tests that need nothing but Go
+test-unit: $(TOOLS)/ready ## The tests that need no Xen
 	go test ./...
+	PYTHONPATH=sdk/python/src $(PYTEST) -q sdk/python
 
-test-e2e: e2e-binary node ## The core tests on real Xen; RUN=regexp picks some
-	$(E2E) -test.short -test.timeout 60m
+test-e2e: e2e-binary node $(TOOLS)/ready ## The core tests on real Xen; RUN=regexp picks among those in Go
+	$(WITH_NODE) sh -ec '$(E2E) -test.short -test.timeout 60m; $(if $(RUN),,$(API) -m "not long" test/api)'
+
+test-api: node $(NPM_CLIENTS) ## All tests of the sandbox API, on a cluster if one is up; RUN=word picks some
+	$(WITH_NODE) sh -ec '$(API) -k "$(RUN)" test/api'
 
 test-all: lint test-unit e2e-binary node ## All tests, the long ones too
 	$(WITH_NODE) sh -ec 'bin/devnode up --suites; bin/devnode run edera-e2e -test.v -test.parallel 2 -test.timeout 8h'
 	$(WITH_NODE) sh -ec 'test() { bin/devnode run edera-e2e -test.v -test.run TestPowerCut -reboot $$1; }; test before; bin/devnode reboot; test after'
-	$(MAKE) test-kubernetes
+	go test -v -count 1 -timeout 60m ./test/controller -programs "$$(bin/devnode programs)"
+	$(MAKE) test-api test-kubernetes
 
-test-kubernetes: node ## The tests that need a real kubelet
-	$(WITH_NODE) sh -ec 'trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes; eval "$$(bin/devnode env)"; \
-		go test -v -count 1 -timeout 60m ./test/kubernetes -cluster $(if $(RUN),-run "$(RUN)")'
+test-kubernetes: node $(NPM_CLIENTS) ## The tests that need a real kubelet; RUN=regexp picks among those in Go
+	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); go test -v -count 1 -timeout 90m ./test/kubernetes -cluster $(if $(RUN),-run "$(RUN)",; $(API) test/api)'
 
-lint: devnode $(LINT) ## golangci-lint, with and without libxl
+lint: devnode $(LINT) $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
 	CGO_CPPFLAGS=-I$$(bin/devnode headers) $(LINT) run --build-tags $(TAGS),xen
 	$(LINT) run --build-tags $(TAGS) ./hypervisor/...
+	$(TOOLS)/bin/ruff check --no-cache
+	$(TOOLS)/bin/ruff format --no-cache --check --quiet
+	$(TOOLS)/bin/mypy --strict --python-version 3.10 --cache-dir $(EDERA_CACHE)/mypy sdk/python/src examples/agent
 
-bench: e2e-binary node ## Timings on real Xen
+bench: e2e-binary node $(TOOLS)/ready ## Timings on real Xen; RUN=regexp picks among those in dom0
 	$(WITH_NODE) bin/devnode run edera-e2e -test.run '^$$' -test.bench '$(or $(RUN),.)' -test.benchtime 1x -test.timeout 180m
+ifndef RUN
+	$(WITH_NODE) sh -ec '$(API) -s -k test_deep test/api'
+	go test -count 1 -timeout 60m ./test/controller -run '^$$' -bench . -benchtime 1x -programs "$$(bin/devnode programs)"
+endif
+
+wheel: $(TOOLS)/ready ## The Python SDK, in dist/
+	cd sdk/python && $(TOOLS)/bin/hatchling build --target wheel --directory ../../dist
 
 dist: ## Release packages (not built yet)
 	@echo 'There are no release packages yet. "make node" lays out the runtime in bin/root.' >&2; exit 1
@@ -50,12 +74,13 @@ dist: ## Release packages (not built yet)
 node: devnode ## Build the runtime and the dev node; a running node gets the new binaries
 	@bin/devnode build
 
-proto: ## Regenerate the code in proto/
+proto: ## Regenerate the code in proto/ and sandbox/api/, and the resources' definitions
 	proto/generate.sh
+	sandbox/api/generate.sh
 
 clean: ## Stop the dev node and remove what was built, but for the cache
 	! test -x bin/devnode || bin/devnode down
-	rm -rf bin dist artifacts
+	rm -rf bin dist artifacts test/api/node_modules
 
 devnode:
 	@packaging/devnode/host.sh
@@ -68,3 +93,13 @@ e2e-binary: devnode
 $(LINT):
 	@echo "lint      compiling golangci-lint $(LINT_VERSION)" >&2
 	@GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "ruff, mypy and pytest come from conda-forge: put micromamba on PATH." >&2; exit 1; }
+	@echo "tools     fetching $(TOOL_PACKAGES)" >&2
+	@rm -rf $(@D)
+	@MAMBA_ROOT_PREFIX=$(EDERA_CACHE)/mamba micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(TOOL_PACKAGES)
+	@touch $@
+
+$(NPM_CLIENTS): test/api/package-lock.json $(TOOLS)/ready
+	cd test/api && PATH="$(TOOLS)/bin:$$PATH" npm ci --no-audit --no-fund --ignore-scripts

@@ -20,10 +20,11 @@ var (
 	busybox = &stage{name: "busybox", what: "making the busybox layer", source: "devnode/recipe/busybox.sh", needs: []*stage{sysroot}}
 	python  = &stage{name: "python", what: "making the Python layer", source: "devnode/recipe/python.sh"}
 	images  = &stage{name: "images", what: "making the test images", source: "devnode/images.go", run: writeImages, needs: []*stage{busybox, python}}
+	index   = &stage{name: "index", what: "making the example's package index", source: "devnode/recipe/index.sh"}
 	disk    = &stage{
 		name: "disk", what: "making the node's disk", source: "devnode/recipe/disk.sh",
 		files: []string{"devnode/recipe/initrd-init", "devnode/recipe/files"},
-		needs: []*stage{rootfs, upstream, tools, images},
+		needs: []*stage{rootfs, upstream, tools, images, index},
 	}
 )
 

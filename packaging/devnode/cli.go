@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/crypto/ssh"
@@ -22,9 +21,13 @@ const usage = `Usage: devnode COMMAND
   run CMD...    run a command as root in dom0; with no command, a shell
   env           print exports for a shell: eval "$(bin/devnode env)"
   reboot        cut the power and boot again from the same disks
+  replace       with a cluster: discard the node, and join a fresh one under another name
+  registry on   with a cluster: push its snapshots to a registry on this machine; or "off"
+  kill PROGRAM  kill edera-gateway or edera-controller, which then starts again
   logs DIR      copy the Xen console and dom0's logs into DIR
   build         build the node; "make node" installs what this needs and runs it
   headers       print the directory of libxl's headers
+  programs      print the directory of etcd, kube-apiserver and kubectl
 `
 
 // Main runs the devnode command and returns its exit status.
@@ -64,8 +67,12 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.UpCluster(ctx)
 	case name == "down" && slices.Equal(args, []string{"--kubernetes"}):
 		return n.DownCluster(ctx)
-	case name == controlPlaneCommand && len(args) == 4:
-		return n.runControlPlane(ctx, args[1], args[2], args[3])
+	case name == controlPlaneCommand && len(args) == 1:
+		return n.runControlPlane(ctx)
+	case name == "kill" && len(args) == 1:
+		return n.Kill(ctx, args[0])
+	case name == "registry" && len(args) == 1 && (args[0] == "on" || args[0] == "off"):
+		return n.UseRegistry(ctx, args[0] == "on")
 	case len(args) > 0:
 		return fmt.Errorf("%s does not take %q\n\n%s", name, args, usage)
 	}
@@ -76,26 +83,20 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Down(ctx)
 	case "reboot":
 		return n.Reboot(ctx)
+	case "replace":
+		return n.Replace(ctx)
 	case "build":
 		return n.Build(ctx)
 	case "status":
 		return show(n.Status())
 	case "headers":
 		return show(n.Headers(ctx))
+	case "programs":
+		return show(n.Programs(ctx))
 	case "env":
 		return show(n.env())
 	}
 	return fmt.Errorf("cannot do %q\n\n%s", name, usage)
-}
-
-func (n *Node) env() (string, error) {
-	_, err := n.load()
-	exports := "export PATH=" + quote(filepath.Join(n.checkout, "bin")) + `:"$PATH"`
-	if _, up := n.process(clusterPid); !up || err != nil {
-		return exports, err
-	}
-	programs, err := n.stageDir(kubernetes)
-	return exports + "\nexport PATH=" + quote(programs+"/host") + `:"$PATH" KUBECONFIG=` + quote(n.path(kubeconfig)), err
 }
 
 func show(text string, err error) error {

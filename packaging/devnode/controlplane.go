@@ -9,12 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
+	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/edera-shim/edera/internal/relay"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 // controlPlaneCommand is how UpCluster starts runControlPlane.
@@ -22,9 +25,11 @@ const controlPlaneCommand = "control-plane"
 
 // runControlPlane runs the cluster's programs on loopback, and joins them to the
 // node, whose own network leads nowhere. It ends with ctx, the node, or any of them.
-func (n *Node) runControlPlane(ctx context.Context, programs, apiPort, kubeletPort string) error {
+func (n *Node) runControlPlane(ctx context.Context) error {
+	var c cluster
 	s, err := n.load()
-	if err != nil {
+	programs, failure := n.stageDir(kubernetes)
+	if err := errors.Join(err, failure, readJSON(n.path(clusterState), &c)); err != nil {
 		return err
 	}
 	node, err := dial(ctx, s, 2*time.Minute)
@@ -32,34 +37,54 @@ func (n *Node) runControlPlane(ctx context.Context, programs, apiPort, kubeletPo
 		return err
 	}
 	defer node.Close()
-	api, kubelet := "127.0.0.1:"+apiPort, "127.0.0.1:"+kubeletPort
-	toAPI, err := node.Listen("tcp", api)
-	toKubelet, failure := new(net.ListenConfig).Listen(ctx, "tcp", kubelet)
-	if err := errors.Join(err, failure); err != nil {
-		return err
-	}
-
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { node.Close() })()
 	group.Go(func() error { return errors.Join(errors.New("the node has gone"), node.Wait()) })
-	tunnel := func(from net.Listener, dial func(context.Context, string, string) (net.Conn, error), to string) {
+	if err := tunnels(ctx, node, c); err != nil {
+		return err
+	}
+	for program, args := range controlPlane(strconv.Itoa(c.API)) {
+		group.Go(func() error {
+			return fmt.Errorf("%s has ended: %w", program, n.planeCommand(ctx, filepath.Join(programs, "host", program), args...).Run())
+		})
+	}
+	group.Go(func() error { return fmt.Errorf("the registry has ended: %w", n.runRegistry(ctx, s, c)) })
+	for _, program := range ours {
+		group.Go(func() error { return n.supervise(ctx, program) })
+	}
+	return group.Wait()
+}
+
+func tunnels(ctx context.Context, node *ssh.Client, c cluster) error {
+	serve := func(from net.Listener, dial func(context.Context, string, string) (net.Conn, error), to int) {
 		relay.Serve(ctx, from, math.MaxUint8, func(client net.Conn) {
-			if server, err := dial(ctx, "tcp", to); err == nil {
+			if server, err := dial(ctx, "tcp", loopback(to)); err == nil {
 				relay.Join(ctx, client, server)
 			}
 		})
 	}
-	go tunnel(toAPI, new(net.Dialer).DialContext, api)
-	go tunnel(toKubelet, node.DialContext, kubelet)
-	for program, args := range controlPlane(apiPort) {
-		group.Go(func() error {
-			cmd := exec.CommandContext(ctx, filepath.Join(programs, program), args...)
-			cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.path(clusterDir), []string{}, os.Stdout, os.Stderr
-			cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-			return fmt.Errorf("%s has ended: %w", program, cmd.Run())
-		})
+	for _, port := range []int{c.API, c.Registry} {
+		inside, err := node.Listen("tcp", loopback(port))
+		if err != nil {
+			return err
+		}
+		go serve(inside, new(net.Dialer).DialContext, port)
 	}
-	return group.Wait()
+	for port, to := range map[int]int{c.Kubelet: c.Kubelet, c.NodeAPI: nodeapi.Port} {
+		outside, err := new(net.ListenConfig).Listen(ctx, "tcp", loopback(port))
+		if err != nil {
+			return err
+		}
+		go serve(outside, node.DialContext, to)
+	}
+	return nil
+}
+
+func (n *Node) planeCommand(ctx context.Context, program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.path(clusterDir), []string{"HOME=" + n.path(clusterDir)}, os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
 }
 
 // controlPlane has each program's arguments. Paths are within the cluster's directory.

@@ -10,8 +10,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/edera-shim/edera/internal/durable"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/poll"
 )
@@ -25,14 +27,23 @@ const (
 
 const bootTimeout = 10 * time.Minute
 
+// setUpGateway prints a key.
+const setUpGateway = `cd /usr/share/edera/examples/agent
+edera capability apply -f capabilities.yaml >/dev/null
+edera template apply -f template.yaml >/dev/null
+edera key create dev`
+
 // ErrDown is the result of anything that needs the node when it is not up.
 var ErrDown = errors.New(`the dev node is down: start it with "bin/devnode up"`)
 
 // state is what is known of a node from Up until Down.
 type state struct {
 	// Disk and Tools are the stages that it was made from.
-	Disk, Tools        string
-	Port               int
+	Disk, Tools string
+	// Port is that of ssh, on this machine's loopback.
+	Port, GatewayPort int
+	// APIKey is one of the node's own gateway.
+	APIKey             string
 	HostKey, ClientKey ed25519.PrivateKey
 	// Installed has the digest of each file of the payload that the node has.
 	Installed map[string]string
@@ -42,23 +53,26 @@ func (n *Node) load() (s state, err error) {
 	if _, up := n.pid(); !up {
 		return s, ErrDown
 	}
-	text, err := os.ReadFile(n.path("state.json"))
-	if err != nil {
-		return s, err
-	}
-	err = json.Unmarshal(text, &s)
+	err = readJSON(n.path("state.json"), &s)
 	return s, err
 }
 
-func (n *Node) save(s state) error {
-	text, err := json.Marshal(s)
+func (n *Node) save(s state) error { return writeJSON(n.path("state.json"), s) }
+
+func readJSON(path string, into any) error {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(n.path("state.new"), text, 0o600); err != nil {
+	return json.Unmarshal(text, into)
+}
+
+func writeJSON(path string, value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
 		return err
 	}
-	return os.Rename(n.path("state.new"), n.path("state.json"))
+	return durable.WriteFile(path, text)
 }
 
 // locked keeps two commands from changing the node at once.
@@ -157,11 +171,11 @@ func blankDisk(path string, size int64) error {
 }
 
 func (n *Node) boot(ctx context.Context, s state) error {
-	ports, err := freePorts(1)
+	ports, err := freePorts(2)
 	if err != nil {
 		return err
 	}
-	s.Port = ports[0]
+	s.Port, s.GatewayPort = ports[0], ports[1]
 	if err := n.save(s); err != nil {
 		return err
 	}
@@ -184,7 +198,13 @@ func (n *Node) boot(ctx context.Context, s state) error {
 		if err != nil {
 			return err
 		}
-		return n.Run(ctx, nil, io.Discard, os.Stderr, "devnode-ready")
+		if err := n.Run(ctx, nil, io.Discard, os.Stderr, "devnode-ready"); err != nil || s.APIKey != "" {
+			return err
+		}
+		var key strings.Builder
+		err = n.Run(ctx, nil, &key, os.Stderr, "sh", "-ec", setUpGateway)
+		s.APIKey = strings.TrimSpace(key.String())
+		return errors.Join(err, n.save(s))
 	})
 	if err != nil {
 		return errors.Join(err, n.stopQEMU(context.WithoutCancel(ctx)))

@@ -51,7 +51,7 @@ func (n *Node) startQEMU(ctx context.Context, s state) error {
 		"-kernel", s.Disk + "/xen", "-append", xenArgs,
 		"-initrd", s.Disk + "/vmlinux " + dom0Args + "," + s.Disk + "/initrd",
 		// restrict: nothing in the node can reach the host or its network.
-		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", s.Port),
+		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800", s.Port, s.GatewayPort),
 		"-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci",
 	}

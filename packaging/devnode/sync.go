@@ -36,6 +36,9 @@ func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...
 	if slices.Contains(changed, "usr/bin/edera-node") {
 		script += " && sv -w 60 restart /etc/service/edera-node"
 	}
+	if slices.Contains(changed, "usr/bin/edera-gateway") {
+		script += " && sv -w 60 restart /etc/service/edera-gateway"
+	}
 	if slices.Contains(changed, "etc/containerd/conf.d/edera.toml") {
 		script += " && sv -w 60 restart /etc/service/containerd && devnode-ready"
 	}

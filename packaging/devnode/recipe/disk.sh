@@ -19,7 +19,7 @@ install "$STAGE_UPSTREAM"/* "$tree/usr/bin"
 for program in /usr/sbin/dropbear /usr/bin/{runsvdir,runsv,sv,docker-registry}; do
 	copy_program "$STAGE_TOOLS" "$program" "$tree"
 done
-cp -r "$here"/files/. "$tree"
+cp -r "$here"/files/. "$STAGE_INDEX"/. "$tree"
 
 # Importing here takes seconds; in the emulator it would slow every boot.
 socket=$(mktemp -d)

@@ -1,0 +1,103 @@
+package devnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/sandbox/nodeapi"
+)
+
+const gatewayName, controllerName = "edera-gateway", "edera-controller"
+
+// ours run beside a cluster's control plane.
+var ours = []string{gatewayName, controllerName}
+
+// pidOf is the pid file of one of ours. Its first argument names that, by which it is known again.
+func pidOf(program string) string { return filepath.Join(clusterDir, program+".pid") }
+
+// supervise keeps one of our programs running.
+func (n *Node) supervise(ctx context.Context, program string) error {
+	for ctx.Err() == nil {
+		var c cluster
+		if err := readJSON(n.path(clusterState), &c); err != nil {
+			return err
+		}
+		path, args := filepath.Join(n.checkout, "bin", program), []string{"--kubeconfig", filepath.Base(kubeconfig), "--node-tls", nodeapi.ClientName}
+		if program == gatewayName {
+			path, args = filepath.Join(n.payload(), "usr/bin", program), append(args, "--backend=kubernetes", "--domain=localhost", "--listen", loopback(c.Gateway))
+		} else if c.Push {
+			args = append(args, "--registry", loopback(c.Registry)+"/snapshots")
+		}
+		cmd := n.planeCommand(ctx, path, args...)
+		cmd.Args[0] = n.path(pidOf(program))
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		if err := os.WriteFile(n.path(pidOf(program)), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
+			return err
+		}
+		say("cluster", "%s has ended: %v", program, cmd.Wait())
+		time.Sleep(time.Second)
+	}
+	return nil
+}
+
+// runRegistry runs Debian 13's, with that release's libraries.
+func (n *Node) runRegistry(ctx context.Context, s state, c cluster) error {
+	config := map[string]any{
+		"version": "0.1", "http": map[string]any{"addr": loopback(c.Registry)}, "log": map[string]any{"level": "error", "accesslog": map[string]any{"disabled": true}},
+		"storage": map[string]any{"filesystem": map[string]any{"rootdirectory": n.path(clusterDir + "/registry")}, "delete": map[string]any{"enabled": true}},
+	}
+	path, libs := n.path(clusterDir+"/registry.json"), s.Tools+"/usr/lib/x86_64-linux-gnu"
+	if err := writeJSON(path, config); err != nil {
+		return err
+	}
+	return n.planeCommand(ctx, libs+"/ld-linux-x86-64.so.2", "--library-path", libs, s.Tools+"/usr/bin/docker-registry", "serve", path).Run()
+}
+
+// Kill kills one of our programs, and returns once it has been started again.
+// The gateway is the one that "env" leads to.
+func (n *Node) Kill(ctx context.Context, program string) error {
+	if !slices.Contains(ours, program) {
+		return fmt.Errorf("%q is not one of %q", program, ours)
+	}
+	if _, err := n.loadCluster(); err != nil && program == gatewayName {
+		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", "sv kill $0; sleep 1; sv -w 60 up $0", "/etc/service/"+program)
+	} else if err != nil {
+		return err
+	}
+	old, up := n.process(pidOf(program))
+	if up {
+		if err := syscall.Kill(old, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return err
+		}
+	}
+	return poll.Until(ctx, time.Minute, program+" to start again", func() (bool, error) {
+		pid, up := n.process(pidOf(program))
+		return up && pid != old, nil
+	})
+}
+
+// UseRegistry starts the cluster's controller again, with or without the registry.
+func (n *Node) UseRegistry(ctx context.Context, push bool) error {
+	return n.locked(func() error {
+		c, err := n.loadCluster()
+		if err != nil {
+			return err
+		}
+		c.Push = push
+		if err := writeJSON(n.path(clusterState), c); err != nil {
+			return err
+		}
+		return n.Kill(ctx, controllerName)
+	})
+}

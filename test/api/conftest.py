@@ -1,0 +1,87 @@
+"""The tests of the sandbox API on real Xen. They use whichever backend "bin/devnode env" leads to."""
+
+import json
+import os
+import secrets
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from edera_runtime import Sandbox, Snapshot
+
+HERE = Path(__file__).parent
+EXAMPLE = HERE.parent.parent / "examples/agent"
+CLUSTER = "KUBECONFIG" in os.environ
+# It only tells a hang from a slow machine.
+PATIENCE = 900
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: only make test-all runs it")
+
+
+def sh(*argv, stdin=None):
+    result = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 0, f"{argv}: {result.stderr}"
+    return result.stdout.strip()
+
+
+def on_node(*argv, stdin=""):
+    return sh("devnode", "run", *argv, stdin=stdin)
+
+
+def eventually(what, condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(2)
+    return result
+
+
+class Tenant:
+    """A namespace with the example's resources, and a key."""
+
+    def __init__(self, *limits):
+        self.name = "test-" + secrets.token_hex(4)
+        capabilities = (EXAMPLE / "capabilities.yaml").read_text()
+        templates = (EXAMPLE / "template.yaml").read_text() + "---\n" + (HERE / "resources.yaml").read_text()
+        create = ["edera", "-n", self.name, "key", "create", "test", *limits]
+        if CLUSTER:
+            sh("kubectl", "create", "namespace", self.name)
+            script = '"$@" --manifest /run/$3; cat /run/$3; rm /run/$3'
+            self.key, manifest = on_node("sh", "-ec", script, "sh", *create).split("\n")
+            self.kubectl("apply", "-f", "-", stdin="---\n".join([capabilities, templates, manifest]))
+            self.kubectl("wait", "--for=condition=Ready", "capabilities", "--all", "--timeout=10m")
+        else:
+            script = 'echo "$0" | edera -n $3 capability apply -f -; edera -n $3 template apply -f -; "$@"'
+            self.key = on_node("sh", "-ec", script, capabilities, *create, stdin=templates).split()[-1]
+
+    def kubectl(self, *args, stdin=None):
+        return sh("kubectl", "-n", self.name, *args, stdin=stdin)
+
+    def zones(self):
+        zones = json.loads(on_node("edera", "-n", self.name, "ls", "-o", "json"))
+        return [zone for zone in zones if zone["state"] != "stopped"]
+
+    def stored(self):
+        return json.loads(on_node("edera", "-n", self.name, "snapshot", "ls", "-o", "json"))
+
+
+@pytest.fixture(scope="session")
+def shared_tenant():
+    return Tenant()
+
+
+@pytest.fixture
+def tenant(shared_tenant, monkeypatch):
+    """Points the clients at a namespace. Once all that they can see is deleted, the node must have nothing of it."""
+    for name in ("EDERA_API_KEY", "E2B_API_KEY"):
+        monkeypatch.setenv(name, shared_tenant.key)
+    yield shared_tenant
+    for info in Sandbox.list():
+        Sandbox(info.sandbox_id).kill()
+    for snapshot in Snapshot.list():
+        snapshot.delete()
+    eventually("the node to be empty", lambda: not shared_tenant.zones() and not shared_tenant.stored())
