@@ -23,6 +23,9 @@ import (
 // controlPlaneCommand is how UpCluster starts runControlPlane.
 const controlPlaneCommand = "control-plane"
 
+// etcd wants a port even in the name of a socket.
+const etcdSocket, peerSocket = "etcd:0", "peer:0"
+
 // runControlPlane runs the cluster's programs on loopback, and joins them to the
 // node, whose own network leads nowhere. It ends with ctx, the node, or any of them.
 func (n *Node) runControlPlane(ctx context.Context) error {
@@ -31,6 +34,9 @@ func (n *Node) runControlPlane(ctx context.Context) error {
 	programs, failure := n.stageDir(kubernetes)
 	if err := errors.Join(err, failure, readJSON(n.path(clusterState), &c)); err != nil {
 		return err
+	}
+	for _, socket := range []string{etcdSocket, peerSocket} {
+		_ = os.Remove(n.path(clusterDir + "/" + socket)) // An etcd that was killed has left it.
 	}
 	node, err := dial(ctx, s, 2*time.Minute)
 	if err != nil {
@@ -89,8 +95,7 @@ func (n *Node) planeCommand(ctx context.Context, program string, args ...string)
 
 // controlPlane has each program's arguments. Paths are within the cluster's directory.
 func controlPlane(apiPort string) map[string][]string {
-	// etcd wants a port even in the name of a socket.
-	const etcd, peer = "unix://etcd:0", "unix://peer:0"
+	const etcd, peer = "unix://" + etcdSocket, "unix://" + peerSocket
 	client := []string{"--kubeconfig=" + filepath.Base(kubeconfig), "--leader-elect=false", "--secure-port=0"}
 	return map[string][]string{
 		"etcd": {

@@ -45,10 +45,10 @@ func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error
 	if err != nil {
 		return fail(s, err)
 	}
-	switch phase := source.Status.Phase; phase {
-	case "", api.Pending, api.Resuming:
+	switch phase := source.Status.Phase; {
+	case phase != api.Running && phase != api.Failed && !source.Spec.Suspended:
 		return soon, nil
-	case api.Running:
+	case phase == api.Running:
 		s.Status.Origin, s.Status.Pod = source.Status.Origin, source.PodName()
 		s.Status.Origin.Env = Env(source, nil)
 		s.Status.Stored = &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{source.Status.Node}}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 
@@ -139,8 +140,9 @@ func tidy(s *api.Settings, template *api.SandboxTemplate) error {
 
 // regrant changes a sandbox's grants, and returns once that is in force.
 func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox, *api.SandboxTemplate) error) error {
+	var before api.Settings
 	s, err := t.change(ctx, id, func(s *api.Sandbox) error {
-		if !started(s) {
+		if before = *s.Spec.Settings.DeepCopy(); !started(s) {
 			return problem.WrongState.Errorf("the sandbox %q is still starting", id)
 		}
 		template, err := t.templateOf(ctx, s.Status.Origin)
@@ -153,7 +155,19 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 		return err
 	}
 	generation := s.Generation
-	return t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation })
+	added := slices.DeleteFunc(slices.Clone(s.Spec.Capabilities), func(grant string) bool {
+		return slices.Contains(before.Capabilities, grant) || slices.Contains(s.Status.Granted, grant)
+	})
+	if err = t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation }); err == nil || ctx.Err() != nil {
+		return err
+	}
+	// What was reported as failed must not come into force later. What was taken away stays so.
+	_, failure := t.change(ctx, id, func(s *api.Sandbox) error {
+		s.Spec.WithoutDefaults = s.Spec.WithoutDefaults || before.WithoutDefaults
+		s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, func(grant string) bool { return slices.Contains(added, grant) })
+		return nil
+	})
+	return errors.Join(err, problem.NotFound.Ignore(failure))
 }
 
 // revoke takes a capability away however the sandbox has it, by default or in part.

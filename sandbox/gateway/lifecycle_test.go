@@ -59,7 +59,9 @@ func (r *rig) failing(prefix, suffix string) {
 
 func TestFailuresLeaveTheSandboxAsItWas(t *testing.T) {
 	r := newRig(t)
-	_, path := r.create("")
+	s, path := r.create("")
+	r.failing("grant", "")
+	r.expect(429, "no room", "PUT "+path+"/capabilities/github", "")
 	r.failing("save", "")
 	r.expect(429, "could not be suspended: no room", "POST "+path+"/pause", "")
 	r.expect(429, "no room", "POST "+path+"/snapshots", "")
@@ -79,6 +81,7 @@ func TestFailuresLeaveTheSandboxAsItWas(t *testing.T) {
 	r.expect(200, `"paused"`, "GET "+path, "")
 	r.failing("", "")
 	r.expect(201, `"running"`, "POST "+path+"/connect", "")
+	r.equal("the grants", r.granted(s), "index")
 	r.awaitContents(3, 0)
 	r.equal("the sandboxes", len(decoded[[]sandboxView](r, r.expect(200, "", "GET /v2/sandboxes", ""))), 3)
 }
@@ -87,13 +90,14 @@ func TestTimeouts(t *testing.T) {
 	r := newRig(t)
 	_, doomed := r.create("")
 	idle, path := r.create(`{"autoPause": true, "autoResume": {"enabled": true}}`)
-	r.expect(201, "", "POST "+path+"/snapshots", `{"ttl": 1}`)
+	r.expect(201, "", "POST "+path+"/snapshots", `{"ttl": 10}`)
 	r.expect(204, "", "POST "+doomed+"/timeout", `{"timeout": 0}`)
 	r.expect(204, "", "POST "+path+"/timeout", `{"timeout": 2}`)
 	r.eventually("the idle one to be suspended", func() bool { return strings.Contains(r.expect(200, "", "GET "+path, "").text, "paused") })
 	r.awaitContents(0, 1)
 	r.expect(404, "", "GET "+doomed, "")
 	r.expect(502, "suspended", "GET /health", "", idle.headers()...)
+	r.expect(204, "", "POST "+path+"/timeout", `{"timeout": 600}`)
 	r.expect(200, "", "POST /process.Process/List", "{}", idle.headers()...)
 }
 

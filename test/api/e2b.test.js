@@ -133,6 +133,7 @@ test('snapshots, and an idle sandbox that sleeps and wakes', async () => {
   assert.equal(await reaches(idle, 8801), false)
   await idle.setTimeout(20_000)
   await eventually(async () => (await idle.getInfo()).state === 'paused')
+  await idle.setTimeout(patience)
   assert.equal(await visit(idle, 8000, '/page'), '200 served\n')
   await idle.kill()
 })

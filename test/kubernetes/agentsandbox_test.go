@@ -18,8 +18,8 @@ func TestAgentSandboxOfTheSIG(t *testing.T) {
 	n.must(try("", "env", "GOBIN="+bin, "go", "install", "-ldflags=-s", agentSandbox+"/cmd/agent-sandbox-controller"+version))
 	definition := module.Dir + "/k8s/crds/agents.x-k8s.io_sandboxes.yaml"
 	n.kubectl("apply", "--server-side", "-f", definition)
-	n.kubectl("wait", "--for=condition=Established", "-f", definition)
 	t.Cleanup(func() { n.kubectl("delete", "-f", definition) })
+	n.awaitField("crd/sandboxes.agents.x-k8s.io", `.status.conditions[?(@.type=="Established")].status`, "True")
 
 	controller := exec.CommandContext(t.Context(), bin+"/agent-sandbox-controller", "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	controller.Stderr = os.Stderr
