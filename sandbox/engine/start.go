@@ -125,7 +125,7 @@ func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod Pod, from *api
 		}
 		// A copy is noted before it is made, so a pull is left to the next step.
 		if pod.State != Started {
-			s.Status.Node, s.Status.Message = pod.Node, pod.Message
+			s.Status.Node, s.Status.Message = pod.Node, "waiting for pod "+s.PodName()
 			return false, nil
 		}
 	}
