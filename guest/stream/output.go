@@ -42,7 +42,8 @@ func NewOutput(file *os.File) *Output {
 			if raw.Read(func(fd uintptr) bool {
 				o.mu.Lock()
 				defer o.mu.Unlock()
-				return o.fill(fd) || o.eof
+				// Settle may have used up the room since it was there.
+				return o.held.Len() >= agent.MaxChunk || o.fill(fd) || o.eof
 			}) != nil {
 				return // Closed.
 			}
