@@ -45,7 +45,8 @@ func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Durat
 	return 0, nil
 }
 
-func podOf(s *api.Sandbox) nodeapi.Name {
+// PodOf names the pod that a sandbox has in its present life.
+func PodOf(s *api.Sandbox) nodeapi.Name {
 	return nodeapi.Name{Namespace: s.Namespace, Name: s.PodName()}
 }
 
@@ -102,13 +103,13 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 	if slices.Equal(wanted, s.Status.Granted) && !meta.IsStatusConditionTrue(s.Status.Conditions, api.Stalled) {
 		return nil
 	}
-	grants, err := TemplateGrants(ctx, e.Store, s.Namespace, s.Status.Origin.Template)
+	template, err := TemplateOf(ctx, e.Store, s.Namespace, s.Status.Origin)
 	if err != nil {
 		return err
 	}
 	var refused error
 	wanted = slices.DeleteFunc(wanted, func(grant string) bool {
-		if slices.Contains(s.Status.Granted, grant) || grants.Permits(grant) {
+		if slices.Contains(s.Status.Granted, grant) || template.Spec.Capabilities.Permits(grant) {
 			return false
 		}
 		refused = Refusal(s.Status.Origin.Template, grant)
@@ -119,7 +120,7 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 		if err != nil {
 			return err
 		}
-		if err := node.SetGrants(ctx, nodeapi.Grants{Pod: podOf(s), Grants: wanted}); err != nil {
+		if err := node.SetGrants(ctx, nodeapi.Grants{Pod: PodOf(s), Grants: wanted}); err != nil {
 			return err
 		}
 	}
@@ -127,13 +128,14 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 	return refused
 }
 
-// TemplateGrants returns none for a template that has been deleted.
-func TemplateGrants(ctx context.Context, objects store.Store, namespace, name string) (api.Grants, error) {
-	template, err := store.Get[api.SandboxTemplate](ctx, objects, namespace, name)
-	if err != nil {
-		return api.Grants{}, problem.NotFound.Ignore(err)
+// TemplateOf returns an empty template, which grants nothing, for one that has been deleted.
+func TemplateOf(ctx context.Context, objects store.Store, namespace string, origin *api.Origin) (*api.SandboxTemplate, error) {
+	template, err := store.Get[api.SandboxTemplate](ctx, objects, namespace, origin.Template)
+	if problem.NotFound.Is(err) {
+		template, err = &api.SandboxTemplate{}, nil
+		template.Name = origin.Template
 	}
-	return template.Spec.Capabilities, nil
+	return template, err
 }
 
 // Refusal is the error for a grant that a template does not allow.
@@ -145,7 +147,7 @@ func Refusal(template, grant string) error {
 func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	saved := s.Status.Saved
 	if saved.Taken == nil {
-		err := e.save(ctx, podOf(s), saved, true)
+		err := e.save(ctx, PodOf(s), saved, true)
 		if err != nil && !transient(err) {
 			s.Status.Saved = nil
 			enter(s, api.Running)

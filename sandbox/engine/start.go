@@ -90,22 +90,28 @@ func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapsh
 	return snapshot, nil
 }
 
+// source returns what a new sandbox is made from. snapshot is nil for a cold start.
+func (e *Engine) source(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) (*api.Origin, *api.SandboxTemplate, error) {
+	if snapshot != nil {
+		template, err := TemplateOf(ctx, e.Store, s.Namespace, snapshot.Status.Origin)
+		return snapshot.Status.Origin, template, err
+	}
+	template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template)
+	if err != nil {
+		return nil, nil, err
+	} else if fault := template.Spec.Check(); fault != nil {
+		return nil, nil, problem.Invalid.Errorf("the template %q: spec.%w", template.Name, fault)
+	}
+	return &api.Origin{Template: template.Name, Machine: template.Spec.Machine}, template, nil
+}
+
 // resolve copies what the sandbox keeps of its source, which may change or go.
 func (e *Engine) resolve(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) error {
-	var origin *api.Origin
-	if snapshot != nil {
-		origin = snapshot.Status.Origin
-	} else if template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template); err != nil {
-		return err
-	} else if fault := template.Spec.Check(); fault != nil {
-		return problem.Invalid.Errorf("the template %q: spec.%w", template.Name, fault)
-	} else {
-		origin = &api.Origin{Template: template.Name, Machine: template.Spec.Machine}
-	}
-	grants, err := TemplateGrants(ctx, e.Store, s.Namespace, origin.Template)
+	origin, template, err := e.source(ctx, s, snapshot)
 	if err != nil {
 		return err
 	}
+	grants := template.Spec.Capabilities
 	if i := slices.IndexFunc(s.Spec.Capabilities, func(grant string) bool { return !grants.Permits(grant) }); i >= 0 {
 		return Refusal(origin.Template, s.Spec.Capabilities[i])
 	}
@@ -170,7 +176,7 @@ func Dial(ctx context.Context, find func(context.Context, string) (nodeapi.Node,
 	if err != nil {
 		return nil, err
 	}
-	return node.Dial(ctx, nodeapi.Address{Pod: podOf(s), Port: port})
+	return node.Dial(ctx, nodeapi.Address{Pod: PodOf(s), Port: port})
 }
 
 // Workspace returns a client that acts as the sandbox's usual user.

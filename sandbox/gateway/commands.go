@@ -24,7 +24,7 @@ func (v *visit) run(ctx context.Context, r *wire.StartRequest, grants []string, 
 	if len(grants) == 0 {
 		return workspace.Stream(ctx, v.workspace, wire.Start, r, send)
 	}
-	template, err := v.templateOf(ctx, v.sandbox.Status.Origin)
+	template, err := engine.TemplateOf(ctx, v.backend, v.namespace, v.sandbox.Status.Origin)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (v *visit) run(ctx context.Context, r *wire.StartRequest, grants []string, 
 	}
 	ctx = context.WithoutCancel(ctx)
 	var end *wire.CommandEvent
-	err = node.Hold(ctx, nodeapi.Grants{Pod: podOf(v.sandbox), Grants: grants}, func() error {
+	err = node.Hold(ctx, nodeapi.Grants{Pod: engine.PodOf(v.sandbox), Grants: grants}, func() error {
 		return workspace.Stream(ctx, v.workspace, wire.Start, r, func(event *wire.CommandEvent) error {
 			// The client hears of the end only once the grants have gone.
 			if event.GetEvent().GetEnd() != nil {

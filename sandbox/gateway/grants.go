@@ -145,7 +145,7 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 		if before = *s.Spec.Settings.DeepCopy(); !started(s) {
 			return problem.WrongState.Errorf("the sandbox %q is still starting", id)
 		}
-		template, err := t.templateOf(ctx, s.Status.Origin)
+		template, err := engine.TemplateOf(ctx, t.backend, t.namespace, s.Status.Origin)
 		if err != nil {
 			return err
 		}

@@ -267,5 +267,5 @@ func listDenials(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return node.Denials(c.Context(), podOf(s))
+	return node.Denials(c.Context(), engine.PodOf(s))
 }

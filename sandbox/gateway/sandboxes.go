@@ -13,6 +13,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/store"
 )
 
@@ -112,16 +113,8 @@ func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.Sandbo
 	if err != nil {
 		return api.Source{}, nil, err
 	}
-	template, err = t.templateOf(ctx, snapshot.Status.Origin)
+	template, err = engine.TemplateOf(ctx, t.backend, t.namespace, snapshot.Status.Origin)
 	return api.Source{Snapshot: snapshot.Name}, template, err
-}
-
-func (t *tenant) templateOf(ctx context.Context, origin *api.Origin) (*api.SandboxTemplate, error) {
-	template, err := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, origin.Template)
-	if problem.NotFound.Is(err) {
-		return &api.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Name: origin.Template}}, nil
-	}
-	return template, err
 }
 
 // create leaves a sandbox whose client has gone to its timeout.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/store"
 )
 
@@ -112,7 +113,7 @@ func (v *visit) planFork(ctx context.Context, r forkRequest) (spec api.ForkSpec,
 	if limit := v.key.Spec.MaxForkCount; spec.Count < 1 || spec.Count > limit {
 		return spec, problem.Invalid.Errorf("count must be from 1 to %d, the key's limit", limit)
 	}
-	template, err := v.templateOf(ctx, v.sandbox.Status.Origin)
+	template, err := engine.TemplateOf(ctx, v.backend, v.namespace, v.sandbox.Status.Origin)
 	if err != nil {
 		return spec, err
 	}

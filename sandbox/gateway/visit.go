@@ -9,7 +9,6 @@ import (
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
@@ -75,10 +74,6 @@ func (v *visit) keepAlive(ctx context.Context, deadline time.Time) (stop func())
 		}
 	}()
 	return func() { close(stopped) }
-}
-
-func podOf(s *api.Sandbox) nodeapi.Name {
-	return nodeapi.Name{Namespace: s.Namespace, Name: s.PodName()}
 }
 
 // health neither wakes nor renews.

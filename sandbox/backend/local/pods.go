@@ -34,6 +34,10 @@ type pods struct {
 
 func podUID(s *api.Sandbox) string { return fmt.Sprint(s.UID, "-", s.Status.Life) }
 
+func metadata(s *api.Sandbox) *cri.PodSandboxMetadata {
+	return &cri.PodSandboxMetadata{Namespace: s.Namespace, Name: s.PodName(), Uid: podUID(s)}
+}
+
 func (p *pods) list(ctx context.Context, labels map[string]string) ([]*cri.PodSandbox, error) {
 	resp, err := p.cri.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: labels}})
 	if err != nil {
@@ -120,7 +124,7 @@ func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api
 func configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
 	_, limit := s.Status.Origin.Memory.Bytes()
 	resources, namespaces := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}, &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
-	name := &cri.PodSandboxMetadata{Namespace: s.Namespace, Name: s.PodName(), Uid: podUID(s)}
+	name := metadata(s)
 	pod := &cri.PodSandboxConfig{
 		Metadata: name, Hostname: s.Name, LogDirectory: restore.LogDirectory(name),
 		Labels:      map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
@@ -140,9 +144,9 @@ func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error
 	pod, err := p.find(ctx, s)
 	if pod != nil {
 		err = p.remove(ctx, pod)
+	} else if err == nil {
+		err = os.RemoveAll(restore.LogDirectory(metadata(s))) // Of a start that was cut short.
 	}
-	logs := restore.LogDirectory(&cri.PodSandboxMetadata{Namespace: s.Namespace, Name: s.PodName(), Uid: podUID(s)})
-	err = errors.Join(err, os.RemoveAll(logs))
 	return err == nil, err
 }
 
