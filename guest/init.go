@@ -59,10 +59,10 @@ func Init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	children := reaper.New()
+	children, frames := reaper.New(), &memory.Frames{}
 	s := &service{
 		Manager: container.NewManager(children, events), Volumes: volume.New(children), forwarder: forwarder,
-		balloon: memory.NewBalloon(ctx, pod.Cgroup, events), layer: memory.Layer{Group: pod.Cgroup},
+		balloon: memory.NewBalloon(ctx, pod.Cgroup, frames, events), layer: memory.Layer{Group: pod.Cgroup, Frames: frames},
 	}
 	server, err := ttrpc.NewServer(ttrpc.WithUnaryServerInterceptor(s.session.Intercept))
 	if err != nil {

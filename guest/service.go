@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"log"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -69,7 +70,10 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 		return nil, err
 	}
 	disk.Close()
-	if err := s.layer.PageOut(ctx, disk.Name()); err != nil {
+	if err := s.layer.Enable(disk.Name(), r.GetShareFrames()); err != nil {
+		return nil, err
+	}
+	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {
 		return nil, err
 	}
 	return s.balloon.ShrinkNow()
@@ -80,17 +84,19 @@ func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, 
 		return nil, err
 	}
 	containers := s.Describe()
-	if err := s.layer.Seal(ctx); err != nil {
+	shareable, err := s.layer.Seal(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.Drain(ctx); err != nil {
 		return nil, err
 	}
 	least, working := s.balloon.Bounds()
-	return &agent.Frozen{LeastBytes: least, WorkingBytes: working, Containers: containers}, nil
+	return &agent.Frozen{LeastBytes: least, WorkingBytes: working, Containers: containers, ShareableBytes: shareable}, nil
 }
 
-func (s *service) Thaw(ctx context.Context, _ *emptypb.Empty) (*emptypb.Empty, error) {
+func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empty, error) {
+	noteLoan(s.layer.Frames.Reattach(r.GetLoan()))
 	// The workload's bounds are those of a zone at its least.
 	err := s.balloon.Refresh()
 	s.layer.PrefetchAll(s.balloon.AwaitRoom)
@@ -101,6 +107,14 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 	if err := errors.Join(s.Keep(ctx, r.GetKeep()), pod.Become(r.GetIdentity())); err != nil {
 		return nil, err
 	}
+	noteLoan(s.layer.Frames.Attach(r.GetLoan()))
 	s.layer.PrefetchWorkingSet(s.balloon.AwaitRoom)
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
+}
+
+// noteLoan takes the failure of a loan, without which the zone reads its swap disk.
+func noteLoan(err error) {
+	if err != nil {
+		log.Printf("this zone shares no frames: %v", err)
+	}
 }

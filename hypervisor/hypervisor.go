@@ -26,6 +26,8 @@ type Hypervisor interface {
 	Restore(spec Spec, saved *os.File) (Domain, error)
 	// Lookup finds a domain, or fails with errdefs.ErrNotFound.
 	Lookup(id uuid.UUID) (Domain, error)
+	// Lender is Lookup for a domain that grants its memory to others.
+	Lender(id uuid.UUID) (Lender, error)
 	// Close leaves all domains running. No call may be in progress.
 	Close() error
 }
@@ -54,6 +56,23 @@ type Domain interface {
 	// Destroy frees the domain and its devices. Already gone is success.
 	Destroy() error
 }
+
+// Lender is a domain that grants its memory to others. It has no network, and
+// is reached through xenstore.
+type Lender interface {
+	Domain
+	// Tell sets a key that the guest can read, and Ask reads one that it can
+	// write. One that is absent is empty.
+	Tell(key, value string) error
+	Ask(key string) (string, error)
+	// AwaitDisk returns once the domain holds a disk's device open.
+	AwaitDisk(number uint32) error
+	// Lent returns how much is mapped of a run of its grants.
+	Lent(first, count uint32) (quantity.Bytes, error)
+}
+
+// PageSize is the unit of Xen's memory.
+const PageSize = 4 * quantity.KiB
 
 // Host is the machine under the hypervisor, not dom0's share of it.
 type Host struct {
@@ -93,6 +112,10 @@ type Spec struct {
 	Memory quantity.Bytes
 	// Peak is the most memory that a restored guest has ever had.
 	Peak quantity.Bytes
+	// Borrowed is the most that it will map of another's memory, beside its own.
+	Borrowed quantity.Bytes
+	// Grants is how many pages it can lend at once; 0 for enough for its devices.
+	Grants uint64
 	// HostCPUs are those that the domain may run on; all if empty.
 	HostCPUs []int
 	// NativeTSC lets the guest read the time stamp counter even where Xen does

@@ -53,6 +53,7 @@ func ignoreAbsent(err error) error {
 // zone grows.
 type Balloon struct {
 	workload cgroup.Group
+	frames   *Frames
 
 	mu    broadcast.Mutex
 	grant *agent.Resources
@@ -64,8 +65,8 @@ type Balloon struct {
 }
 
 // NewBalloon starts watching the workload, until ctx ends.
-func NewBalloon(ctx context.Context, workload cgroup.Group, events *cgroup.Watcher) *Balloon {
-	b := &Balloon{workload: workload}
+func NewBalloon(ctx context.Context, workload cgroup.Group, frames *Frames, events *cgroup.Watcher) *Balloon {
+	b := &Balloon{workload: workload, frames: frames}
 	go func() {
 		for seen := uint64(0); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			wait, cancel := context.WithTimeout(ctx, tick)
@@ -109,7 +110,7 @@ func (b *Balloon) adjust() error {
 		return nil
 	}
 	defer b.mu.Notify()
-	u, size := measure(b.workload), b.grant.GetZoneBytes()
+	u, size := measure(b.workload, b.frames), b.grant.GetZoneBytes()
 	if !u.roomy(size) || size <= b.grant.GetFloorBytes() {
 		b.roomySince = time.Time{}
 	} else if b.roomySince.IsZero() {
@@ -133,6 +134,9 @@ func (b *Balloon) bound(u usage) error {
 	}
 	if shrinking || !b.grant.GetCapped() {
 		high = u.level(size, reserve(size))
+	} else if b.frames.lent.Load() && u.free+u.idle > kernelMargin+4*mib {
+		// A full zone can still borrow. The module moves memory.high along with that.
+		high = u.level(size, kernelMargin)
 	} else if level := max(u.level(size, kernelMargin), u.workload); limit == 0 || level < limit {
 		// Held at memory.high, the workload would now wait for ever.
 		limit = level
@@ -166,7 +170,7 @@ func (b *Balloon) ShrinkNow() (*agent.MemoryWish, error) {
 
 // Bounds returns the least size of a frozen zone, and the size for it to go on with.
 func (b *Balloon) Bounds() (least, working uint64) {
-	u := measure(b.workload)
+	u := measure(b.workload, b.frames)
 	used := minus(u.size, u.free)
 	return used + kernelMargin, fit(used)
 }
@@ -177,7 +181,7 @@ func (b *Balloon) AwaitRoom(ctx context.Context, more uint64) (room bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	_ = b.mu.Await(ctx, func() bool {
-		u, size := measure(b.workload), b.grant.GetZoneBytes()
+		u, size := measure(b.workload, b.frames), b.grant.GetZoneBytes()
 		u.free = minus(u.free, more)
 		if room = !u.tight(size); !room && b.wish == 0 && !b.grant.GetCapped() {
 			b.wish = u.grown(size, time.Since(b.grew) < burst)

@@ -1,11 +1,13 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -28,6 +30,7 @@ const maxWorkingSet = 16 * mib
 // The host makes its calls one after another.
 type Layer struct {
 	Group   cgroup.Group
+	Frames  *Frames
 	enabled bool
 	// resident is what the workload had in memory before PageOut, and working
 	// what it brought back between that and Seal.
@@ -37,29 +40,73 @@ type Layer struct {
 	prefetcher   sync.WaitGroup
 }
 
-// PageOut writes most of the running workload's memory to the swap disk.
-func (l *Layer) PageOut(ctx context.Context, disk string) error {
-	if !l.enabled {
-		if err := swapOn(disk); err != nil {
-			return fmt.Errorf("use %s for swap: %w", disk, err)
-		}
-		l.enabled = true
+// Enable starts swapping to a disk, unless the layer has one. With share, that
+// is by way of Frames, if the kernel has the module.
+func (l *Layer) Enable(disk string, share bool) error {
+	if l.enabled {
+		return nil
 	}
+	if share {
+		if device, err := l.Frames.Load(disk, l.Group); err != nil {
+			log.Printf("copies of this zone will share no frames: %v", err)
+		} else {
+			disk = device
+		}
+	}
+	if err := swapOn(disk); err != nil {
+		return fmt.Errorf("use %s for swap: %w", disk, err)
+	}
+	l.enabled = true
+	return nil
+}
+
+// PageOut writes most of the running workload's memory to the swap disk.
+func (l *Layer) PageOut(ctx context.Context, room Room) error {
 	l.cancelPrefetch()
 	l.resident, l.working = residentSpans(l.Group), nil
+	if err := l.giveBack(ctx, room); err != nil {
+		return err
+	}
 	// What a busy workload keeps touching is left for Seal.
 	return l.reclaim(ctx, 3)
 }
 
-// Seal pages out the rest of a frozen workload, and drops all caches.
-func (l *Layer) Seal(ctx context.Context) error {
+// giveBack ends a loan of frames, with which the zone could not be saved. Each
+// page passes through the zone's own memory, so it is done in pieces.
+func (l *Layer) giveBack(ctx context.Context, room Room) error {
+	const piece = 8 * mib
+	_, err := l.Frames.command(detach, 0)
+	for err == nil && l.Frames.Borrowed() > 0 {
+		room(ctx, piece) // Without any, the zone's reserve will do.
+		_, err = l.Frames.command(giveBack, piece/pageSize)
+		err = cmp.Or(err, l.reclaimSome(piece), ctx.Err())
+	}
+	return err
+}
+
+// Seal pages out the rest of a frozen workload, and drops all caches. It returns
+// how much of what is on the disk can be shared.
+func (l *Layer) Seal(ctx context.Context) (shareable uint64, err error) {
 	l.working = residentSpans(l.Group)
 	unix.Sync()
 	if err := l.reclaim(ctx, 20); err != nil {
-		return err
+		return 0, err
+	}
+	if shareable, err = l.Frames.command(mark, 0); errors.Is(err, unix.EBUSY) {
+		return 0, err
+	} else if err != nil {
+		log.Printf("copies of this snapshot will share no frames: %v", err)
 	}
 	debug.FreeOSMemory()
-	return os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0)
+	return shareable, os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0)
+}
+
+// reclaimSome may fall short, as the kernel does while pages are being written.
+func (l *Layer) reclaimSome(size uint64) error {
+	if err := l.Group.Set("memory.reclaim", fmt.Sprintf("%d swappiness=200", size)); !errors.Is(err, unix.EAGAIN) {
+		return err
+	}
+	return nil
 }
 
 // reclaim stops when a pass gains nothing. Locked pages stay where they are.
@@ -68,11 +115,9 @@ func (l *Layer) reclaim(ctx context.Context, passes int) error {
 		return l.Group.Counter("memory.stat", "active_anon") + l.Group.Counter("memory.stat", "inactive_anon")
 	}
 	for left, stalls := pageable(), 0; passes > 0 && left > 0 && stalls < 2; passes-- {
-		// In pieces, so that a request can be given up. EAGAIN means only that
-		// the kernel has fallen short, as it does while pages are being written.
+		// In pieces, so that a request can be given up.
 		for asked := uint64(0); asked < left && ctx.Err() == nil; asked += 64 * mib {
-			err := l.Group.Set("memory.reclaim", fmt.Sprintf("%d swappiness=200", min(left-asked, 64*mib)))
-			if err != nil && !errors.Is(err, unix.EAGAIN) {
+			if err := l.reclaimSome(min(left-asked, 64*mib)); err != nil {
 				return err
 			}
 		}

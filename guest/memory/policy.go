@@ -19,11 +19,14 @@ type usage struct {
 	// idle is the workload's cache that nothing has used twice.
 	idle     uint64
 	workload uint64
+	// borrowed is the part of workload that is in a keeper's frames, and so not in size.
+	borrowed uint64
 }
 
-func measure(workload cgroup.Group) usage {
+func measure(workload cgroup.Group, frames *Frames) usage {
 	size, _ := os.ReadFile("/sys/bus/xen_memory/devices/xen_memory0/info/current_kb")
 	u := usage{size: kib(string(size)), workload: workload.Number("memory.current"), idle: workload.Counter("memory.stat", "inactive_file")}
+	u.borrowed = frames.Borrowed()
 	meminfo, _ := os.ReadFile("/proc/meminfo")
 	for line := range strings.Lines(string(meminfo)) {
 		if value, ok := strings.CutPrefix(line, "MemFree:"); ok {
@@ -50,8 +53,8 @@ func (u usage) need() uint64 { return minus(u.size, u.free+u.idle) }
 
 // level is what the workload may have of a zone of that size, less a margin.
 func (u usage) level(size, margin uint64) uint64 {
-	kernel := minus(u.size, u.free+u.workload)
-	return max(minus(min(size, u.size), kernel+margin), 4*mib)
+	kernel := minus(u.size+u.borrowed, u.free+u.workload)
+	return max(minus(min(size, u.size), kernel+margin), 4*mib) + u.borrowed
 }
 
 // fit is the size that leaves the workload some room to grow.

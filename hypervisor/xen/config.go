@@ -39,29 +39,39 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	}
 	var shadow quantity.Bytes
 	if spec.Mode == hypervisor.PVH {
-		shadow = pagingPool(max(spec.Memory, spec.Peak), spec.VCPUs)
+		shadow = pagingPool(max(spec.Memory+spec.Borrowed, spec.Peak), spec.VCPUs)
+	}
+	build := object{
+		"type." + string(spec.Mode): object{},
+		"max_vcpus":                 spec.VCPUs,
+		"avail_vcpus":               vcpus,
+		"vcpu_hard_affinity":        affinity,
+		// Equal, or a PVH guest gets populate-on-demand memory and is
+		// crashed when that runs dry.
+		"max_memkb":    spec.Memory / quantity.KiB,
+		"target_memkb": spec.Memory / quantity.KiB,
+		"shadow_memkb": shadow / quantity.KiB,
+		// Restores would otherwise default to the other value.
+		"arch_x86": object{"msr_relaxed": "False"},
+		"tsc_mode": tsc,
+		"kernel":   spec.Kernel,
+		"ramdisk":  spec.Initramfs,
+		"cmdline":  spec.Cmdline,
+	}
+	// How many entries a frame holds of each of Xen's two tables.
+	const grantsPerFrame, mappingsPerFrame = 512, 256
+	if spec.Grants > 0 {
+		build["max_grant_frames"] = spec.Grants/grantsPerFrame + 1
+	}
+	if spec.Borrowed > 0 {
+		// Each vCPU takes whole frames for itself.
+		build["max_maptrack_frames"] = int(spec.Borrowed/hypervisor.PageSize/mappingsPerFrame) + 1 + spec.VCPUs
 	}
 	return json.Marshal(object{
 		"c_info": object{"type": spec.Mode, "name": spec.Name, "uuid": spec.UUID, "run_hotplug_scripts": "True"},
-		"b_info": object{
-			"type." + string(spec.Mode): object{},
-			"max_vcpus":                 spec.VCPUs,
-			"avail_vcpus":               vcpus,
-			"vcpu_hard_affinity":        affinity,
-			// Equal, or a PVH guest gets populate-on-demand memory and is
-			// crashed when that runs dry.
-			"max_memkb":    spec.Memory / quantity.KiB,
-			"target_memkb": spec.Memory / quantity.KiB,
-			"shadow_memkb": shadow / quantity.KiB,
-			// Restores would otherwise default to the other value.
-			"arch_x86": object{"msr_relaxed": "False"},
-			"tsc_mode": tsc,
-			"kernel":   spec.Kernel,
-			"ramdisk":  spec.Initramfs,
-			"cmdline":  spec.Cmdline,
-		},
-		"disks": disks,
-		"nics":  nics,
+		"b_info": build,
+		"disks":  disks,
+		"nics":   nics,
 	})
 }
 

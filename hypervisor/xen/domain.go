@@ -31,6 +31,8 @@ type domain struct {
 	*libxl
 	id   C.uint32_t
 	uuid uuid.UUID
+	// borrowed is known only to the process that has made the domain.
+	borrowed quantity.Bytes
 }
 
 // current checks that the domain's number is still its own. Xen keeps a freed
@@ -165,7 +167,7 @@ func (d *domain) SetMemory(target, limit quantity.Bytes) error {
 		return err
 	}
 	if !info.pv {
-		pool := pagingPool(limit, int(info.vcpus))
+		pool := pagingPool(limit+d.borrowed, int(info.vcpus))
 		if err := d.check(d.op("grow the paging pool of"), C.edera_grow_paging_pool(d.x, d.id, C.uint64_t(pool))); err != nil {
 			return err
 		}

@@ -2,14 +2,17 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include <libxl.h>
 #include <libxl_event.h>
 #include <xenctrl.h>
+#include <xenforeignmemory.h>
 #include <xenstore.h>
 
 #include "glue.h"
@@ -31,6 +34,8 @@
 	X(libxl_device_disk_dispose) \
 	X(xc_interface_open) X(xc_interface_close) X(xc_domain_setmaxmem) \
 	X(xc_get_paging_mempool_size) X(xc_set_paging_mempool_size) \
+	X(xenforeignmemory_open) X(xenforeignmemory_close) \
+	X(xenforeignmemory_map_resource) X(xenforeignmemory_unmap_resource) \
 	X(xs_open) X(xs_close) X(xs_read) X(xs_write) X(xs_watch) X(xs_fileno) X(xs_check_watch)
 
 static struct {
@@ -211,6 +216,26 @@ int edera_grow_paging_pool(edera_xen *x, uint32_t domid, uint64_t bytes) {
 	if (lib.xc_get_paging_mempool_size(x->xc, domid, &now))
 		return ERROR_FAIL;
 	return now < bytes && lib.xc_set_paging_mempool_size(x->xc, domid, bytes) ? ERROR_NOMEM : 0;
+}
+
+int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count) {
+	const uint64_t per_frame = XC_PAGE_SIZE / sizeof(grant_entry_v1_t), skip = first % per_frame;
+	xenforeignmemory_handle *memory = lib.xenforeignmemory_open(NULL, 0);
+	if (!memory)
+		return -1;
+	void *table = NULL;
+	xenforeignmemory_resource_handle *resource = lib.xenforeignmemory_map_resource(memory, domid,
+		XENMEM_resource_grant_table, XENMEM_resource_grant_table_id_shared,
+		first / per_frame, (skip + count + per_frame - 1) / per_frame, &table, PROT_READ, 0);
+	int failure = errno;
+	int64_t mapped = resource ? 0 : -1;
+	// Xen sets this flag for as long as a grant is mapped.
+	for (uint64_t i = 0; resource && i < count; i++)
+		mapped += !!(((const volatile grant_entry_v1_t *)table)[skip + i].flags & GTF_reading);
+	lib.xenforeignmemory_unmap_resource(memory, resource);
+	lib.xenforeignmemory_close(memory);
+	errno = failure;
+	return mapped;
 }
 
 bool edera_write(edera_xen *x, const char *path, const char *value) {

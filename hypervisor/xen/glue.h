@@ -48,6 +48,7 @@ int edera_set_max_memory(edera_xen *x, uint32_t domid, uint64_t kib);
 int edera_grow_paging_pool(edera_xen *x, uint32_t domid, uint64_t bytes);
 
 // These set errno instead. The caller frees what edera_read returns.
+int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count);
 bool edera_write(edera_xen *x, const char *path, const char *value);
 char *edera_read(edera_xen *x, const char *path);
 // edera_watch_domains returns a descriptor that is readable from the moment

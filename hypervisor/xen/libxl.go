@@ -25,11 +25,11 @@ import (
 )
 
 var load = sync.OnceValue(func() error {
-	name := C.CString(release)
+	name := C.CString(Release)
 	defer C.free(unsafe.Pointer(name))
 	if reason := C.edera_load(name); reason != nil {
 		return fmt.Errorf("load libxenlight, which comes with xen-utils-%s: %s: %w",
-			release, C.GoString(reason), errdefs.ErrFailedPrecondition)
+			Release, C.GoString(reason), errdefs.ErrFailedPrecondition)
 	}
 	return nil
 })
@@ -158,6 +158,14 @@ func (l *libxl) Host() (hypervisor.Host, error) {
 }
 
 func (l *libxl) Lookup(id uuid.UUID) (hypervisor.Domain, error) {
+	d, err := l.lookup(id)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (l *libxl) lookup(id uuid.UUID) (*domain, error) {
 	domains, err := l.list()
 	if err != nil {
 		return nil, err
@@ -184,7 +192,7 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (hypervisor.Domain, er
 	}
 	text := C.CString(string(config))
 	defer C.free(unsafe.Pointer(text))
-	d := &domain{libxl: l, uuid: spec.UUID}
+	d := &domain{libxl: l, uuid: spec.UUID, borrowed: spec.Borrowed}
 	if err := l.check("create domain "+spec.Name, C.edera_create(l.x, text, saved, &d.id)); err != nil {
 		return nil, err
 	}

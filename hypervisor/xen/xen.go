@@ -21,15 +21,15 @@ func detect() error {
 	}
 	if read("type") != "xen" {
 		return fmt.Errorf("this machine does not run Xen: boot it as dom0 of Xen %s, or try the runtime with \"make demo\": %w",
-			release, errdefs.ErrFailedPrecondition)
+			Release, errdefs.ErrFailedPrecondition)
 	}
-	if running := read("version/major") + "." + read("version/minor"); running != release {
+	if running := read("version/major") + "." + read("version/minor"); running != Release {
 		return fmt.Errorf("this machine runs Xen %s, but the runtime was built for Xen %s: %w",
-			running, release, errdefs.ErrFailedPrecondition)
+			running, Release, errdefs.ErrFailedPrecondition)
 	}
 	return nil
 }
 
-// release is the version of Xen whose headers the build uses. The layout of
+// Release is the version of Xen whose headers the build uses. The layout of
 // libxl's structures changes with each one.
-const release = "4.20"
+const Release = "4.20"

@@ -8,10 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/internal/telemetry"
 )
 
 const (
@@ -30,6 +32,7 @@ type Config struct {
 	ContainerdAddress string
 	CRISocket         string
 	Zone              Zone
+	Sharing           Sharing
 	Store             Store
 	Identity          Identity
 	NodeAPI           NodeAPI
@@ -50,6 +53,19 @@ type Zone struct {
 	BootTimeout time.Duration
 }
 
+// Cmdline returns the command line of a guest kernel that needs some arguments of its own.
+func (z Zone) Cmdline(own string) string {
+	// A panic must stop the domain. The self-tests of the kernel's ciphers would be a tenth of each boot.
+	return strings.TrimSpace("console=hvc0 loglevel=6 panic=-1 cryptomgr.notests " + own + " " + z.KernelArgs)
+}
+
+// Sharing says when the PVH children of a snapshot map the same frames.
+type Sharing struct {
+	Enabled bool
+	// MinSize is the least memory that is worth a keeper.
+	MinSize quantity.Bytes
+}
+
 // Store describes the block store.
 type Store struct {
 	ImageSize quantity.Bytes
@@ -68,7 +84,9 @@ type Identity struct {
 type NodeAPI struct {
 	// Listen is empty for a node that is in no cluster.
 	Listen string
-	TLSDir string
+	// MetricsListen is where Prometheus reaches it, if anywhere.
+	MetricsListen string
+	TLSDir        string
 }
 
 // Default is the configuration of a node that has no file.
@@ -87,6 +105,7 @@ func Default() Config {
 			Disk:        10 * quantity.GiB,
 			BootTimeout: 2 * time.Minute,
 		},
+		Sharing:  Sharing{Enabled: true, MinSize: 32 * quantity.MiB},
 		Store:    Store{ImageSize: 20 * quantity.GiB, Reserve: quantity.GiB},
 		Identity: Identity{TrustDomain: "edera.local", X509TTL: time.Hour, JWTTTL: 5 * time.Minute},
 		NodeAPI:  NodeAPI{TLSDir: "/etc/edera/tls"},
@@ -111,6 +130,14 @@ func Load() (Config, error) {
 
 // NodeSocket is where edera-node serves containerd.
 func (c Config) NodeSocket() string { return filepath.Join(c.StateDir, "node.sock") }
+
+// MetricsSocket is where edera-node serves its metrics to root.
+func (c Config) MetricsSocket() string { return filepath.Join(c.StateDir, "metrics.sock") }
+
+// Telemetry is where shims report what goes into them.
+func (c Config) Telemetry() telemetry.Socket {
+	return telemetry.Socket(filepath.Join(c.StateDir, "telemetry.sock"))
+}
 
 // StoreDir is the root of the block store.
 func (c Config) StoreDir() string { return filepath.Join(c.RootDir, "store") }

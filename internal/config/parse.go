@@ -47,13 +47,17 @@ func (c *Config) keys() map[string]func(string) error {
 		"store.image_size":    into(&c.Store.ImageSize, sizeFrom(512*quantity.MiB)),
 		"store.reserve":       into(&c.Store.Reserve, quantity.ParseBytes),
 
+		"sharing.enabled":  into(&c.Sharing.Enabled, boolean),
+		"sharing.min_size": into(&c.Sharing.MinSize, quantity.ParseBytes),
+
 		"identity.trust_domain": into(&c.Identity.TrustDomain, trustDomain),
 		"identity.x509_ttl":     into(&c.Identity.X509TTL, lifetime),
 		"identity.jwt_ttl":      into(&c.Identity.JWTTTL, lifetime),
 		"identity.spire_socket": into(&c.Identity.SPIRESocket, optionalPath),
 
-		"node_api.listen":  into(&c.NodeAPI.Listen, optionalAddress),
-		"node_api.tls_dir": into(&c.NodeAPI.TLSDir, absolutePath),
+		"node_api.listen":         into(&c.NodeAPI.Listen, optionalAddress),
+		"node_api.metrics_listen": into(&c.NodeAPI.MetricsListen, optionalAddress),
+		"node_api.tls_dir":        into(&c.NodeAPI.TLSDir, absolutePath),
 	}
 }
 
@@ -113,12 +117,14 @@ func scalar(value any) (string, error) {
 	switch v := value.(type) {
 	case string:
 		return v, nil
+	case bool:
+		return strconv.FormatBool(v), nil
 	case int64:
 		return strconv.FormatInt(v, 10), nil
 	case float64:
 		return strconv.FormatFloat(v, 'f', -1, 64), nil
 	}
-	return "", fmt.Errorf("%v is neither a string nor a number", value)
+	return "", fmt.Errorf("%v is not a string, a number, true or false", value)
 }
 
 func into[T any](field *T, parse func(string) (T, error)) func(string) error {
@@ -154,6 +160,13 @@ func optionalAddress(s string) (string, error) {
 		return "", fmt.Errorf("%.60q is not an address with a port, such as 0.0.0.0:7443", s)
 	}
 	return s, nil
+}
+
+func boolean(s string) (bool, error) {
+	if s != "true" && s != "false" {
+		return false, fmt.Errorf("%.40q is neither true nor false", s)
+	}
+	return s == "true", nil
 }
 
 func nativeTSC(s string) (bool, error) {

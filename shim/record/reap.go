@@ -14,18 +14,21 @@ import (
 	"github.com/edera-shim/edera/hypervisor/xen"
 	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/flock"
+	"github.com/edera-shim/edera/shim/keeper"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
 
-// DestroyDomain destroys whatever exists of a zone's domain.
-func DestroyDomain(h hypervisor.Hypervisor, id uuid.UUID) error {
+// DestroyDomain destroys whatever exists of a zone's domain, and its keeper if
+// that has no other child.
+func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error {
 	domain, err := h.Lookup(id)
-	if errdefs.IsNotFound(err) {
-		return nil
-	} else if err != nil {
+	if err == nil {
+		err = domain.Destroy()
+	}
+	if err != nil && !errdefs.IsNotFound(err) {
 		return err
 	}
-	return domain.Destroy()
+	return keeper.Keepers{Hypervisor: h, Config: c}.Leave(id)
 }
 
 // Reap removes all that is left of a zone, once its shim has gone. Already gone
@@ -50,7 +53,7 @@ func reap(c config.Config, id uuid.UUID, lock func(string) (*os.File, error)) er
 		return err
 	}
 	defer h.Close()
-	if err := DestroyDomain(h, id); err != nil {
+	if err := DestroyDomain(h, c, id); err != nil {
 		return err
 	}
 	return Remove(c, id)

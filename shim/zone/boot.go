@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -28,10 +27,6 @@ import (
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
-
-// A panic must stop the domain, and memory that is added must come online. The
-// self-tests of the kernel's ciphers would be a tenth of each boot.
-const kernelArgs = "console=hvc0 loglevel=6 panic=-1 memhp_default_state=online cryptomgr.notests"
 
 // Boot makes a zone, from its snapshot if it has one, and waits until it can run
 // containers. shim is the path of the caller's socket. After a failure nothing
@@ -95,11 +90,12 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		UUID: p.Pod.UUID(), Name: p.Domain, Mode: p.Mode, VCPUs: min(p.VCPUs, host.CPUs), HostCPUs: cpus, Memory: p.Memory,
 		NativeTSC: z.config.Zone.NativeTSC,
 		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
-		Cmdline: strings.TrimSpace(kernelArgs + " " + z.config.Zone.KernelArgs),
+		Cmdline: z.config.Zone.Cmdline("memhp_default_state=online"), // Memory that is added must come online.
 		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
 	}
 	if z.Origin != nil {
-		spec.Memory, spec.Peak = z.Origin.Zone.Memory, z.Origin.Zone.Peak
+		z.memory.borrowed = z.toBorrow()
+		spec.Memory, spec.Peak, spec.Borrowed = z.Origin.Zone.Memory, z.Origin.Zone.Peak, z.memory.borrowed
 	} else if _, err := os.Stat(spec.Kernel); err != nil {
 		return spec, fmt.Errorf("%skernel-variant %q is not installed on this node: %w: %w", plan.AnnotationPrefix, p.Kernel, err, errdefs.ErrInvalidArgument)
 	}
@@ -158,6 +154,12 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	if err != nil {
 		return err
 	}
+	if err := z.keepers().Exclude(info.ID); err != nil {
+		return err
+	}
+	if spec.Borrowed > 0 {
+		z.join(ctx, from, info.ID)
+	}
 	control, err := z.connect(ctx, info)
 	if err != nil {
 		return err
@@ -179,7 +181,7 @@ func (z *Zone) createDomain(spec hypervisor.Spec, from *snapshot.Snapshot) error
 		if floor, _ := z.bounds(); max(floor, spec.Memory) > free {
 			return z.tooLittle(max(floor, spec.Memory), free)
 		}
-		z.memory.size, z.memory.peak = spec.Memory, max(spec.Memory, spec.Peak)
+		z.memory.size, z.memory.peak = spec.Memory, max(spec.Memory+spec.Borrowed, spec.Peak)
 		if from == nil {
 			z.domain, err = z.hypervisor.Create(spec)
 		} else {

@@ -35,6 +35,8 @@ type memory struct {
 	// mu lets one change be made at a time, with the call that tells the guest.
 	mu         broadcast.Mutex
 	size, peak quantity.Bytes
+	// borrowed is the most that it maps of a keeper's, beside size. It never changes.
+	borrowed quantity.Bytes
 	// short is set while Xen has had less to give than the zone wished for.
 	short bool
 	// held keeps the size as it is while the zone is frozen.
@@ -141,7 +143,7 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 			// The kernel's tables for new memory come out of the old, so no
 			// step may do more than double it.
 			m.size = min(want, 2*m.size, most)
-			m.peak, m.short = max(m.peak, m.size), m.size == most && most < want
+			m.peak, m.short = max(m.peak, m.size+m.borrowed), m.size == most && most < want
 			return z.domain.SetMemory(m.size, m.size)
 		})
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -26,6 +27,9 @@ func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
 		return nil, z.aboutOrigin(err)
 	}
 	z.Origin = s.Manifest
+	for _, c := range z.Origin.Running() {
+		z.memory.containers[c.Handle] = c.MemoryLimit
+	}
 	return s, nil
 }
 
@@ -73,16 +77,18 @@ func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hyperv
 // become tells a restored guest which pod it is now.
 func (z *Zone) become(ctx context.Context) error {
 	request := &agent.RestoreRequest{}
-	z.memory.mu.Lock()
 	for _, c := range z.Origin.Running() {
 		request.Keep = append(request.Keep, c.Handle)
-		z.memory.containers[c.Handle] = c.MemoryLimit
 	}
+	z.memory.mu.Lock()
 	err := z.awaitSize(ctx)
 	z.memory.mu.Unlock()
 	if err != nil {
 		return err
 	}
+	// The rest of the time is for a start without the keeper.
+	deadline, _ := ctx.Deadline()
+	request.Loan = z.loan(ctx, time.Until(deadline)*3/4)
 	request.Identity = z.identity()
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.Restore, request)
 	return err

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -42,7 +43,7 @@ func (z *Zone) Snapshots() snapshot.Store { return snapshot.Store{Store: z.store
 func (z *Zone) pageOutTimeout() time.Duration {
 	z.memory.mu.Lock()
 	defer z.memory.mu.Unlock()
-	return 2*time.Minute + time.Duration(z.memory.size/quantity.MiB)*time.Second
+	return 2*time.Minute + time.Duration((z.memory.size+z.memory.borrowed)/quantity.MiB)*time.Second
 }
 
 // PageOut moves most of the workload's memory to the swap disk while it runs.
@@ -51,7 +52,8 @@ func (s *Saving) PageOut(ctx context.Context) error {
 	if err := z.addSwapDisk(); err != nil {
 		return err
 	}
-	wish, err := channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.PageOut, &agent.PageOutRequest{Disk: snapshot.SwapDisk})
+	request := &agent.PageOutRequest{Disk: snapshot.SwapDisk, ShareFrames: z.mayShare()}
+	wish, err := channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.PageOut, request)
 	if err != nil {
 		return err
 	}
@@ -114,6 +116,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 		m.Zone = snapshot.Zone{
 			Mode: z.Plan.Mode, Kernel: z.Plan.Kernel, VCPUs: info.VCPUs, CPUFeatures: snapshot.CPUFeatures(),
 			Memory: working, Peak: max(peak, working),
+			Shareable: min(quantity.Bytes(s.frozen.GetShareableBytes()), quantity.TiB) / hypervisor.PageSize * hypervisor.PageSize,
 		}
 		// A write that blkback is still busy with may or may not be in the
 		// clone. The saved guest has not seen it complete, and sends it again.
@@ -139,7 +142,7 @@ func (s *Saving) Thaw(ctx context.Context) error {
 	z.memory.mu.Notify()
 	z.memory.mu.Unlock()
 	if err == nil {
-		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, &emptypb.Empty{})
+		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, &agent.ThawRequest{Loan: z.loan(ctx, 0)})
 	}
 	if err != nil {
 		err = fmt.Errorf("the zone cannot go on after a snapshot: %w", err)

@@ -135,7 +135,7 @@ func (z *Zone) supervise() {
 func (z *Zone) teardown() error {
 	z.mu.Lock()
 	defer z.mu.Unlock()
-	if err := record.DestroyDomain(z.hypervisor, z.Plan.Pod.UUID()); err != nil {
+	if err := record.DestroyDomain(z.hypervisor, z.config, z.Plan.Pod.UUID()); err != nil {
 		return err
 	}
 	return errors.Join(record.End(z.config, z.Plan.Pod.UUID()), z.resources.Run())

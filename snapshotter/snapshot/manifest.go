@@ -87,6 +87,8 @@ type Zone struct {
 	// Memory is the size to restore at, and Peak the most that it has had.
 	Memory quantity.Bytes `json:"memoryBytes"`
 	Peak   quantity.Bytes `json:"peakBytes"`
+	// Shareable is how much the swap disk lists for a keeper to hold.
+	Shareable quantity.Bytes `json:"shareableBytes,omitempty"`
 	// Remainder is the size of MemoryFile.
 	Remainder      quantity.Bytes `json:"remainderBytes"`
 	RemainderXXH64 uint64         `json:"remainderXXH64,string"`
@@ -225,6 +227,8 @@ func (m *Manifest) check() error {
 		return fmt.Errorf("no zone has %d vCPUs, %v of memory and a peak of %v", z.VCPUs, z.Memory, z.Peak)
 	case z.Remainder == 0 || z.Remainder > 2*z.Memory:
 		return fmt.Errorf("a zone of %v leaves no remainder of %v", z.Memory, z.Remainder)
+	case z.Shareable%hypervisor.PageSize != 0 || z.Shareable > maxFileSize:
+		return fmt.Errorf("no zone shares %d bytes", uint64(z.Shareable))
 	case len(m.Ancestors) > MaxAncestors || m.Pod.Config.Value.GetMetadata() == nil:
 		return errors.New("the lineage or the pod is malformed")
 	}

@@ -39,6 +39,13 @@ func warm(b *testing.B, heap int) (*pod, string) {
 	return p, p.ask(b, "fill", heap)
 }
 
+// memoryInUse is the MiB of a workload's zone, less its free memory.
+func (p *pod) memoryInUse(b *testing.B) float64 {
+	var free float64
+	must(fmt.Sscan(strings.Fields(p.ask(b, "read", "proc/meminfo"))[4], &free))(b) // MemFree.
+	return float64(p.zone(b).MemoryBytes)/mib - free/1024
+}
+
 // timedSnapshot returns the name, and for how long the pod was frozen.
 func (p *pod) timedSnapshot(b *testing.B) (name string, pause float64) {
 	name = snapshotName(b)
@@ -99,10 +106,7 @@ func BenchmarkFork(b *testing.B) {
 	const heap, count = 512, 10
 	parent, sum := warm(b, heap)
 	report(b, "parent's read of its heap, before", seconds(func() { parent.ask(b, "sum") }), "s")
-	var resident float64
-	fields := strings.Fields(parent.ask(b, "read", "proc/meminfo"))
-	must(fmt.Sscan(fields[4], &resident))(b) // MemFree.
-	resident = float64(parent.zone(b).MemoryBytes)/mib - resident/1024
+	resident := parent.memoryInUse(b)
 	report(b, "a full copy: the parent's zone less its free memory", resident, "MiB")
 
 	first, pause := parent.timedSnapshot(b)

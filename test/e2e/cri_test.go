@@ -108,7 +108,7 @@ func (p *pod) awaitNotReady(t testing.TB) {
 type zone struct {
 	ID, Namespace, Name, State, VirtBackend string
 	DomainID, VCPUs                         int
-	MemoryBytes                             int64
+	MemoryBytes, PrivateBytes, SharedBytes  int64
 	Addresses                               []string
 }
 

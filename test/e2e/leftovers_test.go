@@ -40,7 +40,7 @@ func inventory(t testing.TB) (items []string) {
 	for _, pattern := range []string{
 		"/sys/class/net/v*", "/sys/bus/xen-backend/devices/*", "/sys/block/loop*/loop", "/sys/block/dm-*",
 		"/run/containerd/s/*", "/run/containerd/io.containerd.*/*/*/bootstrap.json", "/run/netns/*",
-		"/run/edera/zones/*", storeDir + "/zones/*", storeDir + "/drafts/*", storeDir + "/snapshots/*/*", "/var/lib/xen/userdata-d.*",
+		"/run/edera/zones/*", "/run/edera/keepers/*", storeDir + "/zones/*", storeDir + "/drafts/*", storeDir + "/snapshots/*/*", "/var/lib/xen/userdata-d.*",
 	} {
 		add("file", glob(pattern)...)
 	}

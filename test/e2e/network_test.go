@@ -18,14 +18,24 @@ import (
 // nodeAddress is dom0's on the pods' bridge.
 const nodeAddress = "10.88.0.1"
 
-func fetch(t testing.TB, url string) string {
-	t.Helper()
-	request := must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil))(t)
+func tryFetch(url string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
 	request.Close = true
 	resp, err := (&http.Client{Timeout: 3 * patience}).Do(request)
-	check(t, err)
+	if err != nil {
+		return "", err
+	}
 	defer resp.Body.Close()
-	return string(must(io.ReadAll(resp.Body))(t))
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
+
+func fetch(t testing.TB, url string) string {
+	t.Helper()
+	return must(tryFetch(url))(t)
 }
 
 // serveHTTP serves until the end of the test, and returns the URL.

@@ -747,7 +747,9 @@ func (x *MemoryWish) GetToBytes() uint64 {
 type PageOutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the swap disk, which the first call formats.
-	Disk          uint32 `protobuf:"varint,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	Disk uint32 `protobuf:"varint,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Let copies of the zone share frames, if its kernel can. The first call decides.
+	ShareFrames   bool `protobuf:"varint,2,opt,name=share_frames,json=shareFrames,proto3" json:"share_frames,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -789,6 +791,13 @@ func (x *PageOutRequest) GetDisk() uint32 {
 	return 0
 }
 
+func (x *PageOutRequest) GetShareFrames() bool {
+	if x != nil {
+		return x.ShareFrames
+	}
+	return false
+}
+
 type Frozen struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The least that the zone can be while it is frozen, and what it needs to
@@ -796,9 +805,11 @@ type Frozen struct {
 	LeastBytes   uint64 `protobuf:"varint,1,opt,name=least_bytes,json=leastBytes,proto3" json:"least_bytes,omitempty"`
 	WorkingBytes uint64 `protobuf:"varint,2,opt,name=working_bytes,json=workingBytes,proto3" json:"working_bytes,omitempty"`
 	// For each container, by handle.
-	Containers    map[uint32]*FrozenContainer `protobuf:"bytes,3,rep,name=containers,proto3" json:"containers,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Containers map[uint32]*FrozenContainer `protobuf:"bytes,3,rep,name=containers,proto3" json:"containers,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How much the swap disk lists for a keeper to hold.
+	ShareableBytes uint64 `protobuf:"varint,4,opt,name=shareable_bytes,json=shareableBytes,proto3" json:"shareable_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Frozen) Reset() {
@@ -852,6 +863,111 @@ func (x *Frozen) GetContainers() map[uint32]*FrozenContainer {
 	return nil
 }
 
+func (x *Frozen) GetShareableBytes() uint64 {
+	if x != nil {
+		return x.ShareableBytes
+	}
+	return 0
+}
+
+// Loan names the grants by which a zone can map its keeper's frames.
+type Loan struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keeper        uint32                 `protobuf:"varint,1,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	FirstGrant    uint32                 `protobuf:"varint,2,opt,name=first_grant,json=firstGrant,proto3" json:"first_grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loan) Reset() {
+	*x = Loan{}
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loan) ProtoMessage() {}
+
+func (x *Loan) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loan.ProtoReflect.Descriptor instead.
+func (*Loan) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Loan) GetKeeper() uint32 {
+	if x != nil {
+		return x.Keeper
+	}
+	return 0
+}
+
+func (x *Loan) GetFirstGrant() uint32 {
+	if x != nil {
+		return x.FirstGrant
+	}
+	return 0
+}
+
+type ThawRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For a zone that had one at its Restore.
+	Loan          *Loan `protobuf:"bytes,1,opt,name=loan,proto3" json:"loan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ThawRequest) Reset() {
+	*x = ThawRequest{}
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ThawRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ThawRequest) ProtoMessage() {}
+
+func (x *ThawRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ThawRequest.ProtoReflect.Descriptor instead.
+func (*ThawRequest) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ThawRequest) GetLoan() *Loan {
+	if x != nil {
+		return x.Loan
+	}
+	return nil
+}
+
 type FrozenContainer struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Exited bool                   `protobuf:"varint,1,opt,name=exited,proto3" json:"exited,omitempty"`
@@ -863,7 +979,7 @@ type FrozenContainer struct {
 
 func (x *FrozenContainer) Reset() {
 	*x = FrozenContainer{}
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +991,7 @@ func (x *FrozenContainer) String() string {
 func (*FrozenContainer) ProtoMessage() {}
 
 func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +1004,7 @@ func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrozenContainer.ProtoReflect.Descriptor instead.
 func (*FrozenContainer) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FrozenContainer) GetExited() bool {
@@ -909,14 +1025,16 @@ type RestoreRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Identity *Identity              `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	// The containers that go on. All others are deleted.
-	Keep          []uint32 `protobuf:"varint,2,rep,packed,name=keep,proto3" json:"keep,omitempty"`
+	Keep []uint32 `protobuf:"varint,2,rep,packed,name=keep,proto3" json:"keep,omitempty"`
+	// Absent for a zone that is to read all of its memory from its swap disk.
+	Loan          *Loan `protobuf:"bytes,3,opt,name=loan,proto3" json:"loan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1046,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1059,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RestoreRequest) GetIdentity() *Identity {
@@ -958,6 +1076,13 @@ func (x *RestoreRequest) GetKeep() []uint32 {
 	return nil
 }
 
+func (x *RestoreRequest) GetLoan() *Loan {
+	if x != nil {
+		return x.Loan
+	}
+	return nil
+}
+
 type MountImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the disk, which is also the image's handle.
@@ -970,7 +1095,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1107,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1120,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1022,7 +1147,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1159,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1172,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1076,7 +1201,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1213,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1226,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1137,7 +1262,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1274,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1287,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1201,7 +1326,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1338,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1351,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1271,7 +1396,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1408,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1421,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1337,7 +1462,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1474,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1487,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1392,7 +1517,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1529,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1542,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1455,7 +1580,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1592,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1605,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1529,7 +1654,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1666,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1679,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -1621,7 +1746,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1758,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1771,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -1690,7 +1815,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1827,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1840,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -1755,7 +1880,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1892,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1905,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -1802,7 +1927,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1939,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1952,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -1862,7 +1987,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +1999,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +2012,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -1921,7 +2046,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +2058,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2071,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -1974,7 +2099,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2111,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2124,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2025,7 +2150,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2162,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2175,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2070,7 +2195,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2082,7 +2207,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2095,7 +2220,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2123,7 +2248,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2260,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2273,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2196,7 +2321,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2333,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2346,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2249,7 +2374,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2386,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2399,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2310,7 +2435,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2447,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2460,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2365,7 +2490,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2502,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2515,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2431,7 +2556,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2568,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2581,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2527,25 +2652,34 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"MemoryWish\x12\x1d\n" +
 	"\n" +
 	"from_bytes\x18\x01 \x01(\x04R\tfromBytes\x12\x19\n" +
-	"\bto_bytes\x18\x02 \x01(\x04R\atoBytes\"$\n" +
+	"\bto_bytes\x18\x02 \x01(\x04R\atoBytes\"G\n" +
 	"\x0ePageOutRequest\x12\x12\n" +
-	"\x04disk\x18\x01 \x01(\rR\x04disk\"\xf6\x01\n" +
+	"\x04disk\x18\x01 \x01(\rR\x04disk\x12!\n" +
+	"\fshare_frames\x18\x02 \x01(\bR\vshareFrames\"\x9f\x02\n" +
 	"\x06Frozen\x12\x1f\n" +
 	"\vleast_bytes\x18\x01 \x01(\x04R\n" +
 	"leastBytes\x12#\n" +
 	"\rworking_bytes\x18\x02 \x01(\x04R\fworkingBytes\x12F\n" +
 	"\n" +
 	"containers\x18\x03 \x03(\v2&.edera.agent.v1.Frozen.ContainersEntryR\n" +
-	"containers\x1a^\n" +
+	"containers\x12'\n" +
+	"\x0fshareable_bytes\x18\x04 \x01(\x04R\x0eshareableBytes\x1a^\n" +
 	"\x0fContainersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x125\n" +
-	"\x05value\x18\x02 \x01(\v2\x1f.edera.agent.v1.FrozenContainerR\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\v2\x1f.edera.agent.v1.FrozenContainerR\x05value:\x028\x01\"?\n" +
+	"\x04Loan\x12\x16\n" +
+	"\x06keeper\x18\x01 \x01(\rR\x06keeper\x12\x1f\n" +
+	"\vfirst_grant\x18\x02 \x01(\rR\n" +
+	"firstGrant\"7\n" +
+	"\vThawRequest\x12(\n" +
+	"\x04loan\x18\x01 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\"S\n" +
 	"\x0fFrozenContainer\x12\x16\n" +
 	"\x06exited\x18\x01 \x01(\bR\x06exited\x12(\n" +
-	"\x04exit\x18\x02 \x01(\v2\x14.edera.agent.v1.ExitR\x04exit\"Z\n" +
+	"\x04exit\x18\x02 \x01(\v2\x14.edera.agent.v1.ExitR\x04exit\"\x84\x01\n" +
 	"\x0eRestoreRequest\x124\n" +
 	"\bidentity\x18\x01 \x01(\v2\x18.edera.agent.v1.IdentityR\bidentity\x12\x12\n" +
-	"\x04keep\x18\x02 \x03(\rR\x04keep\"W\n" +
+	"\x04keep\x18\x02 \x03(\rR\x04keep\x12(\n" +
+	"\x04loan\x18\x03 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\"W\n" +
 	"\x11MountImageRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\rR\x04disk\x12.\n" +
 	"\x06layers\x18\x02 \x03(\v2\x16.edera.agent.v1.ExtentR\x06layers\"8\n" +
@@ -2652,7 +2786,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\x83\x0f\n" +
+	"\rSTREAM_STDERR\x10\x012\x88\x0f\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -2679,8 +2813,8 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x04Pids\x12\x13.edera.agent.v1.Ref\x1a\x1c.edera.agent.v1.PidsResponse\x125\n" +
 	"\x06Delete\x12\x13.edera.agent.v1.Ref\x1a\x16.google.protobuf.Empty\x12E\n" +
 	"\aPageOut\x12\x1e.edera.agent.v1.PageOutRequest\x1a\x1a.edera.agent.v1.MemoryWish\x128\n" +
-	"\x06Freeze\x12\x16.google.protobuf.Empty\x1a\x16.edera.agent.v1.Frozen\x126\n" +
-	"\x04Thaw\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12A\n" +
+	"\x06Freeze\x12\x16.google.protobuf.Empty\x1a\x16.edera.agent.v1.Frozen\x12;\n" +
+	"\x04Thaw\x12\x1b.edera.agent.v1.ThawRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\aRestore\x12\x1e.edera.agent.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x121\n" +
 	"\x04Wait\x12\x13.edera.agent.v1.Ref\x1a\x14.edera.agent.v1.Exit\x12=\n" +
 	"\aWaitOOM\x12\x18.edera.agent.v1.OOMKills\x1a\x18.edera.agent.v1.OOMKills\x12A\n" +
@@ -2700,7 +2834,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -2716,124 +2850,128 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*MemoryWish)(nil),         // 11: edera.agent.v1.MemoryWish
 	(*PageOutRequest)(nil),     // 12: edera.agent.v1.PageOutRequest
 	(*Frozen)(nil),             // 13: edera.agent.v1.Frozen
-	(*FrozenContainer)(nil),    // 14: edera.agent.v1.FrozenContainer
-	(*RestoreRequest)(nil),     // 15: edera.agent.v1.RestoreRequest
-	(*MountImageRequest)(nil),  // 16: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 17: edera.agent.v1.Extent
-	(*Access)(nil),             // 18: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 19: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 20: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 21: edera.agent.v1.Entry
-	(*Device)(nil),             // 22: edera.agent.v1.Device
-	(*SubPath)(nil),            // 23: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 24: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 25: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 26: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 27: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 28: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 29: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 30: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 31: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 32: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 33: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 34: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 35: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 36: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 37: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 38: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 39: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 40: edera.agent.v1.WriteResponse
-	nil,                        // 41: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 42: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 43: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 44: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 45: google.protobuf.Empty
+	(*Loan)(nil),               // 14: edera.agent.v1.Loan
+	(*ThawRequest)(nil),        // 15: edera.agent.v1.ThawRequest
+	(*FrozenContainer)(nil),    // 16: edera.agent.v1.FrozenContainer
+	(*RestoreRequest)(nil),     // 17: edera.agent.v1.RestoreRequest
+	(*MountImageRequest)(nil),  // 18: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 19: edera.agent.v1.Extent
+	(*Access)(nil),             // 20: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 21: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 22: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 23: edera.agent.v1.Entry
+	(*Device)(nil),             // 24: edera.agent.v1.Device
+	(*SubPath)(nil),            // 25: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 26: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 27: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 28: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 29: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 30: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 31: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 32: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 33: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 34: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 35: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 36: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 37: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 38: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 39: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 40: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 41: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 42: edera.agent.v1.WriteResponse
+	nil,                        // 43: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 44: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 45: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 46: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 47: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	41, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	43, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	42, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	44, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
-	43, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
-	35, // 7: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
-	5,  // 8: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
-	17, // 9: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	18, // 10: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	21, // 11: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	18, // 12: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	24, // 13: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	23, // 14: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	24, // 15: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	44, // 16: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
-	0,  // 17: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	14, // 18: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
-	1,  // 19: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
-	4,  // 20: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
-	10, // 21: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	45, // 22: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	16, // 23: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	19, // 24: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	45, // 25: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	20, // 26: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 27: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 28: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	45, // 29: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
-	8,  // 30: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	25, // 31: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 32: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	26, // 33: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	27, // 34: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	29, // 35: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	30, // 36: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	31, // 37: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	32, // 38: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 39: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 40: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	12, // 41: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	45, // 42: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	45, // 43: edera.agent.v1.Agent.Thaw:input_type -> google.protobuf.Empty
-	15, // 44: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 45: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	36, // 46: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	37, // 47: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	39, // 48: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 49: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	45, // 50: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	45, // 51: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	11, // 52: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	45, // 53: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	45, // 54: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	45, // 55: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	45, // 56: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	22, // 57: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	34, // 58: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 59: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	45, // 60: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	28, // 61: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	45, // 62: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	45, // 63: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	28, // 64: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	45, // 65: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	45, // 66: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	45, // 67: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	45, // 68: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	33, // 69: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	45, // 70: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	11, // 71: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	13, // 72: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	45, // 73: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	45, // 74: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	35, // 75: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	36, // 76: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	38, // 77: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	40, // 78: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	49, // [49:79] is the sub-list for method output_type
-	19, // [19:49] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	45, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	14, // 7: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
+	37, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	5,  // 9: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
+	14, // 10: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
+	19, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	20, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	23, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	20, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	26, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	25, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	26, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	46, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	0,  // 19: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
+	16, // 20: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	1,  // 21: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
+	4,  // 22: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
+	10, // 23: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
+	47, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	18, // 25: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	21, // 26: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	47, // 27: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	22, // 28: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 29: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 30: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	47, // 31: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 32: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	27, // 33: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 34: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	28, // 35: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	29, // 36: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	31, // 37: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	32, // 38: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	33, // 39: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	34, // 40: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 41: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 42: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	12, // 43: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	47, // 44: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	15, // 45: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	17, // 46: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	3,  // 47: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	38, // 48: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	39, // 49: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	41, // 50: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 51: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	47, // 52: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	47, // 53: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	11, // 54: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	47, // 55: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	47, // 56: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	47, // 57: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	47, // 58: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	24, // 59: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	36, // 60: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 61: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	47, // 62: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	30, // 63: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	47, // 64: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	47, // 65: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	30, // 66: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	47, // 67: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	47, // 68: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	47, // 69: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	47, // 70: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	35, // 71: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	47, // 72: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	11, // 73: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	13, // 74: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	47, // 75: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	47, // 76: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	37, // 77: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	38, // 78: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	40, // 79: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	42, // 80: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	51, // [51:81] is the sub-list for method output_type
+	21, // [21:51] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_agent_v1_agent_proto_init() }
@@ -2847,7 +2985,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

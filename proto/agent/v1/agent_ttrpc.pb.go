@@ -33,7 +33,7 @@ type AgentService interface {
 	Delete(context.Context, *Ref) (*emptypb.Empty, error)
 	PageOut(context.Context, *PageOutRequest) (*MemoryWish, error)
 	Freeze(context.Context, *emptypb.Empty) (*Frozen, error)
-	Thaw(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
+	Thaw(context.Context, *ThawRequest) (*emptypb.Empty, error)
 	Restore(context.Context, *RestoreRequest) (*emptypb.Empty, error)
 	Wait(context.Context, *Ref) (*Exit, error)
 	WaitOOM(context.Context, *OOMKills) (*OOMKills, error)
@@ -213,7 +213,7 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 				return svc.Freeze(ctx, &req)
 			},
 			"Thaw": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
-				var req emptypb.Empty
+				var req ThawRequest
 				if err := unmarshal(&req); err != nil {
 					return nil, err
 				}
@@ -460,7 +460,7 @@ func (c *agentClient) Freeze(ctx context.Context, req *emptypb.Empty) (*Frozen, 
 	return &resp, nil
 }
 
-func (c *agentClient) Thaw(ctx context.Context, req *emptypb.Empty) (*emptypb.Empty, error) {
+func (c *agentClient) Thaw(ctx context.Context, req *ThawRequest) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Thaw", req, &resp); err != nil {
 		return nil, err

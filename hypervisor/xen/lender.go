@@ -1,0 +1,68 @@
+//go:build xen
+
+package xen
+
+// #include "glue.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/internal/quantity"
+)
+
+func (l *libxl) Lender(id uuid.UUID) (hypervisor.Lender, error) {
+	d, err := l.lookup(id)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *domain) Tell(key, value string) error {
+	if _, err := d.current(); err != nil {
+		return err
+	}
+	return d.write(d.key("edera/"+key), value)
+}
+
+func (d *domain) Ask(key string) (string, error) {
+	if _, err := d.current(); err != nil {
+		return "", err
+	}
+	value, err := d.read(d.key("data/" + key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return value, err
+}
+
+func (d *domain) AwaitDisk(number uint32) error {
+	// blkback opens the device when it sees the key, and has no word for that
+	// until the guest connects. It makes its attributes just after.
+	attribute := fmt.Sprintf("/sys/bus/xen-backend/devices/vbd-%d-%d/physical_device", d.id, diskDevID(number))
+	return poll.Until(context.Background(), time.Minute, "blkback", func() (bool, error) {
+		_, err := os.Stat(attribute)
+		return err == nil, nil
+	})
+}
+
+func (d *domain) Lent(first, count uint32) (quantity.Bytes, error) {
+	if _, err := d.current(); err != nil {
+		return 0, err
+	}
+	mapped, err := C.edera_count_mapped(d.id, C.uint32_t(first), C.uint32_t(count))
+	if mapped < 0 {
+		return 0, fmt.Errorf("%s: %w", d.op("read the grant table of"), err)
+	}
+	return quantity.Bytes(mapped) * hypervisor.PageSize, nil
+}
