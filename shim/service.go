@@ -24,6 +24,7 @@ import (
 
 	"github.com/edera-shim/edera/hypervisor/xen"
 	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/telemetry"
 	capabilityapi "github.com/edera-shim/edera/proto/capability/v1"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/plan"
@@ -116,8 +117,10 @@ func (s *service) boot(ctx context.Context, c config.Config, p plan.Zone) error 
 	z, err := zone.Boot(log.WithLogger(ctx, logger), h, c, p, strings.TrimPrefix(address, "unix://"))
 	if err != nil {
 		h.Close()
+		c.Telemetry().Send(telemetry.StartFailure, p.Origin(), 1)
 		return err
 	}
+	c.Telemetry().Send(telemetry.Start, p.Origin(), time.Since(start).Seconds())
 	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
 	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, s.publisher))
 	return nil

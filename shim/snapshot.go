@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
@@ -14,6 +15,7 @@ import (
 	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/internal/telemetry"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/pod"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -61,10 +63,14 @@ func (s *service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 			return transfer.Export(ctx, s, archive, func(_, _ quantity.Bytes) {})
 		}
 	}
+	start := time.Now()
 	m, pause, err := p.Snapshot(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("snapshot pod %.13s: %w", p.Zone.Plan.Pod.ID, err)
 	}
+	kind := map[bool]string{true: "suspend", false: "snapshot"}[m.Suspended]
+	c.Telemetry().Send(telemetry.Snapshot, kind, time.Since(start).Seconds())
+	c.Telemetry().Send(telemetry.Pause, kind, pause.Seconds())
 	log.G(s.ctx).WithField("pod", m.Pod.ID).Infof("took snapshot %s, with a remainder of %v and a pause of %v", m.Name, m.Zone.Remainder, pause)
 	return &api.Result{Id: m.ID, PauseNanos: pause.Nanoseconds(), RemainderBytes: uint64(m.Zone.Remainder)}, nil
 }

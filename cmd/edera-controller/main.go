@@ -33,12 +33,18 @@ func run() error {
 	flag.StringVar(&o.RuntimeClass, "runtime-class", "edera", "the RuntimeClass of sandboxes")
 	flag.StringVar(&o.LeaderNamespace, "leader-namespace", "", "the namespace of the lease by which replicas take turns")
 	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to answer /healthz")
+	copyTo := flag.String("copy-tls-to", "", "do nothing but keep a copy of --node-tls in this `directory`")
 	showVersion := flag.Bool("version", false, "print the version and exit")
 	if flag.Parse(); flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	} else if *showVersion {
 		fmt.Println("edera-controller", version.Version)
 		return nil
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	if *copyTo != "" {
+		return o.Credentials.KeepCopy(ctx, *copyTo)
 	}
 	if _, err := registry.Open(o.Registry+"/namespace:tag", false); o.Registry != "" && err != nil {
 		return fmt.Errorf("--registry: %w", err)
@@ -48,7 +54,5 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
 	return controller.Run(ctx, cluster, o)
 }

@@ -51,6 +51,7 @@ func New() *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace")
 	root.AddCommand(a.ls(), a.logs(), a.snapshot(), a.kubelet(), a.capability(), a.grant(), a.revoke(), a.template(), a.key())
+	root.AddCommand(doctorCommand(), a.metrics())
 	root.AddCommand(a.lifecycle()...)
 	return root
 }

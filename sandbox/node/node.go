@@ -77,6 +77,7 @@ func Run(ctx context.Context, c config.Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serve(ctx, server, c.NodeSocket()) })
 	group.Go(func() error { return collect(ctx, c, snapshots) })
+	group.Go(func() error { return serveMetrics(ctx, c, snapshots) })
 	if c.CRISocket != "" {
 		group.Go(func() error { return serve(ctx, crisocket.New(c, snapshots, node, containerd), c.CRISocket) })
 	}
@@ -107,18 +108,27 @@ func passNamespace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, ha
 	return handler(ctx, request)
 }
 
-func serve(ctx context.Context, server *grpc.Server, socket string) error {
+// listen makes a socket for root alone, in place of any that was left.
+func listen(ctx context.Context, socket string) (net.Listener, error) {
 	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return nil, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(socket, 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+func serve(ctx context.Context, server *grpc.Server, socket string) error {
+	listener, err := listen(ctx, socket)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	if err := os.Chmod(socket, 0o600); err != nil {
-		return err
-	}
 	defer context.AfterFunc(ctx, func() {
 		defer time.AfterFunc(10*time.Second, server.Stop).Stop()
 		server.GracefulStop()

@@ -2,7 +2,6 @@ package nodeapi
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"io"
@@ -57,9 +56,14 @@ func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node)
 			return err
 		})
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute}
+	return ServeHTTP(ctx, c.Admit(listener, ClientName), mux)
+}
+
+// ServeHTTP serves until ctx ends.
+func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(tls.NewListener(listener, c.server())); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 )
@@ -12,6 +13,8 @@ import (
 const (
 	ServerName = "edera-node"
 	ClientName = "edera-control"
+	// ScraperName may read a node's metrics, and nothing else.
+	ScraperName = "edera-metrics"
 )
 
 // Credentials is a directory with ca.crt, tls.crt and tls.key, as a Secret of
@@ -38,14 +41,15 @@ func (c Credentials) Check() error {
 	return err
 }
 
-func (c Credentials) server() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+// Admit wraps a listener so that it takes only the clients that have a name.
+func (c Credentials) Admit(listener net.Listener, client string) net.Listener {
+	return tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		config, err := c.load()
 		if err != nil {
 			return nil, err
 		}
 		config.ClientAuth, config.SessionTicketsDisabled = tls.RequireAndVerifyClientCert, true
-		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(ClientName) }
+		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(client) }
 		return config, nil
-	}}
+	}})
 }

@@ -36,6 +36,9 @@ type Denial struct {
 
 // denials is safe for concurrent use. The zero value is empty.
 type denials struct {
+	// notify, if set, is told the kind of each.
+	notify func(kind string)
+
 	mu     sync.Mutex
 	recent map[Attempt]*Denial
 	total  uint64
@@ -45,6 +48,9 @@ type denials struct {
 func (d *denials) add(ctx context.Context, kind, target, reason string) error {
 	attempt, now := Attempt{kind, printable.Line(target, maxTarget), reason}, time.Now()
 	log.G(ctx).WithField("kind", kind).WithField("target", attempt.Target).Warn("denied: " + reason)
+	if d.notify != nil {
+		d.notify(kind)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.recent == nil {

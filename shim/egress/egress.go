@@ -30,6 +30,8 @@ type Pod struct {
 	ResolvConf []byte
 	// Authority is the one that the pod's containers trust.
 	Authority *pki.Authority
+	// Denied is told the kind of each denial.
+	Denied func(kind string)
 }
 
 // Filter enforces a policy. It is safe for concurrent use.
@@ -47,6 +49,7 @@ func Start(ctx context.Context, pod Pod) (_ *Filter, err error) {
 	f := &Filter{network: pod.Network}
 	servers, searches := nameServers(pod.ResolvConf)
 	f.proxy = newProxy(f.dial, servers, searches, pod.Authority)
+	f.proxy.denials.notify = pod.Denied
 	f.proxy.flows.set(&policy.Policy{})
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {

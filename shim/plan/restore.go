@@ -20,6 +20,17 @@ func FilePath(name string) string {
 	return path.Join("/etc", name)
 }
 
+// Origin says how the zone comes to be: by a boot, a fork or a resume.
+func (z *Zone) Origin() string {
+	switch {
+	case z.Resume:
+		return "resume"
+	case z.Snapshot != "":
+		return "fork"
+	}
+	return "boot"
+}
+
 // FitTo takes from the zone's snapshot what a running kernel cannot change. It
 // fails if the pod has asked for something else.
 func (z *Zone) FitTo(m *snapshot.Manifest) error {

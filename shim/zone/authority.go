@@ -15,6 +15,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/internal/telemetry"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/shim/channel"
@@ -63,7 +64,10 @@ func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 	if !z.Plan.Restricted {
 		return nil
 	}
-	z.Filter, err = egress.Start(ctx, egress.Pod{Network: z.network, NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority})
+	z.Filter, err = egress.Start(ctx, egress.Pod{
+		Network: z.network, NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority,
+		Denied: z.config.Telemetry().Counter(telemetry.Denial),
+	})
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (s *Store) Path(elem ...string) string {
 // CheckRoom fails unless the store can take size more and keep its reserve.
 // Disks are sparse, so a store that filled up would fail the writes of every pod.
 func (s *Store) CheckRoom(size quantity.Bytes) error {
-	free, err := freeSpace(s.dir)
+	_, free, err := s.Space()
 	if err == nil && free < s.reserve+size {
 		err = fmt.Errorf("the store in %s is full: %v are free, %v are needed, and store.reserve keeps %v for running pods: %w",
 			s.dir, free, size, s.reserve, errdefs.ErrResourceExhausted)
@@ -61,12 +61,26 @@ func (s *Store) CheckRoom(size quantity.Bytes) error {
 	return err
 }
 
-func freeSpace(dir string) (quantity.Bytes, error) {
+// Space returns the size of the store's filesystem, and how much of it is free.
+func (s *Store) Space() (size, free quantity.Bytes, err error) {
 	var st unix.Statfs_t
-	if err := unix.Statfs(dir, &st); err != nil {
-		return 0, &os.PathError{Op: "statfs", Path: dir, Err: err}
+	if err := unix.Statfs(s.dir, &st); err != nil {
+		return 0, 0, &os.PathError{Op: "statfs", Path: s.dir, Err: err}
 	}
-	return quantity.Bytes(st.Bavail) * quantity.Bytes(st.Bsize), nil
+	return quantity.Bytes(st.Blocks) * quantity.Bytes(st.Bsize), quantity.Bytes(st.Bavail) * quantity.Bytes(st.Bsize), nil
+}
+
+// CheckReflink fails unless a file can be written to the store, and cloned.
+func (s *Store) CheckReflink() error {
+	dir, err := os.MkdirTemp(s.dir, "probe")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if ok, err := canReflink(dir); ok || err != nil {
+		return err
+	}
+	return fmt.Errorf("the filesystem of %s has no reflinks: %w", s.dir, errdefs.ErrFailedPrecondition)
 }
 
 func run(ctx context.Context, program string, args ...string) error {

@@ -1,0 +1,86 @@
+// Package monitor has a node's metrics, for Prometheus. docs/operating.md lists them.
+package monitor
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/edera-shim/edera/internal/telemetry"
+	"github.com/edera-shim/edera/internal/version"
+)
+
+const namespace = "edera"
+
+// The values of each label, the last of which stands for all others. Each series exists from the start.
+var (
+	origins     = []string{"fork", "resume", "boot"}
+	saves       = []string{"suspend", "snapshot"}
+	denialKinds = []string{"dns", "tls", "http", "tcp", "udp", "other"}
+)
+
+// Monitor counts what shims report, and serves that with the node's present state.
+type Monitor struct {
+	http.Handler
+	observers map[string]func(kind string, value float64)
+}
+
+// New returns a monitor that asks state at each scrape.
+func New(state prometheus.Collector) *Monitor {
+	registry := prometheus.NewRegistry()
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Namespace: namespace, Name: "build_info", Help: "The version of edera-node.", ConstLabels: prometheus.Labels{"version": version.Version},
+	})
+	build.Set(1)
+	registry.MustRegister(build, state)
+
+	durations := func(name, help, label string, kinds []string) func(string, float64) {
+		vector := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: namespace, Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.025, 2, 14),
+		}, []string{label})
+		registry.MustRegister(vector)
+		return byKind(kinds, func(kind string) func(float64) { return vector.WithLabelValues(kind).Observe })
+	}
+	counts := func(name, help, label string, kinds []string) func(string, float64) {
+		vector := prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, []string{label})
+		registry.MustRegister(vector)
+		return byKind(kinds, func(kind string) func(float64) { return vector.WithLabelValues(kind).Add })
+	}
+	return &Monitor{
+		// With Xen or the store out of order, the rest is all the more wanted.
+		Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+			ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: 4, Timeout: time.Minute,
+		}),
+		observers: map[string]func(string, float64){
+			telemetry.Start:        durations("zone_start_seconds", "How long zones took to start.", "origin", origins),
+			telemetry.StartFailure: counts("zone_start_failures_total", "Zones that did not start.", "origin", origins),
+			telemetry.Snapshot:     durations("snapshot_seconds", "How long snapshots took.", "kind", saves),
+			telemetry.Pause:        durations("snapshot_pause_seconds", "For how long their pods were frozen.", "kind", saves),
+			telemetry.Denial:       counts("denials_total", "What restricted pods were refused.", "kind", denialKinds),
+		},
+	}
+}
+
+func byKind(kinds []string, series func(kind string) func(float64)) func(string, float64) {
+	var observers []func(float64)
+	for _, kind := range kinds {
+		observers = append(observers, series(kind))
+	}
+	return func(kind string, value float64) {
+		i := slices.Index(kinds, kind)
+		if i < 0 {
+			i = len(kinds) - 1
+		}
+		observers[i](value)
+	}
+}
+
+// Observe counts an event. It ignores one that only a newer shim knows.
+func (m *Monitor) Observe(e telemetry.Event) {
+	if observe, ok := m.observers[e.Name]; ok {
+		observe(e.Kind, e.Value)
+	}
+}
