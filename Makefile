@@ -21,7 +21,7 @@ API := eval "$$(bin/devnode env)"; $(PYTEST) -v
 WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes; eval "$$(bin/devnode env)"
 
 .NOTPARALLEL:
-.PHONY: help demo test test-unit test-e2e test-api test-all test-kubernetes lint bench wheel dist node devnode e2e-binary proto clean
+.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-kubernetes lint bench wheel dist node devnode e2e-binary proto clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,7 +46,11 @@ test-all: lint test-unit e2e-binary node ## All tests, the long ones too
 	$(WITH_NODE) sh -ec 'bin/devnode up --suites; bin/devnode run edera-e2e -test.v -test.parallel 2 -test.timeout 8h'
 	$(WITH_NODE) sh -ec 'test() { bin/devnode run edera-e2e -test.v -test.run TestPowerCut -reboot $$1; }; test before; bin/devnode reboot; test after'
 	go test -v -count 1 -timeout 60m ./test/controller -programs "$$(bin/devnode programs)"
-	$(MAKE) test-api test-kubernetes
+	$(MAKE) test-api test-kubernetes test-dist
+
+test-dist: node $(TOOLS)/ready ## Build a release of HEAD in a fresh clone, and install it; it stops the node. RUN=word picks some
+	bin/devnode down
+	$(PYTEST) -v -k "$(RUN)" test/release
 
 test-kubernetes: node $(NPM_CLIENTS) ## The tests that need a real kubelet; RUN=regexp picks among those in Go
 	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); go test -v -count 1 -timeout 90m ./test/kubernetes -cluster $(if $(RUN),-run "$(RUN)",; $(API) test/api)'
@@ -68,8 +72,11 @@ endif
 wheel: $(TOOLS)/ready ## The Python SDK, in dist/
 	cd sdk/python && $(TOOLS)/bin/hatchling build --target wheel --directory ../../dist
 
-dist: ## Release packages (not built yet)
-	@echo 'There are no release packages yet. "make node" lays out the runtime in bin/root.' >&2; exit 1
+dist: devnode ## The Debian package, node image, OCI images, Helm chart and wheel, in dist/
+	@packaging/devnode/host.sh fdisk mtools binutils
+	rm -rf dist
+	$(MAKE) wheel
+	@bin/devnode dist
 
 node: devnode ## Build the runtime and the dev node; a running node gets the new binaries
 	@bin/devnode build

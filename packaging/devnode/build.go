@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -14,7 +15,12 @@ var (
 	rootfs   = &stage{name: "rootfs", what: "installing Debian 13 with Xen 4.20", source: "node/rootfs.sh"}
 	upstream = &stage{name: "upstream", what: "compiling containerd and crictl", source: "node/upstream.sh", files: []string{"node/upstream"}}
 	guest    = &stage{name: "guest", what: "packing the zones' kernel and initramfs", source: "node/guest.sh", needs: []*stage{sysroot}}
-	runtime  = &stage{name: "runtime", what: "compiling the runtime", source: "node/runtime.sh", needs: []*stage{sysroot, guest}}
+	kbuild   = &stage{name: "kbuild", what: "fetching the headers of the zones' kernel", source: "node/kbuild.sh", needs: []*stage{sysroot}}
+	frames   = &stage{
+		name: "frames", what: "compiling the zones' kernel modules", source: "node/frames.sh",
+		files: []string{"node/modules.sh", "../guest/frames"}, needs: []*stage{sysroot, kbuild},
+	}
+	runtime = &stage{name: "runtime", what: "compiling the runtime", source: "node/runtime.sh", needs: []*stage{sysroot, guest, frames}}
 
 	tools   = &stage{name: "tools", what: "fetching QEMU", source: "devnode/recipe/tools.sh"}
 	busybox = &stage{name: "busybox", what: "making the busybox layer", source: "devnode/recipe/busybox.sh", needs: []*stage{sysroot}}
@@ -31,17 +37,14 @@ var (
 // Build makes all that the node is made of, reusing what is cached. If the node
 // is up, it gets the new runtime.
 func (n *Node) Build(ctx context.Context) error {
-	if os.Geteuid() != 0 {
-		return errors.New("building the node takes root, to install Debian into a directory")
-	}
-	if err := errors.Join(os.MkdirAll(n.dir, 0o700), os.MkdirAll(n.payload(), 0o755)); err != nil {
+	if err := errors.Join(n.prepareBuild(), os.MkdirAll(n.payload(), 0o755)); err != nil {
 		return err
 	}
 	group, gctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.build(gctx, disk) })
 	group.Go(func() error {
 		// After upstream, which leaves most of our dependencies compiled.
-		if err := n.build(gctx, guest, upstream); err != nil {
+		if err := n.build(gctx, guest, frames, upstream); err != nil {
 			return err
 		}
 		return n.runStage(gctx, runtime, n.payload(), n.path("runtime.log"))
@@ -55,13 +58,20 @@ func (n *Node) Build(ctx context.Context) error {
 	return nil
 }
 
-// Headers returns the directory with libxl's headers, fetching them if need be.
-func (n *Node) Headers(ctx context.Context) (string, error) {
-	if err := n.build(ctx, sysroot); err != nil {
+func (n *Node) prepareBuild() error {
+	if os.Geteuid() != 0 {
+		return errors.New("building a node takes root, to install Debian into a directory")
+	}
+	return os.MkdirAll(n.dir, 0o700)
+}
+
+// locate returns a directory within a stage, which it builds if need be.
+func (n *Node) locate(ctx context.Context, s *stage, within string) (string, error) {
+	if err := n.build(ctx, s); err != nil {
 		return "", err
 	}
-	dir, err := n.stageDir(sysroot)
-	return dir + "/include", err
+	dir, err := n.stageDir(s)
+	return filepath.Join(dir, within), err
 }
 
 // built returns the directory of a stage that Build has made.

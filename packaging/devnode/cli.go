@@ -15,6 +15,10 @@ const usage = `Usage: devnode COMMAND
   up            boot the node, or give a running one the current runtime
     --kubernetes  and make it the node of a new cluster, for kubectl on this machine
     --suites      and install what only the long tests need
+  boot WHAT     boot a machine in the node's place, by its firmware and with cloud-init
+                WHAT is "debian", or a node image, which joins a new cluster
+    --uefi        with UEFI and an NVMe disk, rather than a BIOS
+  copy FILE...  put files into the node's /var/tmp
   down          stop the node and discard its disks
     --kubernetes  remove only the cluster, and all of the node's pods
   status        say whether the node is up; the exit status is 1 if not
@@ -26,6 +30,9 @@ const usage = `Usage: devnode COMMAND
   kill PROGRAM  kill edera-gateway or edera-controller, which then starts again
   logs DIR      copy the Xen console and dom0's logs into DIR
   build         build the node; "make node" installs what this needs and runs it
+  dist          build a release; "make dist" installs what this needs and runs it
+  images        print the directory of the test images
+  helm          print the directory of helm
   headers       print the directory of libxl's headers
   programs      print the directory of etcd, kube-apiserver and kubectl
 `
@@ -56,6 +63,10 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Run(ctx, os.Stdin, os.Stdout, os.Stderr, "bash", "-l")
 	case name == "run":
 		return n.Run(ctx, os.Stdin, os.Stdout, os.Stderr, args...)
+	case name == "boot" && (len(args) == 1 || len(args) == 2 && args[1] == "--uefi"):
+		return n.UpMachine(ctx, Machine{Image: args[0], UEFI: len(args) == 2})
+	case name == "copy" && len(args) > 0:
+		return n.Copy(ctx, args)
 	case name == "logs" && len(args) == 1:
 		return n.SaveLogs(ctx, args[0])
 	case name == "up" && (slices.Equal(args, []string{"--kubernetes"}) || slices.Equal(args, []string{"--suites"})):
@@ -87,12 +98,18 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Replace(ctx)
 	case "build":
 		return n.Build(ctx)
+	case "dist":
+		return n.Dist(ctx)
+	case "images":
+		return show(n.locate(ctx, images, ""))
+	case "helm":
+		return show(n.locate(ctx, helm, ""))
 	case "status":
 		return show(n.Status())
 	case "headers":
-		return show(n.Headers(ctx))
+		return show(n.locate(ctx, sysroot, "include"))
 	case "programs":
-		return show(n.Programs(ctx))
+		return show(n.locate(ctx, kubernetes, "host"))
 	case "env":
 		return show(n.env())
 	}

@@ -45,6 +45,8 @@ type cluster struct {
 	APIKey string
 	// Push makes the controller use the registry.
 	Push bool
+	// A Bare cluster has nothing of ours, and starts before its node.
+	Bare bool
 }
 
 func (n *Node) loadCluster() (c cluster, err error) {
@@ -68,24 +70,12 @@ func (n *Node) UpCluster(ctx context.Context) error {
 		if _, up := n.process(clusterPid); up {
 			return nil
 		}
-		if err := errors.Join(os.RemoveAll(n.path(clusterDir)), os.Mkdir(n.path(clusterDir), 0o700)); err != nil {
-			return err
-		}
 		err := withProgress("cluster", "starting Kubernetes", n.path(clusterLog), func() error { return n.newCluster(ctx) })
 		if err != nil {
 			return errors.Join(err, n.stopCluster(context.WithoutCancel(ctx)))
 		}
 		return nil
 	})
-}
-
-// Programs returns the directory with those of a control plane, fetching them if need be.
-func (n *Node) Programs(ctx context.Context) (string, error) {
-	if err := n.build(ctx, kubernetes); err != nil {
-		return "", err
-	}
-	dir, err := n.stageDir(kubernetes)
-	return dir + "/host", err
 }
 
 // Replace cuts the node's power and discards its disks. The cluster then gets a
@@ -144,13 +134,20 @@ func (n *Node) await(ctx context.Context, what string, args ...string) error {
 	})
 }
 
-func (n *Node) newCluster(ctx context.Context) error {
+// planCluster gives a new cluster its directory, ports and credentials.
+func (n *Node) planCluster(ctx context.Context) (c cluster, err error) {
 	ports, err := freePorts(5)
-	if err != nil {
-		return err
+	if err := errors.Join(err, os.RemoveAll(n.path(clusterDir)), os.Mkdir(n.path(clusterDir), 0o700)); err != nil {
+		return c, err
 	}
-	c := cluster{API: ports[0], Registry: ports[1], Kubelet: ports[2], NodeAPI: ports[3], Gateway: ports[4], Node: firstNode}
-	if c.APIKey, err = n.makeCredentials(ctx, c); err != nil {
+	c = cluster{API: ports[0], Registry: ports[1], Kubelet: ports[2], NodeAPI: ports[3], Gateway: ports[4], Node: firstNode}
+	c.APIKey, err = n.makeCredentials(ctx, c)
+	return c, err
+}
+
+func (n *Node) newCluster(ctx context.Context) error {
+	c, err := n.planCluster(ctx)
+	if err != nil {
 		return err
 	}
 	if err := n.join(ctx, c); err != nil {
@@ -163,14 +160,9 @@ func (n *Node) newCluster(ctx context.Context) error {
 		n.await(ctx, "the controller", "wait", "--for=condition=Ready", "capabilities", "--all"))
 }
 
-// join starts the control plane, and the node's part of the cluster.
-func (n *Node) join(ctx context.Context, c cluster) error {
-	programs, err := n.stageDir(kubernetes)
-	files, failure := n.nodeCredentials(c)
-	if err := errors.Join(err, failure, writeJSON(n.path(clusterState), c)); err != nil {
-		return err
-	}
-	if err := n.install(ctx, files, programs+"/node"); err != nil {
+// startControlPlane also applies manifests, whose paths are relative to packaging/.
+func (n *Node) startControlPlane(ctx context.Context, c cluster, manifests ...string) error {
+	if err := writeJSON(n.path(clusterState), c); err != nil {
 		return err
 	}
 	log, err := n.openClusterLog()
@@ -187,11 +179,27 @@ func (n *Node) join(ctx context.Context, c cluster) error {
 	if err := os.WriteFile(n.path(clusterPid), []byte(strconv.Itoa(plane.Process.Pid)), 0o600); err != nil {
 		return errors.Join(err, plane.Process.Kill())
 	}
-	packaging := filepath.Join(n.checkout, "packaging")
-	if err := n.await(ctx, "the API server", "apply", "--recursive", "-f", packaging+"/kubernetes", "-f", packaging+"/devnode/recipe/cluster.yaml"); err != nil {
+	apply := []string{"apply"}
+	for _, path := range manifests {
+		apply = append(apply, "-f", filepath.Join(n.checkout, "packaging", path))
+	}
+	return n.await(ctx, "the API server", apply...)
+}
+
+// join starts the control plane, and the node's part of the cluster.
+func (n *Node) join(ctx context.Context, c cluster) error {
+	programs, err := n.stageDir(kubernetes)
+	files, failure := n.nodeCredentials(c)
+	if err := errors.Join(err, failure); err != nil {
 		return err
 	}
-	if err := n.Run(ctx, nil, log, log, "sh", "-ec", "for s in "+inNode+"; do ln -sfn /etc/kubernetes/$s /etc/service/$s; done"); err != nil {
+	if err := n.install(ctx, files, programs+"/node"); err != nil {
+		return err
+	}
+	if err := n.startControlPlane(ctx, c, "kubernetes/crds", "kubernetes/templates/runtimeclass.yaml", "devnode/recipe/cluster.yaml"); err != nil {
+		return err
+	}
+	if err := n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", "for s in "+inNode+"; do ln -sfn /etc/kubernetes/$s /etc/service/$s; done"); err != nil {
 		return err
 	}
 	return errors.Join(

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/relay"
 	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
@@ -30,35 +31,48 @@ const etcdSocket, peerSocket = "etcd:0", "peer:0"
 // node, whose own network leads nowhere. It ends with ctx, the node, or any of them.
 func (n *Node) runControlPlane(ctx context.Context) error {
 	var c cluster
-	s, err := n.load()
-	programs, failure := n.stageDir(kubernetes)
-	if err := errors.Join(err, failure, readJSON(n.path(clusterState), &c)); err != nil {
+	programs, err := n.stageDir(kubernetes)
+	if err := errors.Join(err, readJSON(n.path(clusterState), &c)); err != nil {
 		return err
 	}
 	for _, socket := range []string{etcdSocket, peerSocket} {
 		_ = os.Remove(n.path(clusterDir + "/" + socket)) // An etcd that was killed has left it.
 	}
-	node, err := dial(ctx, s, 2*time.Minute)
-	if err != nil {
-		return err
-	}
-	defer node.Close()
 	group, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { node.Close() })()
-	group.Go(func() error { return errors.Join(errors.New("the node has gone"), node.Wait()) })
-	if err := tunnels(ctx, node, c); err != nil {
-		return err
-	}
+	group.Go(func() error { return n.link(ctx, c) })
 	for program, args := range controlPlane(strconv.Itoa(c.API)) {
 		group.Go(func() error {
 			return fmt.Errorf("%s has ended: %w", program, n.planeCommand(ctx, filepath.Join(programs, "host", program), args...).Run())
 		})
 	}
-	group.Go(func() error { return fmt.Errorf("the registry has ended: %w", n.runRegistry(ctx, s, c)) })
-	for _, program := range ours {
-		group.Go(func() error { return n.supervise(ctx, program) })
+	if !c.Bare {
+		group.Go(func() error { return fmt.Errorf("the registry has ended: %w", n.runRegistry(ctx, c)) })
+		for _, program := range ours {
+			group.Go(func() error { return n.supervise(ctx, program) })
+		}
 	}
 	return group.Wait()
+}
+
+// link keeps the tunnels to the node, from when that is up until it has gone.
+func (n *Node) link(ctx context.Context, c cluster) error {
+	var node *ssh.Client
+	err := poll.Until(ctx, bootTimeout, "the node", func() (bool, error) {
+		if s, err := n.load(); err == nil {
+			node, _ = dial(ctx, s, time.Minute) // It may be booting.
+		}
+		time.Sleep(time.Second)
+		return node != nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	defer context.AfterFunc(ctx, func() { node.Close() })()
+	if err := tunnels(ctx, node, c); err != nil {
+		return err
+	}
+	return errors.Join(errors.New("the node has gone"), node.Wait())
 }
 
 func tunnels(ctx context.Context, node *ssh.Client, c cluster) error {
@@ -105,12 +119,15 @@ func controlPlane(apiPort string) map[string][]string {
 		"kube-apiserver": {
 			"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + apiPort, "--service-cluster-ip-range=" + serviceIPs,
 			"--advertise-address=" + nodeAddress, "--endpoint-reconciler-type=none", "--kubelet-preferred-address-types=Hostname",
-			"--authorization-mode=Node,RBAC", "--allow-privileged", "--client-ca-file=ca.crt",
+			"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--allow-privileged", "--client-ca-file=ca.crt",
 			"--tls-cert-file=apiserver.crt", "--tls-private-key-file=apiserver.key",
 			"--kubelet-client-certificate=apiserver-kubelet-client.crt", "--kubelet-client-key=apiserver-kubelet-client.key",
 			"--service-account-key-file=sa.pub", "--service-account-signing-key-file=sa.key", "--service-account-issuer=https://kubernetes.default.svc",
 		},
-		"kube-controller-manager": append([]string{"--root-ca-file=ca.crt", "--service-account-private-key-file=sa.key", "--node-monitor-grace-period=5m"}, client...),
-		"kube-scheduler":          client,
+		"kube-controller-manager": append([]string{
+			"--root-ca-file=ca.crt", "--service-account-private-key-file=sa.key", "--node-monitor-grace-period=5m",
+			"--cluster-signing-cert-file=ca.crt", "--cluster-signing-key-file=ca.key",
+		}, client...),
+		"kube-scheduler": client,
 	}
 }

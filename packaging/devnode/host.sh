@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the Debian packages that building the node takes, if any is missing.
+# Installs the Debian packages that building the node takes, and those that are named, if any is missing.
 set -euo pipefail
 
 if [ "$(uname -sm)" != "Linux x86_64" ] || ! command -v apt-get >/dev/null; then
@@ -8,7 +8,7 @@ if [ "$(uname -sm)" != "Linux x86_64" ] || ! command -v apt-get >/dev/null; then
 fi
 
 missing=()
-for package in mmdebstrap debian-archive-keyring e2fsprogs cpio xz-utils zstd gcc libc6-dev python3 ca-certificates; do
+for package in mmdebstrap debian-archive-keyring e2fsprogs cpio xz-utils zstd gcc libc6-dev python3 ca-certificates "$@"; do
 	[ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
 done
 # The stages ask apt for its mirror, which it knows only after an update.

@@ -22,26 +22,33 @@ func writeImages(out string, needs []string) error {
 	)
 }
 
+// layerFile is what the stage of a layer makes.
+const layerFile = "layer.tar"
+
+func commandImage(command string) ocispec.ImageConfig {
+	return ocispec.ImageConfig{Cmd: strings.Fields(command), Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}}
+}
+
 func writeImage(out, name, command string, layerStages ...string) error {
-	var layers [][]byte
+	var layers []string
 	for _, dir := range layerStages {
-		layer, err := os.ReadFile(filepath.Join(dir, "layer.tar"))
+		layers = append(layers, filepath.Join(dir, layerFile))
+	}
+	image := ociarchive.Image{Name: "edera.test/" + name + ":latest", Config: commandImage(command)}
+	return writeArchive(filepath.Join(out, name+".tar"), image, layers...)
+}
+
+func writeArchive(path string, image ociarchive.Image, layers ...string) error {
+	for _, file := range layers {
+		layer, err := os.ReadFile(file)
 		if err != nil {
 			return err
 		}
-		layers = append(layers, layer)
+		image.Layers = append(image.Layers, layer)
 	}
-	f, err := os.Create(filepath.Join(out, name+".tar"))
+	f, err := os.Create(path)
 	if err != nil {
 		return err
-	}
-	image := ociarchive.Image{
-		Name: "edera.test/" + name + ":latest",
-		Config: ocispec.ImageConfig{
-			Cmd: strings.Fields(command),
-			Env: []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
-		},
-		Layers: layers,
 	}
 	return errors.Join(image.Write(f), f.Close())
 }

@@ -25,7 +25,7 @@ const (
 	transferDisk = "transfer.img"
 )
 
-const bootTimeout = 10 * time.Minute
+const bootTimeout = 20 * time.Minute
 
 // setUpGateway prints a key.
 const setUpGateway = `cd /usr/share/edera/examples/agent
@@ -40,6 +40,9 @@ var ErrDown = errors.New(`the dev node is down: start it with "bin/devnode up"`)
 type state struct {
 	// Disk and Tools are the stages that it was made from.
 	Disk, Tools string
+	// Machine is set for one, and Firmware too unless it has a BIOS.
+	Machine  bool
+	Firmware string
 	// Port is that of ssh, on this machine's loopback.
 	Port, GatewayPort int
 	// APIKey is one of the node's own gateway.
@@ -149,21 +152,21 @@ func (n *Node) prepare(ctx context.Context) (s state, err error) {
 	if s.Tools, err = n.built(tools); err != nil {
 		return s, err
 	}
-	for _, key := range []*ed25519.PrivateKey{&s.HostKey, &s.ClientKey} {
-		if _, *key, err = ed25519.GenerateKey(nil); err != nil {
-			return s, err
-		}
-	}
-	output, err := exec.CommandContext(ctx, "cp", "--sparse=always", "--reflink=auto",
-		filepath.Join(s.Disk, rootDisk), n.path(rootDisk)).CombinedOutput()
-	if err != nil {
-		return s, fmt.Errorf("copy the root disk: %w: %s", err, output)
+	if err := errors.Join(s.makeKeys(), run(ctx, "cp", "--sparse=always", "--reflink=auto", filepath.Join(s.Disk, rootDisk), n.path(rootDisk))); err != nil {
+		return s, err
 	}
 	if err := errors.Join(blankDisk(n.path(storeDisk), 40<<30), blankDisk(n.path(transferDisk), 2<<30)); err != nil {
 		return s, err
 	}
 	_, err = n.stageFiles(&s, keyFiles(s), n.payload())
 	return s, err
+}
+
+func (s *state) makeKeys() (err error) {
+	if _, s.HostKey, err = ed25519.GenerateKey(nil); err == nil {
+		_, s.ClientKey, err = ed25519.GenerateKey(nil)
+	}
+	return err
 }
 
 func blankDisk(path string, size int64) error {
@@ -189,7 +192,7 @@ func (n *Node) boot(ctx context.Context, s state) error {
 			if _, up := n.pid(); !up {
 				return false, errors.New("QEMU has exited")
 			}
-			client, err := dial(ctx, s, 5*time.Second)
+			client, err := dial(ctx, s, map[bool]time.Duration{false: 5 * time.Second, true: 30 * time.Second}[s.Machine])
 			if err != nil {
 				return false, nil //nolint:nilerr // Not up yet.
 			}
@@ -197,6 +200,8 @@ func (n *Node) boot(ctx context.Context, s state) error {
 		})
 		if err != nil {
 			return err
+		} else if s.Machine {
+			return n.Run(ctx, nil, io.Discard, os.Stderr, "systemctl", "start", "containerd")
 		}
 		if err := n.Run(ctx, nil, io.Discard, os.Stderr, "devnode-ready"); err != nil || s.APIKey != "" {
 			return err
@@ -234,6 +239,6 @@ func (n *Node) SaveLogs(ctx context.Context, dir string) error {
 	}
 	// tar's status 1 says only that a log grew meanwhile.
 	err = n.Run(ctx, nil, archive, os.Stderr, "sh", "-c",
-		"cd /var/log && dmesg >dmesg.log && { tar -c --exclude=apt --exclude=dpkg.log . || [ $? = 1 ]; }")
+		"cd /var/log && dmesg >dmesg.log && { journalctl >journal.log || true; } 2>/dev/null && { tar -c --exclude=apt --exclude=dpkg.log . || [ $? = 1 ]; }")
 	return errors.Join(err, archive.Close(), untar.Wait())
 }

@@ -40,26 +40,27 @@ func acceleration() []string {
 // startQEMU boots the node from its disks, and returns once QEMU runs.
 func (n *Node) startQEMU(ctx context.Context, s state) error {
 	// QEMU is Debian 13's on every host, so it runs with that release's libraries.
-	libs := s.Tools + "/usr/lib/x86_64-linux-gnu"
-	args := []string{
-		"--library-path", libs, s.Tools + "/usr/bin/qemu-system-x86_64",
-		"-L", s.Tools + "/usr/share/qemu", "-L", s.Tools + "/usr/share/seabios",
+	args := fromDebian(s.Tools, "qemu-system-x86_64",
+		"-L", s.Tools+"/usr/share/qemu", "-L", s.Tools+"/usr/share/seabios",
 		"-daemonize", "-pidfile", n.path(qemuPid),
 		// One CPU for dom0 and two for zones; devnode-init says why.
 		"-M", "q35", "-smp", "3", "-m", "8192", "-no-user-config", "-nodefaults", "-display", "none", "-no-reboot",
-		"-serial", "file:" + n.path("console.log"),
-		"-kernel", s.Disk + "/xen", "-append", xenArgs,
-		"-initrd", s.Disk + "/vmlinux " + dom0Args + "," + s.Disk + "/initrd",
+		"-serial", "file:"+n.path("console.log"),
 		// restrict: nothing in the node can reach the host or its network.
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800", s.Port, s.GatewayPort),
 		"-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci",
+	)
+	if args = append(args, acceleration()...); s.Machine {
+		args = append(args, n.machineArgs(s)...)
+	} else {
+		args = append(args, "-kernel", s.Disk+"/xen", "-append", xenArgs, "-initrd", s.Disk+"/vmlinux "+dom0Args+","+s.Disk+"/initrd")
+		for _, disk := range []string{rootDisk, storeDisk, transferDisk} {
+			args = append(args, "-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+n.path(disk))
+		}
 	}
-	for _, disk := range []string{rootDisk, storeDisk, transferDisk} {
-		args = append(args, "-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+n.path(disk))
-	}
-	cmd := exec.CommandContext(ctx, libs+"/ld-linux-x86-64.so.2", append(args, acceleration()...)...)
-	cmd.Env = append(os.Environ(), "QEMU_MODULE_DIR="+libs+"/qemu")
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Env = append(os.Environ(), "QEMU_MODULE_DIR="+s.Tools+"/usr/lib/x86_64-linux-gnu/qemu")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("start QEMU: %w: %s", err, output)
 	}

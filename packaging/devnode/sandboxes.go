@@ -52,16 +52,21 @@ func (n *Node) supervise(ctx context.Context, program string) error {
 }
 
 // runRegistry runs Debian 13's, with that release's libraries.
-func (n *Node) runRegistry(ctx context.Context, s state, c cluster) error {
+func (n *Node) runRegistry(ctx context.Context, c cluster) error {
+	s, err := n.load()
+	if err != nil {
+		return err
+	}
 	config := map[string]any{
 		"version": "0.1", "http": map[string]any{"addr": loopback(c.Registry)}, "log": map[string]any{"level": "error", "accesslog": map[string]any{"disabled": true}},
 		"storage": map[string]any{"filesystem": map[string]any{"rootdirectory": n.path(clusterDir + "/registry")}, "delete": map[string]any{"enabled": true}},
 	}
-	path, libs := n.path(clusterDir+"/registry.json"), s.Tools+"/usr/lib/x86_64-linux-gnu"
+	path := n.path(clusterDir + "/registry.json")
 	if err := writeJSON(path, config); err != nil {
 		return err
 	}
-	return n.planeCommand(ctx, libs+"/ld-linux-x86-64.so.2", "--library-path", libs, s.Tools+"/usr/bin/docker-registry", "serve", path).Run()
+	argv := fromDebian(s.Tools, "docker-registry", "serve", path)
+	return n.planeCommand(ctx, argv[0], argv[1:]...).Run()
 }
 
 // Kill kills one of our programs, and returns once it has been started again.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -32,14 +33,14 @@ type stage struct {
 // stageDir returns where a stage's output is or will be.
 func (n *Node) stageDir(s *stage) (string, error) {
 	sum := sha256.New()
-	packaging := os.DirFS(filepath.Join(n.checkout, "packaging"))
+	checkout := os.DirFS(n.checkout)
 	for _, input := range append([]string{s.source, "node/lib.sh"}, s.files...) {
-		err := fs.WalkDir(packaging, input, func(path string, d fs.DirEntry, err error) error {
+		err := fs.WalkDir(checkout, filepath.Join("packaging", input), func(path string, d fs.DirEntry, err error) error {
 			if err != nil || d.IsDir() {
 				return err
 			}
-			text, err := fs.ReadFile(packaging, path)
-			fmt.Fprintf(sum, "%q %q\n", path, text)
+			text, err := fs.ReadFile(checkout, path)
+			fmt.Fprintf(sum, "%q %q\n", strings.TrimPrefix(path, "packaging/"), text)
 			return err
 		})
 		if err != nil {
@@ -104,7 +105,7 @@ func (n *Node) buildOne(ctx context.Context, s *stage) error {
 	return os.Rename(out, dir)
 }
 
-func (n *Node) runStage(ctx context.Context, s *stage, out, log string) error {
+func (n *Node) runStage(ctx context.Context, s *stage, out, log string, env ...string) error {
 	needs, err := n.stageDirs(s.needs...)
 	if err != nil {
 		return err
@@ -120,7 +121,7 @@ func (n *Node) runStage(ctx context.Context, s *stage, out, log string) error {
 		defer output.Close()
 		cmd := exec.CommandContext(ctx, "bash", filepath.Join(n.checkout, "packaging", s.source))
 		cmd.Stdout, cmd.Stderr = output, output
-		cmd.Env = append(os.Environ(), "OUT="+out)
+		cmd.Env = slices.Concat(os.Environ(), env, []string{"OUT=" + out})
 		for i, need := range s.needs {
 			cmd.Env = append(cmd.Env, "STAGE_"+strings.ToUpper(need.name)+"="+needs[i])
 		}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -24,6 +25,9 @@ func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...
 	s, err := n.load()
 	if err != nil {
 		return err
+	}
+	if s.Machine {
+		return errors.New(`the node that is up is a machine, which takes packages: run "bin/devnode down" for the dev node`)
 	}
 	if dir, err := n.stageDir(disk); err == nil && dir != s.Disk {
 		say("sync", "the node is from an older recipe: take it down and up to get the new one")
@@ -97,4 +101,24 @@ func (n *Node) stageFiles(s *state, secrets map[string][]byte, trees ...string) 
 		err = errors.Join(err, fs.WalkDir(tree, ".", visit))
 	}
 	return changed, errors.Join(err, tw.Close())
+}
+
+// Copy puts files of this machine into the node's /var/tmp.
+func (n *Node) Copy(ctx context.Context, paths []string) error {
+	return n.locked(func() error {
+		// Into the disk as it is, which tar would otherwise make anew.
+		tar := []string{"sh", "-ec", `tar -c --dereference "$@" 1<>"$0"`, n.path(transferDisk)}
+		for _, path := range paths {
+			path, err := filepath.Abs(path)
+			if err != nil {
+				return err
+			}
+			tar = append(tar, "-C", filepath.Dir(path), "./"+filepath.Base(path))
+		}
+		if err := run(ctx, tar...); err != nil {
+			return err
+		}
+		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", `disk=/dev/disk/by-id/virtio-transfer; [ -e $disk ] || disk=/dev/vdc
+			dd if=$disk bs=4M iflag=direct status=none | tar -x -C /var/tmp --no-same-owner`)
+	})
 }

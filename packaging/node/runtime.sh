@@ -4,7 +4,7 @@
 . "$(dirname "$0")/lib.sh"
 
 cd "$(dirname "$0")/../.."
-version=$(git describe --tags --always --dirty 2>/dev/null || echo devel)
+version=$(packaging/node/version.sh)
 flags=(-trimpath -ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$version")
 
 CGO_ENABLED=1 CGO_CPPFLAGS="-I$STAGE_SYSROOT/include" go build "${flags[@]}" -tags netgo,osusergo,xen \
@@ -17,7 +17,8 @@ touch -d @0 "$init/init"
 
 kernel=$OUT/usr/lib/edera/kernels/stock
 install -CD -m644 "$STAGE_GUEST/vmlinux" "$kernel/vmlinux"
-{ cat "$STAGE_GUEST/base.cpio" && pack_cpio "$init"; } >"$kernel/initramfs"
+install -CD -m644 "$STAGE_FRAMES/keeper.cpio" "$kernel/keeper"
+{ cat "$STAGE_GUEST/base.cpio" "$STAGE_FRAMES/zone.cpio" && pack_cpio "$init"; } >"$kernel/initramfs"
 install -CD -m644 packaging/node/containerd.toml "$OUT/etc/containerd/conf.d/edera.toml"
 rm -rf "$OUT/usr/share/edera"
 mkdir -p "$OUT/usr/share/edera"

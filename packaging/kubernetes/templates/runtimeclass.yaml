@@ -7,3 +7,6 @@ overhead:
   podFixed:
     # A zone's kernel and edera-init.
     memory: 128Mi
+scheduling:
+  nodeSelector:
+    sandbox.edera.dev/runtime: "true"

@@ -1,0 +1,115 @@
+package devnode
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/edera-shim/edera/internal/ociarchive"
+)
+
+const checksumFile = "SHA256SUMS"
+
+var (
+	system = &stage{
+		name: "system", what: "adding systemd, cloud-init and GRUB to dom0's Debian", source: "release/system.sh",
+		files: []string{"release/machine.sh", "release/system"}, needs: []*stage{rootfs, upstream},
+	}
+	firmware = &stage{name: "firmware", what: "fetching qemu-img and UEFI firmware", source: "release/firmware.sh"}
+	helm     = &stage{name: "helm", what: "fetching Helm", source: "release/helm.sh"}
+
+	// These add to dist/ in this order, and are never cached.
+	release = []*stage{
+		{name: "deb", what: "packing the Debian package", source: "release/deb.sh"},
+		{name: "image", what: "making the node image", source: "release/image.sh", needs: []*stage{system, firmware, kubernetes}},
+		{name: "layers", what: "compiling the controller and the gateway", source: "release/layers.sh", needs: []*stage{python}},
+		{name: "chart", what: "packing the Helm chart", source: "release/chart.sh", needs: []*stage{helm}},
+	}
+)
+
+func (n *Node) dist() string { return filepath.Join(n.checkout, "dist") }
+
+// Dist adds a release's files to dist/, and lists the checksums of all that is there.
+func (n *Node) Dist(ctx context.Context) error {
+	if err := n.prepareBuild(); err != nil {
+		return err
+	}
+	output, err := exec.CommandContext(ctx, filepath.Join(n.checkout, "packaging/node/version.sh")).Output()
+	if err != nil {
+		return fmt.Errorf("find the version: %w", err)
+	}
+	version := strings.TrimSpace(string(output))
+	// Not the payload, which has the tests' programs too.
+	work, err := os.MkdirTemp(n.dir, "dist")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	if err := errors.Join(os.MkdirAll(n.dist(), 0o755), n.build(ctx, guest, frames, system, firmware, kubernetes, python, helm)); err != nil {
+		return err
+	}
+	if err := n.runStage(ctx, runtime, work+"/runtime", n.path("runtime.log")); err != nil {
+		return err
+	}
+	for _, s := range release {
+		if err := n.runStage(ctx, s, n.dist(), n.path(s.name+".log"), "VERSION="+version, "WORK="+work, "RUNTIME="+work+"/runtime"); err != nil {
+			return err
+		}
+	}
+	if err := n.writeReleaseImages(work, version); err != nil {
+		return err
+	}
+	return writeChecksums(n.dist())
+}
+
+func (n *Node) writeReleaseImages(layers, version string) error {
+	sandbox, err := n.stageDir(python)
+	if err != nil {
+		return err
+	}
+	service := func(program string) ocispec.ImageConfig {
+		return ocispec.ImageConfig{Entrypoint: []string{"/" + program}, User: "65532:65532"}
+	}
+	write := func(name string, config ocispec.ImageConfig, layer string) error {
+		config.Labels = map[string]string{ocispec.AnnotationVersion: version}
+		image := ociarchive.Image{Name: fmt.Sprintf("edera.local/%s:%s", name, version), Config: config}
+		return writeArchive(filepath.Join(n.dist(), fmt.Sprintf("%s-%s.oci.tar", name, version)), image, layer)
+	}
+	return errors.Join(
+		write(controllerName, service(controllerName), filepath.Join(layers, controllerName+".tar")),
+		write(gatewayName, service(gatewayName), filepath.Join(layers, gatewayName+".tar")),
+		write("edera-sandbox", commandImage("python3"), filepath.Join(sandbox, layerFile)),
+	)
+}
+
+func writeChecksums(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	var list []byte
+	for _, entry := range entries {
+		if entry.Name() == checksumFile {
+			continue
+		}
+		f, err := os.Open(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return err
+		}
+		sum := sha256.New()
+		_, err = io.Copy(sum, f)
+		if err := errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+		list = fmt.Appendf(list, "%x  %s\n", sum.Sum(nil), entry.Name())
+	}
+	return os.WriteFile(filepath.Join(dir, checksumFile), list, 0o644)
+}

@@ -1,0 +1,47 @@
+{{- $values := .Values.gateway }}
+{{- $self := list . "edera-gateway" $values -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: edera-gateway
+  labels: {{- include "edera.labels" $self | nindent 4 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels: {{- include "edera.labels" $self | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "edera.labels" $self | nindent 8 }}
+    spec:
+      {{- include "edera.pod" $self | nindent 6 }}
+      containers:
+        - name: gateway
+          {{- include "edera.container" $self | nindent 10 }}
+          args:
+            - --backend=kubernetes
+            - --listen=:8800
+            - --tls=/etc/edera/https
+            - --start-timeout={{ $values.startTimeout }}
+            - {{ printf "--domain=%s" $values.domain | quote }}
+          ports: [{name: https, containerPort: 8800}]
+          resources: {{ toJson $values.resources }}
+          readinessProbe:
+            httpGet: {path: /health, port: https, scheme: HTTPS}
+            timeoutSeconds: 10
+            periodSeconds: 20
+          volumeMounts:
+            - {name: node-api, mountPath: /etc/edera/tls, readOnly: true}
+            - {name: https, mountPath: /etc/edera/https, readOnly: true}
+      volumes:
+        - {name: node-api, secret: {secretName: edera-control-tls, defaultMode: 0440}}
+        - {name: https, secret: {secretName: {{ $values.tlsSecret | default "edera-gateway-tls" | quote }}, defaultMode: 0440}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: edera-gateway
+  labels: {{- include "edera.labels" $self | nindent 4 }}
+spec:
+  type: {{ $values.serviceType }}
+  selector: {{- include "edera.labels" $self | nindent 4 }}
+  ports: [{name: https, port: 443, targetPort: https}]

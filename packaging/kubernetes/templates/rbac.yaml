@@ -1,0 +1,88 @@
+{{- range list "edera-controller" "edera-gateway" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: {{ . }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: {{ . }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ . }}}
+subjects: [{kind: ServiceAccount, name: {{ . }}, namespace: {{ quote $.Release.Namespace }}}]
+---
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: edera-controller}
+rules:
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxes, snapshots]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [sandbox.edera.dev]
+    resources: [forks]
+    verbs: [get, list, watch, update, delete]
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxsessions, capabilities]
+    verbs: [get, list, watch, update]
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxtemplates]
+    verbs: [get]
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxes/status, snapshots/status, forks/status, sandboxsessions/status, capabilities/status]
+    verbs: [patch]
+  # For owner references that block deletion.
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxes/finalizers, forks/finalizers, sandboxsessions/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # Those that Capabilities name. It cannot list them.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.controller.registry }}
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: edera-gateway}
+rules:
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxes, snapshots, forks]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [sandbox.edera.dev]
+    resources: [sandboxtemplates, capabilities, apikeys]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: edera-controller}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [edera-controller]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: edera-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: edera-controller}
+subjects: [{kind: ServiceAccount, name: edera-controller, namespace: {{ quote .Release.Namespace }}}]

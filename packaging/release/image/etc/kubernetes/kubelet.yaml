@@ -1,0 +1,12 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication:
+  x509: {clientCAFile: /etc/kubernetes/ca.crt}
+rotateCertificates: true
+clusterDomain: cluster.local
+resolvConf: /run/systemd/resolve/resolv.conf
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+# A zone's use is not in dom0's cgroups, where the kubelet would look for it.
+featureGates: {PodAndContainerStatsFromCRI: true}
+# A child may have to wait for its keeper.
+runtimeRequestTimeout: 10m

@@ -1,0 +1,23 @@
+#!/bin/bash
+# dom0's Debian as it is on a real machine, with systemd, cloud-init and upstream
+# containerd, and as yet nothing of ours.
+here=$(dirname "$0")
+. "$here/../node/lib.sh"
+. "$here/machine.sh"
+
+cp -a "$STAGE_ROOTFS/." "$OUT"
+add_packages "$OUT" systemd-sysv systemd-resolved systemd-timesyncd systemd-repart udev dbus initramfs-tools \
+	cloud-init netplan.io dhcpcd-base openssh-server sudo ca-certificates grub-common grub-pc-bin grub-efi-amd64-bin \
+	conntrack ethtool socat less bash-completion
+install -t "$OUT/usr/local/bin" "$STAGE_UPSTREAM"/*
+cp -r "$here/system/." "$OUT"
+
+within "$OUT" sh -ec '
+	update-initramfs -c -k all
+	systemctl enable containerd systemd-networkd
+	systemctl mask apt-daily.timer apt-daily-upgrade.timer'
+
+# Each machine makes its own at its first boot.
+rm -f "$OUT"/etc/ssh/ssh_host_* "$OUT"/var/lib/{dbus/machine-id,systemd/{random-seed,credential.secret}}
+: >"$OUT/etc/machine-id"
+ln -sf ../run/systemd/resolve/stub-resolv.conf "$OUT/etc/resolv.conf"

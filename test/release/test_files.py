@@ -1,0 +1,50 @@
+"""What can be told of a release without booting it."""
+
+import tarfile
+
+import pytest
+
+
+def test_checksums_cover_all(release):
+    release.sh("cd dist; sha256sum --check --strict SHA256SUMS")
+    listed = {line.split()[1] for line in release.file("SHA256SUMS").read_text().splitlines()}
+    assert listed == {path.name for path in (release.checkout / "dist").iterdir()} - {"SHA256SUMS"}
+
+
+def test_every_program_gives_its_version(release, tmp_path):
+    release.sh('dpkg-deb -x "$1" "$2"', release.file("*.deb"), tmp_path)
+    release.sh('cd "$1"; cat usr/lib/edera/kernels/stock/initramfs | while cpio -i --quiet init; do :; done', tmp_path)
+    with tarfile.open(release.file("edera-controller-*.oci.tar")) as image:
+        layer = max(image.getmembers(), key=lambda member: member.size)
+        with tarfile.open(fileobj=image.extractfile(layer)) as files:
+            files.extract("./edera-controller", tmp_path, filter="data")
+    programs = [*(tmp_path / "usr/bin").iterdir(), tmp_path / "init", tmp_path / "edera-controller"]
+    assert len(programs) == 6
+    for program in programs:
+        assert release.version in release.sh('"$1" --version', program)
+
+
+def test_image_has_no_secret(release, tmp_path):
+    script = 'debugfs -R "rdump /etc /root /home /boot/grub $2" "$1?offset=$((135168 * 512))"'
+    release.sh(script, release.file("*.raw"), tmp_path)
+    assert {line.split(":")[1].strip("!*") for line in (tmp_path / "etc/shadow").read_text().splitlines()} == {""}
+    assert (tmp_path / "etc/machine-id").read_text() == ""
+    assert release.attempt('grep -rlE "BEGIN [A-Z ]*PRIVATE KEY|^ssh-" "$1"', tmp_path).stdout == ""
+    lines = (tmp_path / "grub/grub.cfg").read_text()
+    assert not [word for word in ("mitigations=", "spec-ctrl", "xpti", "smap", "smep", "l1tf") if word in lines]
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ("gateway.replicas=1", "image.repository"),
+        ("image.repository=r,gateway.replica=1", "replica"),
+        ("image.repository=r,tls.generate=false", "gateway.tlsSecret"),
+        ("image.repository=r,gateway.hosts={edera-control}", "edera-control"),
+    ],
+)
+def test_chart_refuses(release, values, complaint):
+    helm = 'PATH="$(bin/devnode helm):$PATH" helm'
+    result = release.attempt(f'{helm} template "$1" --set "$2"', release.file("*.tgz"), values)
+    assert result.returncode != 0
+    assert complaint in result.stderr

@@ -1,0 +1,135 @@
+"""The node image, and the chart on the cluster that it joins."""
+
+import contextlib
+import json
+import socket
+import ssl
+import subprocess
+import urllib.request
+
+import pytest
+from conftest import eventually
+
+POD = """
+apiVersion: v1
+kind: Pod
+metadata: {name: %s, annotations: %s}
+spec:
+  runtimeClassName: edera
+  terminationGracePeriodSeconds: 1
+  containers:
+    - name: main
+      image: edera.test/busybox:latest
+      imagePullPolicy: Never
+      command: [sh, -c, "cat /proc/sys/kernel/random/uuid >/dev/shm/mark; exec sleep inf"]
+"""
+
+TEMPLATE = """
+apiVersion: sandbox.edera.dev/v1alpha1
+kind: SandboxTemplate
+metadata: {name: base}
+spec: {image: "edera.local/edera-sandbox:%s"}
+"""
+
+PROGRAM = """
+import edera_runtime
+assert "site-packages" in edera_runtime.__file__
+sandbox = edera_runtime.Sandbox.create()
+sandbox.files.write("n.py", "print(6 * 7)")
+snapshot, (child,) = sandbox.fork(count=1)
+print(child.exec("python3 n.py", check=True).stdout)
+child.exec("getent hosts example.org")
+child.kill()
+snapshot.delete()
+sandbox.suspend()
+sandbox.kill()
+"""
+
+
+def join(node, pattern, *options):
+    node.sh('bin/devnode boot "$@"', node.file(pattern), *options)
+    assert node.sh("kubectl get nodes -l sandbox.edera.dev/runtime=true -o name") == "node/localhost"
+    findings = json.loads(node.on_node("edera doctor -o json"))
+    assert [f["check"] for f in findings if f["status"] != "ok"] == ["mitigations"]
+    # Of a disk of 40 GiB.
+    assert int(node.on_node("df -BG --output=size /var/lib/edera | tr -dc 0-9")) >= 28
+
+
+def test_bios(node):
+    join(node, "*.raw")
+    node.on_node("test ! -e /sys/firmware/efi")
+    node.import_images(*node.test_images())
+    node.sh("kubectl apply -f packaging/kubernetes/templates/runtimeclass.yaml")
+
+    def run(name, annotations):
+        node.sh("kubectl apply -f -", stdin=POD % (name, json.dumps(annotations)))
+        node.sh('kubectl wait --for=condition=Ready --timeout=20m "pod/$1"', name)
+        return eventually("its mark", lambda: node.attempt('kubectl exec "$1" -- cat /dev/shm/mark', name).stdout)
+
+    mark = run("parent", {})
+    node.on_node("edera snapshot create parent warm")
+    assert run("child", {"dev.edera/restore-from": "warm"}) == mark
+
+
+@contextlib.contextmanager
+def forwarded(node, target, port):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        local = probe.getsockname()[1]
+    script = f'eval "$(bin/devnode env)"; exec kubectl -n edera port-forward {target} {local}:{port}'
+    with subprocess.Popen(["bash", "-c", script], cwd=node.checkout, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert "Forwarding" in process.stdout.readline()
+            yield local
+        finally:
+            process.terminate()
+
+
+def save_secret(node, name, directory):
+    directory.mkdir()
+    script = 'kubectl -n edera get secret "$1" -o "jsonpath={.data.${2/./\\\\.}}" | base64 -d >"$3/$2"'
+    for key in ("ca.crt", "tls.crt", "tls.key"):
+        node.sh(script, name, key, directory)
+    return directory
+
+
+def scrape(node, credentials):
+    node.sh('bin/devnode copy "$1"', credentials)
+    script = """cd "/var/tmp/$1"; curl -sS --cacert ca.crt --cert tls.crt --key tls.key \
+        --resolve edera-node:7444:127.0.0.1 https://edera-node:7444/metrics 2>&1 || true"""
+    return node.on_node(script, credentials.name)
+
+
+def test_uefi_and_chart(node, tmp_path):
+    join(node, "*.qcow2", "--uefi")
+    node.on_node("test -e /sys/firmware/efi; findmnt -n -o SOURCE / | grep nvme")
+    archives = [node.file(f"edera-{name}-*.oci.tar") for name in ("controller", "gateway", "sandbox")]
+    node.import_images(node.test_images()[1], *archives)
+
+    helm = """PATH="$(bin/devnode helm):$PATH" helm "$1" edera "$2" -n edera --create-namespace --wait --timeout 30m \
+        --set image.repository=edera.local,gateway.replicas=1"""
+    node.sh(helm, "install", node.file("*.tgz"))
+    secrets = "kubectl -n edera get secrets --field-selector type=kubernetes.io/tls -o 'jsonpath={..data}'"
+    before = node.sh(secrets)
+    node.sh(helm, "upgrade", node.file("*.tgz"))
+    assert node.sh(secrets) == before
+    for account, request in (("gateway", "get secrets"), ("gateway", "create pods"), ("controller", "list secrets")):
+        answer = node.attempt(f"kubectl auth can-i {request} --as system:serviceaccount:edera:edera-{account}")
+        assert answer.stdout.strip() == "no"
+
+    # The admin's machine is no node.
+    script = 'dpkg-deb -x "$1" "$2"; "$2/usr/bin/edera" key create first --manifest "$2/key.json"'
+    key = node.sh(script, node.file("*.deb"), tmp_path)
+    node.sh('kubectl apply -f "$1/key.json" -f -', tmp_path, stdin=TEMPLATE % node.version)
+    node.sh('python -m venv "$1/venv"; "$1/venv/bin/pip" install --no-index "$2"', tmp_path, node.file("*.whl"))
+    authority = save_secret(node, "edera-gateway-tls", tmp_path / "gateway") / "ca.crt"
+    with forwarded(node, "service/edera-gateway", 443) as port:
+        script = 'EDERA_API_URL=https://localhost:$1 EDERA_API_KEY=$2 SSL_CERT_FILE=$3 "$4/venv/bin/python" -'
+        assert node.sh(script, port, key, authority, tmp_path, stdin=PROGRAM) == "42"
+        with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+            urllib.request.urlopen(f"https://localhost:{port}/health", context=ssl.create_default_context())
+    eventually("the sandboxes to go", lambda: not node.sh("kubectl get sandboxes,snapshots,pods -o name"))
+    assert "forbidden" not in node.sh("kubectl -n edera logs --tail=-1 -l app.kubernetes.io/part-of=edera")
+
+    metrics = scrape(node, save_secret(node, "edera-metrics-tls", tmp_path / "metrics")).splitlines()
+    assert 'edera_zone_start_seconds_count{origin="fork"} 1' in metrics
+    assert "edera_zones" not in scrape(node, authority.parent)

@@ -1,0 +1,77 @@
+"""The package, on a Debian 13 that has Xen and upstream containerd."""
+
+import json
+
+OLD_CONTAINERD = """
+dir=$(mktemp -d)
+echo "containerd_address = '$dir/sock'" >$dir/edera.toml
+printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]' >$dir/containerd.toml
+/opt/debian/containerd -c $dir/containerd.toml -a $dir/sock --root $dir/root --state $dir/state >/dev/null 2>&1 &
+until [ -S $dir/sock ]; do sleep 1; done
+EDERA_CONFIG=$dir/edera.toml edera doctor || echo "status $?"
+kill $!; wait; rm -r $dir
+"""
+
+RUN_POD = """
+cd /usr/share/edera/examples/hello
+pod=$(crictl runp --runtime edera pod.yaml)
+for name in server writer; do crictl start "$(crictl create "$pod" $name.yaml pod.yaml)" >/dev/null; done
+echo "$pod"
+"""
+
+FETCH = """
+address=$(crictl inspectp -o go-template --template '{{.status.network.ip}}' "$1")
+curl -fsS --retry 30 --retry-all-errors "http://$address:8080"
+"""
+
+FILES = "find /etc /usr /var/lib /run -xdev -path '*edera*' -not -path '/var/lib/containerd/*' -not -path '/run/udev/*'"
+
+
+def newer(release, directory):
+    """Returns the same package under a later version."""
+    script = """
+        dpkg-deb -R "$1" "$2/tree"
+        sed -i 's/^Version: .*/Version: 999/' "$2/tree/DEBIAN/control"
+        dpkg-deb -Zzstd -z1 -b "$2/tree" "$2/newer.deb"
+    """
+    release.sh(script, release.file("*.deb"), directory)
+    return directory / "newer.deb"
+
+
+def test_install_upgrade_and_purge(node, tmp_path):
+    node.sh("bin/devnode boot debian")
+    node.import_images(*node.test_images())
+    node.sh('bin/devnode copy "$@"', node.file("*.deb"), newer(node, tmp_path))
+    node.on_node('dpkg --install "/var/tmp/$1"', node.file("*.deb").name)
+
+    findings = {f["check"]: f["status"] for f in json.loads(node.on_node("edera doctor -o json"))}
+    assert {check for check, status in findings.items() if status != "ok"} == {"mitigations", "xen services"}
+    report = node.on_node(OLD_CONTAINERD)
+    assert "containerd 1.7" in report
+    assert "is too old" in report
+    assert report.endswith("status 1")
+
+    pod = node.on_node(RUN_POD)
+    answer = node.on_node(FETCH, pod)
+    child = node.on_node('edera fork "$1"', pod)
+    metrics = node.on_node("edera metrics")
+    for line in (
+        'edera_zones{virt_backend="pv"} 2',
+        'edera_zone_start_seconds_count{origin="fork"} 1',
+        'edera_snapshot_seconds_count{kind="snapshot"} 1',
+    ):
+        assert line in metrics.splitlines()
+    assert node.on_node("ls -l /dev/disk/by-*/ | grep -c loop || true") == "1", "udev has probed more than the store"
+
+    domains = node.on_node("xl list | cut -c-46")
+    node.on_node("dpkg --install /var/tmp/newer.deb; systemctl is-active edera-node containerd")
+    assert node.on_node("xl list | cut -c-46") == domains
+    for each in (pod, child):
+        assert node.on_node(FETCH, each).split()[0] == answer.split()[0]
+    node.on_node('edera snapshot create "$1" after-upgrade', child)
+
+    assert "still has zones" in node.on_node("! dpkg --remove edera 2>&1")
+    node.on_node("crictl rmp --force --all; dpkg --purge edera")
+    assert node.on_node(FILES) == ""
+    assert node.on_node("losetup --list; systemctl --failed --plain --no-legend | grep edera || true") == ""
+    node.on_node("ctr -n k8s.io run --rm edera.test/busybox:latest after true")
