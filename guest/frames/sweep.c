@@ -50,8 +50,7 @@ void sweep_soon(void)
 
 static unsigned long count_borrowed(struct shrinker *shrinker, struct shrink_control *control)
 {
-	/* A zone that is short of memory as a whole gains nothing here. */
-	return control->memcg && parent_mem_cgroup(control->memcg) ? READ_ONCE(borrowed_pages) : 0;
+	return READ_ONCE(borrowed_pages);
 }
 
 static unsigned long scan_borrowed(struct shrinker *shrinker, struct shrink_control *control)

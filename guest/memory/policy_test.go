@@ -21,6 +21,11 @@ func TestPolicy(t *testing.T) {
 		if held := anon >= u.level(size, reserve(size)); held && !u.tight(size) {
 			t.Fatalf("%+v would be held at memory.high, and not grow", u)
 		}
+		lent := u
+		lent.borrowed = random.Uint64N(8 << 30)
+		if lent.workload += lent.borrowed; lent.need() != u.need() || lent.level(size, reserve(size)) != u.level(size, reserve(size))+lent.borrowed {
+			t.Fatalf("%+v pays for what it has borrowed", lent)
+		}
 		if u.tight(size) && (u.roomy(size) || u.grown(size, false) <= size) {
 			t.Fatalf("%+v is tight, and would not grow", u)
 		}

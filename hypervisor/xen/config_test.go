@@ -11,11 +11,13 @@ import (
 func TestDomainJSON(t *testing.T) {
 	text, err := domainJSON(hypervisor.Spec{
 		Name: `a"b`, Mode: hypervisor.PVH, VCPUs: 2, HostCPUs: []int{4, 5}, Memory: quantity.GiB,
+		Borrowed: 2 * quantity.GiB, Grants: 1 << 20,
 		Disks: []hypervisor.Disk{{Number: 2, Device: "/dev/loop1", ReadOnly: true}},
 	})
 	for _, want := range []string{
 		`"name":"a\"b"`, `"type.pvh":{}`, `"max_memkb":1048576`, `"target_memkb":1048576`,
 		`"vcpu_hard_affinity":[[4,5],[4,5]]`, `"readwrite":0`, `"script":"/bin/true"`, `"vdev":"51744"`,
+		`"max_maptrack_frames":2051`, `"max_grant_frames":2049`, `"shadow_memkb":19456`,
 	} {
 		if err != nil || !strings.Contains(string(text), want) {
 			t.Errorf("%s lacks %s, %v", text, want, err)

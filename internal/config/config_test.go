@@ -24,12 +24,16 @@ cpu = 2
 memory = "1Gi"
 disk = 512
 boot_timeout = "90s"
+
+[sharing]
+enabled = false
 `
 
 func TestParseAsEditorsSaveIt(t *testing.T) {
 	want := Default()
 	want.RootDir, want.Zone.Mode, want.Zone.VCPUs = "/srv/edera", hypervisor.PVH, 2
 	want.Zone.Memory, want.Zone.Disk, want.Zone.BootTimeout = quantity.GiB, 512*quantity.MiB, 90*time.Second
+	want.Sharing.Enabled = false
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
 	for name, text := range map[string]string{
 		"plain": sample, "CRLF": strings.ReplaceAll(sample, "\n", "\r\n"), "BOM": "\ufeff" + sample, "UTF-16": utf16,
@@ -46,7 +50,9 @@ func TestParseNamesTheFault(t *testing.T) {
 		"[zone]\nmemroy = 1":           `unknown key "zone.memroy"`,
 		"[zones]":                      `unknown key "zones"`,
 		"[zone]\nmemory = \"64Mi\"":    "zone.memory: 64 MiB is below the minimum of 192 MiB",
-		"[zone]\ncpu = true":           "zone.cpu: true is neither",
+		"[zone]\ncpu = true":           `zone.cpu: "true" is not`,
+		"[zone]\ncpu = [1]":            "zone.cpu: [1] is not",
+		"sharing.enabled = 'off'":      `sharing.enabled: "off" is neither true nor false`,
 		"[zone]\nboot_timeout = 5":     "zone.boot_timeout:",
 		"zone.kernel_variant = '../x'": "zone.kernel_variant:",
 		"zone.host_cpus = '3-1'":       "zone.host_cpus:",

@@ -101,8 +101,9 @@ func (n *Node) prepareMachine(ctx context.Context, m Machine) (s state, err erro
 		m.Image = filepath.Join(dirs[2], rootDisk)
 	}
 	const efiOffset, size = 2 << 20, 40 << 30
+	const patience = " systemd.default_timeout_start_sec=900 systemd.default_device_timeout_sec=900"
 	// The emulator has what the dev node has. It is the one change to the disk.
-	settings := fmt.Sprintf("set xen_args=%q\nset dom0_args=%q\n", xenArgs+" dom0_vcpus_pin", dom0Args)
+	settings := fmt.Sprintf("set xen_args=%q\nset dom0_args=%q\n", xenArgs+" dom0_vcpus_pin", dom0Args+patience)
 	return s, errors.Join(
 		s.makeKeys(), os.WriteFile(n.path("edera.cfg"), []byte(settings), 0o600), blankDisk(n.path(transferDisk), 2<<30),
 		run(ctx, fromDebian(dirs[1], "qemu-img", "convert", "-O", "raw", m.Image, n.path(rootDisk))...), os.Truncate(n.path(rootDisk), size),

@@ -14,6 +14,7 @@ cp -r "$here/system/." "$OUT"
 
 within "$OUT" sh -ec '
 	update-initramfs -c -k all
+	cd / && ln -sf boot/initrd.img-* initrd.img
 	systemctl enable containerd systemd-networkd
 	systemctl mask apt-daily.timer apt-daily-upgrade.timer'
 

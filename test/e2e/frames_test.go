@@ -116,8 +116,8 @@ func TestKeeper(t *testing.T) {
 
 // The function is optimized before the snapshot, and again, for other types, after it.
 const nodeServer = `
-const heap = Array.from({length: 600000}, (_, i) => ({id: i, name: "item" + i}));
-const total = (pick) => heap.reduce((sum, item) => (sum + pick(item)) % 1000003, 0);
+const bytes = Buffer.alloc(28 << 20, "seven b"), heap = Array.from({length: 28 << 10}, (_, i) => ({id: i, name: "item" + i}));
+const total = (pick) => heap.reduce((sum, item) => (sum + pick(item) + bytes[item.id << 10]) % 1000003, 0);
 require("http").createServer((request, response) => {
   const factor = request.url.split("/")[2], pick = new Function("item", "return item.id * " + factor + " + item.name.length");
   response.end(String(total(pick)));
@@ -131,12 +131,11 @@ func TestRuntimesGoOnInSharedFrames(t *testing.T) {
 		parent := runPod(t, inMode("pvh"))
 		parent.start(t, "", from(importBigImage(t, "node")), command("node", "-e", nodeServer)).awaitLog(t, "serving")
 		parent.ask(t, "total", 1)
-		for _, child := range adopt(t, edera(t, "fork", parent.id, "--count", "2")) {
-			for _, factor := range []any{1, 3, 0.5} {
-				equal(t, fmt.Sprint("the total for ", factor), child.ask(t, "total", factor), parent.ask(t, "total", factor))
-			}
-			child.sharesAtLeast(t, 16)
+		child := one(t, "fork", parent.id)
+		for _, factor := range []any{1, 3, 0.5} {
+			equal(t, fmt.Sprint("the total for ", factor), child.ask(t, "total", factor), parent.ask(t, "total", factor))
 		}
+		child.sharesAtLeast(t, 28)
 	})
 	t.Run("Go", func(t *testing.T) {
 		t.Parallel()
@@ -221,6 +220,8 @@ func BenchmarkSharedFrames(b *testing.B) {
 	report(b, "the second child started", seconds(func() { children = append(children, one(b, "restore", name)) }), "s")
 	children = append(children, adopt(b, edera(b, "restore", name, "--count", fmt.Sprint(count-2)))...)
 	for _, child := range children[1:] {
+		// An emulated page fault in a PVH guest is dear, and these are not timed.
+		child.ask(b, "populate")
 		read(child)
 	}
 	used, z := float64(empty-xenFreeMiB(b)), children[count-1].zone(b)

@@ -44,7 +44,7 @@ func serve() {
 		"write":  write,
 		"remove": func(name string) any { return os.Remove("/" + name) },
 		"exit":   func(status string) any { time.AfterFunc(time.Second, func() { os.Exit(number(status)) }); return "" },
-		"fill":   w.fill, "sum": w.sum, "dirty": w.dirty, "free": w.free, "threads": threads,
+		"fill":   w.fill, "sum": w.sum, "populate": w.populate, "dirty": w.dirty, "free": w.free, "threads": threads,
 		"keep": w.keep, "kept": w.checkKept, "connect": w.connect, "connections": w.connections,
 		"fetch": fetch, "download": download, "downloaded": downloaded, "drain": drain, "lookup": lookup, "smuggle": smuggle, "chatter": chatter,
 		"restores": func(string) any { return w.restores.Load() },
@@ -98,6 +98,11 @@ func (w *workload) sum(string) any {
 		sum = sum*31 + x
 	}
 	return sum
+}
+
+// populate maps all of the heap for reading, in one call.
+func (w *workload) populate(string) any {
+	return unix.Madvise(unsafe.Slice((*byte)(unsafe.Pointer(&w.heap[0])), 8*len(w.heap)), unix.MADV_POPULATE_READ)
 }
 
 // dirty writes to every hundredth page of the heap.

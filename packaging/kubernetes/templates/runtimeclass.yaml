@@ -5,8 +5,8 @@ metadata:
 handler: edera
 overhead:
   podFixed:
-    # A zone's kernel and edera-init.
-    memory: 128Mi
+    # What Xen counts for a zone with no container, once it has settled.
+    memory: 144Mi
 scheduling:
   nodeSelector:
     sandbox.edera.dev/runtime: "true"
