@@ -62,55 +62,52 @@ func TestSharedFramesAreCopiedOnWrite(t *testing.T) {
 func TestKeeper(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	const heap = 160
-	parent := runPaged(t, heap)
-	name, archive := edera(t, "suspend", parent.id), filepath.Join(t.TempDir(), "snapshot.tar")
-	edera(t, "snapshot", "export", name, archive)
-	edera(t, "snapshot", "rm", name)
-	name = snapshotName(t)
+	const heap = 96
+	parent, _ := runWorkload(t, inMode("pvh"))
+	sum := parent.ask(t, "fill", heap)
+	sixth, third := parent.ask(t, "sum", heap/6), parent.ask(t, "sum", heap/3)
+	suspended, name, archive := edera(t, "suspend", parent.id), snapshotName(t), filepath.Join(t.TempDir(), "snapshot.tar")
+	edera(t, "snapshot", "export", suspended, archive)
+	edera(t, "snapshot", "rm", suspended)
 	edera(t, "snapshot", "import", archive, name)
-	restore := func() *paged { return parent.copies(t, "restore", name)[0] }
 
-	orphan := restore()
-	orphan.verify(t, 0, heap/4*pagesPerMiB)
+	orphan := one(t, "restore", name)
+	equal(t, "a part of the heap", orphan.ask(t, "sum", heap/6), sixth)
 	keeper := host(t, "xl", "domid", keepers(t)[0])
 	host(t, "sv", "-w", "120", "restart", "/etc/service/containerd", "/etc/service/edera-node")
 	awaitCRI(t)
 	equal(t, "the keeper after a restart of the daemons", host(t, "xl", "domid", keepers(t)[0]), keeper)
-	orphan.verify(t, 0, heap/2*pagesPerMiB)
-	orphan.sharesAtLeast(t, heap/2)
+	equal(t, "more of the heap", orphan.ask(t, "sum", heap/3), third)
+	orphan.sharesAtLeast(t, heap/3)
 
 	host(t, "xl", "destroy", keeper)
-	orphan.verifyAll(t)
-	orphan.write(t, "store", 0, 100, 1)
-	orphan.verifyAll(t)
-	reader, writer := restore(), restore()
+	equal(t, "the heap after the keeper's death", orphan.ask(t, "sum"), sum)
+	children := adopt(t, edera(t, "restore", name, "--count", "2"))
+	reader, writer := children[0], children[1]
 	orphan.remove(t)
 	equal(t, "the number of keepers for later children", len(keepers(t)), 1)
 
 	// With no memory left on the node, a child can still read, and dies of writing.
 	app, release := writer.app(t), hogMemory(t, 16)
-	reader.verifyAll(t)
+	equal(t, "the heap on a full node", reader.ask(t, "sum"), sum)
 	reader.sharesAtLeast(t, heap)
-	_, err := tryFetch(fmt.Sprintf("http://%s/store/0,%d,1", writer.address(t), len(writer.values)))
+	_, err := tryFetch("http://" + writer.address(t) + "/dirty/1")
 	fails(t, err)
 	equal(t, "the writer's end", app.wait(t).GetReason(), "OOMKilled")
-	reader.verifyAll(t)
+	equal(t, "its sibling's heap", reader.ask(t, "sum"), sum)
 	release()
-	writer.remove(t)
 
-	// The same id in another file is not the same memory.
-	twin := snapshotName(t)
-	edera(t, "snapshot", "import", archive, twin)
-	stranger := one(t, "restore", twin)
-	equal(t, "the number of keepers of two imports", len(keepers(t)), 2)
-	stranger.remove(t)
+	// An archive can claim any id.
+	twin, dir := snapshotName(t), storeDir+"/snapshots/default/"
+	host(t, "cp", "-a", "--reflink", dir+name, dir+twin)
+	one(t, "restore", twin)
+	equal(t, "the number of keepers for one id in two files", len(keepers(t)), 2)
 
 	killShims(t)
-	eventually(t, "the keeper to go with the last child", func() bool { return len(keepers(t)) == 0 })
+	eventually(t, "the keepers to go with their last children", func() bool { return len(keepers(t)) == 0 })
 	reconfigure(t, "sharing", "enabled = false")
-	alone := restore()
-	alone.verify(t, 0, 16*pagesPerMiB)
+	alone := one(t, "restore", name)
+	equal(t, "a part of the heap", alone.ask(t, "sum", heap/6), sixth)
 	equal(t, "the keepers and shared bytes with sharing off", fmt.Sprint(len(keepers(t)), alone.zone(t).SharedBytes), "0 0")
 }
 

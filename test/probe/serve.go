@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"log"
@@ -92,9 +93,14 @@ func (w *workload) fill(size string) any {
 	return sum
 }
 
-func (w *workload) sum(string) any {
+// sum covers that many MiB of the heap, or all of it.
+func (w *workload) sum(size string) any {
 	var sum uint64
-	for _, x := range w.heap {
+	heap := w.heap
+	if size != "" {
+		heap = heap[:number(size)*mib/8]
+	}
+	for _, x := range heap {
 		sum = sum*31 + x
 	}
 	return sum
@@ -105,9 +111,9 @@ func (w *workload) populate(string) any {
 	return unix.Madvise(unsafe.Slice((*byte)(unsafe.Pointer(&w.heap[0])), 8*len(w.heap)), unix.MADV_POPULATE_READ)
 }
 
-// dirty writes to every hundredth page of the heap.
-func (w *workload) dirty(string) any {
-	for i := 0; i < len(w.heap); i += 100 * pageWords {
+// dirty writes to every hundredth page of the heap, or to one in that many.
+func (w *workload) dirty(every string) any {
+	for i := 0; i < len(w.heap); i += number(cmp.Or(every, "100")) * pageWords {
 		w.heap[i]++
 	}
 	return "done"

@@ -69,7 +69,9 @@ def test_bios(node):
     mark = run("parent", {})
     overhead = int(node.sh("kubectl get pod parent -o 'jsonpath={.spec.overhead.memory}'").removesuffix("Mi"))
     # Its container has a few.
-    eventually("the overhead", lambda: json.loads(node.on_node("edera ls -o json"))[0]["memoryBytes"] >> 20 <= overhead + 8)
+    eventually(
+        "the overhead", lambda: json.loads(node.on_node("edera ls -o json"))[0]["memoryBytes"] >> 20 <= overhead + 8
+    )
     node.on_node("edera snapshot create parent warm")
     assert run("child", {"dev.edera/restore-from": "warm"}) == mark
 
