@@ -6,12 +6,20 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
 var keeperName = regexp.MustCompile(`edera-keeper-\w+`)
 
 func keepers(t testing.TB) []string { return keeperName.FindAllString(host(t, "xl", "list"), -1) }
+
+// fewerTicks spares the emulator, for which each timer of a PVH guest is dear.
+func fewerTicks(t testing.TB) {
+	editConfig(t, func(text string) string {
+		return strings.Replace(text, `kernel_args = "`, `kernel_args = "xen_timer_slop=20000000 `, 1)
+	})
+}
 
 func (p *pod) sharesAtLeast(t testing.TB, want int64) {
 	t.Helper()
@@ -23,6 +31,7 @@ func (p *pod) sharesAtLeast(t testing.TB, want int64) {
 func TestSharedFramesAreCopiedOnWrite(t *testing.T) {
 	long(t)
 	leavesNothing(t)
+	fewerTicks(t)
 	const heap, run = 64, 128
 	// The limit has no room for two heaps.
 	parent := runPaged(t, heap, limit(100*mib))
@@ -62,6 +71,7 @@ func TestSharedFramesAreCopiedOnWrite(t *testing.T) {
 func TestKeeper(t *testing.T) {
 	long(t)
 	leavesNothing(t)
+	fewerTicks(t)
 	const heap = 96
 	parent, _ := runWorkload(t, inMode("pvh"))
 	sum := parent.ask(t, "fill", heap)
@@ -123,6 +133,7 @@ require("http").createServer((request, response) => {
 func TestRuntimesGoOnInSharedFrames(t *testing.T) {
 	long(t)
 	leavesNothing(t)
+	fewerTicks(t)
 	t.Run("Node.js", func(t *testing.T) {
 		t.Parallel()
 		parent := runPod(t, inMode("pvh"))
@@ -151,6 +162,7 @@ func TestRuntimesGoOnInSharedFrames(t *testing.T) {
 func TestSharedFramesAgainstAModel(t *testing.T) {
 	long(t)
 	leavesNothing(t)
+	fewerTicks(t)
 	const heap, generations, steps, mostPods = 40, 3, 40, 3
 	random, free := rand.New(rand.NewPCG(7, 1)), xenFreeMiB(t)
 	pods := []*paged{runPaged(t, heap)}
@@ -197,6 +209,7 @@ func TestSharedFramesAgainstAModel(t *testing.T) {
 
 func BenchmarkSharedFrames(b *testing.B) {
 	leavesNothing(b)
+	fewerTicks(b)
 	const heap, count = 512, 10
 	empty := xenFreeMiB(b)
 	parent, _ := runWorkload(b, inMode("pvh"), podLimit(benchLimit))

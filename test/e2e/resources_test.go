@@ -102,13 +102,20 @@ func namesBothSizes(t *testing.T, err error, asked string) {
 	}
 }
 
-// reconfigure changes the node's configuration for the rest of a test.
-func reconfigure(t testing.TB, table, keys string) {
+// editConfig changes the node's configuration for the rest of a test.
+func editConfig(t testing.TB, edit func(text string) string) {
 	const path = "/etc/edera/config.toml"
 	before := readFile(t, path)
 	t.Cleanup(func() { check(t, os.WriteFile(path, []byte(before), 0o644)) })
-	head, rest, _ := strings.Cut(before, "["+table+"]\n")
-	check(t, os.WriteFile(path, []byte(head+"["+table+"]\n"+keys+"\n"+rest), 0o644))
+	check(t, os.WriteFile(path, []byte(edit(before)), 0o644))
+}
+
+// reconfigure adds keys to one of its tables.
+func reconfigure(t testing.TB, table, keys string) {
+	editConfig(t, func(text string) string {
+		head, rest, _ := strings.Cut(text, "["+table+"]\n")
+		return head + "[" + table + "]\n" + keys + "\n" + rest
+	})
 }
 
 func TestDiskIsBounded(t *testing.T) {
