@@ -20,8 +20,7 @@ var (
 	siteContainerd string
 )
 
-const siteZones = `
-[zone]
+const siteZones = `[zone]
 kernel_args = "mitigations=off clocksource=tsc tsc=reliable"
 tsc_mode = "native"
 boot_timeout = "5m"
