@@ -70,7 +70,7 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 		return nil, err
 	}
 	disk.Close()
-	if err := s.layer.Enable(disk.Name(), r.GetShareFrames()); err != nil {
+	if err := errors.Join(s.layer.Enable(disk.Name(), r.GetShareFrames()), s.layer.Frames.Detach(), s.balloon.Refresh()); err != nil {
 		return nil, err
 	}
 	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {

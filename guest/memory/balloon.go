@@ -141,7 +141,12 @@ func (b *Balloon) bound(u usage) error {
 		// Held at memory.high, the workload would now wait for ever.
 		limit = level
 	}
-	return errors.Join(b.workload.Set("memory.max", orMax(limit)), b.workload.Set("memory.high", orMax(high)))
+	// Without memory.max to stop it, a borrower in a full zone would be swapped out for ever rather than killed.
+	swap := "max"
+	if b.frames.lent.Load() && b.grant.GetCapped() && u.tight(size) {
+		swap = "0"
+	}
+	return errors.Join(b.workload.Set("memory.max", orMax(limit)), b.workload.Set("memory.high", orMax(high)), b.workload.Set("memory.swap.max", swap))
 }
 
 func orMax(n uint64) string {

@@ -31,7 +31,7 @@ const (
 // Load has succeeded its methods do nothing.
 type Frames struct {
 	device atomic.Pointer[os.File]
-	// lent is set from the first loan on.
+	// lent is set from a loan until Detach.
 	lent atomic.Bool
 }
 
@@ -80,6 +80,13 @@ func (f *Frames) Attach(loan *agent.Loan) error { return f.borrow(attach, loan) 
 
 // Reattach goes on after a snapshot of this zone, with a keeper like the last.
 func (f *Frames) Reattach(loan *agent.Loan) error { return f.borrow(reattach, loan) }
+
+// Detach stops borrowing. What has been borrowed stays so.
+func (f *Frames) Detach() error {
+	f.lent.Store(false)
+	_, err := f.command(detach, 0)
+	return err
+}
 
 func (f *Frames) borrow(command uintptr, loan *agent.Loan) error {
 	if loan == nil {

@@ -61,6 +61,7 @@ func (l *Layer) Enable(disk string, share bool) error {
 }
 
 // PageOut writes most of the running workload's memory to the swap disk.
+// Frames must have been detached.
 func (l *Layer) PageOut(ctx context.Context, room Room) error {
 	l.cancelPrefetch()
 	l.resident, l.working = residentSpans(l.Group), nil
@@ -73,9 +74,8 @@ func (l *Layer) PageOut(ctx context.Context, room Room) error {
 
 // giveBack ends a loan of frames, with which the zone could not be saved. Each
 // page passes through the zone's own memory, so it is done in pieces.
-func (l *Layer) giveBack(ctx context.Context, room Room) error {
+func (l *Layer) giveBack(ctx context.Context, room Room) (err error) {
 	const piece = 8 * mib
-	_, err := l.Frames.command(detach, 0)
 	for err == nil && l.Frames.Borrowed() > 0 {
 		room(ctx, piece) // Without any, the zone's reserve will do.
 		_, err = l.Frames.command(giveBack, piece/pageSize)

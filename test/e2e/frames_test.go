@@ -101,11 +101,7 @@ func TestKeeper(t *testing.T) {
 	app, release := writer.app(t), hogMemory(t, 16)
 	equal(t, "the heap on a full node", reader.ask(t, "sum"), sum)
 	reader.sharesAtLeast(t, heap)
-	// The two may have had some to spare, which a second heap is sure to use up.
 	_, err := tryFetch("http://" + writer.address(t) + "/dirty/1")
-	if err == nil {
-		_, err = tryFetch(fmt.Sprint("http://", writer.address(t), "/fill/", 2*heap))
-	}
 	fails(t, err)
 	equal(t, "the writer's end", app.wait(t).GetReason(), "OOMKilled")
 	equal(t, "its sibling's heap", reader.ask(t, "sum"), sum)
