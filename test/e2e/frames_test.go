@@ -108,8 +108,8 @@ func TestKeeper(t *testing.T) {
 	release()
 
 	// An archive can claim any id.
-	twin, dir := snapshotName(t), storeDir+"/snapshots/default/"
-	host(t, "cp", "-a", "--reflink", dir+name, dir+twin)
+	twin := snapshotName(t)
+	edera(t, "snapshot", "import", archive, twin)
 	one(t, "restore", twin)
 	equal(t, "the number of keepers for one id in two files", len(keepers(t)), 2)
 
