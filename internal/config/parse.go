@@ -88,7 +88,7 @@ func apply(keys map[string]func(string) error, prefix string, table map[string]a
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		key, value := prefix+name, table[name]
 		if set, ok := keys[key]; ok {
-			text, err := scalar(value)
+			text, err := scalar(key, value)
 			if err == nil {
 				err = set(text)
 			}
@@ -113,18 +113,20 @@ func isTable(keys map[string]func(string) error, name string) bool {
 	return false
 }
 
-func scalar(value any) (string, error) {
+func scalar(key string, value any) (string, error) {
 	switch v := value.(type) {
 	case string:
 		return v, nil
 	case bool:
-		return strconv.FormatBool(v), nil
+		if strings.HasSuffix(key, ".enabled") {
+			return strconv.FormatBool(v), nil
+		}
 	case int64:
 		return strconv.FormatInt(v, 10), nil
 	case float64:
 		return strconv.FormatFloat(v, 'f', -1, 64), nil
 	}
-	return "", fmt.Errorf("%v is not a string, a number, true or false", value)
+	return "", fmt.Errorf("%v is not a string or a number", value)
 }
 
 func into[T any](field *T, parse func(string) (T, error)) func(string) error {
