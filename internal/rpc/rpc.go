@@ -1,4 +1,4 @@
-// Package rpc connects to the gRPC servers of the node.
+// Package rpc has the settings that the node's clients and servers have in common.
 package rpc
 
 import (

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/internal/telemetry"
 	"github.com/edera-shim/edera/sandbox/monitor"
 	"github.com/edera-shim/edera/sandbox/nodeapi"
@@ -29,7 +30,7 @@ func serveMetrics(ctx context.Context, c config.Config, snapshots snapshot.Store
 		if err != nil {
 			return err
 		}
-		return nodeapi.ServeHTTP(ctx, listener, mux)
+		return rpc.ServeHTTP(ctx, listener, mux)
 	})
 	if c.NodeAPI.MetricsListen != "" {
 		group.Go(func() error {
@@ -37,7 +38,7 @@ func serveMetrics(ctx context.Context, c config.Config, snapshots snapshot.Store
 			if err != nil {
 				return err
 			}
-			return nodeapi.ServeHTTP(ctx, nodeapi.Credentials(c.NodeAPI.TLSDir).Admit(listener, nodeapi.ScraperName), mux)
+			return rpc.ServeHTTP(ctx, nodeapi.Credentials(c.NodeAPI.TLSDir).Admit(listener, nodeapi.ScraperName), mux)
 		})
 	}
 	return group.Wait()

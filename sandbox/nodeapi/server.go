@@ -3,14 +3,13 @@ package nodeapi
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
 	"net/http"
-	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/relay"
+	"github.com/edera-shim/edera/internal/rpc"
 )
 
 const (
@@ -56,17 +55,7 @@ func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node)
 			return err
 		})
 	})
-	return ServeHTTP(ctx, c.Admit(listener, ClientName), mux)
-}
-
-// ServeHTTP serves until ctx ends.
-func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+	return rpc.ServeHTTP(ctx, c.Admit(listener, ClientName), mux)
 }
 
 func plain[Request any](method func(context.Context, Request) error) func(context.Context, Request) (struct{}, error) {

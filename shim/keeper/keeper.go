@@ -217,46 +217,43 @@ func (k Keepers) Leave(child uuid.UUID) error {
 	return os.RemoveAll(k.seatFile(id, child))
 }
 
-// Memory returns what the keepers hold together.
-func (k Keepers) Memory() (total quantity.Bytes, err error) {
-	ids, err := block.UUIDs(k.root())
-	if err != nil {
-		return 0, err
-	}
-	for _, id := range ids {
-		keeper, err := k.Hypervisor.Lender(id)
-		var info hypervisor.Info
-		if err == nil {
-			info, err = keeper.Info()
-		}
-		if err != nil && !errdefs.IsNotFound(err) {
-			return 0, err
-		}
-		total += info.Memory
-	}
-	return total, nil
-}
-
-// Exclude sees to it that a new domain inherits no grants with its number. That
-// takes a keeper that has missed a child's end for as long as Xen needs to use
-// all other numbers, so such a one is destroyed.
-func (k Keepers) Exclude(domain uint32) error {
+// each visits the keepers that exist. One may go away meanwhile.
+func (k Keepers) each(visit func(uuid.UUID, hypervisor.Lender) error) error {
 	ids, err := block.UUIDs(k.root())
 	if err != nil {
 		return err
 	}
 	for _, id := range ids {
 		keeper, err := k.Hypervisor.Lender(id)
-		var report string
 		if err == nil {
-			report, err = keeper.Ask(childrenKey)
-		}
-		if _, granted := firstGrant(report, domain); err == nil && (granted || k.seated(id, domain)) {
-			err = keeper.Destroy()
+			err = visit(id, keeper)
 		}
 		if err != nil && !errdefs.IsNotFound(err) {
 			return err
 		}
 	}
 	return nil
+}
+
+// Memory returns what the keepers hold together.
+func (k Keepers) Memory() (total quantity.Bytes, err error) {
+	err = k.each(func(_ uuid.UUID, keeper hypervisor.Lender) error {
+		info, err := keeper.Info()
+		total += info.Memory
+		return err
+	})
+	return total, err
+}
+
+// Exclude sees to it that a new domain inherits no grants with its number. That
+// takes a keeper that has missed a child's end for as long as Xen needs to use
+// all other numbers, so such a one is destroyed.
+func (k Keepers) Exclude(domain uint32) error {
+	return k.each(func(id uuid.UUID, keeper hypervisor.Lender) error {
+		report, err := keeper.Ask(childrenKey)
+		if _, granted := firstGrant(report, domain); err == nil && (granted || k.seated(id, domain)) {
+			return keeper.Destroy()
+		}
+		return err
+	})
 }
