@@ -61,15 +61,22 @@ def test_install_upgrade_and_purge(node, tmp_path):
         'edera_snapshot_seconds_count{kind="snapshot"} 1',
     ):
         assert line in metrics.splitlines()
-    assert node.on_node("ls -l /dev/disk/by-*/ | grep -c loop || true") == "1", "udev has probed more than the store"
+    probed = node.on_node("losetup -n -O BACK-FILE $(find /dev/disk/by-uuid -lname '*/loop*')")
+    assert probed == "/var/lib/edera/store.img", "udev has probed a zone's disk"
+    check_upgrade(node, [pod, child], answer)
+    check_purge(node)
 
+
+def check_upgrade(node, pods, answer):
     domains = node.on_node("xl list | cut -c-46")
     node.on_node("dpkg --install /var/tmp/newer.deb; systemctl is-active edera-node containerd")
     assert node.on_node("xl list | cut -c-46") == domains
-    for each in (pod, child):
+    for each in pods:
         assert node.on_node(FETCH, each).split()[0] == answer.split()[0]
-    node.on_node('edera snapshot create "$1" after-upgrade', child)
+    node.on_node('edera snapshot create "$1" after-upgrade', pods[-1])
 
+
+def check_purge(node):
     assert "still has zones" in node.on_node("! dpkg --remove edera 2>&1")
     node.on_node("crictl rmp --force --all; dpkg --purge edera")
     assert node.on_node(FILES) == ""
