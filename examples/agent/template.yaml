@@ -5,6 +5,8 @@ metadata:
 spec:
   image: edera.test/python:latest
   memory: {request: 32Mi, limit: 512Mi}
+  # In an emulator, the last of ten forks waits long for its turn.
+  timeoutSeconds: 1800
   capabilities:
     default: [package-index]
     allowed: [talk-to-github]

@@ -27,6 +27,9 @@ def test_suspend(tenant):
 
 def test_fork(tenant):
     for _ in range(2):
+        # The snapshots stay, and so the name is used again. Twice as many zones would only slow the emulator.
+        for info in Sandbox.list():
+            Sandbox(info.sandbox_id).kill()
         forks = runpy.run_path(EXAMPLE / "fork.py")["forks"]
         assert len(forks) == 10
         for fork in forks:
