@@ -6,6 +6,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# How long a rollout may take. "helm --wait" gives up then, whatever its own timeout.
+progressDeadlineSeconds: 600
+
 controller:
   replicas: 1
   # Where to push snapshots, as HOST/PATH. With none, each stays on its node.

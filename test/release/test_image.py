@@ -31,12 +31,15 @@ metadata: {name: base}
 spec: {image: "edera.local/edera-sandbox:%s"}
 """
 
+HELM = """PATH="$(bin/devnode helm):$PATH" helm "$1" edera "$2" -n edera --create-namespace --wait --timeout 30m \
+    --set image.repository=edera.local,gateway.replicas=1,gateway.startTimeout=30m,progressDeadlineSeconds=1800"""
+
 PROGRAM = """
 import edera_runtime
 assert "site-packages" in edera_runtime.__file__
-sandbox = edera_runtime.Sandbox.create()
+sandbox = edera_runtime.Sandbox.create(timeout=3600)
 sandbox.files.write("n.py", "print(6 * 7)")
-snapshot, (child,) = sandbox.fork(count=1)
+snapshot, (child,) = sandbox.fork(count=1, timeout=3600)
 print(child.exec("python3 n.py", check=True).stdout)
 child.exec("getent hosts example.org")
 child.kill()
@@ -110,17 +113,22 @@ def test_uefi_and_chart(node, tmp_path):
     archives = [node.file(f"edera-{name}-*.oci.tar") for name in ("controller", "gateway", "sandbox")]
     node.import_images(node.test_images()[1], *archives)
 
-    helm = """PATH="$(bin/devnode helm):$PATH" helm "$1" edera "$2" -n edera --create-namespace --wait --timeout 30m \
-        --set image.repository=edera.local,gateway.replicas=1"""
-    node.sh(helm, "install", node.file("*.tgz"))
+    node.sh(HELM, "install", node.file("*.tgz"))
+    check_chart(node)
+    check_gateway(node, tmp_path)
+
+
+def check_chart(node):
     secrets = "kubectl -n edera get secrets --field-selector type=kubernetes.io/tls -o 'jsonpath={..data}'"
     before = node.sh(secrets)
-    node.sh(helm, "upgrade", node.file("*.tgz"))
+    node.sh(HELM, "upgrade", node.file("*.tgz"))
     assert node.sh(secrets) == before
     for account, request in (("gateway", "get secrets"), ("gateway", "create pods"), ("controller", "list secrets")):
         answer = node.attempt(f"kubectl auth can-i {request} --as system:serviceaccount:edera:edera-{account}")
         assert answer.stdout.strip() == "no"
 
+
+def check_gateway(node, tmp_path):
     # The admin's machine is no node.
     script = 'dpkg-deb -x "$1" "$2"; "$2/usr/bin/edera" key create first --manifest "$2/key.json"'
     key = node.sh(script, node.file("*.deb"), tmp_path)

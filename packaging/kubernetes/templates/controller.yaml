@@ -7,6 +7,7 @@ metadata:
   labels: {{- include "edera.labels" $self | nindent 4 }}
 spec:
   replicas: {{ $values.replicas }}
+  progressDeadlineSeconds: {{ .Values.progressDeadlineSeconds }}
   selector:
     matchLabels: {{- include "edera.labels" $self | nindent 6 }}
   template:
