@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/containerd/log"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/flock"
@@ -55,7 +56,8 @@ func Open(c config.Config) (*Backend, error) {
 	if err != nil {
 		return nil, errors.Join(err, b.lock.Close())
 	}
-	b.pods = &pods{cri: cri, snapshots: b.agent.Snapshots, starting: make(chan struct{}, 2*runtime.NumCPU())}
+	width := 2 * int64(runtime.NumCPU())
+	b.pods = &pods{cri: cri, snapshots: b.agent.Snapshots, starting: semaphore.NewWeighted(width), removing: semaphore.NewWeighted(width)}
 	return b, nil
 }
 

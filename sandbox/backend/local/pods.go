@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -29,7 +30,10 @@ type pods struct {
 	cri       *restore.Node
 	snapshots snapshot.Store
 	// starting bounds the starts. More at once would only make each of them slower.
-	starting chan struct{}
+	starting *semaphore.Weighted
+	// removing bounds the removals. containerd gives each exit ten seconds, and
+	// a crowd that misses those ends up in its slow queue of retries.
+	removing *semaphore.Weighted
 }
 
 func podUID(s *api.Sandbox) string { return fmt.Sprint(s.UID, "-", s.Status.Life) }
@@ -85,12 +89,10 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
 }
 
 func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
-	select {
-	case p.starting <- struct{}{}:
-		defer func() { <-p.starting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := p.starting.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer p.starting.Release(1)
 	if _, err := p.Delete(ctx, s); err != nil {
 		return err
 	}
@@ -151,6 +153,10 @@ func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error
 }
 
 func (p *pods) remove(ctx context.Context, pod *cri.PodSandbox) error {
+	if err := p.removing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.removing.Release(1)
 	if err := p.cri.Remove(ctx, pod.GetId()); err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
