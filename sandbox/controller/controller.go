@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -56,6 +57,8 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	m, err := manager.New(config, manager.Options{
 		Scheme: scheme, Metrics: server.Options{BindAddress: "0"}, HealthProbeBindAddress: o.Probes,
 		LeaderElection: o.LeaderNamespace != "", LeaderElectionNamespace: o.LeaderNamespace, LeaderElectionID: name, LeaderElectionReleaseOnCancel: true,
+		// By default the controller exits once the API server, or its own node, has been slow for ten seconds.
+		LeaseDuration: new(time.Minute), RenewDeadline: new(50 * time.Second), RetryPeriod: new(5 * time.Second),
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: ours}}},
 	})
 	if err != nil {
