@@ -28,6 +28,8 @@ type Hypervisor interface {
 	Lookup(id uuid.UUID) (Domain, error)
 	// Lender is Lookup for a domain that grants its memory to others.
 	Lender(id uuid.UUID) (Lender, error)
+	// Spare is Lookup for a domain that has run nothing but our own code.
+	Spare(id uuid.UUID) (Spare, error)
 	// Close leaves all domains running. No call may be in progress.
 	Close() error
 }
@@ -48,6 +50,8 @@ type Domain interface {
 	// AttachDisk adds a disk, or gives a waiting one its device. The guest
 	// finds it a moment later.
 	AttachDisk(disk Disk) error
+	// AwaitDisk returns once the domain holds a disk's device open.
+	AwaitDisk(number uint32) error
 	// SetMemory sets what the guest is asked to hold, and the most that it can.
 	// It does not wait for the guest, nor check that the host has that much.
 	SetMemory(target, limit quantity.Bytes) error
@@ -65,10 +69,15 @@ type Lender interface {
 	// write. One that is absent is empty.
 	Tell(key, value string) error
 	Ask(key string) (string, error)
-	// AwaitDisk returns once the domain holds a disk's device open.
-	AwaitDisk(number uint32) error
 	// Lent returns how much is mapped of a run of its grants.
 	Lent(first, count uint32) (quantity.Bytes, error)
+}
+
+// Spare is a domain that is not yet hostile. Its console can be opened while it runs.
+type Spare interface {
+	Domain
+	// Rename changes the name that Xen's tools show.
+	Rename(name string) error
 }
 
 // PageSize is the unit of Xen's memory.

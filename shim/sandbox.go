@@ -21,6 +21,7 @@ import (
 	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
+	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/shim/zone"
 )
 
@@ -122,8 +123,9 @@ func (s sandboxService) SandboxStatus(context.Context, *api.SandboxStatusRequest
 		State: cri.PodSandboxState_SANDBOX_NOTREADY.String(),
 	}
 	// crictl inspectp shows this.
-	info := map[string]string{"domain": sb.plan.Domain, "uuid": sb.plan.Pod.UUID().String()}
+	info := map[string]string{"domain": sb.plan.Domain, "uuid": record.DomainID(sb.config, sb.plan.Pod.UUID()).String()}
 	if p := s.pod.Load(); p != nil {
+		info["phases"] = p.Zone.Phases.String()
 		select {
 		case <-p.Zone.Done():
 			at, cause := p.Zone.Ended()

@@ -120,7 +120,11 @@ func (s *service) boot(ctx context.Context, c config.Config, p plan.Zone) error 
 		c.Telemetry().Send(telemetry.StartFailure, p.Origin(), 1)
 		return err
 	}
-	c.Telemetry().Send(telemetry.Start, p.Origin(), time.Since(start).Seconds())
+	origin := p.Origin()
+	if z.Adopted {
+		origin = "pool"
+	}
+	c.Telemetry().Send(telemetry.Start, origin, time.Since(start).Seconds())
 	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
 	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, s.publisher))
 	return nil

@@ -86,6 +86,10 @@ func (d *domain) Console(ctx context.Context) (*os.File, error) {
 	} else if !info.paused {
 		return nil, fmt.Errorf("%s: it has already run: %w", d.op("open the console of"), errdefs.ErrFailedPrecondition)
 	}
+	return d.openConsole(ctx)
+}
+
+func (d *domain) openConsole(ctx context.Context) (*os.File, error) {
 	var tty string
 	err := poll.Until(ctx, 30*time.Second, "xenconsoled", func() (_ bool, err error) {
 		if tty, err = d.read(d.key("console/tty")); errors.Is(err, fs.ErrNotExist) {
@@ -154,6 +158,16 @@ func (d *domain) connectDisk(disk hypervisor.Disk) error {
 	}
 	return d.write(d.backendKey("vbd", diskDevID(disk.Number), "physical-device"),
 		fmt.Sprintf("%x:%x", unix.Major(st.Rdev), unix.Minor(st.Rdev)))
+}
+
+func (d *domain) AwaitDisk(number uint32) error {
+	// blkback opens the device when it sees the key, and has no word for that
+	// until the guest connects. It makes its attributes just after.
+	attribute := fmt.Sprintf("/sys/bus/xen-backend/devices/vbd-%d-%d/physical_device", d.id, diskDevID(number))
+	return poll.Until(context.Background(), time.Minute, "blkback", func() (bool, error) {
+		_, err := os.Stat(attribute)
+		return err == nil, nil
+	})
 }
 
 // connectNIC tells netback that it may answer the guest.

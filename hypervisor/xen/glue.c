@@ -27,7 +27,7 @@
 	X(libxl_list_domain) X(libxl_dominfo_list_free) \
 	X(libxl_dominfo_init) X(libxl_domain_info) X(libxl_dominfo_dispose) \
 	X(libxl_domain_config_init) X(libxl_domain_config_from_json) X(libxl_domain_config_dispose) \
-	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_destroy) \
+	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_rename) X(libxl_domain_destroy) \
 	X(libxl_domain_suspend) X(libxl_domain_resume) X(libxl_domain_create_restore) \
 	X(libxl_domain_restore_params_init) X(libxl_domain_restore_params_dispose) \
 	X(libxl_device_disk_init) X(libxl_device_disk_from_json) X(libxl_device_disk_add) \
@@ -192,6 +192,8 @@ int edera_resume(edera_xen *x, uint32_t domid) {
 }
 
 int edera_unpause(edera_xen *x, uint32_t domid) { return lib.libxl_domain_unpause(x->ctx, domid, NULL); }
+
+int edera_rename(edera_xen *x, uint32_t domid, const char *name) { return lib.libxl_domain_rename(x->ctx, domid, NULL, name); }
 
 int edera_destroy(edera_xen *x, uint32_t domid) { return lib.libxl_domain_destroy(x->ctx, domid, NULL); }
 

@@ -42,6 +42,7 @@ int edera_create(edera_xen *x, const char *json, int saved_fd, uint32_t *domid);
 int edera_save(edera_xen *x, uint32_t domid, int fd);
 int edera_resume(edera_xen *x, uint32_t domid);
 int edera_unpause(edera_xen *x, uint32_t domid);
+int edera_rename(edera_xen *x, uint32_t domid, const char *name);
 int edera_destroy(edera_xen *x, uint32_t domid);
 int edera_add_disk(edera_xen *x, uint32_t domid, const char *json);
 int edera_set_max_memory(edera_xen *x, uint32_t domid, uint64_t kib);

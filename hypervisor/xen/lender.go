@@ -6,17 +6,13 @@ package xen
 import "C"
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
@@ -44,16 +40,6 @@ func (d *domain) Ask(key string) (string, error) {
 		return "", nil
 	}
 	return value, err
-}
-
-func (d *domain) AwaitDisk(number uint32) error {
-	// blkback opens the device when it sees the key, and has no word for that
-	// until the guest connects. It makes its attributes just after.
-	attribute := fmt.Sprintf("/sys/bus/xen-backend/devices/vbd-%d-%d/physical_device", d.id, diskDevID(number))
-	return poll.Until(context.Background(), time.Minute, "blkback", func() (bool, error) {
-		_, err := os.Stat(attribute)
-		return err == nil, nil
-	})
 }
 
 func (d *domain) Lent(first, count uint32) (quantity.Bytes, error) {

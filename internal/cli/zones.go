@@ -42,13 +42,13 @@ func (a *app) ls() *cobra.Command {
 }
 
 // running errs on the side of yes.
-func (*app) running(r record.Record) bool {
+func (a *app) running(r record.Record) bool {
 	h, err := xen.Open()
 	if err != nil {
 		return true
 	}
 	defer h.Close()
-	_, err = h.Lookup(r.UUID())
+	_, err = h.Lookup(record.DomainID(a.config, r.UUID()))
 	return !errdefs.IsNotFound(err)
 }
 

@@ -32,6 +32,7 @@ type Config struct {
 	ContainerdAddress string
 	CRISocket         string
 	Zone              Zone
+	Pool              Pool
 	Sharing           Sharing
 	Store             Store
 	Identity          Identity
@@ -57,6 +58,13 @@ type Zone struct {
 func (z Zone) Cmdline(own string) string {
 	// A panic must stop the domain. The self-tests of the kernel's ciphers would be a tenth of each boot.
 	return strings.TrimSpace("console=hvc0 loglevel=6 panic=-1 cryptomgr.notests " + own + " " + z.KernelArgs)
+}
+
+// Pool says how many zones are booted ahead of their pods.
+type Pool struct {
+	Size int
+	// RefillDelay is how long a pool is short before it boots more.
+	RefillDelay time.Duration
 }
 
 // Sharing says when the PVH children of a snapshot map the same frames.
@@ -105,6 +113,7 @@ func Default() Config {
 			Disk:        10 * quantity.GiB,
 			BootTimeout: 2 * time.Minute,
 		},
+		Pool:     Pool{RefillDelay: time.Second},
 		Sharing:  Sharing{Enabled: true, MinSize: 32 * quantity.MiB},
 		Store:    Store{ImageSize: 20 * quantity.GiB, Reserve: quantity.GiB},
 		Identity: Identity{TrustDomain: "edera.local", X509TTL: time.Hour, JWTTTL: 5 * time.Minute},

@@ -57,6 +57,8 @@ func TestParseNamesTheFault(t *testing.T) {
 		"[zone]\nboot_timeout = 5":     "zone.boot_timeout:",
 		"zone.kernel_variant = '../x'": "zone.kernel_variant:",
 		"zone.host_cpus = '3-1'":       "zone.host_cpus:",
+		"pool.size = -1":               "pool.size:",
+		"pool.size = 1.5":              "pool.size:",
 		"root_dir = 'here'":            "root_dir:",
 		"version = 2":                  "reads version 1, not 2",
 		"\n\nroot_dir = ":              "line 3",

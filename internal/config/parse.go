@@ -47,6 +47,9 @@ func (c *Config) keys() map[string]func(string) error {
 		"store.image_size":    into(&c.Store.ImageSize, sizeFrom(512*quantity.MiB)),
 		"store.reserve":       into(&c.Store.Reserve, quantity.ParseBytes),
 
+		"pool.size":         into(&c.Pool.Size, poolSize),
+		"pool.refill_delay": into(&c.Pool.RefillDelay, duration),
+
 		"sharing.enabled":  into(&c.Sharing.Enabled, boolean),
 		"sharing.min_size": into(&c.Sharing.MinSize, quantity.ParseBytes),
 
@@ -171,6 +174,15 @@ func boolean(s string) (bool, error) {
 	return s == "true", nil
 }
 
+func poolSize(s string) (int, error) {
+	const most = 256
+	n, err := strconv.Atoi(s)
+	if err != nil || n < 0 || n > most {
+		return 0, fmt.Errorf("%.40q is not a whole number from 0 to %d", s, most)
+	}
+	return n, nil
+}
+
 func nativeTSC(s string) (bool, error) {
 	if s != "default" && s != "native" {
 		return false, fmt.Errorf("%q is neither default nor native", s)
@@ -185,6 +197,14 @@ type CPUList string
 func (l CPUList) Numbers() []int {
 	set, _ := cpuset.Parse(string(l))
 	return set.List()
+}
+
+// Within returns how many CPUs the list leaves of a host's.
+func (l CPUList) Within(host int) int {
+	if l == "" {
+		return host
+	}
+	return min(host, len(l.Numbers()))
 }
 
 // The library would spell out a range of any length.

@@ -59,7 +59,7 @@ func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Zone, 
 		ID: r.ID, Namespace: r.Namespace, Name: r.Name, State: "stopped", Domain: r.Domain, Mode: r.Mode,
 		Addresses: append([]netip.Addr{}, r.Addresses...), Created: r.Created, Sandbox: r.Sandbox, Restricted: r.Restricted,
 	}
-	domain, err := h.Lookup(r.UUID())
+	domain, err := h.Lookup(record.DomainID(c, r.UUID()))
 	var info hypervisor.Info
 	if err == nil {
 		info, err = domain.Info()

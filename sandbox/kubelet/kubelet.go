@@ -37,11 +37,7 @@ type Capacity struct {
 
 // CapacityOf leaves out dom0's memory, and a hundredth for Xen's own tables.
 func CapacityOf(host hypervisor.Host, c config.Zone) Capacity {
-	capacity := Capacity{CPUs: host.CPUs, Memory: host.Memory.Minus(host.Dom0+host.Memory/100) / quantity.MiB * quantity.MiB}
-	if n := len(c.HostCPUs.Numbers()); n > 0 {
-		capacity.CPUs = min(capacity.CPUs, n)
-	}
-	return capacity
+	return Capacity{CPUs: c.HostCPUs.Within(host.CPUs), Memory: host.Memory.Minus(host.Dom0+host.Memory/100) / quantity.MiB * quantity.MiB}
 }
 
 // Exec becomes the kubelet that argv starts. Pods that run in dom0 get all of

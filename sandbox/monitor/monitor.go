@@ -17,7 +17,7 @@ const namespace = "edera"
 
 // The values of each label, the last of which stands for all others. Each series exists from the start.
 var (
-	origins     = []string{"fork", "resume", "boot"}
+	origins     = []string{"fork", "resume", "pool", "boot"}
 	saves       = []string{"suspend", "snapshot"}
 	denialKinds = []string{"dns", "tls", "http", "tcp", "udp", "other"}
 )

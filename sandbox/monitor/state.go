@@ -9,6 +9,7 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/sandbox/census"
 	"github.com/edera-shim/edera/shim/keeper"
+	"github.com/edera-shim/edera/shim/pool"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -20,6 +21,7 @@ var (
 	zonesGauge     = gauge("zones", "Zones that have a domain.", "virt_backend")
 	memoryGauge    = gauge("zone_memory_bytes", "What zones hold alone, and what they map of their keepers'.", "kind")
 	keeperGauge    = gauge("keeper_memory_bytes", "What keepers hold.")
+	sparesGauge    = gauge("pool_spares", "Booted zones that wait for a pod.")
 	totalGauge     = gauge("xen_memory_bytes", "The machine's memory.")
 	availableGauge = gauge("xen_available_bytes", "Free memory that no domain has been promised.")
 	sizeGauge      = gauge("store_size_bytes", "The size of the store's filesystem.")
@@ -35,7 +37,7 @@ type State struct {
 
 // Describe implements prometheus.Collector.
 func (State) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{zonesGauge, memoryGauge, keeperGauge, totalGauge, availableGauge, sizeGauge, usedGauge, snapshotsGauge} {
+	for _, d := range []*prometheus.Desc{zonesGauge, memoryGauge, keeperGauge, sparesGauge, totalGauge, availableGauge, sizeGauge, usedGauge, snapshotsGauge} {
 		out <- d
 	}
 }
@@ -84,6 +86,12 @@ func (s State) zones(set setter) error {
 	}
 	set(memoryGauge, float64(private), "private")
 	set(memoryGauge, float64(shared), "shared")
+
+	spares, err := pool.Pool{Config: s.Config}.Ready()
+	if err != nil {
+		return err
+	}
+	set(sparesGauge, float64(spares))
 
 	kept, err := keeper.Keepers{Hypervisor: h, Config: s.Config}.Memory()
 	if err == nil {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/edera-shim/edera/hypervisor/xen"
 	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/rpc"
@@ -28,13 +29,14 @@ import (
 	"github.com/edera-shim/edera/sandbox/nodeagent"
 	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/sandbox/restore"
+	"github.com/edera-shim/edera/shim/pool"
 	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/snapshotter"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Run serves containerd's proxy plugins and the CRI socket, and collects garbage until ctx ends.
+// Run serves containerd's proxy plugins and the CRI socket, fills the pool and collects garbage until ctx ends.
 func Run(ctx context.Context, c config.Config) error {
 	if err := errors.Join(os.MkdirAll(c.StateDir, 0o700), os.MkdirAll(c.RootDir, 0o700)); err != nil {
 		return err
@@ -78,6 +80,7 @@ func Run(ctx context.Context, c config.Config) error {
 	group.Go(func() error { return serve(ctx, server, c.NodeSocket()) })
 	group.Go(func() error { return collect(ctx, c, snapshots) })
 	group.Go(func() error { return serveMetrics(ctx, c, snapshots) })
+	group.Go(func() error { pool.Keep(ctx, c, xen.Open); return nil })
 	if c.CRISocket != "" {
 		group.Go(func() error { return serve(ctx, crisocket.New(c, snapshots, node, containerd), c.CRISocket) })
 	}

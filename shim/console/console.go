@@ -20,6 +20,9 @@ const (
 	readSize, readPause = 16 << 10, 20 * time.Millisecond
 
 	currentFile, olderFile = "console.log", "console.old"
+
+	// What edera-init's lines begin with, and what is in the one that ends its boot.
+	fromInit, ready = "edera-init: ", " is ready"
 )
 
 // Record copies a console into dir until it ends, and reports a failure to write.
@@ -62,6 +65,18 @@ func Read(dir string) (string, error) {
 	return printable.Text(string(log)), nil
 }
 
+// Move moves a log that has yet to fill one file to another directory.
+func Move(from, to string) error {
+	return os.Rename(filepath.Join(from, currentFile), filepath.Join(to, currentFile))
+}
+
+// Booted reports whether the log in dir has edera-init's word that it is ready.
+func Booted(dir string) bool {
+	log, _ := os.ReadFile(filepath.Join(dir, currentFile)) // No log, no word.
+	_, rest, _ := strings.Cut(string(log), fromInit)
+	return strings.Contains(rest, ready)
+}
+
 // Cause picks from the log in dir what best explains why its zone has stopped:
 // edera-init's last words and the kernel's panic, or else the last line.
 func Cause(dir string) string {
@@ -69,7 +84,7 @@ func Cause(dir string) string {
 	var lastWords, panicked, last string
 	for line := range strings.Lines(log) {
 		switch last = line; {
-		case strings.HasPrefix(line, "edera-init: ") && !strings.Contains(line, " is ready"):
+		case strings.HasPrefix(line, fromInit) && !strings.Contains(line, ready):
 			lastWords = line
 		case strings.Contains(line, "Kernel panic"):
 			panicked = line

@@ -84,7 +84,8 @@ type Zone struct {
 }
 
 func newZone(c config.Zone, pod record.Pod, limits Limits, annotations map[string]string) (Zone, error) {
-	z := Zone{Pod: pod, Sandbox: strings.ToLower(rand.Text()), Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs, Limits: limits}
+	z := Default(c)
+	z.Pod, z.Sandbox, z.Limits = pod, strings.ToLower(rand.Text()), limits
 	if limits.MilliCPU > 0 {
 		z.VCPUs = int((limits.MilliCPU + 999) / 1000)
 	}

@@ -21,7 +21,7 @@ import (
 // DestroyDomain destroys whatever exists of a zone's domain, and its keeper if
 // that has no other child.
 func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error {
-	domain, err := h.Lookup(id)
+	domain, err := h.Lookup(DomainID(c, id))
 	if err == nil {
 		err = domain.Destroy()
 	}

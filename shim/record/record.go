@@ -40,8 +40,8 @@ type Pod struct {
 	Name      string `json:"name"`
 }
 
-// UUID is that of the pod's domain. It follows from what containerd tells every
-// run of the shim, so the domain can be found without any file.
+// UUID is that of the pod's zone. It follows from what containerd tells every
+// run of the shim.
 func (p Pod) UUID() uuid.UUID {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("edera:"+p.ContainerdNamespace+"/"+p.ID))
 }
@@ -67,6 +67,24 @@ func root(c config.Config) string { return filepath.Join(c.StateDir, "zones") }
 
 // Dir has a zone's record and console log.
 func Dir(c config.Config, id uuid.UUID) string { return filepath.Join(root(c), id.String()) }
+
+// DomainFile has the UUID of a domain that was made before its pod was known.
+// The directory that it is in owns that domain.
+const DomainFile = "domain"
+
+// OwnDomain writes a DomainFile into dir.
+func OwnDomain(dir string, domain uuid.UUID) error {
+	return durable.WriteFile(filepath.Join(dir, DomainFile), []byte(domain.String()))
+}
+
+// DomainID is the UUID of a zone's domain: the zone's own, unless it has adopted one.
+func DomainID(c config.Config, id uuid.UUID) uuid.UUID {
+	text, _ := os.ReadFile(filepath.Join(Dir(c, id), DomainFile))
+	if adopted, err := uuid.ParseBytes(text); err == nil {
+		return adopted
+	}
+	return id
+}
 
 // PortSocket is where a zone's shim leads to its ports.
 func PortSocket(c config.Config, id uuid.UUID) string { return filepath.Join(Dir(c, id), "ports.sock") }

@@ -5,9 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -23,6 +21,7 @@ import (
 	"github.com/edera-shim/edera/shim/console"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
+	"github.com/edera-shim/edera/shim/pool"
 	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -81,39 +80,27 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 	if err != nil {
 		return spec, err
 	}
-	cpus := z.config.Zone.HostCPUs.Numbers()
-	if len(cpus) > 0 {
-		host.CPUs = min(host.CPUs, len(cpus))
+	if p.Mode == hypervisor.PVH && !host.PVH {
+		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w", plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
 	}
-	kernel := filepath.Join(z.config.Zone.KernelDir, p.Kernel)
-	spec = hypervisor.Spec{
-		UUID: p.Pod.UUID(), Name: p.Domain, Mode: p.Mode, VCPUs: min(p.VCPUs, host.CPUs), HostCPUs: cpus, Memory: p.Memory,
-		NativeTSC: z.config.Zone.NativeTSC,
-		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
-		Cmdline: z.config.Zone.Cmdline("memhp_default_state=online"), // Memory that is added must come online.
-		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
+	if cpus := z.config.Zone.HostCPUs.Within(host.CPUs); p.ExactVCPUs && p.VCPUs > cpus {
+		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w", plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
 	}
+	if err := z.store.CheckRoom(0); err != nil {
+		return spec, err
+	}
+	if p.NetNS != "" {
+		if z.network, err = network.OpenPod(p.NetNS); err != nil {
+			return spec, err
+		}
+		z.resources.Push(z.network.Close)
+	}
+	spec = p.Spec(z.config.Zone, host, z.guestNetwork() != nil)
 	if z.Origin != nil {
 		z.memory.borrowed = z.toBorrow()
 		spec.Memory, spec.Peak, spec.Borrowed = z.Origin.Zone.Memory, z.Origin.Zone.Peak, z.memory.borrowed
 	} else if _, err := os.Stat(spec.Kernel); err != nil {
 		return spec, fmt.Errorf("%skernel-variant %q is not installed on this node: %w: %w", plan.AnnotationPrefix, p.Kernel, err, errdefs.ErrInvalidArgument)
-	}
-	if p.Mode == hypervisor.PVH && !host.PVH {
-		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w", plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
-	}
-	if p.ExactVCPUs && p.VCPUs > host.CPUs {
-		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w", plan.AnnotationPrefix, p.VCPUs, host.CPUs, errdefs.ErrResourceExhausted)
-	}
-	if err := z.store.CheckRoom(0); err != nil || p.NetNS == "" {
-		return spec, err
-	}
-	if z.network, err = network.OpenPod(p.NetNS); err != nil {
-		return spec, err
-	}
-	z.resources.Push(z.network.Close)
-	if z.guestNetwork() != nil {
-		spec.NICs = append(spec.NICs, agent.MAC)
 	}
 	return spec, nil
 }
@@ -136,14 +123,16 @@ func (z *Zone) record(shim string) (err error) {
 	return err
 }
 
-// build creates the domain and lets it run.
+// build adopts or creates the domain, and lets it run.
 func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
 	z.Phases.end("checks")
-	if spec.Disks, err = z.createDisks(ctx, from); err != nil {
+	if err := z.makeDiskDir(); err != nil {
 		return err
 	}
-	z.Phases.end("disks")
-	if err := z.createDomain(spec, from); err != nil {
+	if err = z.adopt(spec); errors.Is(err, pool.ErrEmpty) {
+		err = z.createDomain(ctx, spec, from)
+	}
+	if err != nil {
 		return err
 	}
 	z.Phases.end("domain")
@@ -175,11 +164,18 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	return nil
 }
 
-func (z *Zone) createDomain(spec hypervisor.Spec, from *snapshot.Snapshot) error {
+func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
+	spec.UUID, spec.Name = z.Plan.Pod.UUID(), z.Plan.Domain
+	if spec.Disks, err = z.createDisks(ctx, from); err != nil {
+		return err
+	}
+	z.Phases.end("disks")
+	floor, _ := z.bounds()
+	need := max(floor, spec.Memory)
 	// Creations may overlap: the loser of a race among them fails cleanly.
-	return z.withFreeMemory(flock.Shared, func(free quantity.Bytes) (err error) {
-		if floor, _ := z.bounds(); max(floor, spec.Memory) > free {
-			return z.tooLittle(max(floor, spec.Memory), free)
+	return z.withFreeMemory(flock.Shared, need, func(free quantity.Bytes) (err error) {
+		if need > free {
+			return z.tooLittle(need, free)
 		}
 		z.memory.size, z.memory.peak = spec.Memory, max(spec.Memory+spec.Borrowed, spec.Peak)
 		if from == nil {

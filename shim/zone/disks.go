@@ -27,14 +27,15 @@ func (z *Zone) diskFile(number uint32) string {
 	return filepath.Join(z.DiskDir(), snapshot.DiskFile(number))
 }
 
-// createDisks makes the disks that the zone starts with: from is nil for a boot.
-func (z *Zone) createDisks(ctx context.Context, from *snapshot.Snapshot) ([]hypervisor.Disk, error) {
+func (z *Zone) makeDiskDir() error {
 	// An earlier boot of the node may have left a zone of the same name.
 	remove := func() error { return os.RemoveAll(z.DiskDir()) }
 	z.resources.Push(remove)
-	if err := errors.Join(remove(), os.MkdirAll(z.DiskDir(), 0o700)); err != nil {
-		return nil, err
-	}
+	return errors.Join(remove(), os.MkdirAll(z.DiskDir(), 0o700))
+}
+
+// createDisks makes the disks that the zone starts with: from is nil for a boot.
+func (z *Zone) createDisks(ctx context.Context, from *snapshot.Snapshot) ([]hypervisor.Disk, error) {
 	if from != nil {
 		return z.cloneDisks(from)
 	}

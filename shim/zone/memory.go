@@ -74,18 +74,28 @@ func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
 }
 
 // withFreeMemory runs take with what Xen has free, while no other zone grows.
-// Xen itself would let a growing guest drain the host.
-func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), take func(free quantity.Bytes) error) error {
+// Xen itself would let a growing guest drain the host. Spares give way until
+// as much is free as the caller wants.
+func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), want quantity.Bytes, take func(free quantity.Bytes) error) error {
 	held, err := lock(z.config.StateDir)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
-	host, err := z.hypervisor.Host()
-	if err != nil {
-		return err
+	for {
+		host, err := z.hypervisor.Host()
+		if err != nil {
+			return err
+		}
+		if usable(host.Available) >= want || z.pool().Yield() != nil {
+			return take(host.Available)
+		}
 	}
-	return take(host.Available)
+}
+
+// usable leaves some free memory for a guest's paging pool and Xen's own tables.
+func usable(free quantity.Bytes) quantity.Bytes {
+	return free.Minus(8*quantity.MiB+free/128) / quantity.MiB * quantity.MiB
 }
 
 func (z *Zone) tooLittle(need, free quantity.Bytes) error {
@@ -134,9 +144,8 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 		return z.domain.SetMemory(want, want)
 	}
 	for m.size < want && !m.short {
-		err := z.withFreeMemory(flock.Exclusive, func(free quantity.Bytes) error {
-			// The guest's paging pool and Xen's own tables need some too.
-			most := (m.size + free.Minus(8*quantity.MiB+free/128)) / quantity.MiB * quantity.MiB
+		err := z.withFreeMemory(flock.Exclusive, want-m.size, func(free quantity.Bytes) error {
+			most := m.size + usable(free)
 			if most < floor && m.size < floor {
 				return z.tooLittle(floor, free)
 			}

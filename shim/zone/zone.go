@@ -44,6 +44,8 @@ type Zone struct {
 	Phases Phases
 	// Origin is the snapshot that the zone came from, or nil.
 	Origin *snapshot.Manifest
+	// Adopted is set for a zone that was a spare of the pool.
+	Adopted bool
 	// These three are nil unless the pod is restricted.
 	Filter    *egress.Filter
 	Grants    *egress.Grants

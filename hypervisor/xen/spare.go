@@ -1,0 +1,43 @@
+//go:build xen
+
+package xen
+
+// #include <stdlib.h>
+// #include "glue.h"
+import "C"
+
+import (
+	"context"
+	"os"
+	"unsafe"
+
+	"github.com/google/uuid"
+
+	"github.com/edera-shim/edera/hypervisor"
+)
+
+type spare struct{ *domain }
+
+func (l *libxl) Spare(id uuid.UUID) (hypervisor.Spare, error) {
+	d, err := l.lookup(id)
+	if err != nil {
+		return nil, err
+	}
+	return spare{d}, nil
+}
+
+func (s spare) Console(ctx context.Context) (*os.File, error) {
+	if _, err := s.current(); err != nil {
+		return nil, err
+	}
+	return s.openConsole(ctx)
+}
+
+func (s spare) Rename(name string) error {
+	if _, err := s.current(); err != nil {
+		return err
+	}
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	return s.check(s.op("rename"), C.edera_rename(s.x, s.id, text))
+}

@@ -1,0 +1,32 @@
+package plan
+
+import (
+	"net"
+	"path/filepath"
+
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/config"
+	agent "github.com/edera-shim/edera/proto/agent/v1"
+)
+
+// Default is the plan for a pod that asks for nothing.
+func Default(c config.Zone) Zone {
+	return Zone{Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs}
+}
+
+// Spec describes the domain that boots for the plan, but for its names and
+// disks. It gets as many of its vCPUs as the host has for zones.
+func (z *Zone) Spec(c config.Zone, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
+	kernel := filepath.Join(c.KernelDir, z.Kernel)
+	spec := hypervisor.Spec{
+		Mode: z.Mode, VCPUs: min(z.VCPUs, c.HostCPUs.Within(host.CPUs)), HostCPUs: c.HostCPUs.Numbers(), Memory: z.Memory,
+		NativeTSC: c.NativeTSC,
+		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
+		Cmdline: c.Cmdline("memhp_default_state=online"), // Memory that is added must come online.
+		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
+	}
+	if podNetwork {
+		spec.NICs = append(spec.NICs, agent.MAC)
+	}
+	return spec
+}

@@ -1,0 +1,25 @@
+package zone
+
+import (
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/shim/pool"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+func (z *Zone) pool() pool.Pool { return pool.Pool{Hypervisor: z.hypervisor, Config: z.config} }
+
+// adopt takes a spare that has booted from spec, or fails with pool.ErrEmpty.
+func (z *Zone) adopt(spec hypervisor.Spec) error {
+	if z.Origin != nil || z.config.Pool.Size == 0 {
+		return pool.ErrEmpty
+	}
+	spare, err := z.pool().Take(spec, z.Plan.Pod.UUID(), z.diskFile(snapshot.DataDisk))
+	if err != nil {
+		return err
+	}
+	z.domain, z.Adopted = spare, true
+	z.memory.size, z.memory.peak = spec.Memory, spec.Memory
+	// blkback holds the loop device, which goes with the domain.
+	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.config.Zone.Disk}}
+	return spare.Rename(z.Plan.Domain)
+}
