@@ -118,7 +118,10 @@ func (p plane) hold(count int) (time.Duration, *syscall.Rusage) {
 	if pods := p.pods(); pods != count {
 		p.Errorf("%d sandboxes have %d pods", count, pods)
 	}
-	p.check(p.client.DeleteAllOf(p.Context(), &api.Sandbox{}, client.InNamespace("default")))
+	// One request for all would have to fit the API server's minute.
+	for i := range count {
+		p.check(p.client.Delete(p.Context(), &api.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("s", i)}}))
+	}
 	p.await("the sandboxes to go", func(sandboxes []api.Sandbox) bool { return len(sandboxes) == 0 })
 	if pods := p.pods(); pods != 0 {
 		p.Errorf("%d pods are left", pods)
