@@ -52,10 +52,6 @@ func TestPool(t *testing.T) {
 		return p, slices.Contains(before, p.zone(t).DomainID)
 	}
 
-	other, adopted := adopts(annotated("cpu", "2"))
-	equal(t, "whether a pod with two CPUs has a spare", adopted, false)
-	other.remove(t)
-
 	first, adopted := adopts()
 	equal(t, "whether a plain pod has a spare", adopted, true)
 	equal(t, "the domain of its name", host(t, "xl", "domid", first.domain()), fmt.Sprint(first.zone(t).DomainID))
@@ -79,11 +75,14 @@ func TestPool(t *testing.T) {
 	second.awaitNotReady(t)
 	eventually(t, "its domain to go", func() bool { return !strings.Contains(host(t, "xl", "list"), second.domain()) })
 
-	t.Log("a spare gives way to a pod that needs its memory")
+	t.Log("a spare gives way to a pod that needs its memory, and that it does not fit")
 	awaitSpares(t, 1)
-	big := runPod(t, annotated("initial-memory-request", fmt.Sprint(xenFreeMiB(t)+64)))
+	release := hogMemory(t, 100)
+	other, adopted := adopts(annotated("cpu", "2"))
+	equal(t, "whether a pod with two CPUs has a spare", adopted, false)
 	equal(t, "the number of spares", len(spares(t)), 0)
-	big.remove(t)
+	other.remove(t)
+	release()
 
 	awaitSpares(t, 1)
 	contains(t, "the metrics", edera(t, "metrics"), "edera_pool_spares 1")
