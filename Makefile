@@ -62,8 +62,11 @@ lint: devnode $(LINT) $(TOOLS)/ready ## golangci-lint, with and without libxl; r
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 --cache-dir $(EDERA_CACHE)/mypy sdk/python/src examples/agent
 
-bench: e2e-binary node $(TOOLS)/ready ## Timings on real Xen; RUN=regexp picks among those in dom0
-	$(WITH_NODE) bin/devnode run edera-e2e -test.run '^$$' -test.bench '$(or $(RUN),.)' -test.benchtime 1x -test.timeout 180m
+bench: TUNED = 1
+bench: e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
+	$(WITH_NODE) sh -ec 'bin/devnode up --peers; bin/devnode run mkdir -p /var/tmp/figures; mkdir -p artifacts; \
+		bin/devnode run edera-e2e -test.run "^$$" -test.bench "$(or $(RUN),.)" -test.benchtime 1x -test.timeout 6h; \
+		bin/devnode run tar -c -C /var/tmp figures | tar -x -C artifacts'
 ifndef RUN
 	$(WITH_NODE) sh -ec '$(API) -s -k test_deep test/api'
 	go test -count 1 -timeout 60m ./test/controller -run '^$$' -bench . -benchtime 1x -programs "$$(bin/devnode programs)"
@@ -78,8 +81,8 @@ dist: devnode ## The Debian package, node image, OCI images, Helm chart and whee
 	$(MAKE) wheel
 	@bin/devnode dist
 
-node: devnode ## Build the runtime and the dev node; a running node gets the new binaries
-	@bin/devnode build
+node: devnode ## Build the runtime and the dev node; a running node gets the new binaries. TUNED=1 adds that kernel
+	@bin/devnode build $(if $(filter-out 0,$(TUNED)),--tuned)
 
 proto: ## Regenerate the code in proto/ and sandbox/api/, and the resources' definitions
 	proto/generate.sh

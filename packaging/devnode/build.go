@@ -14,13 +14,27 @@ var (
 	sysroot  = &stage{name: "sysroot", what: "fetching libxl's headers and the zones' kernel", source: "node/sysroot.sh"}
 	rootfs   = &stage{name: "rootfs", what: "installing Debian 13 with Xen 4.20", source: "node/rootfs.sh"}
 	upstream = &stage{name: "upstream", what: "compiling containerd and crictl", source: "node/upstream.sh", files: []string{"node/upstream"}}
-	guest    = &stage{name: "guest", what: "packing the zones' kernel and initramfs", source: "node/guest.sh", needs: []*stage{sysroot}}
-	kbuild   = &stage{name: "kbuild", what: "fetching the headers of the zones' kernel", source: "node/kbuild.sh", needs: []*stage{sysroot}}
-	frames   = &stage{
+	guest    = &stage{
+		name: "guest", what: "packing the zones' kernel and initramfs", source: "node/guest.sh",
+		files: []string{"node/initramfs.sh"}, needs: []*stage{sysroot},
+	}
+	kbuild = &stage{name: "kbuild", what: "fetching the headers of the zones' kernel", source: "node/kbuild.sh", needs: []*stage{sysroot}}
+	frames = &stage{
 		name: "frames", what: "compiling the zones' kernel modules", source: "node/frames.sh",
 		files: []string{"node/modules.sh", "../guest/frames"}, needs: []*stage{sysroot, kbuild},
 	}
 	runtime = &stage{name: "runtime", what: "compiling the runtime", source: "node/runtime.sh", needs: []*stage{sysroot, guest, frames}}
+
+	ksource = &stage{name: "ksource", what: "fetching Linux's source and a compiler", source: "node/ksource.sh"}
+	linux   = &stage{
+		name: "linux", what: "compiling the tuned kernel", source: "node/linux.sh",
+		files: []string{"../guest/kernel/tuned.config"}, needs: []*stage{ksource},
+	}
+	tuned = &stage{
+		name: "tuned", what: "packing the tuned kernel", source: "node/tuned.sh",
+		files: []string{"node/initramfs.sh", "node/modules.sh", "../guest/frames"}, needs: []*stage{sysroot, linux},
+	}
+	tunedRuntime = &stage{name: runtime.name, what: runtime.what, source: runtime.source, needs: append([]*stage{tuned}, runtime.needs...)}
 
 	tools   = &stage{name: "tools", what: "fetching QEMU", source: "devnode/recipe/tools.sh"}
 	busybox = &stage{name: "busybox", what: "making the busybox layer", source: "devnode/recipe/busybox.sh", needs: []*stage{sysroot}}
@@ -35,8 +49,12 @@ var (
 )
 
 // Build makes all that the node is made of, reusing what is cached. If the node
-// is up, it gets the new runtime.
-func (n *Node) Build(ctx context.Context) error {
+// is up, it gets the new runtime. The tuned kernel takes long, and is optional.
+func (n *Node) Build(ctx context.Context, withTuned bool) error {
+	last := runtime
+	if withTuned {
+		last = tunedRuntime
+	}
 	if err := errors.Join(n.prepareBuild(), os.MkdirAll(n.payload(), 0o755)); err != nil {
 		return err
 	}
@@ -44,10 +62,10 @@ func (n *Node) Build(ctx context.Context) error {
 	group.Go(func() error { return n.build(gctx, disk) })
 	group.Go(func() error {
 		// After upstream, which leaves most of our dependencies compiled.
-		if err := n.build(gctx, guest, frames, upstream); err != nil {
+		if err := n.build(gctx, append([]*stage{upstream}, last.needs...)...); err != nil {
 			return err
 		}
-		return n.runStage(gctx, runtime, n.payload(), n.path("runtime.log"))
+		return n.runStage(gctx, last, n.payload(), n.path("runtime.log"))
 	})
 	if err := group.Wait(); err != nil {
 		return err

@@ -15,6 +15,7 @@ const usage = `Usage: devnode COMMAND
   up            boot the node, or give a running one the current runtime
     --kubernetes  and make it the node of a new cluster, for kubectl on this machine
     --suites      and install what only the long tests need
+    --peers       and install gVisor, for the benchmarks
   boot WHAT     boot a machine in the node's place, by its firmware and with cloud-init
                 WHAT is "debian", or a node image, which joins a new cluster
     --uefi        with UEFI and an NVMe disk, rather than a BIOS
@@ -30,6 +31,7 @@ const usage = `Usage: devnode COMMAND
   kill PROGRAM  kill edera-gateway or edera-controller, which then starts again
   logs DIR      copy the Xen console and dom0's logs into DIR
   build         build the node; "make node" installs what this needs and runs it
+    --tuned       with the tuned kernel too
   dist          build a release; "make dist" installs what this needs and runs it
   images        print the directory of the test images
   helm          print the directory of helm
@@ -57,6 +59,10 @@ func Main(ctx context.Context, args []string) int {
 	return 0
 }
 
+var afterUp = map[string]func(*Node, context.Context) error{
+	"--kubernetes": (*Node).UpCluster, "--suites": (*Node).InstallSuites, "--peers": (*Node).InstallPeers,
+}
+
 func (n *Node) command(ctx context.Context, name string, args []string) error {
 	switch {
 	case name == "run" && len(args) == 0:
@@ -65,17 +71,17 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Run(ctx, os.Stdin, os.Stdout, os.Stderr, args...)
 	case name == "boot" && (len(args) == 1 || len(args) == 2 && args[1] == "--uefi"):
 		return n.UpMachine(ctx, Machine{Image: args[0], UEFI: len(args) == 2})
+	case name == "build" && (len(args) == 0 || slices.Equal(args, []string{"--tuned"})):
+		return n.Build(ctx, len(args) == 1)
 	case name == "copy" && len(args) > 0:
 		return n.Copy(ctx, args)
 	case name == "logs" && len(args) == 1:
 		return n.SaveLogs(ctx, args[0])
-	case name == "up" && (slices.Equal(args, []string{"--kubernetes"}) || slices.Equal(args, []string{"--suites"})):
+	case name == "up" && len(args) == 1 && afterUp[args[0]] != nil:
 		if err := n.Up(ctx); err != nil {
 			return err
-		} else if args[0] == "--suites" {
-			return n.InstallSuites(ctx)
 		}
-		return n.UpCluster(ctx)
+		return afterUp[args[0]](n, ctx)
 	case name == "down" && slices.Equal(args, []string{"--kubernetes"}):
 		return n.DownCluster(ctx)
 	case name == controlPlaneCommand && len(args) == 1:
@@ -96,8 +102,6 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Reboot(ctx)
 	case "replace":
 		return n.Replace(ctx)
-	case "build":
-		return n.Build(ctx)
 	case "dist":
 		return n.Dist(ctx)
 	case "images":

@@ -43,7 +43,7 @@ func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...
 	if slices.Contains(changed, "usr/bin/edera-gateway") {
 		script += " && sv -w 60 restart /etc/service/edera-gateway"
 	}
-	if slices.Contains(changed, "etc/containerd/conf.d/edera.toml") {
+	if slices.ContainsFunc(changed, func(name string) bool { return strings.HasPrefix(name, "etc/containerd/") }) {
 		script += " && sv -w 60 restart /etc/service/containerd && devnode-ready"
 	}
 	return withProgress("sync", "installing "+strings.Join(changed, ", "), n.path("console.log"), func() error {

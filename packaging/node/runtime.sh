@@ -15,10 +15,20 @@ trap 'rm -r "$init"' EXIT
 CGO_ENABLED=0 go build "${flags[@]}" -tags netgo,osusergo -o "$init/init" ./cmd/edera-init
 touch -d @0 "$init/init"
 
-kernel=$OUT/usr/lib/edera/kernels/stock
-install -CD -m644 "$STAGE_GUEST/vmlinux" "$kernel/vmlinux"
-install -CD -m644 "$STAGE_FRAMES/keeper.cpio" "$kernel/keeper"
-{ cat "$STAGE_GUEST/base.cpio" "$STAGE_FRAMES/zone.cpio" && pack_cpio "$init"; } >"$kernel/initramfs"
+# install_variant NAME GUEST FRAMES lays out a kernel from the output of two stages.
+install_variant() {
+	local kernel=$OUT/usr/lib/edera/kernels/$1
+	install -CD -m644 "$2/vmlinux" "$kernel/vmlinux"
+	install -CD -m644 "$3/keeper.cpio" "$kernel/keeper"
+	{ cat "$2/base.cpio" "$3/zone.cpio" && pack_cpio "$init"; } >"$kernel/initramfs"
+}
+
+install_variant stock "$STAGE_GUEST" "$STAGE_FRAMES"
+if [ -n "${STAGE_TUNED:-}" ]; then
+	install_variant tuned "$STAGE_TUNED" "$STAGE_TUNED"
+else
+	rm -rf "$OUT/usr/lib/edera/kernels/tuned"
+fi
 install -CD -m644 packaging/node/containerd.toml "$OUT/etc/containerd/conf.d/edera.toml"
 rm -rf "$OUT/usr/share/edera"
 mkdir -p "$OUT/usr/share/edera"

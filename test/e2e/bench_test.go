@@ -1,12 +1,10 @@
 package e2e
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -74,31 +72,10 @@ func BenchmarkRestore(b *testing.B) {
 	}
 	report(b, "the larger over the smaller", times[1000]/times[100], "times")
 
-	save, restore := plainXen(b, size/mib, 1000)
-	report(b, fmt.Sprintf("xl save, guest of %d MiB", size/mib), save, "s")
-	report(b, "xl restore", restore, "s")
-}
-
-// plainXen times xl on a guest of the same kernel that holds a heap.
-func plainXen(b *testing.B, size int64, heap int) (save, restore float64) {
-	kernel, dir := probeKernel(b), storeDir+"/plain"
-	check(b, os.Mkdir(dir, 0o700))
-	defer os.RemoveAll(dir)
-	config := fmt.Sprintf("name='plain'\nmemory=%d\ntsc_mode='native'\ncpus='1-2'\nkernel='%s/vmlinux'\nramdisk='%[2]s/initramfs'\n"+
-		"cmdline='console=hvc0 quiet mitigations=off sysctl.vm.overcommit_memory=1 -- hold %d'\n", size, kernel, heap)
-	check(b, os.WriteFile(dir+"/config", []byte(config), 0o600))
-	host(b, "xl", "create", "-e", dir+"/config")
-	defer host(b, "xl", "destroy", "plain")
-	tty := host(b, "xenstore-read", "/local/domain/"+host(b, "xl", "domid", "plain")+"/console/tty")
-	console := must(os.OpenFile(tty, os.O_RDONLY|syscall.O_NOCTTY, 0))(b)
-	defer console.Close()
-	check(b, console.SetReadDeadline(time.Now().Add(patience)))
-	for lines := bufio.NewScanner(console); !strings.Contains(lines.Text(), "holding"); {
-		if !lines.Scan() {
-			b.Fatalf("the guest has not filled its heap: %v", lines.Err())
-		}
-	}
-	return seconds(func() { host(b, "xl", "save", "plain", dir+"/saved") }), seconds(func() { host(b, "xl", "restore", "-e", dir+"/saved") })
+	plain := newPlainGuest(b, size/mib, 1000)
+	plain.create(b)
+	report(b, fmt.Sprintf("xl save, guest of %d MiB", size/mib), seconds(func() { plain.save(b) }), "s")
+	report(b, "xl restore", seconds(func() { plain.restore(b) }), "s")
 }
 
 func BenchmarkFork(b *testing.B) {

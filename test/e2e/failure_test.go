@@ -92,7 +92,7 @@ func probeKernel(t testing.TB) string {
 	kernel := filepath.Join("/usr/lib/edera/kernels", "probe")
 	check(t, os.MkdirAll(kernel, 0o755))
 	t.Cleanup(func() { os.RemoveAll(kernel) })
-	check(t, os.Symlink("../stock/vmlinux", filepath.Join(kernel, "vmlinux")))
+	check(t, os.Symlink(filepath.Join("..", nodeConfig(t).Zone.Kernel, "vmlinux"), filepath.Join(kernel, "vmlinux")))
 	host(t, "sh", "-ec", `cd "$0"; cp /usr/lib/edera-e2e/probe init; echo init | busybox cpio -o -H newc >initramfs`, kernel)
 	return kernel
 }

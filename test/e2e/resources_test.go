@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/edera-shim/edera/internal/config"
 )
 
 // touch is a script that writes to that many MiB of anonymous memory.
@@ -101,6 +103,8 @@ func namesBothSizes(t *testing.T, err error, asked string) {
 		t.Errorf("the error says that %d MiB are free, and xl %d", said, free)
 	}
 }
+
+func nodeConfig(t testing.TB) config.Config { return must(config.Load())(t) }
 
 // editConfig changes the node's configuration for the rest of a test.
 func editConfig(t testing.TB, edit func(text string) string) {

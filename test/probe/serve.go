@@ -48,6 +48,7 @@ func serve() {
 		"fill":   w.fill, "sum": w.sum, "populate": w.populate, "dirty": w.dirty, "free": w.free, "threads": threads,
 		"keep": w.keep, "kept": w.checkKept, "connect": w.connect, "connections": w.connections,
 		"fetch": fetch, "download": download, "downloaded": downloaded, "drain": drain, "lookup": lookup, "smuggle": smuggle, "chatter": chatter,
+		"spin": spin, "calls": calls, "files": files,
 		"restores": func(string) any { return w.restores.Load() },
 	}
 	w.watchRestores()
@@ -186,7 +187,9 @@ func (w *workload) connections(string) any {
 // watchRestores counts the times that the runtime says so.
 func (w *workload) watchRestores() {
 	fd := must(syscall.InotifyInit1(syscall.IN_NONBLOCK))
-	must(syscall.InotifyAddWatch(fd, "/run/edera/restored", syscall.IN_CLOSE_WRITE))
+	if _, err := syscall.InotifyAddWatch(fd, "/run/edera/restored", syscall.IN_CLOSE_WRITE); err != nil {
+		return // Under another runtime.
+	}
 	go func() {
 		for events := os.NewFile(uintptr(fd), "inotify"); ; w.restores.Add(1) {
 			must(events.Read(make([]byte, 4096)))

@@ -1,0 +1,14 @@
+package devnode
+
+import "context"
+
+var runsc = &stage{name: "runsc", what: "fetching gVisor", source: "devnode/recipe/runsc.sh"}
+
+// InstallPeers gives a node that is up the runtimes that the benchmarks compare ours with.
+func (n *Node) InstallPeers(ctx context.Context) error {
+	dir, err := n.locate(ctx, runsc, "")
+	if err != nil {
+		return err
+	}
+	return n.locked(func() error { return n.install(ctx, nil, dir) })
+}

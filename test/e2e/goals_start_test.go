@@ -1,0 +1,100 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/edera-shim/edera/internal/poll"
+)
+
+func underRunsc(p *pod) { p.handler = "runsc" }
+
+// discard is remove for any peer. runc's shim, which drives runsc here, sees a
+// container end only with the whole sandbox.
+func (p *pod) discard(b *testing.B) {
+	if p.handler == "runsc" {
+		host(b, "runsc", "--root", "/run/containerd/runc/k8s.io", "kill", p.id, "KILL")
+		p.awaitNotReady(b)
+	}
+	p.remove(b)
+	settle()
+}
+
+// hello starts a pod, and returns at its first output, with the time of the sandbox's start.
+func hello(b *testing.B, options ...podOption) (c *container, sandbox float64) {
+	p := newPod(b, options...)
+	sandbox = seconds(func() { check(b, p.tryRun(ctx, b)) })
+	c = p.start(b, "echo hello; "+idle)
+	check(b, poll.Until(ctx, patience, "its output", func() (bool, error) {
+		log, err := os.Stat(filepath.Join(p.config.GetLogDirectory(), c.config.GetLogPath()))
+		return err == nil && log.Size() > 0, nil
+	}))
+	return c, sandbox
+}
+
+func (s *samples) startOne(b *testing.B, subject string, options ...podOption) {
+	var (
+		c       *container
+		sandbox float64
+	)
+	total := s.time(firstOutput, subject, func() { c, sandbox = hello(b, options...) })
+	parts := "Parts of a start, " + subject
+	s.add(parts, "RunPodSandbox", sandbox, "s")
+	if c.pod.handler == "edera" {
+		s.phases(b, parts, c.pod)
+	}
+	s.add(parts, "the container", total-sandbox, "s")
+	s.time(execTrue, subject, func() { equal(b, "the status of true", must(c.tryExec("true"))(b).GetExitCode(), 0) })
+	c.pod.discard(b)
+}
+
+func (s *samples) start(b *testing.B) {
+	// To unpack the images, and fill dom0's caches.
+	for _, options := range [][]podOption{{underRunc}, {underRunsc}, {}} {
+		c, _ := hello(b, options...)
+		c.pod.discard(b)
+	}
+	plain := newPlainGuest(b, int64(nodeConfig(b).Zone.Memory/mib), 1)
+	for range *rounds {
+		s.startOne(b, "runc", underRunc)
+		s.startOne(b, "runsc", underRunsc)
+		// With dom0's one CPU, a refill would be timed with the start that causes it.
+		withPool(b, 1, "1ms")
+		withPool(b, 1, "1h")
+		settle()
+		s.startOne(b, "pool")
+		s.startOne(b, "cold")
+		s.time(firstOutput, "xl", func() { plain.create(b) })
+		plain.destroy(b)
+		settle()
+	}
+}
+
+// rest lets zones give back what they do not use.
+func rest() { time.Sleep(40 * time.Second) }
+
+// crowd starts the first pod of a node, and the 40th, in each round.
+func (s *samples) crowd(b *testing.B) {
+	const others = 39
+	again := func(subject string) {
+		for range *rounds {
+			var c *container
+			s.time(crowdedStart, subject, func() { c, _ = hello(b) })
+			c.pod.discard(b)
+		}
+	}
+	again("first")
+	for added := 0; added < others; {
+		// A sample is the mean of some pods, since dom0's memory moves by itself.
+		count, before := min(others-added, others / *rounds + 1), hostMiB(b)
+		for range count {
+			hello(b)
+		}
+		rest()
+		s.add(idleMemory, "pod", (hostMiB(b)-before)/float64(count), "MiB")
+		added += count
+	}
+	again("40th")
+}

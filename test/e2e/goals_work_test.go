@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"testing"
+)
+
+// bridgeAddress is dom0's on the pods' network.
+const bridgeAddress = "10.88.0.1"
+
+// serveZeros sends them to whoever connects, for the rest of the benchmark.
+func serveZeros(b *testing.B) (address string) {
+	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", bridgeAddress+":0"))(b)
+	zeros := must(os.Open("/dev/zero"))(b)
+	b.Cleanup(func() { listener.Close(); zeros.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{zeros}, make([]byte, mib)) // Until the client has enough.
+			conn.Close()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func (s *samples) work(b *testing.B) {
+	subjects, pods := []string{"zone", "runc", "runsc"}, map[string]*pod{}
+	for i, options := range [][]podOption{{}, {underRunc}, {underRunsc}} {
+		p, _ := runWorkload(b, options...)
+		defer p.discard(b)
+		pods[subjects[i]] = p
+	}
+	zeros := serveZeros(b)
+	for range *rounds {
+		for _, subject := range subjects {
+			p := pods[subject]
+			base := "http://" + p.address(b) + "/"
+			rate := func(measure, command string, count int, unit string) {
+				s.add(measure, subject, float64(count)/seconds(func() { fetch(b, base+command+"/"+strconv.Itoa(count)) }), unit)
+			}
+			rate(computing, "spin", 500, "million steps/s")
+			rate("System calls", "calls", 20_000, "/s")
+			rate("Small files", "files", 200, "/s")
+			s.add("TCP from dom0", subject, must(strconv.ParseFloat(p.ask(b, "drain", zeros), 64))(b)/2/mib, "MiB/s")
+			const requests = 200
+			s.add("HTTP requests from dom0", subject, requests/seconds(func() {
+				for range requests {
+					fetch(b, base+"count")
+				}
+			}), "/s")
+		}
+	}
+}
