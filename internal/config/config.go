@@ -105,7 +105,7 @@ func Default() Config {
 		ContainerdAddress: "/run/containerd/containerd.sock",
 		Zone: Zone{
 			Mode:        hypervisor.PV,
-			Kernel:      "stock",
+			Kernel:      autoKernel,
 			KernelDir:   "/usr/lib/edera/kernels",
 			VCPUs:       1,
 			Memory:      256 * quantity.MiB,
@@ -125,16 +125,27 @@ func Default() Config {
 func Load() (Config, error) {
 	path := cmp.Or(os.Getenv(PathEnv), DefaultPath)
 	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) && path == DefaultPath {
-		return Default(), nil
-	} else if err != nil {
+	if err != nil && (!errors.Is(err, fs.ErrNotExist) || path != DefaultPath) {
 		return Config{}, fmt.Errorf("read the configuration: %w", err)
 	}
 	c, err := Parse(text)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
+	if c.Zone.Kernel == autoKernel {
+		c.Zone.Kernel = bestKernel(c.Zone.KernelDir)
+	}
 	return c, nil
+}
+
+// autoKernel is a variant that Load replaces with the best that is installed.
+const autoKernel = "auto"
+
+func bestKernel(dir string) string {
+	if _, err := os.Stat(filepath.Join(dir, "tuned", "vmlinux")); err == nil {
+		return "tuned"
+	}
+	return "stock"
 }
 
 // NodeSocket is where edera-node serves containerd.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -77,6 +78,26 @@ func TestOnlyTheDefaultFileMayBeAbsent(t *testing.T) {
 }
 
 // The manual's sample must be the defaults, and have every key.
+func TestTunedKernelIsUsedWhereInstalled(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv(PathEnv, filepath.Join(dir, "config.toml"))
+	expect := func(keys, want string) {
+		t.Helper()
+		if err := os.WriteFile(os.Getenv(PathEnv), fmt.Appendf(nil, "[zone]\nkernel_dir = %q\n%s", dir, keys), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if c, err := Load(); c.Zone.Kernel != want || err != nil {
+			t.Errorf("with %q the kernel is %q, %v; want %q", keys, c.Zone.Kernel, err, want)
+		}
+	}
+	expect("", "stock")
+	if err := os.CopyFS(dir, fstest.MapFS{"tuned/vmlinux": {}}); err != nil {
+		t.Fatal(err)
+	}
+	expect("", "tuned")
+	expect(`kernel_variant = "stock"`, "stock")
+}
+
 func TestManualShowsTheDefaults(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	if err != nil {

@@ -53,10 +53,10 @@ func (n *Node) Dist(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(work)
-	if err := errors.Join(os.MkdirAll(n.dist(), 0o755), n.build(ctx, guest, frames, system, firmware, kubernetes, python, helm)); err != nil {
+	if err := errors.Join(os.MkdirAll(n.dist(), 0o755), n.build(ctx, guest, frames, tuned, system, firmware, kubernetes, python, helm)); err != nil {
 		return err
 	}
-	if err := n.runStage(ctx, runtime, work+"/runtime", n.path("runtime.log")); err != nil {
+	if err := n.runStage(ctx, tunedRuntime, work+"/runtime", n.path("runtime.log")); err != nil {
 		return err
 	}
 	for _, s := range release {
