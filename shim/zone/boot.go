@@ -173,7 +173,7 @@ func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *sna
 	floor, _ := z.bounds()
 	need := max(floor, spec.Memory)
 	// Creations may overlap: the loser of a race among them fails cleanly.
-	return z.withFreeMemory(flock.Shared, need, func(free quantity.Bytes) (err error) {
+	return z.withFreeMemory(flock.Shared, need, need, func(free quantity.Bytes) (err error) {
 		if need > free {
 			return z.tooLittle(need, free)
 		}

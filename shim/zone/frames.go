@@ -42,7 +42,7 @@ func (z *Zone) toBorrow() quantity.Bytes {
 // join finds the zone a keeper, which loads while the zone resumes.
 func (z *Zone) join(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
 	err := z.keepers().Join(from, z.Plan.Pod.UUID(), domain, func(spec hypervisor.Spec) error {
-		return z.withFreeMemory(flock.Shared, spec.Memory, func(free quantity.Bytes) error {
+		return z.withFreeMemory(flock.Shared, spec.Memory, spec.Memory, func(free quantity.Bytes) error {
 			if spec.Memory > free {
 				return fmt.Errorf("a keeper needs %v, and Xen has %v free", spec.Memory, free)
 			}

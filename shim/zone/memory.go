@@ -75,8 +75,8 @@ func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
 
 // withFreeMemory runs take with what Xen has free, while no other zone grows.
 // Xen itself would let a growing guest drain the host. Spares give way until
-// as much is free as the caller wants.
-func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), want quantity.Bytes, take func(free quantity.Bytes) error) error {
+// as much is free as the caller wants, unless even the least would be too much.
+func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), least, want quantity.Bytes, take func(free quantity.Bytes) error) error {
 	held, err := lock(z.config.StateDir)
 	if err != nil {
 		return err
@@ -87,7 +87,8 @@ func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), want quantity
 		if err != nil {
 			return err
 		}
-		if usable(host.Available) >= want || z.pool().Yield() != nil {
+		hopeless := host.Available+quantity.Bytes(z.config.Pool.Size)*z.config.Zone.Memory < least
+		if hopeless || usable(host.Available) >= want || z.pool().Yield() != nil {
 			return take(host.Available)
 		}
 	}
@@ -144,7 +145,7 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 		return z.domain.SetMemory(want, want)
 	}
 	for m.size < want && !m.short {
-		err := z.withFreeMemory(flock.Exclusive, want-m.size, func(free quantity.Bytes) error {
+		err := z.withFreeMemory(flock.Exclusive, floor.Minus(m.size), want-m.size, func(free quantity.Bytes) error {
 			most := m.size + usable(free)
 			if most < floor && m.size < floor {
 				return z.tooLittle(floor, free)
