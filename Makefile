@@ -42,7 +42,9 @@ test-e2e: e2e-binary node $(TOOLS)/ready ## The core tests on real Xen; RUN=rege
 test-api: node $(NPM_CLIENTS) ## All tests of the sandbox API, on a cluster if one is up; RUN=word picks some
 	$(WITH_NODE) sh -ec '$(API) -k "$(RUN)" test/api'
 
-test-all: lint test-unit e2e-binary node ## All tests, the long ones too
+test-all: export TUNED = 1
+test-all: export POOL = 1
+test-all: lint test-unit e2e-binary node ## All tests, the long ones too, with the tuned kernel and the pool
 	$(WITH_NODE) sh -ec 'bin/devnode up --suites; bin/devnode run edera-e2e -test.v -test.parallel 2 -test.timeout 8h'
 	$(WITH_NODE) sh -ec 'test() { bin/devnode run edera-e2e -test.v -test.run TestPowerCut -reboot $$1; }; test before; bin/devnode reboot; test after'
 	go test -v -count 1 -timeout 60m ./test/controller -programs "$$(bin/devnode programs)"

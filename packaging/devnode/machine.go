@@ -150,7 +150,7 @@ func (n *Node) newBareCluster(ctx context.Context) ([]cloudConfig, error) {
 	return []cloudConfig{{
 		// The name and port by which the API server finds the tunnel to the kubelet.
 		Files: []cloudFile{{Path: "/etc/default/kubelet", Content: fmt.Sprintf(
-			"KUBELET_EXTRA_ARGS=--hostname-override %s --node-ip %s --port %d\n", c.Node, nodeAddress, c.Kubelet)}},
+			"KUBELET_EXTRA_ARGS=--hostname-override %s --node-ip %s --port %d --housekeeping-interval 5m\n", c.Node, nodeAddress, c.Kubelet)}},
 		Boot: []string{fmt.Sprintf(siteAPIService, c.API)},
 	}, join}, err
 }

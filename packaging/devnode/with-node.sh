@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs a command while the dev node is up. A node that it has booted goes down
-# again, unless KEEP is set. After a failure the logs are in artifacts/.
+# again, unless KEEP is set. POOL gives it that many spares. After a failure the
+# logs are in artifacts/.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -21,4 +22,8 @@ if [ "${KEEP:-0}" = 0 ] && ! bin/devnode status >/dev/null 2>&1; then
 fi
 trap finish EXIT
 bin/devnode up
+if [ -n "${POOL:-}" ]; then
+	# shellcheck disable=SC2016 # The node's shell expands them.
+	bin/devnode run sh -ec 'sed -i "/^\[pool]/,\$d" "$0"; printf "[pool]\nsize = %d\n" "$1" >>"$0"' /etc/edera/config.toml "$POOL"
+fi
 "$@"

@@ -55,6 +55,7 @@ func TestZoneThatCannotGrowKillsRatherThanStalls(t *testing.T) {
 	leavesNothing(t)
 	p := runPod(t)
 	sidecar := p.start(t, idle)
+	withoutPool(t)
 	hogMemory(t, 128)
 	equal(t, "the reason", p.start(t, touch(1024)).wait(t).GetReason(), "OOMKilled")
 	equal(t, "the sidecar", sidecar.sh(t, "echo alive"), "alive")

@@ -128,6 +128,7 @@ func TestLineage(t *testing.T) {
 
 	// A paused domain takes all but room for one or two more children.
 	kept := snapshotName(t)
+	withoutPool(t)
 	release := hogMemory(t, 330)
 	ids, err := tryHost("edera", "fork", children[0].id, "--count", "4", "--snapshot", kept)
 	grandchildren := adopt(t, ids)

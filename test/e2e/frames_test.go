@@ -98,6 +98,7 @@ func TestKeeper(t *testing.T) {
 	equal(t, "the number of keepers for later children", len(keepers(t)), 1)
 
 	// With no memory left on the node, a child can still read, and dies of writing.
+	withoutPool(t)
 	app, release := writer.app(t), hogMemory(t, 16)
 	equal(t, "the heap on a full node", reader.ask(t, "sum"), sum)
 	reader.sharesAtLeast(t, heap)
@@ -163,6 +164,7 @@ func TestSharedFramesAgainstAModel(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	fewerTicks(t)
+	withoutPool(t)
 	const heap, generations, steps, mostPods = 40, 3, 40, 3
 	random, free := rand.New(rand.NewPCG(7, 1)), xenFreeMiB(t)
 	pods := []*paged{runPaged(t, heap)}

@@ -63,18 +63,25 @@ func inventory(t testing.TB) (items []string) {
 func leavesNothing(t testing.TB) (verify func()) {
 	t.Helper()
 	onNode(t)
-	before := inventory(t)
+	var before []string
+	whileDrained(t, func() { before = inventory(t) })
 	verify = func() {
 		t.Helper()
-		var left []string
-		// Shims exit, and the kernel frees devices, a moment after the last call.
-		for deadline := time.Now().Add(patience / 2); time.Now().Before(deadline); time.Sleep(time.Second) {
-			if left = slices.DeleteFunc(inventory(t), func(item string) bool { return slices.Contains(before, item) }); len(left) == 0 {
-				return
-			}
-		}
-		t.Errorf("left behind:\n%s", strings.Join(left, "\n"))
+		whileDrained(t, func() { awaitInventory(t, before) })
 	}
 	t.Cleanup(verify)
+	awaitSpares(t, nodeConfig(t).Pool.Size)
 	return verify
+}
+
+func awaitInventory(t testing.TB, before []string) {
+	t.Helper()
+	var left []string
+	// Shims exit, and the kernel frees devices, a moment after the last call.
+	for deadline := time.Now().Add(patience / 2); time.Now().Before(deadline); time.Sleep(time.Second) {
+		if left = slices.DeleteFunc(inventory(t), func(item string) bool { return slices.Contains(before, item) }); len(left) == 0 {
+			return
+		}
+	}
+	t.Errorf("left behind:\n%s", strings.Join(left, "\n"))
 }

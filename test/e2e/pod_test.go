@@ -91,7 +91,7 @@ func (f fixture) ownDomainAndKernel(t *testing.T) {
 		fmt.Sprint("default", f.config.GetMetadata().GetName(), "running", f.mode, 1, []string{f.address(t)}))
 	equal(t, "the domain's id", host(t, "xl", "domid", f.domain()), strconv.Itoa(z.DomainID))
 	equal(t, "the guest's type", f.shell.sh(t, "cat /sys/hypervisor/guest_type"), strings.ToUpper(f.mode))
-	contains(t, "the kernel's name", f.shell.sh(t, "uname -r"), "cloud")
+	contains(t, "the kernel's name", f.shell.sh(t, "uname -r"), map[string]string{"stock": "cloud", "tuned": "edera"}[nodeConfig(t).Zone.Kernel])
 	const bootID = "/proc/sys/kernel/random/boot_id"
 	if f.shell.sh(t, "cat "+bootID) == strings.TrimSpace(readFile(t, bootID)) {
 		t.Error("the pod runs on dom0's kernel")

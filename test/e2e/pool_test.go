@@ -10,18 +10,35 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/edera-shim/edera/internal/config"
 )
 
 const poolDir = "/run/edera/pool"
 
 var poolTable = regexp.MustCompile(`(?m)^\[pool\]\n(\w.*\n)*`)
 
+func setPool(text string, size int, refillDelay string) string {
+	return fmt.Sprintf("%s\n[pool]\nsize = %d\nrefill_delay = %q\n", strings.TrimSpace(poolTable.ReplaceAllString(text, "")), size, refillDelay)
+}
+
 // withPool sizes the pool for the rest of a test, and waits until it is full.
 func withPool(t testing.TB, size int, refillDelay string) {
-	editConfig(t, func(text string) string {
-		return fmt.Sprintf("%s\n[pool]\nsize = %d\nrefill_delay = %q\n", poolTable.ReplaceAllString(text, ""), size, refillDelay)
-	})
+	editConfig(t, func(text string) string { return setPool(text, size, refillDelay) })
 	awaitSpares(t, size)
+}
+
+// withoutPool is for a test that counts on what Xen has free.
+func withoutPool(t testing.TB) { withPool(t, 0, "1s") }
+
+// whileDrained calls look while the node has no spares, which come and go.
+func whileDrained(t testing.TB, look func()) {
+	if nodeConfig(t).Pool.Size > 0 {
+		defer writeConfig(t, readFile(t, config.DefaultPath))
+		writeConfig(t, setPool(readFile(t, config.DefaultPath), 0, "1s"))
+	}
+	awaitSpares(t, 0)
+	look()
 }
 
 func awaitSpares(t testing.TB, count int) {
@@ -77,6 +94,8 @@ func TestPool(t *testing.T) {
 
 	t.Log("a spare gives way to a pod that needs its memory, and that it does not fit")
 	awaitSpares(t, 1)
+	fails(t, newPod(t, annotated("initial-memory-request", "64Gi")).tryRun(ctx, t), "not enough memory")
+	equal(t, "the spares after a pod that nothing would help", len(spares(t)), 1)
 	release := hogMemory(t, 100)
 	other, adopted := adopts(annotated("cpu", "2"))
 	equal(t, "whether a pod with two CPUs has a spare", adopted, false)
@@ -86,7 +105,7 @@ func TestPool(t *testing.T) {
 
 	awaitSpares(t, 1)
 	contains(t, "the metrics", edera(t, "metrics"), "edera_pool_spares 1")
-	withPool(t, 0, "1s")
+	withoutPool(t)
 	equal(t, "the number of spares", len(spares(t)), 0)
 	equal(t, "the number of their disks", len(must(os.ReadDir(storeDir+"/pool"))(t)), 0)
 }

@@ -2,15 +2,12 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"github.com/edera-shim/edera/internal/config"
 )
 
 // touch is a script that writes to that many MiB of anonymous memory.
@@ -63,6 +60,7 @@ func (f fixture) statsAndUpdate(t *testing.T) {
 func TestSizing(t *testing.T) {
 	long(t)
 	leavesNothing(t)
+	withoutPool(t)
 	p := runPod(t, annotated("resource-policy", "static"), func(p *pod) {
 		p.config.Linux.Resources = &cri.LinuxContainerResources{MemoryLimitInBytes: 256 * mib, CpuQuota: 150000, CpuPeriod: 100000}
 	})
@@ -102,24 +100,6 @@ func namesBothSizes(t *testing.T, err error, asked string) {
 	if said, free := must(strconv.Atoi(strings.TrimSpace(match[1])))(t), xenFreeMiB(t); said > free+1 || said < free-8 {
 		t.Errorf("the error says that %d MiB are free, and xl %d", said, free)
 	}
-}
-
-func nodeConfig(t testing.TB) config.Config { return must(config.Load())(t) }
-
-// editConfig changes the node's configuration for the rest of a test.
-func editConfig(t testing.TB, edit func(text string) string) {
-	const path = "/etc/edera/config.toml"
-	before := readFile(t, path)
-	t.Cleanup(func() { check(t, os.WriteFile(path, []byte(before), 0o644)) })
-	check(t, os.WriteFile(path, []byte(edit(before)), 0o644))
-}
-
-// reconfigure adds keys to one of its tables.
-func reconfigure(t testing.TB, table, keys string) {
-	editConfig(t, func(text string) string {
-		head, rest, _ := strings.Cut(text, "["+table+"]\n")
-		return head + "[" + table + "]\n" + keys + "\n" + rest
-	})
 }
 
 func TestDiskIsBounded(t *testing.T) {

@@ -29,7 +29,7 @@ func TestAgentSandboxOfTheSIG(t *testing.T) {
 	const sandbox = "sandboxes.agents.x-k8s.io/agent"
 	n.apply(n.manifest("agent-sandbox"))
 	n.kubectl("wait", "--for=condition=Ready", "--timeout", patience.String(), sandbox)
-	n.contains("the kernel", n.sh("agent", "uname -r"), "cloud")
+	n.inZone("agent")
 	n.contains("the node's zones", n.onNode("edera", "ls", "-n", n.name), "agent")
 	n.kubectl("patch", sandbox, "--type=merge", "-p", `{"spec": {"operatingMode": "Suspended"}}`)
 	n.kubectl("wait", "--for=delete", "--timeout", patience.String(), "pod/agent")

@@ -29,7 +29,9 @@ func TestCapacityIsXens(t *testing.T) {
 	n.equal("the node's CPUs", n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.allocatable.cpu}"), "2")
 	memory := resource.MustParse(n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.allocatable.memory}"))
 	allocatable := int(memory.Value() / mib)
-	if free := n.number(n.onNode("xl", "info", "free_memory")); allocatable > free || allocatable < free-256 {
+	// Spares give way.
+	spares := n.number(n.onNode("sh", "-c", `xl list | awk '/^edera-spare/ { sum += $3 } END { print sum + 0 }'`))
+	if free := spares + n.number(n.onNode("xl", "info", "free_memory")); allocatable > free || allocatable < free-256 {
 		t.Errorf("%d MiB are allocatable, and Xen has %d free", allocatable, free)
 	}
 

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -21,7 +22,7 @@ func TestDeploymentBehindAService(t *testing.T) {
 	n.apply(n.manifest("web"))
 	n.kubectl("rollout", "status", "deployment/web")
 	pod := n.kubectl("get", "pods", "-o", "jsonpath={.items[0].metadata.name}")
-	n.contains("the kernel", n.sh(pod, "uname -r"), "cloud")
+	n.inZone(pod)
 	n.equal("the projected volumes", n.sh(pod, "cd /projected; cat password name; stat -Lc ' %a %g' password; cat /var/run/secrets/kubernetes.io/serviceaccount/namespace"),
 		"secret"+pod+" 440 2000\n"+n.name)
 	n.contains("/etc/hosts", n.sh(pod, "cat /etc/hosts"), pod, "alias.test")
@@ -98,4 +99,10 @@ func TestRestoreByAnnotation(t *testing.T) {
 	// The kubelet makes the sandbox again, which must not take the pod back in time.
 	n.onNode("sh", "-c", `xl destroy "edera-$(crictl pods -q --namespace "$0" --name child | cut -c1-13)"`, n.name)
 	n.await("would undo all that it has done", "events", "--for", "pod/child")
+}
+
+// inZone wants a pod to run on another kernel than dom0's.
+func (n namespace) inZone(pod string) {
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	n.equal("whether the pod's kernel is dom0's", fmt.Sprint(n.sh(pod, bootID) == n.onNode("sh", "-c", bootID)), "false")
 }
