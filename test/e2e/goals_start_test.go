@@ -11,13 +11,8 @@ import (
 
 func underRunsc(p *pod) { p.handler = "runsc" }
 
-// discard is remove for any peer. runc's shim, which drives runsc here, sees a
-// container end only with the whole sandbox.
+// discard removes a pod before the next sample.
 func (p *pod) discard(b *testing.B) {
-	if p.handler == "runsc" {
-		host(b, "runsc", "--root", "/run/containerd/runc/k8s.io", "kill", p.id, "KILL")
-		p.awaitNotReady(b)
-	}
 	p.remove(b)
 	settle()
 }

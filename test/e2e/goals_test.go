@@ -81,6 +81,7 @@ func settle() { time.Sleep(3 * time.Second) }
 // within each round, so that a change in the machine's speed hits them alike.
 func BenchmarkGoals(b *testing.B) {
 	leavesNothing(b)
+	withoutPool(b)
 	reconfigure(b, "zone", fmt.Sprintf("kernel_variant = %q", *benchKernel))
 	withProbe(b)
 	s := &samples{figures.Run{Kernel: *benchKernel}}
