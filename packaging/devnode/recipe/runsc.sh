@@ -14,6 +14,8 @@ install /dev/stdin "$OUT/usr/bin/runsc-in-pod" <<-'END'
 	spec=${4%/*}/config.json
 	if grep -q 'cri.container-type":"sandbox' "$spec"; then exec runc "$@"; fi
 	if [ "$7" = create ]; then sed -i 's/io.kubernetes.cri.container-type/container-type/' "$spec"; fi
+	# The shim also kills what has exited, which runsc takes for an error.
+	if [ "$7" = kill ]; then runsc "$@"; exit 0; fi
 	exec runsc --network=host "$@"
 END
 install -D -m644 /dev/stdin "$OUT/etc/containerd/conf.d/runsc.toml" <<-'END'
