@@ -1,5 +1,5 @@
 #!/bin/bash
-# What "make demo" runs in dom0 of the dev node. With "keep", the pods stay.
+# What "make demo" runs in dom0 of the dev node. With "keep", the forked pods stay.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -38,11 +38,13 @@ echo "pod:  $(show crictl exec "${container:0:13}" uname -r)"
 
 heading "One container serves what the other has written to their /dev/shm"
 show fetch "http://$(address "$pod"):8080/"
+remove hello
 
 heading "A Python process warms up, with a heap of 32 MiB"
 parent=$(show crictl runp --runtime edera counter/pod.yaml)
 echo "(the first use of the image converts its 200 MiB to EROFS, which takes the emulator about two minutes)"
-crictl start "$(show crictl create "${parent:0:13}" counter/python.yaml counter/pod.yaml)" >/dev/null
+container=$(show crictl create "${parent:0:13}" counter/python.yaml counter/pod.yaml)
+crictl start "$container" >/dev/null
 visit "$parent" warm
 visit "$parent" warmer
 
@@ -66,7 +68,7 @@ visit "$first" resumed
 
 if [ "${1:-}" != keep ]; then
 	heading "Removing the pods"
-	remove '(hello|counter)'
+	remove counter
 	show xl list
 	exit
 fi
@@ -75,7 +77,7 @@ cat <<END
 The node is still up. Things to try:
 
   bin/devnode run edera ls
-  bin/devnode run edera logs hello
+  bin/devnode run edera logs counter
   bin/devnode run edera snapshot create counter warm
   bin/devnode run edera restore warm
   bin/devnode run crictl exec -it ${container:0:13} sh

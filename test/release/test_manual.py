@@ -26,6 +26,7 @@ def test_quick_start_and_readme(node):
     readme, count = re.subn(r"^make test\b.*", "", readme, flags=re.MULTILINE)
     assert count == 1
     assert "make test" in (ROOT / ".ci/run").read_text()
-    output = node.sh(quick_start + "\n" + readme)
+    # As for a reader, who needs the node for what follows the demo.
+    output = node.sh("export KEEP=1\n" + quick_start + "\n" + readme)
     for line in ("hello from a zone", "shared by all, and tried by 1", "still here", "denied: example.org"):
         assert line in output
