@@ -60,8 +60,12 @@ func Init(ctx context.Context) error {
 		return err
 	}
 	children, frames := reaper.New(), &memory.Frames{}
+	containers, err := container.NewManager(children, events)
+	if err != nil {
+		return err
+	}
 	s := &service{
-		Manager: container.NewManager(children, events), Volumes: volume.New(children), forwarder: forwarder,
+		Manager: containers, Volumes: volume.New(children), forwarder: forwarder,
 		balloon: memory.NewBalloon(ctx, pod.Cgroup, frames, events), layer: memory.Layer{Group: pod.Cgroup, Frames: frames},
 	}
 	server, err := ttrpc.NewServer(ttrpc.WithUnaryServerInterceptor(s.session.Intercept))

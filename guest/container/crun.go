@@ -22,7 +22,7 @@ func (m *Manager) crun(files []*os.File, args ...string) error {
 	for i, f := range files {
 		attr.Files[i] = f.Fd()
 	}
-	child, err := m.reaper.Start(slices.Concat([]string{"/usr/bin/crun", "--root", "/run/crun", "--log", log}, args), attr)
+	child, err := m.reaper.Start(slices.Concat([]string{m.runtime.Name(), "--root", "/run/crun", "--log", log}, args), attr)
 	if err != nil {
 		return err
 	}

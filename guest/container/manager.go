@@ -29,6 +29,7 @@ const runDir = "/run/processes"
 
 // Manager serves the calls of the agent that concern containers and processes.
 type Manager struct {
+	runtime   *os.File
 	reaper    *reaper.Reaper
 	memory    *cgroup.Watcher
 	sharePIDs func() error
@@ -39,13 +40,18 @@ type Manager struct {
 }
 
 // NewManager needs pod.Prepare to have run.
-func NewManager(r *reaper.Reaper, memory *cgroup.Watcher) *Manager {
+func NewManager(r *reaper.Reaper, memory *cgroup.Watcher) (*Manager, error) {
+	runtime, err := seal("/usr/bin/crun")
+	if err != nil {
+		return nil, err
+	}
 	return &Manager{
+		runtime:   runtime,
 		reaper:    r,
 		memory:    memory,
 		sharePIDs: sync.OnceValue(func() error { return pod.SharePIDs(r) }),
 		processes: map[uint32]*process{},
-	}
+	}, nil
 }
 
 func (m *Manager) lookup(handle uint32) (*process, error) {
