@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"net"
 	"os"
 
 	"github.com/containerd/ttrpc"
@@ -47,11 +46,7 @@ func Init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := pod.ConnectHost(ctx); err != nil {
-		return err
-	}
-	// The host decides when a connection is over, however long the zone sleeps.
-	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(ctx, "tcp4", agent.Endpoint.String())
+	listener, err := pod.ListenForHost(ctx)
 	if err != nil {
 		return err
 	}

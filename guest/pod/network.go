@@ -35,17 +35,29 @@ func findNIC(ctx context.Context, index int) (netlink.Link, error) {
 	return netlink.LinkByName(entries[0].Name())
 }
 
-// ConnectHost brings up the control link. It stays in edera-init's own network
-// namespace, where no container is.
-func ConnectHost(ctx context.Context) error {
+// ListenForHost brings up the control link, with the agent's listener on it. The
+// link stays in edera-init's own network namespace, where no container is.
+func ListenForHost(ctx context.Context) (_ net.Listener, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("bring up the control link: %w", err)
+		}
+	}()
 	link, err := findNIC(ctx, agent.ControlNIC)
-	if err == nil {
-		err = configure(link, &agent.Network{Addresses: []string{agent.GuestAddress.String()}})
-	}
 	if err != nil {
-		return fmt.Errorf("bring up the control link: %w", err)
+		return nil, err
 	}
-	return nil
+	if err := errors.Join(netlink.LinkSetARPOff(link), addAddress(link, agent.GuestAddress.String(), 0)); err != nil {
+		return nil, err
+	}
+	// The host decides when a connection is over, however long the zone sleeps.
+	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(ctx, "tcp4", agent.Endpoint.String())
+	if err != nil {
+		return nil, err
+	}
+	// Last, since the shim's SYN is already waiting in the ring. Were it dropped,
+	// the next would come up to a second later.
+	return listener, netlink.LinkSetUp(link)
 }
 
 // adoptNIC moves the pod's interface into the pod's namespace.
@@ -91,23 +103,32 @@ func configure(link netlink.Link, network *agent.Network) error {
 	if err := errors.Join(err, netlink.LinkSetUp(link)); err != nil {
 		return fmt.Errorf("set up %s: %w", link.Attrs().Name, err)
 	}
+	// The pod's routes are listed in full, and may leave its own prefix out.
+	var flags int
+	if len(network.GetRoutes()) > 0 {
+		flags = unix.IFA_F_NOPREFIXROUTE
+	}
 	for _, text := range network.GetAddresses() {
-		address, err := netlink.ParseAddr(text)
-		if err == nil {
-			// The pod's routes are listed in full, and may leave its own prefix out.
-			if address.Flags = unix.IFA_F_NODAD; len(network.GetRoutes()) > 0 {
-				address.Flags |= unix.IFA_F_NOPREFIXROUTE
-			}
-			err = netlink.AddrAdd(link, address)
-		}
-		if err != nil {
-			return fmt.Errorf("add address %s: %w", text, err)
+		if err := addAddress(link, text, flags); err != nil {
+			return err
 		}
 	}
 	for _, r := range network.GetRoutes() {
 		if err := addRoute(link, r); err != nil {
 			return fmt.Errorf("add the route to %s: %w", r.GetDestination(), err)
 		}
+	}
+	return nil
+}
+
+func addAddress(link netlink.Link, text string, flags int) error {
+	address, err := netlink.ParseAddr(text)
+	if err == nil {
+		address.Flags = unix.IFA_F_NODAD | flags
+		err = netlink.AddrAdd(link, address)
+	}
+	if err != nil {
+		return fmt.Errorf("add address %s: %w", text, err)
 	}
 	return nil
 }

@@ -149,6 +149,12 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	if spec.Borrowed > 0 {
 		z.join(ctx, from, info.ID)
 	}
+	// A kernel that boots is still ours, and need not wait until its links are safe. A restored one must.
+	if z.Origin == nil {
+		if err := z.domain.Run(); err != nil {
+			return err
+		}
+	}
 	control, err := z.connect(ctx, info)
 	if err != nil {
 		return err
