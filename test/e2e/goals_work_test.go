@@ -33,6 +33,7 @@ func (s *samples) work(b *testing.B) {
 		pods[subjects[i]] = p
 	}
 	zeros := serveZeros(b)
+	calls := map[string]int{"zone": 50_000, "runc": 50_000, "runsc": 2_000} // A second or more of each.
 	for range *rounds {
 		for _, subject := range subjects {
 			p := pods[subject]
@@ -41,7 +42,7 @@ func (s *samples) work(b *testing.B) {
 				s.add(measure, subject, float64(count)/seconds(func() { fetch(b, base+command+"/"+strconv.Itoa(count)) }), unit)
 			}
 			rate(computing, "spin", 500, "million steps/s")
-			rate("System calls", "calls", 20_000, "/s")
+			rate("System calls", "calls", calls[subject], "/s")
 			rate("Small files", "files", 200, "/s")
 			s.add("TCP from dom0", subject, must(strconv.ParseFloat(p.ask(b, "drain", zeros), 64))(b)/2/mib, "MiB/s")
 			const requests = 200
