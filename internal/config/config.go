@@ -138,14 +138,19 @@ func Load() (Config, error) {
 	return c, nil
 }
 
-// autoKernel is a variant that Load replaces with the best that is installed.
-const autoKernel = "auto"
+// The variants of the kernel that are ours.
+const (
+	StockKernel = "stock"
+	TunedKernel = "tuned"
+	// autoKernel is one that Load replaces with the best that is installed.
+	autoKernel = "auto"
+)
 
 func bestKernel(dir string) string {
-	if _, err := os.Stat(filepath.Join(dir, "tuned", "vmlinux")); err == nil {
-		return "tuned"
+	if _, err := os.Stat(filepath.Join(dir, TunedKernel, "vmlinux")); err == nil {
+		return TunedKernel
 	}
-	return "stock"
+	return StockKernel
 }
 
 // NodeSocket is where edera-node serves containerd.

@@ -84,7 +84,7 @@ type Zone struct {
 }
 
 func newZone(c config.Zone, pod record.Pod, limits Limits, annotations map[string]string) (Zone, error) {
-	z := Default(c)
+	z := configured(c)
 	z.Pod, z.Sandbox, z.Limits = pod, strings.ToLower(rand.Text()), limits
 	if limits.MilliCPU > 0 {
 		z.VCPUs = int((limits.MilliCPU + 999) / 1000)
@@ -95,6 +95,7 @@ func newZone(c config.Zone, pod record.Pod, limits Limits, annotations map[strin
 	if z.Policy == Static {
 		z.Memory = max(z.Memory, MemoryFor(limits.Memory))
 	}
+	z.fitKernel(c)
 	return z, nil
 }
 

@@ -11,6 +11,12 @@ import (
 
 // Default is the plan for a pod that asks for nothing.
 func Default(c config.Zone) Zone {
+	z := configured(c)
+	z.fitKernel(c)
+	return z
+}
+
+func configured(c config.Zone) Zone {
 	return Zone{Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs}
 }
 

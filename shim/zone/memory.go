@@ -65,7 +65,7 @@ func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
 	case z.Plan.Policy == plan.Static:
 		return ceiling, ceiling
 	case open:
-		ceiling = max(ceiling, z.config.Zone.MaxMemory)
+		ceiling = max(ceiling, min(z.config.Zone.MaxMemory, z.Plan.Reach()))
 	}
 	if z.Plan.ExactMemory {
 		return z.Plan.Memory, ceiling
@@ -120,7 +120,12 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) (want quan
 	if err := m.mu.Await(ctx, func() bool { return !m.held }); err != nil {
 		return err
 	}
-	err := z.resize(ctx, change(m))
+	want := change(m)
+	limit, _ := m.limit()
+	err := z.Plan.CheckLimit(limit)
+	if err == nil {
+		err = z.resize(ctx, want)
+	}
 	if err != nil && revert != nil {
 		revert(m)
 	}
