@@ -2,11 +2,8 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"strings"
 	"unicode"
 
@@ -19,24 +16,6 @@ import (
 
 // KubeletAnnotation is on every pod that a kubelet has made.
 const KubeletAnnotation = "kubernetes.io/config.source"
-
-// Host is what a pod inherits from its node, as it would under runc.
-type Host struct {
-	Hostname          string
-	Hosts, ResolvConf []byte
-}
-
-// ReadHost describes this node.
-func ReadHost() (h Host, err error) {
-	h.Hostname, err = os.Hostname()
-	for path, text := range map[string]*[]byte{"/etc/hosts": &h.Hosts, "/etc/resolv.conf": &h.ResolvConf} {
-		var failure error
-		if *text, failure = os.ReadFile(path); !errors.Is(failure, fs.ErrNotExist) {
-			err = errors.Join(err, failure)
-		}
-	}
-	return h, err
-}
 
 // CRILimits picks the limits from CRI's resources.
 func CRILimits(r *cri.LinuxContainerResources) Limits {
