@@ -55,10 +55,8 @@ func (p *pod) timedSnapshot(b *testing.B) (name string, pause float64) {
 func BenchmarkRestore(b *testing.B) {
 	leavesNothing(b)
 	times := map[int]float64{}
-	var size int64
 	for _, heap := range []int{100, 1000} {
 		p, _ := warm(b, heap)
-		size = p.zone(b).MemoryBytes
 		var name string
 		report(b, fmt.Sprintf("snapshot, heap of %d MiB", heap), seconds(func() { name = edera(b, "suspend", p.id) }), "s")
 		var child *pod
@@ -71,11 +69,6 @@ func BenchmarkRestore(b *testing.B) {
 		report(b, fmt.Sprintf("restore to first command, heap of %d MiB", heap), times[heap], "s")
 	}
 	report(b, "the larger over the smaller", times[1000]/times[100], "times")
-
-	plain := newPlainGuest(b, size/mib, 1000)
-	plain.create(b)
-	report(b, fmt.Sprintf("xl save, guest of %d MiB", size/mib), seconds(func() { plain.save(b) }), "s")
-	report(b, "xl restore", seconds(func() { plain.restore(b) }), "s")
 }
 
 func BenchmarkFork(b *testing.B) {
