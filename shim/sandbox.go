@@ -126,6 +126,9 @@ func (s sandboxService) SandboxStatus(context.Context, *api.SandboxStatusRequest
 	info := map[string]string{"domain": sb.plan.Domain, "uuid": record.DomainID(sb.config, sb.plan.Pod.UUID()).String()}
 	if p := s.pod.Load(); p != nil {
 		info["phases"] = p.Zone.Phases.String()
+		if pause := p.Zone.LastPause(); pause != nil {
+			info["pause"] = pause.String()
+		}
 		select {
 		case <-p.Zone.Done():
 			at, cause := p.Zone.Ended()

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Phases says where the time of a start has gone.
+// Phases says where the time of a start or a pause has gone.
 type Phases struct {
 	last time.Time
 	done []string

@@ -27,6 +27,7 @@ const shrinkStall = 2 * time.Second
 type Saving struct {
 	z      *Zone
 	frozen *agent.Frozen
+	phases Phases // Of the pause.
 }
 
 // BeginSave fails if the store could not take the zone's memory.
@@ -81,6 +82,8 @@ func (z *Zone) awaitShrink(ctx context.Context, size quantity.Bytes) error {
 
 // Freeze stops all containers, and says where each stands.
 func (s *Saving) Freeze(ctx context.Context) (_ map[uint32]*agent.FrozenContainer, err error) {
+	s.phases = Phases{last: time.Now()}
+	defer s.phases.end("freeze")
 	s.frozen, err = channel.CallWithin(ctx, s.z.pageOutTimeout(), s.z.Agent, agent.AgentService.Freeze, &emptypb.Empty{})
 	return s.frozen.GetContainers(), err
 }
@@ -99,6 +102,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 	if err := errors.Join(z.domain.SetMemory(least, size), z.awaitShrink(ctx, least)); err != nil {
 		return err
 	}
+	s.phases.end("shrink")
 	f, err := os.OpenFile(draft.Path(snapshot.MemoryFile), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -108,6 +112,8 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 		if err := z.domain.Save(f); err != nil {
 			return err
 		}
+		s.phases.end("save")
+		defer s.phases.end("disks")
 		info, err := z.domain.Info()
 		if err != nil {
 			return err
@@ -135,9 +141,11 @@ func (s *Saving) Thaw(ctx context.Context) error {
 	z := s.z
 	z.memory.mu.Lock()
 	err := errors.Join(z.domain.SetMemory(z.memory.size, z.memory.size), z.change(z.domain.Run))
+	s.phases.end("resume")
 	if err == nil && z.memory.held {
 		err = z.awaitSize(context.WithoutCancel(ctx))
 	}
+	s.phases.end("grow")
 	z.memory.held = false
 	z.memory.mu.Notify()
 	z.memory.mu.Unlock()
@@ -147,6 +155,12 @@ func (s *Saving) Thaw(ctx context.Context) error {
 	if err != nil {
 		err = fmt.Errorf("the zone cannot go on after a snapshot: %w", err)
 		z.Kill(err)
+	} else if s.frozen != nil {
+		s.phases.end("thaw")
+		z.lastPause.Store(&s.phases)
 	}
 	return err
 }
+
+// LastPause says where the time of the zone's latest pause has gone. It is nil before the first.
+func (z *Zone) LastPause() *Phases { return z.lastPause.Load() }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -77,6 +78,8 @@ type Zone struct {
 	// the lock of memory.
 	imageMu sync.Mutex
 	memory  memory
+
+	lastPause atomic.Pointer[Phases]
 }
 
 // Done is closed once the domain is gone, for whatever cause.

@@ -23,6 +23,7 @@ func (s *samples) fork(b *testing.B) {
 		)
 		s.time("Parts of a fork", "the snapshot", func() { name, pause = parent.timedSnapshot(b) })
 		s.add(repeatPause, "zone", pause, "s")
+		s.phases(b, "Parts of the pause", parent, "pause")
 		parent.ask(b, "sum")
 
 		var (
@@ -33,7 +34,7 @@ func (s *samples) fork(b *testing.B) {
 			alone = s.time(eachChild, "alone", func() { child = one(b, "restore", name) })
 			s.time("Parts of a fork", "the first command", func() { child.app(b).sh(b, "true") })
 		})
-		s.phases(b, "Parts of a fork", child)
+		s.phases(b, "Parts of a fork", child, "phases")
 		child.discard(b)
 
 		var children []*pod

@@ -38,7 +38,7 @@ func (s *samples) startOne(b *testing.B, subject string, options ...podOption) {
 	parts := "Parts of a start, " + subject
 	s.add(parts, "RunPodSandbox", sandbox, "s")
 	if c.pod.handler == "edera" {
-		s.phases(b, parts, c.pod)
+		s.phases(b, parts, c.pod, "phases")
 	}
 	s.add(parts, "the container", total-sandbox, "s")
 	s.time(execTrue, subject, func() { equal(b, "the status of true", must(c.tryExec("true"))(b).GetExitCode(), 0) })

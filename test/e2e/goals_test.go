@@ -63,12 +63,12 @@ func (s *samples) time(measure, subject string, work func()) float64 {
 	return took
 }
 
-// phases adds those of a zone's start, as its shim gives them.
-func (s *samples) phases(b *testing.B, measure string, p *pod) {
+// phases adds those that a zone's shim gives under a key: "phases" for its start, or "pause".
+func (s *samples) phases(b *testing.B, measure string, p *pod, key string) {
 	status := must(runtime.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: p.id, Verbose: true}))(b)
-	var info struct{ Phases string }
+	var info map[string]string
 	check(b, json.Unmarshal([]byte(status.GetInfo()["zone"]), &info))
-	for phase := range strings.SplitSeq(info.Phases, ", ") {
+	for phase := range strings.SplitSeq(info[key], ", ") {
 		name, took, _ := strings.Cut(phase, " ")
 		s.add(measure, "in the shim: "+name, must(time.ParseDuration(took))(b).Seconds(), "s")
 	}
