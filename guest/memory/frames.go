@@ -94,7 +94,7 @@ func (f *Frames) borrow(command uintptr, loan *agent.Loan) error {
 	} else if f.device.Load() == nil {
 		return errors.New("the zone has no module to borrow frames with")
 	}
-	f.lent.Store(true)
 	_, err := f.command(command, uint64(loan.GetKeeper())<<32|uint64(loan.GetFirstGrant()))
+	f.lent.Store(err == nil)
 	return err
 }
