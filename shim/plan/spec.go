@@ -9,6 +9,16 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
+// Arguments for the kernel of every zone.
+const (
+	onlineAddedMemory = "memhp_default_state=online"
+	// Linux keeps added memory off the place of a PC's ROM, just below 4 GiB, by
+	// taking the larger side of it. With that place claimed it takes the lower.
+	// This matters because Xen saves and restores a PV guest address by address,
+	// up to the highest that it has ever had.
+	addMemoryLow = "reserve=0xffe00000,0x200000"
+)
+
 // Default is the plan for a pod that asks for nothing.
 func Default(c config.Zone) Zone {
 	z := configured(c)
@@ -28,7 +38,7 @@ func (z *Zone) Spec(c config.Zone, host hypervisor.Host, podNetwork bool) hyperv
 		Mode: z.Mode, VCPUs: min(z.VCPUs, c.HostCPUs.Within(host.CPUs)), HostCPUs: c.HostCPUs.Numbers(), Memory: z.Memory,
 		NativeTSC: c.NativeTSC,
 		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
-		Cmdline: c.Cmdline("memhp_default_state=online"), // Memory that is added must come online.
+		Cmdline: c.Cmdline(onlineAddedMemory + " " + addMemoryLow),
 		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
 	}
 	if podNetwork {

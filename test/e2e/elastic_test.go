@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"strconv"
+	"strings"
 	"testing"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -9,6 +11,17 @@ import (
 func (p *pod) awaitMemoryBelow(t testing.TB, bytes int64) {
 	t.Helper()
 	eventually(t, "the zone to give its memory back", func() bool { return p.zone(t).MemoryBytes < bytes })
+}
+
+// addressSpace is the span of the addresses at which the zone has had memory.
+func (p *pod) addressSpace(t testing.TB) (bytes int64) {
+	words := strings.Fields(p.ask(t, "read", "proc/zoneinfo"))
+	for i, word := range words {
+		if word == "spanned" {
+			bytes += must(strconv.ParseInt(words[i+1], 10, 64))(t) * 4096
+		}
+	}
+	return bytes
 }
 
 func TestElasticMemory(t *testing.T) {
@@ -23,6 +36,10 @@ func TestElasticMemory(t *testing.T) {
 				t.Errorf("an idle zone holds %d MiB", size/mib)
 			}
 			p.ask(t, "fill", 2560)
+			// A snapshot's pause grows with this. PVH has its firmware's tables up there anyway.
+			if span := p.addressSpace(t); mode == "pv" && (span < 2560*mib || span > 4096*mib) {
+				t.Errorf("the zone's memory spans %d MiB, want it all below 4 GiB", span/mib)
+			}
 			equal(t, "the threads", p.ask(t, "threads", 3000), "3000")
 			p.ask(t, "free")
 			// The kernel keeps its tables for the peak, and Go some of the threads' stacks.
