@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs/pkg/errgrpc"
@@ -28,8 +27,7 @@ const (
 	// Handler is the name of the runtime in CRI.
 	Handler = "edera"
 
-	logRoot       = "/var/log/pods"
-	removeTimeout = 5 * time.Minute
+	logRoot = "/var/log/pods"
 )
 
 // Node is a connection to containerd. It is safe for concurrent use.
@@ -163,14 +161,4 @@ func (n *Node) Create(ctx context.Context, pod *cri.PodSandboxConfig, handler st
 		containerIDs = append(containerIDs, created.GetContainerId())
 	}
 	return id, containerIDs, nil
-}
-
-// Remove removes a pod, even if ctx has been cancelled.
-func (n *Node) Remove(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
-	defer cancel()
-	if _, err := n.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id}); err != nil {
-		return fmt.Errorf("remove pod %.13s: %w", id, errgrpc.ToNative(err))
-	}
-	return nil
 }

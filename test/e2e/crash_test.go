@@ -100,7 +100,7 @@ func TestPowerCut(t *testing.T) {
 			return host(t, "find", storeDir+"/zones", storeDir+"/drafts", "-mindepth", "1") == ""
 		})
 		for id := range strings.FieldsSeq(host(t, "crictl", "pods", "-q", "--name", "testpowercut")) {
-			must(runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id}))(t)
+			check(t, removePod(id))
 		}
 		leavesNothing(t)
 		p := one(t, "restore", name)

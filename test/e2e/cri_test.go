@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/edera-shim/edera/sandbox/restore"
 )
 
 type pod struct {
@@ -84,7 +86,12 @@ func (p *pod) remove(t testing.TB) {
 		check(t, os.MkdirAll(p.config.GetLogDirectory(), 0o755))
 		check(t, os.WriteFile(filepath.Join(p.config.GetLogDirectory(), "zone-console.log"), []byte(console), 0o644))
 	}
-	must(runtime.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: p.id}))(t)
+	check(t, removePod(p.id))
+}
+
+// removePod does not mind a container that is just exiting.
+func removePod(id string) error {
+	return (&restore.Node{RuntimeServiceClient: runtime}).Remove(ctx, id)
 }
 
 func (p *pod) status(t testing.TB) *cri.PodSandboxStatus {
