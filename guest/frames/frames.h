@@ -85,7 +85,7 @@ int sweep_live(unsigned long most);
 
 /* guard.c */
 int guard_install(void);
-void guard_protection(struct mmu_gather *tlb, struct vm_area_struct *vma, unsigned long start, unsigned long end);
+void guard_protection(struct vm_area_struct *vma);
 void guard_references(unsigned long start, int count, unsigned int flags);
 
 /* trampoline.S */

@@ -2,7 +2,8 @@
 /*
  * Makes pages private before they are used in a way that Xen forbids for a
  * borrowed frame. Linux has no notifier for either, so these run on entry to its
- * own functions, where they may sleep.
+ * own functions, where they may sleep. Each is in another file than the caller
+ * that matters, or a compiler could inline it there, and the guard never run.
  *
  * A pin, as O_DIRECT takes, needs nothing of us: Linux copies a page that is not
  * exclusive before it pins it.
@@ -62,11 +63,14 @@ static void keep_private(struct vm_area_struct *vma, unsigned long start, unsign
 	}
 }
 
-/* Before change_protection(). Xen would crash the zone for running a borrowed frame. */
-void guard_protection(struct mmu_gather *tlb, struct vm_area_struct *vma, unsigned long start, unsigned long end)
+/*
+ * Before vma_set_page_prot(), which mprotect calls between changing the flags and
+ * the page tables. Xen would crash the zone for running a borrowed frame.
+ */
+void guard_protection(struct vm_area_struct *vma)
 {
 	if (vma->vm_flags & VM_EXEC)
-		keep_private(vma, start, end);
+		keep_private(vma, vma->vm_start, vma->vm_end);
 }
 
 /*
@@ -98,7 +102,7 @@ static struct hook {
 	struct ftrace_ops ops;
 	bool installed;
 } hooks[] = {
-	{ "change_protection", guard_protection_entry },
+	{ "vma_set_page_prot", guard_protection_entry },
 	{ "get_user_pages_fast", guard_references_entry },
 };
 
