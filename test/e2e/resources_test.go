@@ -76,10 +76,11 @@ func TestSizing(t *testing.T) {
 	equal(t, "the MiB for a limit of 512", p.zone(t).MemoryBytes/mib, 512+16+128)
 	p.output(t, touch(300))
 
+	// More than Xen has, but not more than the tuned kernel could grow to.
 	_, err := runtime.UpdatePodSandboxResources(ctx, &cri.UpdatePodSandboxResourcesRequest{
-		PodSandboxId: p.id, Resources: &cri.LinuxContainerResources{MemoryLimitInBytes: 65536 * mib},
+		PodSandboxId: p.id, Resources: &cri.LinuxContainerResources{MemoryLimitInBytes: 32768 * mib},
 	})
-	namesBothSizes(t, err, "65536 MiB")
+	namesBothSizes(t, err, "32768 MiB")
 	equal(t, "the MiB after a refused update", p.zone(t).MemoryBytes/mib, 512+16+128)
 }
 
