@@ -128,16 +128,17 @@ func TestCRIConformance(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	mirrorImages(t, standIns(t))
-	for handler, skipped := range map[string][]string{"edera": skippedInZones, "runc": nil} {
+	critest := func(handler string, skipped []string, flags ...string) {
 		t.Run(handler, func(t *testing.T) {
 			t.Cleanup(func() { removePulledImages(t) })
-			// One zone can boot while dom0 works for another. runc's pods would only wait for each other.
-			parallel := map[string][]string{"edera": {"-parallel", "2"}}[handler]
-			runSuite(t, nil, "critest", append(parallel, "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler,
+			runSuite(t, nil, "critest", append(flags, "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler,
 				"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
 				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))...)
 		})
 	}
+	// One zone can boot while dom0 works for another. runc's pods would only wait for each other.
+	critest("edera", skippedInZones, "-parallel", "2")
+	critest("runc", nil)
 }
 
 func removePulledImages(t testing.TB) {
