@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -197,4 +198,13 @@ func TestImageVolumes(t *testing.T) {
 	}
 	equal(t, "the volumes", runPod(t).output(t, "ls /one/usr/bin/busybox /two/usr/bin/busybox /two/top; ! touch /one/x", volume(busybox, "/one"), volume(layered, "/two")),
 		"/one/usr/bin/busybox\n/two/top\n/two/usr/bin/busybox")
+}
+
+func TestContainerdKeepsLayersForZones(t *testing.T) {
+	path := t.TempDir() + "/config.toml"
+	check(t, os.WriteFile(path, []byte(`version = 4
+imports = ["/etc/containerd/conf.d/edera.toml"]
+plugins."io.containerd.cri.v1.images".discard_unpacked_layers = true
+`), 0o644))
+	contains(t, "the merged configuration", host(t, "containerd", "-c", path, "config", "dump"), "discard_unpacked_layers = false")
 }
