@@ -201,6 +201,7 @@ func TestImageVolumes(t *testing.T) {
 }
 
 func TestContainerdKeepsLayersForZones(t *testing.T) {
+	onNode(t)
 	path := t.TempDir() + "/config.toml"
 	check(t, os.WriteFile(path, []byte(`version = 4
 imports = ["/etc/containerd/conf.d/edera.toml"]
