@@ -22,7 +22,7 @@ const (
 	// burst is how soon after one growth another counts as part of it.
 	burst = 3 * time.Second
 	// kernelMargin is what the workload may never touch.
-	kernelMargin = 12 * mib
+	kernelMargin = 10 * mib
 )
 
 // Prepare sets up the kernel's reclaim.
@@ -33,6 +33,9 @@ func Prepare() error {
 		os.WriteFile("/proc/sys/vm/page-cluster", []byte("5"), 0),
 		// Free pages that a CPU keeps to itself do not count as free.
 		os.WriteFile("/proc/sys/vm/percpu_pagelist_high_fraction", []byte("256"), 0),
+		// No device needs low addresses. The pages kept for one would count as free, yet
+		// be refused to the workload and to the balloon: 8 MiB for each GiB of growth.
+		os.WriteFile("/proc/sys/vm/lowmem_reserve_ratio", []byte("0 0"), 0),
 		os.WriteFile("/proc/sys/vm/watermark_boost_factor", []byte("0"), 0),
 		// With the classic lists, "inactive" means what usage.idle needs it to.
 		ignoreAbsent(os.WriteFile("/sys/kernel/mm/lru_gen/enabled", []byte("n"), 0)),

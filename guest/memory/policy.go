@@ -15,7 +15,9 @@ const mib = 1 << 20
 // usage is the zone's memory at one moment, in bytes.
 type usage struct {
 	// size is what the zone holds of Xen's memory.
-	size, free uint64
+	size uint64
+	// free leaves out the kernel's watermark, which rises as the zone grows.
+	free uint64
 	// idle is the workload's cache that nothing has used twice.
 	idle     uint64
 	workload uint64
@@ -28,9 +30,10 @@ func measure(workload cgroup.Group, frames *Frames) usage {
 	u := usage{size: kib(string(size)), workload: workload.Number("memory.current"), idle: workload.Counter("memory.stat", "inactive_file")}
 	u.borrowed = frames.Borrowed()
 	meminfo, _ := os.ReadFile("/proc/meminfo")
+	watermark, _ := os.ReadFile("/proc/sys/vm/min_free_kbytes")
 	for line := range strings.Lines(string(meminfo)) {
 		if value, ok := strings.CutPrefix(line, "MemFree:"); ok {
-			u.free = kib(value)
+			u.free = minus(kib(value), kib(string(watermark)))
 		}
 	}
 	return u
@@ -46,7 +49,7 @@ func minus(a, b uint64) uint64 { return a - min(a, b) }
 // reserve is what the workload may not touch while the zone can grow. It pays
 // for the kernel's tables for the next step, and for the amount by which a fast
 // allocator overshoots memory.high.
-func reserve(size uint64) uint64 { return 24*mib + size/16 }
+func reserve(size uint64) uint64 { return 22*mib + size/16 }
 
 // need is what the zone cannot do without.
 func (u usage) need() uint64 { return minus(u.size, u.free+u.idle) }

@@ -40,6 +40,8 @@ func TestElasticMemory(t *testing.T) {
 			if span := p.addressSpace(t); mode == "pv" && (span < 2560*mib || span > 4096*mib) {
 				t.Errorf("the zone's memory spans %d MiB, want it all below 4 GiB", span/mib)
 			}
+			// They would count as free, and a snapshot would wait in vain for the zone to give them back.
+			equal(t, "the pages kept for devices", app.sh(t, "grep protection /proc/zoneinfo | grep -o '[0-9][0-9]*' | sort -u"), "0")
 			equal(t, "the threads", p.ask(t, "threads", 3000), "3000")
 			p.ask(t, "free")
 			// The kernel keeps its tables for the peak, and Go some of the threads' stacks.
