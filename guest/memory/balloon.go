@@ -37,6 +37,8 @@ func Prepare() error {
 		// be refused to the workload and to the balloon: 8 MiB for each GiB of growth.
 		os.WriteFile("/proc/sys/vm/lowmem_reserve_ratio", []byte("0 0"), 0),
 		os.WriteFile("/proc/sys/vm/watermark_boost_factor", []byte("0"), 0),
+		// It would wake an idle zone twice a second. Compaction on demand remains.
+		ignoreAbsent(os.WriteFile("/proc/sys/vm/compaction_proactiveness", []byte("0"), 0)),
 		// With the classic lists, "inactive" means what usage.idle needs it to.
 		ignoreAbsent(os.WriteFile("/sys/kernel/mm/lru_gen/enabled", []byte("n"), 0)),
 		// A child would have to page in 2 MiB for each byte that it touches.
