@@ -21,13 +21,17 @@ import (
 // wait ever longer between its own attempts.
 const dialTimeout = time.Second
 
+// carrierTimeout bounds one wait for a zone to connect its end of the link.
+const carrierTimeout = 10 * time.Second
+
 // forwardTimeout bounds the wait for a zone to take a forwarded connection.
 const forwardTimeout = 2 * time.Minute
 
 // Control is the link between a shim and its agent. Its namespace has nothing
 // else in it, so the zone can reach only its shim through it.
 type Control struct {
-	ns *os.File
+	ns  *os.File
+	nic string
 }
 
 // NewControl makes a control link of an interface in dom0's first namespace.
@@ -43,11 +47,17 @@ func NewControl(nic string) (*Control, error) {
 		ns.Close()
 		return nil, err
 	}
-	return &Control{ns: ns}, nil
+	return &Control{ns: ns, nic: nic}, nil
 }
 
 // Dial makes one attempt to connect to the agent.
 func (c *Control) Dial(ctx context.Context) (net.Conn, error) {
+	// A SYN is lost until the zone has connected its end, and the next would come a second later.
+	waiting, cancel := context.WithTimeout(ctx, carrierTimeout)
+	defer cancel()
+	if err := nsenter.Do(func() error { return awaitCarrier(waiting, c.nic) }, c.ns); err != nil {
+		return nil, err
+	}
 	return c.dial(ctx, agent.Endpoint, dialTimeout)
 }
 
