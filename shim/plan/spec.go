@@ -19,6 +19,10 @@ const (
 	addMemoryLow = "reserve=0xffe00000,0x200000"
 )
 
+// smallPerCPU keeps Linux from rounding each CPU's variables up to a large page,
+// whose accounts take 4 MiB. A PV kernel has no large pages to gain by that.
+const smallPerCPU = "percpu_alloc=page"
+
 // Default is the plan for a pod that asks for nothing.
 func Default(c config.Zone) Zone {
 	z := configured(c)
@@ -34,11 +38,15 @@ func configured(c config.Zone) Zone {
 // disks. It gets as many of its vCPUs as the host has for zones.
 func (z *Zone) Spec(c config.Zone, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
 	kernel := filepath.Join(c.KernelDir, z.Kernel)
+	args := onlineAddedMemory + " " + addMemoryLow
+	if z.Mode == hypervisor.PV {
+		args += " " + smallPerCPU
+	}
 	spec := hypervisor.Spec{
 		Mode: z.Mode, VCPUs: min(z.VCPUs, c.HostCPUs.Within(host.CPUs)), HostCPUs: c.HostCPUs.Numbers(), Memory: z.Memory,
 		NativeTSC: c.NativeTSC,
 		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
-		Cmdline: c.Cmdline(onlineAddedMemory + " " + addMemoryLow),
+		Cmdline: c.Cmdline(args),
 		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
 	}
 	if podNetwork {

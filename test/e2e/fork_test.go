@@ -51,6 +51,22 @@ func TestSuspendAndResume(t *testing.T) {
 	})
 }
 
+// Xen keeps pointers into each vCPU's variables, which a restore must set again.
+func TestBothCPUsGoOnInAFork(t *testing.T) {
+	long(t)
+	leavesNothing(t)
+	inBothModes(t, func(t *testing.T, mode string) {
+		parent, _ := runWorkload(t, inMode(mode), annotated("cpu", "2"))
+		sum := parent.ask(t, "fill", 8)
+		for _, p := range []*pod{one(t, "fork", parent.id), parent} {
+			equal(t, "the heap", p.ask(t, "sum"), sum)
+			// The 39th field is the CPU that the process is on.
+			const onEach = "for mask in 1 2; do taskset $mask sh -c 'sleep 0.1; exec cut -d\" \" -f39 /proc/self/stat'; done"
+			equal(t, "the CPUs that have run a command", p.app(t).sh(t, onEach), "0\n1")
+		}
+	})
+}
+
 func TestExecOutlivesSnapshots(t *testing.T) {
 	long(t)
 	leavesNothing(t)
