@@ -85,10 +85,14 @@ func BenchmarkGoals(b *testing.B) {
 	reconfigure(b, "zone", fmt.Sprintf("kernel_variant = %q", *benchKernel))
 	withProbe(b)
 	s := &samples{figures.Run{Kernel: *benchKernel}}
-	b.Run("Start", s.start)
-	b.Run("Work", s.work)
-	b.Run("Fork", s.fork)
-	b.Run("Crowd", s.crowd)
-	check(b, s.Write(figuresDir, goals))
+	// The run is long, so one that is cut short keeps the parts that it has finished.
+	part := func(name string, measure func(*testing.B)) {
+		b.Run(name, measure)
+		check(b, s.Write(figuresDir, goals))
+	}
+	part("Start", s.start)
+	part("Work", s.work)
+	part("Fork", s.fork)
+	part("Crowd", s.crowd)
 	fmt.Print("\n", s.Tables(s.Judge(goals)))
 }
