@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,6 +28,7 @@ import (
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/shim/pod"
 	"github.com/edera-shim/edera/shim/record"
+	"github.com/edera-shim/edera/shim/socket"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
 
@@ -54,6 +54,10 @@ func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *b
 	if err := xen.Check(); err != nil {
 		return nil, err
 	}
+	c, err := config.Load()
+	if err != nil {
+		return nil, err
+	}
 	var rollback undo.Stack
 	defer rollback.RunIf(&err)
 	socketDir := cmp.Or(params.GetSocketDir(), filepath.Join(defaults.DefaultStateDir, "s"))
@@ -61,12 +65,13 @@ func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *b
 	if err != nil {
 		return nil, err
 	}
-	socket, err := listen(address)
+	listener, claim, err := socket.Listen(c, address)
 	if err != nil {
 		return nil, err
 	}
-	defer socket.Close()
-	rollback.Push(func() error { return shim.RemoveSocket(address) })
+	defer listener.Close()
+	defer claim.Close()
+	rollback.Push(func() error { return socket.Remove(c, address) })
 
 	self, err := os.Executable()
 	if err != nil {
@@ -77,7 +82,7 @@ func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *b
 		args = append(args, "-debug")
 	}
 	cmd := exec.Command(self, args...) //nolint:noctx // It outlives this run.
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{socket}, &syscall.SysProcAttr{Setpgid: true}
+	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{listener, claim}, &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -93,21 +98,6 @@ func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *b
 	)
 }
 
-func listen(address string) (*os.File, error) {
-	listener, err := shim.NewSocket(address)
-	if shim.SocketEaddrinuse(err) && !shim.CanConnect(address) {
-		if err = shim.RemoveSocket(address); err == nil {
-			listener, err = shim.NewSocket(address)
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("listen on %s: %w", address, err)
-	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	return listener.File()
-}
-
 // Stop runs whenever containerd has lost or closed a connection to a shim. For
 // a container in a sandbox there is nothing to do. Otherwise containerd has
 // given up on the pod, and nothing of it may remain.
@@ -117,14 +107,14 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 		return status, nil
 	}
 	killServer()
-	if address, err := shim.ReadAddress(addressFile); err == nil {
-		if err := shim.RemoveSocket(address); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return status, err
-		}
-	}
 	c, err := config.Load()
 	if err != nil {
 		return status, err
+	}
+	if address, err := shim.ReadAddress(addressFile); err == nil {
+		if err := socket.Remove(c, address); err != nil {
+			return status, err
+		}
 	}
 	namespace, _ := namespaces.Namespace(ctx)
 	return status, record.Reap(c, record.Pod{ContainerdNamespace: namespace, ID: id}.UUID())

@@ -31,6 +31,7 @@ import (
 	"github.com/edera-shim/edera/sandbox/restore"
 	"github.com/edera-shim/edera/shim/pool"
 	"github.com/edera-shim/edera/shim/record"
+	"github.com/edera-shim/edera/shim/socket"
 	"github.com/edera-shim/edera/snapshotter"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -112,22 +113,22 @@ func passNamespace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, ha
 }
 
 // listen makes a socket for root alone, in place of any that was left.
-func listen(ctx context.Context, socket string) (net.Listener, error) {
-	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func listen(ctx context.Context, path string) (net.Listener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Chmod(socket, 0o600); err != nil {
+	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
 }
 
-func serve(ctx context.Context, server *grpc.Server, socket string) error {
-	listener, err := listen(ctx, socket)
+func serve(ctx context.Context, server *grpc.Server, path string) error {
+	listener, err := listen(ctx, path)
 	if err != nil {
 		return err
 	}
@@ -136,15 +137,15 @@ func serve(ctx context.Context, server *grpc.Server, socket string) error {
 		defer time.AfterFunc(10*time.Second, server.Stop).Stop()
 		server.GracefulStop()
 	})()
-	log.G(ctx).Infof("serving on %s", socket)
+	log.G(ctx).Infof("serving on %s", path)
 	return server.Serve(listener)
 }
 
 // collect removes what killed shims and earlier boots have left.
 func collect(ctx context.Context, c config.Config, snapshots snapshot.Store) error {
 	for tick := time.Tick(30 * time.Second); ; {
-		if err := errors.Join(record.Collect(ctx, c), snapshots.Collect()); err != nil {
-			log.G(ctx).WithError(err).Error("collect abandoned zones and snapshots")
+		if err := errors.Join(record.Collect(ctx, c), socket.Collect(c), snapshots.Collect()); err != nil {
+			log.G(ctx).WithError(err).Error("collect abandoned zones, sockets and snapshots")
 		}
 		select {
 		case <-tick:

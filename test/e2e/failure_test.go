@@ -1,17 +1,21 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	bootapi "github.com/containerd/containerd/api/runtime/bootstrap/v1"
+	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -124,6 +128,21 @@ func TestShimKilledWhileRunning(t *testing.T) {
 	check(t, syscall.Kill(p.shimPid(t), syscall.SIGKILL))
 	equal(t, "the exit status", c.wait(t).GetExitCode(), 255)
 	p.awaitNotReady(t)
+}
+
+// A shim that containerd does not know of stands for one whose clean-up has been killed too.
+func TestShimThatContainerdHasForgotten(t *testing.T) {
+	long(t)
+	leavesNothing(t)
+	id := uniqueName(t)
+	start := exec.CommandContext(t.Context(), "containerd-shim-edera-v2", "-namespace", "default", "-id", id, "-address", socket, "start")
+	start.Dir = t.TempDir()
+	start.Stdin = bytes.NewReader(must(proto.Marshal(&bootapi.BootstrapParams{InstanceID: id, Namespace: "default", ContainerdGrpcAddress: socket}))(t))
+	// The shim waits for a reader of its log.
+	check(t, syscall.Mkfifo(start.Dir+"/log", 0o600))
+	must(start.Output())(t)
+	must(os.Stat(strings.TrimPrefix(readFile(t, start.Dir+"/address"), "unix://")))(t)
+	check(t, syscall.Kill(must(strconv.Atoi(readFile(t, start.Dir+"/shim.pid")))(t), syscall.SIGKILL))
 }
 
 func ctrRun(t testing.TB, args ...string) (string, error) {

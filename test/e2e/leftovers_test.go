@@ -39,7 +39,7 @@ func inventory(t testing.TB) (items []string) {
 	add("mount", slices.DeleteFunc(column(readFile(t, "/proc/self/mountinfo"), 4), func(path string) bool { return path == "/run/netns" })...)
 	for _, pattern := range []string{
 		"/sys/class/net/v*", "/sys/bus/xen-backend/devices/*", "/sys/block/loop*/loop", "/sys/block/dm-*",
-		"/run/containerd/s/*", "/run/containerd/io.containerd.*/*/*/bootstrap.json", "/run/netns/*",
+		"/run/containerd/s/*", "/run/containerd/io.containerd.*/*/*/bootstrap.json", "/run/netns/*", "/run/edera/shims/*",
 		"/run/edera/zones/*", "/run/edera/keepers/*", storeDir + "/zones/*", storeDir + "/drafts/*", storeDir + "/snapshots/*/*", "/var/lib/xen/userdata-d.*",
 	} {
 		add("file", glob(pattern)...)
