@@ -86,6 +86,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.DownCluster(ctx)
 	case name == controlPlaneCommand && len(args) == 1:
 		return n.runControlPlane(ctx)
+	case name == forwardCommand && len(args) == 1:
+		return n.runForwarder(ctx, args[0])
 	case name == "kill" && len(args) == 1:
 		return n.Kill(ctx, args[0])
 	case name == "registry" && len(args) == 1 && (args[0] == "on" || args[0] == "off"):

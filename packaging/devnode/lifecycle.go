@@ -178,14 +178,17 @@ func (n *Node) boot(ctx context.Context, s state) error {
 	if err != nil {
 		return err
 	}
-	s.Port, s.GatewayPort = ports[0], ports[1]
-	if err := n.save(s); err != nil {
-		return err
-	}
+	s.Port = ports[0]
 	err = withProgress("boot", "booting Xen and dom0 in QEMU", n.path("console.log"), func() error {
 		ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 		defer cancel()
-		if err := n.startQEMU(ctx, s); err != nil {
+		if err := n.startQEMU(ctx, s, ports[1]); err != nil {
+			return err
+		}
+		if s.GatewayPort, err = n.startForwarder(ports[1]); err != nil {
+			return err
+		}
+		if err := n.save(s); err != nil {
 			return err
 		}
 		err := poll.Until(ctx, bootTimeout, "the node's ssh server", func() (bool, error) {

@@ -48,10 +48,14 @@ func (n *Node) stop(ctx context.Context, pidFile, what string) error {
 // stopQEMU cuts the node's power.
 func (n *Node) stopQEMU(ctx context.Context) error { return n.stop(ctx, qemuPid, "QEMU") }
 
+func listenOnLoopback() (*net.TCPListener, error) {
+	return net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+}
+
 // freePorts returns different ports of loopback that nothing has now.
 func freePorts(count int) (ports []int, err error) {
 	for range count {
-		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		listener, err := listenOnLoopback()
 		if err != nil {
 			return nil, err
 		}

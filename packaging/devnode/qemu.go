@@ -38,7 +38,7 @@ func acceleration() []string {
 }
 
 // startQEMU boots the node from its disks, and returns once QEMU runs.
-func (n *Node) startQEMU(ctx context.Context, s state) error {
+func (n *Node) startQEMU(ctx context.Context, s state, gatewayPort int) error {
 	// QEMU is Debian 13's on every host, so it runs with that release's libraries.
 	args := fromDebian(s.Tools, "qemu-system-x86_64",
 		"-L", s.Tools+"/usr/share/qemu", "-L", s.Tools+"/usr/share/seabios",
@@ -47,7 +47,7 @@ func (n *Node) startQEMU(ctx context.Context, s state) error {
 		"-M", "q35", "-smp", "3", "-m", "8192", "-no-user-config", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "file:"+n.path("console.log"),
 		// restrict: nothing in the node can reach the host or its network.
-		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800", s.Port, s.GatewayPort),
+		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800", s.Port, gatewayPort),
 		"-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci",
 	)

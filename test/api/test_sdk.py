@@ -1,6 +1,7 @@
 import asyncio
 import io
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import Tenant, eventually
@@ -160,3 +161,12 @@ def test_async(tenant):
         assert await AsyncSandbox.list() == []
 
     asyncio.run(main())
+
+
+def test_burst_of_requests_is_answered(tenant):
+    def ask(number):
+        with pytest.raises(NotFoundError, match=f"absent-{number}"):
+            Sandbox.create(f"absent-{number}")
+
+    with ThreadPoolExecutor(100) as clients:
+        list(clients.map(ask, range(300)))

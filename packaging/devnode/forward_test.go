@@ -1,0 +1,71 @@
+package devnode
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// slowEcho listens as QEMU does, and is as slow to accept as a busy one.
+func slowEcho(t *testing.T) (address string) {
+	t.Helper()
+	listener := listen(t)
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if failure := raw.Control(func(fd uintptr) { err = syscall.Listen(int(fd), 1) }); failure != nil || err != nil {
+		t.Fatal(failure, err)
+	}
+	go func() {
+		for {
+			time.Sleep(5 * time.Millisecond)
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer conn.Close()
+				_, _ = io.Copy(conn, conn)
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func listen(t *testing.T) *net.TCPListener {
+	t.Helper()
+	listener, err := listenOnLoopback()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+func TestBurstPassesABacklogOfOne(t *testing.T) {
+	front := listen(t)
+	go forward(t.Context(), front, slowEcho(t))
+	var clients sync.WaitGroup
+	for i := range 50 {
+		clients.Go(func() {
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", front.Addr().String())
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			defer conn.Close()
+			fmt.Fprint(conn, "header ")
+			fmt.Fprint(conn, i)
+			_ = conn.(*net.TCPConn).CloseWrite()
+			if got, err := io.ReadAll(conn); string(got) != fmt.Sprint("header ", i) || err != nil {
+				t.Errorf("client %d got %q, %v", i, got, err)
+			}
+		})
+	}
+	clients.Wait()
+}
