@@ -54,7 +54,7 @@ func Init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	children, frames := reaper.New(), &memory.Frames{}
+	children, frames := reaper.New(), &memory.FrameSharing{}
 	containers, err := container.NewManager(children, events)
 	if err != nil {
 		return err

@@ -123,8 +123,8 @@ type Spec struct {
 	Peak quantity.Bytes
 	// Borrowed is the most that it will map of another's memory, beside its own.
 	Borrowed quantity.Bytes
-	// Grants is how many pages it can lend at once; 0 for enough for its devices.
-	Grants uint64
+	// LendablePages is how many pages it can lend at once; 0 for enough for its devices.
+	LendablePages uint64
 	// HostCPUs are those that the domain may run on; all if empty.
 	HostCPUs []int
 	// NativeTSC lets the guest read the time stamp counter even where Xen does

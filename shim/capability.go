@@ -35,7 +35,7 @@ func (s capabilityService) restricted() (*pod.Pod, error) {
 }
 
 // change makes a change at once, and returns the grants after it.
-func (s capabilityService) change(what string, act func(*egress.Grants) error) (*api.Grants, error) {
+func (s capabilityService) change(what string, act func(*egress.GrantSet) error) (*api.Grants, error) {
 	p, err := s.restricted()
 	if err != nil {
 		return nil, err
@@ -67,11 +67,11 @@ func (s capabilityService) List(context.Context, *emptypb.Empty) (*api.Grants, e
 }
 
 func (s capabilityService) Grant(ctx context.Context, r *api.Name) (*api.Grants, error) {
-	return s.change("granted "+r.GetName(), func(g *egress.Grants) error { return g.Grant(ctx, r.GetName()) })
+	return s.change("granted "+r.GetName(), func(g *egress.GrantSet) error { return g.Grant(ctx, r.GetName()) })
 }
 
 func (s capabilityService) Revoke(ctx context.Context, r *api.Name) (*api.Grants, error) {
-	return s.change("revoked "+r.GetName(), func(g *egress.Grants) error { return g.Revoke(ctx, r.GetName()) })
+	return s.change("revoked "+r.GetName(), func(g *egress.GrantSet) error { return g.Revoke(ctx, r.GetName()) })
 }
 
 func (s capabilityService) Reload(ctx context.Context, _ *emptypb.Empty) (*api.Grants, error) {
@@ -99,7 +99,7 @@ func (s capabilityService) hold(ctx context.Context, stream api.Capabilities_Hol
 		} else if err != nil {
 			return err
 		}
-		grants, err := s.change("holding "+r.GetName(), func(g *egress.Grants) error {
+		grants, err := s.change("holding "+r.GetName(), func(g *egress.GrantSet) error {
 			release, err := g.Hold(ctx, r.GetName())
 			if err == nil {
 				releases.Push(release)

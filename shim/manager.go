@@ -22,13 +22,13 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go/features"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/edera-shim/edera/hypervisor/xen"
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/host/socket"
+	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/shim/pod"
-	"github.com/edera-shim/edera/shim/record"
-	"github.com/edera-shim/edera/shim/socket"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
 
@@ -51,7 +51,7 @@ func (manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
 
 // Start starts the process that serves the pod.
 func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *bootapi.BootstrapResult, err error) {
-	if err := xen.Check(); err != nil {
+	if err := native.Check(); err != nil {
 		return nil, err
 	}
 	c, err := config.Load()
@@ -117,7 +117,7 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 		}
 	}
 	namespace, _ := namespaces.Namespace(ctx)
-	return status, record.Reap(c, record.Pod{ContainerdNamespace: namespace, ID: id}.UUID())
+	return status, record.Reap(c, record.PodRef{ContainerdNamespace: namespace, ID: id}.UUID())
 }
 
 // killServer ends the process that Start started, if it is still there. It is

@@ -22,14 +22,14 @@ import (
 	"github.com/containerd/ttrpc"
 	"golang.org/x/time/rate"
 
-	"github.com/edera-shim/edera/hypervisor/xen"
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/telemetry"
 	capabilityapi "github.com/edera-shim/edera/proto/capability/v1"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
-	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/shim/zone"
 )
 
@@ -42,10 +42,10 @@ type service struct {
 
 	// lifecycle is held while the zone is planned, booted or removed.
 	lifecycle sync.Mutex
-	// sandbox is set by CreateSandbox. Without one, the zone is that of the
+	// criPod is set by CreateSandbox. Without one, the zone is that of the
 	// only container.
-	sandbox atomic.Pointer[sandbox]
-	pod     atomic.Pointer[pod.Pod]
+	criPod atomic.Pointer[criPod]
+	pod    atomic.Pointer[pod.Pod]
 }
 
 func newService(ctx context.Context, publisher events.Publisher, exit shutdown.Service) *service {
@@ -94,13 +94,13 @@ func (s *service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
 }
 
 // name returns containerd's names for a pod.
-func (s *service) name(id string) record.Pod {
+func (s *service) name(id string) record.PodRef {
 	namespace, _ := namespaces.Namespace(s.ctx)
-	return record.Pod{ContainerdNamespace: namespace, ID: id}
+	return record.PodRef{ContainerdNamespace: namespace, ID: id}
 }
 
 // boot boots the pod's zone. The caller holds lifecycle.
-func (s *service) boot(ctx context.Context, c config.Config, p plan.Zone) error {
+func (s *service) boot(ctx context.Context, c config.Config, p plan.Plan) error {
 	if s.pod.Load() != nil {
 		return fmt.Errorf("the zone of this shim: %w", errdefs.ErrAlreadyExists)
 	}
@@ -108,7 +108,7 @@ func (s *service) boot(ctx context.Context, c config.Config, p plan.Zone) error 
 	if err != nil {
 		return err
 	}
-	h, err := xen.Open()
+	h, err := native.Open()
 	if err != nil {
 		return err
 	}

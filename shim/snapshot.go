@@ -12,7 +12,7 @@ import (
 	"github.com/containerd/log"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/internal/telemetry"

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/ocispec"
@@ -77,7 +77,7 @@ func (s taskService) Create(ctx context.Context, r *api.CreateTaskRequest) (*api
 	if err != nil {
 		return nil, err
 	}
-	if s.sandbox.Load() == nil {
+	if s.criPod.Load() == nil {
 		if err := s.bootAlone(ctx, r.GetID(), spec); err != nil {
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func (s taskService) bootAlone(ctx context.Context, id string, spec *specs.Spec)
 // unused reports whether the shim has neither a sandbox nor a container.
 func (s taskService) unused() bool {
 	p := s.pod.Load()
-	return s.sandbox.Load() == nil && (p == nil || p.Empty())
+	return s.criPod.Load() == nil && (p == nil || p.Empty())
 }
 
 // removeIfUnused does not leave this to Shutdown, which has only seconds.

@@ -17,12 +17,12 @@ import (
 	kubeconfig "sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
+	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/backend/local"
 	"github.com/edera-shim/edera/sandbox/gateway"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 func main() {

@@ -9,9 +9,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
-	"github.com/edera-shim/edera/sandbox/node"
+	"github.com/edera-shim/edera/node"
 )
 
 func main() {

@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/edera-shim/edera/internal/cli"
+	"github.com/edera-shim/edera/cmd/edera/cli"
 )
 
 func main() {

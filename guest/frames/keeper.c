@@ -2,7 +2,7 @@
 /*
  * edera-keeper is all that a keeper runs. It reads the listed slots of a
  * snapshot's swap disk into memory, and grants them read-only to the children.
- * shim/keeper is the other end of its keys in xenstore:
+ * host/keeper is the other end of its keys in xenstore:
  *
  *   edera/pages      how many slots the list must have
  *   edera/children   "DOMAIN DOMAIN ...": those that are to have grants

@@ -58,7 +58,7 @@ func ignoreAbsent(err error) error {
 // zone grows.
 type Balloon struct {
 	workload cgroup.Group
-	frames   *Frames
+	frames   *FrameSharing
 
 	mu    broadcast.Mutex
 	grant *agent.Resources
@@ -70,7 +70,7 @@ type Balloon struct {
 }
 
 // NewBalloon starts watching the workload, until ctx ends.
-func NewBalloon(ctx context.Context, workload cgroup.Group, frames *Frames, events *cgroup.Watcher) *Balloon {
+func NewBalloon(ctx context.Context, workload cgroup.Group, frames *FrameSharing, events *cgroup.Watcher) *Balloon {
 	b := &Balloon{workload: workload, frames: frames}
 	go func() {
 		for seen := uint64(0); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {

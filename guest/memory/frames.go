@@ -27,16 +27,16 @@ const (
 	countBorrowed
 )
 
-// Frames drives the kernel module by which copies of a zone share memory. Until
+// FrameSharing drives the kernel module by which copies of a zone share memory. Until
 // Load has succeeded its methods do nothing.
-type Frames struct {
+type FrameSharing struct {
 	device atomic.Pointer[os.File]
 	// lent is set from a loan until Detach.
 	lent atomic.Bool
 }
 
 // Load puts the module in front of a disk, and returns the device to swap to.
-func (f *Frames) Load(disk string, workload cgroup.Group) (string, error) {
+func (f *FrameSharing) Load(disk string, workload cgroup.Group) (string, error) {
 	if f.device.Load() != nil {
 		return framesDevice, nil
 	}
@@ -56,7 +56,7 @@ func (f *Frames) Load(disk string, workload cgroup.Group) (string, error) {
 }
 
 // command returns the result in bytes, for those that count pages.
-func (f *Frames) command(number uintptr, arg uint64) (uint64, error) {
+func (f *FrameSharing) command(number uintptr, arg uint64) (uint64, error) {
 	device := f.device.Load()
 	if device == nil {
 		return 0, nil
@@ -69,26 +69,26 @@ func (f *Frames) command(number uintptr, arg uint64) (uint64, error) {
 }
 
 // Borrowed is how much of the workload's memory is in a keeper's frames.
-func (f *Frames) Borrowed() uint64 {
+func (f *FrameSharing) Borrowed() uint64 {
 	size, _ := f.command(countBorrowed, 0) // It cannot fail.
 	return size
 }
 
 // Attach starts borrowing from the keeper of the snapshot that this zone has
 // just come from. The workload must be frozen. loan may be nil.
-func (f *Frames) Attach(loan *agent.Loan) error { return f.borrow(attach, loan) }
+func (f *FrameSharing) Attach(loan *agent.Loan) error { return f.borrow(attach, loan) }
 
 // Reattach goes on after a snapshot of this zone, with a keeper like the last.
-func (f *Frames) Reattach(loan *agent.Loan) error { return f.borrow(reattach, loan) }
+func (f *FrameSharing) Reattach(loan *agent.Loan) error { return f.borrow(reattach, loan) }
 
 // Detach stops borrowing. What has been borrowed stays so.
-func (f *Frames) Detach() error {
+func (f *FrameSharing) Detach() error {
 	f.lent.Store(false)
 	_, err := f.command(detach, 0)
 	return err
 }
 
-func (f *Frames) borrow(command uintptr, loan *agent.Loan) error {
+func (f *FrameSharing) borrow(command uintptr, loan *agent.Loan) error {
 	if loan == nil {
 		return nil
 	} else if f.device.Load() == nil {

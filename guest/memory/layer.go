@@ -30,7 +30,7 @@ const maxWorkingSet = 16 * mib
 // The host makes its calls one after another.
 type Layer struct {
 	Group   cgroup.Group
-	Frames  *Frames
+	Frames  *FrameSharing
 	enabled bool
 	// resident is what the workload had in memory before PageOut, and working
 	// what it brought back between that and Seal.

@@ -25,7 +25,7 @@ type usage struct {
 	borrowed uint64
 }
 
-func measure(workload cgroup.Group, frames *Frames) usage {
+func measure(workload cgroup.Group, frames *FrameSharing) usage {
 	size, _ := os.ReadFile("/sys/bus/xen_memory/devices/xen_memory0/info/current_kb")
 	u := usage{size: kib(string(size)), workload: workload.Number("memory.current"), idle: workload.Counter("memory.stat", "inactive_file")}
 	u.borrowed = frames.Borrowed()

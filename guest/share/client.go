@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/edera-shim/edera/internal/frame"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
@@ -55,7 +55,7 @@ func (c *client) send(r *api.Request) (*api.Response, syscall.Errno) {
 			l.conn, l.in = conn, bufio.NewReader(conn)
 		}
 		var resp api.Response
-		if frame.Write(l.conn, r) == nil && frame.Read(l.in, &resp, api.MaxMessage) == nil {
+		if wire.Write(l.conn, r) == nil && wire.Read(l.in, &resp, api.MaxMessage) == nil {
 			return &resp, syscall.Errno(resp.GetErrno())
 		}
 		// As after a restore, when the host is another.

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/edera-shim/edera/guest/reaper"
-	"github.com/edera-shim/edera/internal/frame"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
@@ -78,7 +78,7 @@ func serve[Request, Result proto.Message](s *Server, m api.Method[Request, Resul
 			if err != nil {
 				return err
 			}
-			return frame.Write(c.conn, &api.Reply{Result: text})
+			return wire.Write(c.conn, &api.Reply{Result: text})
 		})
 	}
 }
@@ -115,7 +115,7 @@ func inParts[Item proto.Message](items []Item, send func([]Item) error) error {
 // Serve answers the one call of a connection.
 func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	var request api.Call
-	if frame.Read(conn, &request, api.MaxCall) != nil {
+	if wire.Read(conn, &request, api.MaxCall) != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -132,7 +132,7 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	if err := s.dispatch(&call{Context: ctx, conn: conn}, &request); err != nil {
 		last.ErrorKind, last.Error = string(kindOf(err)), valid(err.Error())
 	}
-	if frame.Write(conn, last) == nil && upload {
+	if wire.Write(conn, last) == nil && upload {
 		_, _ = io.Copy(io.Discard, conn) // Closing over unread data would take the answer with it.
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/frame"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
@@ -104,7 +104,7 @@ func replace(conn io.Reader, path string) (err error) {
 func receive(conn io.Reader, file *os.File) error {
 	for {
 		var chunk api.Chunk
-		if err := frame.Read(conn, &chunk, api.MaxCall); err != nil || len(chunk.GetData()) == 0 {
+		if err := wire.Read(conn, &chunk, api.MaxCall); err != nil || len(chunk.GetData()) == 0 {
 			return err
 		}
 		if _, err := file.Write(chunk.GetData()); err != nil {

@@ -60,8 +60,8 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	}
 	// How many entries a frame holds of each of Xen's two tables.
 	const grantsPerFrame, mappingsPerFrame = 512, 256
-	if spec.Grants > 0 {
-		build["max_grant_frames"] = spec.Grants/grantsPerFrame + 1
+	if spec.LendablePages > 0 {
+		build["max_grant_frames"] = spec.LendablePages/grantsPerFrame + 1
 	}
 	if spec.Borrowed > 0 {
 		// Each vCPU takes whole frames for itself.

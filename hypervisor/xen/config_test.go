@@ -11,7 +11,7 @@ import (
 func TestDomainJSON(t *testing.T) {
 	text, err := domainJSON(hypervisor.Spec{
 		Name: `a"b`, Mode: hypervisor.PVH, VCPUs: 2, HostCPUs: []int{4, 5}, Memory: quantity.GiB,
-		Borrowed: 2 * quantity.GiB, Grants: 1 << 20,
+		Borrowed: 2 * quantity.GiB, LendablePages: 1 << 20,
 		Disks: []hypervisor.Disk{{Number: 2, Device: "/dev/loop1", ReadOnly: true}},
 	})
 	for _, want := range []string{

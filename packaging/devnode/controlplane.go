@@ -18,7 +18,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/relay"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/node/nodeapi"
 )
 
 // controlPlaneCommand is how UpCluster starts runControlPlane.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 // makeCredentials fills the cluster's directory, and returns a key for its gateway.

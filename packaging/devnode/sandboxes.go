@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/internal/poll"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/node/nodeapi"
 )
 
 const gatewayName, controllerName = "edera-gateway", "edera-controller"

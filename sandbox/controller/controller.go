@@ -25,10 +25,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/edera-shim/edera/internal/printable"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 const (
@@ -67,7 +67,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	backend := cluster.Backend{Client: m.GetClient(), Live: m.GetAPIReader(), Credentials: o.Credentials}
 	events := m.GetEventRecorder(name)
 	e := &engine.Engine{
-		Store: backend, Node: backend.Node, Registry: o.Registry,
+		Resources: backend, Node: backend.Node, Registry: o.Registry,
 		Pods: pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != ""},
 		Notify: func(about api.Object, warning bool, reason, message string) {
 			kind := map[bool]string{true: corev1.EventTypeWarning, false: corev1.EventTypeNormal}[warning]

@@ -19,11 +19,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
-	"github.com/edera-shim/edera/sandbox/capability"
 )
 
 const (

@@ -46,13 +46,13 @@ func find(ctx context.Context, from client.Reader, s *api.Sandbox) (*corev1.Pod,
 	return &pod, nil
 }
 
-func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
+func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
 	pod, err := find(ctx, p.Client, s)
 	if pod == nil && err == nil && s.Status.Phase == api.Running {
 		pod, err = find(ctx, p.Live, s) // Too grave to take the cache's word for.
 	}
 	if pod == nil {
-		return engine.Pod{Message: "it was deleted"}, err
+		return engine.PodStatus{Message: "it was deleted"}, err
 	}
 	result := describe(pod)
 	var node corev1.Node
@@ -62,8 +62,8 @@ func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
 	return result, nil
 }
 
-func describe(pod *corev1.Pod) engine.Pod {
-	result := engine.Pod{State: engine.Starting, Node: pod.Spec.NodeName, Message: "waiting for pod " + pod.Name}
+func describe(pod *corev1.Pod) engine.PodStatus {
+	result := engine.PodStatus{State: engine.Starting, Node: pod.Spec.NodeName, Message: "waiting for pod " + pod.Name}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
 			result.Message = c.Message

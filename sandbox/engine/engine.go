@@ -18,9 +18,9 @@ import (
 
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -37,8 +37,8 @@ const (
 
 // Engine is safe for concurrent use, on different objects.
 type Engine struct {
-	Store store.Store
-	Pods  Pods
+	Resources resource.Repository
+	Pods      PodRunner
 	// Node fails with NotFound for one that has gone for good.
 	Node func(ctx context.Context, name string) (nodeapi.Node, error)
 	// Registry is a prefix such as registry.example/snapshots, or empty for none.
@@ -65,7 +65,7 @@ func reconciler[T any, P interface {
 }](e *Engine, advance, finish step[P]) Reconciler {
 	return func(ctx context.Context, namespace, name string) (time.Duration, error) {
 		for {
-			o, err := store.Get[T, P](ctx, e.Store, namespace, name)
+			o, err := resource.Get[T, P](ctx, e.Resources, namespace, name)
 			if err != nil {
 				return 0, problem.NotFound.Ignore(err)
 			}
@@ -74,7 +74,7 @@ func reconciler[T any, P interface {
 				return 0, nil
 			} else if !held {
 				o.SetFinalizers(append(o.GetFinalizers(), api.Finalizer))
-				if err := e.Store.Update(ctx, o); err != nil {
+				if err := e.Resources.Update(ctx, o); err != nil {
 					return 0, problem.NotFound.Ignore(err)
 				}
 			}
@@ -88,7 +88,7 @@ func reconciler[T any, P interface {
 			case err != nil || live || after > 0:
 				return after, err
 			default:
-				_, err := store.Change(ctx, e.Store, namespace, name, func(o P) error {
+				_, err := resource.Change(ctx, e.Resources, namespace, name, func(o P) error {
 					o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == api.Finalizer }))
 					return nil
 				})
@@ -115,7 +115,7 @@ func run[P api.Reconciled](ctx context.Context, e *Engine, o P, next step[P]) (a
 	if equality.Semantic.DeepEqual(before, o) {
 		return after, false, err
 	}
-	if failure := e.Store.SetStatus(ctx, o); failure != nil {
+	if failure := e.Resources.SetStatus(ctx, o); failure != nil {
 		return 0, false, errors.Join(err, problem.NotFound.Ignore(failure))
 	}
 	if p := o.Progress(); p.Phase != before.Progress().Phase {
@@ -174,7 +174,7 @@ func (e *Engine) expire(ctx context.Context, o api.Reconciled, ttl time.Duration
 	} else if left := time.Until(o.Progress().Since.Add(ttl + time.Second)); left > 0 {
 		return left, nil
 	}
-	return 0, problem.NotFound.Ignore(e.Store.Delete(ctx, o))
+	return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, o))
 }
 
 // expireFailed removes what has failed out of the sight of the gateway's users.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Forks returns their Reconciler. The names of all that a fork makes follow from
@@ -52,15 +52,15 @@ func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 
 // ensure creates an object, unless the fork has done so before.
 func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
-	err := e.Store.Create(ctx, o)
-	if problem.Exists.Is(err) && e.Store.Get(ctx, o.GetNamespace(), o.GetName(), o) == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
+	err := e.Resources.Create(ctx, o)
+	if problem.Exists.Is(err) && e.Resources.Get(ctx, o.GetNamespace(), o.GetName(), o) == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
 		return nil
 	}
 	return err
 }
 
 func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) {
-	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, f.Namespace, f.Name)
+	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
 	if err != nil {
 		return fail(f, err)
 	}
@@ -113,7 +113,7 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 }
 
 func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child) error {
-	s, err := store.Get[api.Sandbox](ctx, e.Store, namespace, child.Name)
+	s, err := resource.Get[api.Sandbox](ctx, e.Resources, namespace, child.Name)
 	switch {
 	case problem.NotFound.Is(err):
 		child.Reason, child.Message = string(problem.NotFound), "it was deleted"
@@ -129,9 +129,9 @@ func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child
 
 // dropSnapshot deletes the fork's snapshot, unless that is of use and to be kept.
 func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
-	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, f.Namespace, f.Name)
+	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
 	if err == nil && snapshot.Annotations[forkUID] == string(f.UID) && (f.Spec.Keep == nil || f.Status.Children == nil) {
-		err = e.Store.Delete(ctx, snapshot)
+		err = e.Resources.Delete(ctx, snapshot)
 	}
 	return 0, problem.NotFound.Ignore(err)
 }

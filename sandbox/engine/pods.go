@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 // ContainerName is that of a sandbox's only container.
 const ContainerName = "sandbox"
 
-// Pods runs the pod that a sandbox's PodName names.
-type Pods interface {
-	Get(context.Context, *api.Sandbox) (Pod, error)
+// PodRunner runs the pod that a sandbox's PodName names.
+type PodRunner interface {
+	Get(context.Context, *api.Sandbox) (PodStatus, error)
 	// Create may return before the pod runs. from is nil for a cold start.
 	Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error
 	// Delete reports whether nothing is left of the pod.
@@ -32,8 +32,8 @@ const (
 	Ended
 )
 
-// Pod is how a sandbox's pod stands.
-type Pod struct {
+// PodStatus is how a sandbox's pod stands.
+type PodStatus struct {
 	State PodState
 	// Node is empty until it has been scheduled.
 	Node string

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -40,7 +40,7 @@ func NewQueue() Queue {
 }
 
 // Add has an object looked at.
-func (q Queue) Add(o api.Object) { q.keys.Add(key{store.KindOf(o), o.GetNamespace(), o.GetName()}) }
+func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
 // Run returns once ctx has ended, and all work with it.
 func (q Queue) Run(ctx context.Context, e *Engine) {
@@ -59,7 +59,7 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 		})
 	}
 	for tick := time.Tick(resync); ; {
-		if err := q.addAll(ctx, e.Store); err != nil {
+		if err := q.addAll(ctx, e.Resources); err != nil {
 			log.G(ctx).WithError(err).Error("list the resources")
 		}
 		select {
@@ -81,7 +81,7 @@ func (q Queue) work(ctx context.Context, k key, reconcile Reconciler) {
 	}
 }
 
-func (q Queue) addAll(ctx context.Context, objects store.Store) error {
+func (q Queue) addAll(ctx context.Context, objects resource.Repository) error {
 	for _, list := range []runtime.Object{&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}} {
 		if err := objects.List(ctx, "", list); err != nil {
 			return err

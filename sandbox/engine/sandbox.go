@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Sandboxes returns their Reconciler.
@@ -74,10 +74,10 @@ func (e *Engine) attend(ctx context.Context, s *api.Sandbox) (time.Duration, err
 		enter(s, api.Suspending)
 		return 0, nil
 	case expired && !s.Spec.SuspendOnTimeout:
-		return 0, problem.NotFound.Ignore(e.Store.Delete(ctx, s))
+		return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, s))
 	case expired, pod.Draining && e.Registry != "":
 		s.Spec.Suspended = true
-		return 0, e.Store.Update(ctx, s)
+		return 0, e.Resources.Update(ctx, s)
 	}
 	var after time.Duration
 	if expires {
@@ -103,7 +103,7 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 	if slices.Equal(wanted, s.Status.Granted) && !meta.IsStatusConditionTrue(s.Status.Conditions, api.Stalled) {
 		return nil
 	}
-	template, err := TemplateOf(ctx, e.Store, s.Namespace, s.Status.Origin)
+	template, err := TemplateOf(ctx, e.Resources, s.Namespace, s.Status.Origin)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 		if err != nil {
 			return err
 		}
-		if err := node.SetGrants(ctx, nodeapi.Grants{Pod: PodOf(s), Grants: wanted}); err != nil {
+		if err := node.SetGrants(ctx, nodeapi.PodGrants{Pod: PodOf(s), Grants: wanted}); err != nil {
 			return err
 		}
 	}
@@ -129,8 +129,8 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 }
 
 // TemplateOf returns an empty template, which grants nothing, for one that has been deleted.
-func TemplateOf(ctx context.Context, objects store.Store, namespace string, origin *api.Origin) (*api.SandboxTemplate, error) {
-	template, err := store.Get[api.SandboxTemplate](ctx, objects, namespace, origin.Template)
+func TemplateOf(ctx context.Context, objects resource.Repository, namespace string, origin *api.Origin) (*api.SandboxTemplate, error) {
+	template, err := resource.Get[api.SandboxTemplate](ctx, objects, namespace, origin.Template)
 	if problem.NotFound.Is(err) {
 		template, err = &api.SandboxTemplate{}, nil
 		template.Name = origin.Template

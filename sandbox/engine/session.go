@@ -12,7 +12,7 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
@@ -34,7 +34,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 	}
 	sandbox, err := e.sandboxOf(ctx, s)
 	if phase == "" && problem.NotFound.Is(err) {
-		err = e.Store.Create(ctx, &api.Sandbox{
+		err = e.Resources.Create(ctx, &api.Sandbox{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: s.Namespace, Name: s.Name,
 				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("SandboxSession"))},
@@ -52,7 +52,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 		return fail(s, problem.Kind(sandbox.Status.Reason).Errorf("%s", sandbox.Status.Message))
 	case sandbox.Status.Phase == api.Suspended && sandbox.Spec.Suspended:
 		sandbox.Spec.Suspended = false // A drain has moved it off its node.
-		return soon, e.Store.Update(ctx, sandbox)
+		return soon, e.Resources.Update(ctx, sandbox)
 	case sandbox.Status.Phase != api.Running:
 		return soon, nil
 	}
@@ -64,7 +64,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 
 // sandboxOf fails with NotFound for one that is not the session's.
 func (e *Engine) sandboxOf(ctx context.Context, s *api.SandboxSession) (*api.Sandbox, error) {
-	sandbox, err := store.Get[api.Sandbox](ctx, e.Store, s.Namespace, s.Name)
+	sandbox, err := resource.Get[api.Sandbox](ctx, e.Resources, s.Namespace, s.Name)
 	if err == nil && !metav1.IsControlledBy(sandbox, s) {
 		return nil, problem.NotFound.Errorf("the sandbox %q is not this session's", s.Name)
 	}
@@ -74,7 +74,7 @@ func (e *Engine) sandboxOf(ctx context.Context, s *api.SandboxSession) (*api.San
 func (e *Engine) dropSandbox(ctx context.Context, s *api.SandboxSession) (time.Duration, error) {
 	sandbox, err := e.sandboxOf(ctx, s)
 	if err == nil {
-		err = e.Store.Delete(ctx, sandbox)
+		err = e.Resources.Delete(ctx, sandbox)
 	}
 	return 0, problem.NotFound.Ignore(err)
 }

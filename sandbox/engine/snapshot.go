@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Snapshots returns their Reconciler. One is Saved only once the registry has it, if there is one.
@@ -41,7 +41,7 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 
 // aim notes which pod is to be saved, and where.
 func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
-	source, err := store.Get[api.Sandbox](ctx, e.Store, s.Namespace, s.Spec.Sandbox)
+	source, err := resource.Get[api.Sandbox](ctx, e.Resources, s.Namespace, s.Spec.Sandbox)
 	if err != nil {
 		return fail(s, err)
 	}
@@ -65,12 +65,12 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 		return nil
 	}
 	var list api.SnapshotList
-	if err := e.Store.List(ctx, s.Namespace, &list); err != nil {
+	if err := e.Resources.List(ctx, s.Namespace, &list); err != nil {
 		return err
 	}
 	for _, other := range list.Items {
 		if other.Spec.Alias == s.Spec.Alias && other.Status.Phase == api.Saved && other.Status.Stored.Taken.Before(s.Status.Stored.Taken) && other.Name != s.Name {
-			if err := e.Store.Delete(ctx, &other); problem.NotFound.Ignore(err) != nil {
+			if err := e.Resources.Delete(ctx, &other); problem.NotFound.Ignore(err) != nil {
 				return err
 			}
 		}
@@ -84,7 +84,7 @@ func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Dura
 		return 0, nil
 	}
 	var list api.SandboxList
-	if err := e.Store.List(ctx, s.Namespace, &list); err != nil {
+	if err := e.Resources.List(ctx, s.Namespace, &list); err != nil {
 		return 0, err
 	}
 	if slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
@@ -76,7 +76,7 @@ func wait(s *api.Sandbox, left time.Duration, err error) (time.Duration, error) 
 
 // savedSnapshot returns nil while that is being taken.
 func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapshot, error) {
-	snapshot, err := store.Get[api.Snapshot](ctx, e.Store, s.Namespace, s.Spec.Snapshot)
+	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, s.Namespace, s.Spec.Snapshot)
 	switch {
 	case err != nil:
 		return nil, err
@@ -93,10 +93,10 @@ func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapsh
 // source returns what a new sandbox is made from. snapshot is nil for a cold start.
 func (e *Engine) source(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) (*api.Origin, *api.SandboxTemplate, error) {
 	if snapshot != nil {
-		template, err := TemplateOf(ctx, e.Store, s.Namespace, snapshot.Status.Origin)
+		template, err := TemplateOf(ctx, e.Resources, s.Namespace, snapshot.Status.Origin)
 		return snapshot.Status.Origin, template, err
 	}
-	template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template)
+	template, err := resource.Get[api.SandboxTemplate](ctx, e.Resources, s.Namespace, s.Spec.Template)
 	if err != nil {
 		return nil, nil, err
 	} else if fault := template.Spec.Check(); fault != nil {
@@ -121,7 +121,7 @@ func (e *Engine) resolve(ctx context.Context, s *api.Sandbox, snapshot *api.Snap
 }
 
 // bringUp takes a pod one step towards running, and reports whether its workspace answers.
-func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod Pod, from *api.Stored) (running bool, err error) {
+func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod PodStatus, from *api.Stored) (running bool, err error) {
 	if pod.State == Absent {
 		if err := e.Pods.Create(ctx, s, from); err != nil {
 			return false, err
@@ -155,7 +155,7 @@ func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod Pod, from *api
 }
 
 func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
-	template, err := store.Get[api.SandboxTemplate](ctx, e.Store, s.Namespace, s.Spec.Template)
+	template, err := resource.Get[api.SandboxTemplate](ctx, e.Resources, s.Namespace, s.Spec.Template)
 	if err != nil {
 		return err
 	}

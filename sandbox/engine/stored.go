@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
@@ -73,7 +73,7 @@ func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) err
 		return nil
 	}
 	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.CopiesAnnotation, strings.Join(append(copies(s), node), " "))
-	return e.Store.Update(ctx, s)
+	return e.Resources.Update(ctx, s)
 }
 
 // remove removes every copy, also one that a crash has kept us from hearing of.

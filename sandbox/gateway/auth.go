@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -65,7 +65,7 @@ func (t *tenant) leave() {
 
 func (g *Gateway) check(ctx context.Context, credential string, good func(*api.APIKey) bool) (*tenant, error) {
 	namespace, name, _ := apikey.Owner(credential)
-	key, err := store.Get[api.APIKey](ctx, g.backend, namespace, name)
+	key, err := resource.Get[api.APIKey](ctx, g.backend, namespace, name)
 	if problem.NotFound.Is(err) || err == nil && !good(key) {
 		return nil, errCredential
 	} else if err != nil {

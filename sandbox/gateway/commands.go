@@ -5,10 +5,10 @@ import (
 	"context"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
@@ -34,7 +34,7 @@ func (v *visit) run(ctx context.Context, r *wire.StartRequest, grants []string, 
 	}
 	ctx = context.WithoutCancel(ctx)
 	var end *wire.CommandEvent
-	err = node.Hold(ctx, nodeapi.Grants{Pod: engine.PodOf(v.sandbox), Grants: grants}, func() error {
+	err = node.Hold(ctx, nodeapi.PodGrants{Pod: engine.PodOf(v.sandbox), Grants: grants}, func() error {
 		return workspace.Stream(ctx, v.workspace, wire.Start, r, func(event *wire.CommandEvent) error {
 			// The client hears of the end only once the grants have gone.
 			if event.GetEvent().GetEnd() != nil {

@@ -20,15 +20,15 @@ import (
 	"github.com/containerd/log"
 	"golang.org/x/time/rate"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/node/nodeapi"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Backend is a single node, or a cluster.
 type Backend interface {
-	store.Store
+	resource.Repository
 	Node(ctx context.Context, name string) (nodeapi.Node, error)
 	Capability(ctx context.Context, namespace, name string) (capability.Spec, error)
 }

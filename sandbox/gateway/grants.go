@@ -6,11 +6,11 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/shim/egress/policy"
 	"github.com/edera-shim/edera/shim/plan"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 func TestCrashesLoseAndLeakNothing(t *testing.T) {
@@ -138,7 +138,7 @@ func TestSessionRunsItsCommandOnce(t *testing.T) {
 	}))
 	var session *api.SandboxSession
 	r.eventually("the session to end", func() bool {
-		session, _ = store.Get[api.SandboxSession](t.Context(), r, "team", "job")
+		session, _ = resource.Get[api.SandboxSession](t.Context(), r, "team", "job")
 		return session.Status.Phase == api.Failed
 	})
 	runs, err := os.ReadFile(r.home + "/runs")

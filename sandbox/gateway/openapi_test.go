@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/edera-shim/edera/sandbox/nodeapi"
+	"github.com/edera-shim/edera/node/nodeapi"
 )
 
 func TestOpenAPIHasEachRouteAndField(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 

@@ -13,19 +13,19 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
-	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // A rig is a gateway and an engine, on real files and a fake node.
 type rig struct {
-	store.Files
+	resource.Files
 	*testing.T
 	world *world
 	home  string
@@ -48,7 +48,7 @@ func (*rig) Capability(_ context.Context, _, name string) (capability.Spec, erro
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{T: t, home: t.TempDir()}
-	r.world, r.Files = newWorld(r.home), store.Files{Dir: t.TempDir(), Changed: func(o api.Object) { r.queue.Load().Add(o) }}
+	r.world, r.Files = newWorld(r.home), resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) { r.queue.Load().Add(o) }}
 	r.queue.Store(new(engine.NewQueue()))
 	stopped := make(chan struct{})
 	go func() {
@@ -57,7 +57,7 @@ func newRig(t *testing.T) *rig {
 			ctx, crash := context.WithCancel(t.Context())
 			r.crash.Store(&crash)
 			r.queue.Store(new(engine.NewQueue()))
-			r.queue.Load().Run(ctx, &engine.Engine{Store: r.Files, Pods: r.world, Node: r.Node, Notify: func(api.Object, bool, string, string) {}})
+			r.queue.Load().Run(ctx, &engine.Engine{Resources: r.Files, Pods: r.world, Node: r.Node, Notify: func(api.Object, bool, string, string) {}})
 		}
 	}()
 	t.Cleanup(func() { <-stopped })
@@ -85,7 +85,7 @@ func (r *rig) tenant(namespace string, limit func(*api.APIKeySpec)) string {
 	r.check(r.Create(r.Context(), key))
 	r.check(r.Create(r.Context(), &api.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "base"}, Spec: api.SandboxTemplateSpec{
 		Machine:      api.Machine{Image: "image", Env: map[string]string{"FROM": "template"}},
-		Capabilities: api.Grants{Default: []string{"index"}, Allowed: []string{"github", "absent"}},
+		Capabilities: api.GrantPolicy{Default: []string{"index"}, Allowed: []string{"github", "absent"}},
 	}}))
 	return text
 }

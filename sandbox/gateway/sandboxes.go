@@ -14,7 +14,7 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -102,7 +102,7 @@ func (t *tenant) newObject() metav1.ObjectMeta {
 
 // source finds a template or a snapshot. The template of a snapshot is empty if it has been deleted.
 func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.SandboxTemplate, error) {
-	template, err := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id)
+	template, err := resource.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id)
 	if !problem.NotFound.Is(err) {
 		return api.Source{Template: id}, template, err
 	}
@@ -176,7 +176,7 @@ func missing(id string, err error) error {
 }
 
 func (t *tenant) get(ctx context.Context, id string) (*api.Sandbox, error) {
-	s, err := store.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
 	if err != nil {
 		return nil, missing(id, err)
 	}
@@ -187,7 +187,7 @@ func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) 
 	if _, err := t.get(ctx, id); err != nil {
 		return nil, err
 	}
-	return store.Change(ctx, t.backend, t.namespace, id, func(s *api.Sandbox) error {
+	return resource.Change(ctx, t.backend, t.namespace, id, func(s *api.Sandbox) error {
 		if err := alive(s); err != nil {
 			return err
 		}
@@ -205,7 +205,7 @@ func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
 }
 
 func (t *tenant) kill(ctx context.Context, id string) error {
-	s, err := store.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
 	if err != nil {
 		return missing(id, err)
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // keepFork is how long a Fork stays that no gateway has waited for.
@@ -34,7 +34,7 @@ func (t *tenant) keep(ctx context.Context, r snapshotRequest) (*api.Keep, error)
 	} else if !validAlias.MatchString(r.Name) {
 		return nil, problem.Invalid.Errorf("%.140q is not a name of up to 128 letters, digits and ._:/-", r.Name)
 	}
-	if _, err := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, r.Name); err == nil {
+	if _, err := resource.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, r.Name); err == nil {
 		return nil, problem.Invalid.Errorf("%q is the name of a template: choose another for the snapshot", r.Name)
 	} else if !problem.NotFound.Is(err) {
 		return nil, err
@@ -69,7 +69,7 @@ func (t *tenant) deleteSnapshot(ctx context.Context, id string) error {
 	s, err := t.findSnapshot(ctx, id)
 	if err == nil {
 		return t.destroy(ctx, s)
-	} else if _, failure := store.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id); failure == nil {
+	} else if _, failure := resource.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id); failure == nil {
 		return problem.Denied.Errorf("%q is a template, which only the namespace's owner can delete", id)
 	}
 	return err
@@ -152,7 +152,7 @@ func (v *visit) fork(ctx context.Context, r forkRequest) (snapshot string, child
 		return "", nil, err
 	}
 	for _, c := range f.Status.Children {
-		s, err := store.Get[api.Sandbox](ctx, v.backend, v.namespace, c.Name)
+		s, err := resource.Get[api.Sandbox](ctx, v.backend, v.namespace, c.Name)
 		if !c.Started && err == nil {
 			_ = v.discard(ctx, s) // Otherwise the engine does, a little later.
 		}

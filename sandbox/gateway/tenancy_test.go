@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 func (s sandboxView) headers(more ...string) []string {
@@ -41,7 +41,7 @@ func TestEveryRouteNeedsItsOwnKey(t *testing.T) {
 	r.expect(204, "", "GET /health", "", s.headers()...)
 	r.expect(401, "", "GET /health", "", s.headers(accessHeader, sibling.EnvdAccessToken)...)
 	r.expect(401, "", "GET /health", "", s.headers(accessHeader, s.TrafficAccessToken)...)
-	key, err := store.Get[api.APIKey](t.Context(), r, "team", "key")
+	key, err := resource.Get[api.APIKey](t.Context(), r, "team", "key")
 	r.check(err)
 	r.check(r.Delete(t.Context(), key))
 	r.expect(401, "", "GET /health", "", s.headers()...)

@@ -9,14 +9,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/guest/reaper"
 	"github.com/edera-shim/edera/guest/workspace"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 var children = sync.OnceValue(reaper.New)
@@ -69,10 +69,10 @@ func (w *world) contents() (pods, snapshots []string) {
 	return pods, snapshots
 }
 
-func (w *world) Get(_ context.Context, s *api.Sandbox) (pod engine.Pod, _ error) {
+func (w *world) Get(_ context.Context, s *api.Sandbox) (pod engine.PodStatus, _ error) {
 	w.locked(func() {
 		if p := w.pods[s.PodName()]; p != nil {
-			pod = engine.Pod{Node: "node", State: map[bool]engine.PodState{true: engine.Ended, false: engine.Started}[p.ended]}
+			pod = engine.PodStatus{Node: "node", State: map[bool]engine.PodState{true: engine.Ended, false: engine.Started}[p.ended]}
 		}
 	})
 	return pod, nil
@@ -109,11 +109,11 @@ func (w *world) Remove(_ context.Context, name nodeapi.Name) error {
 	return w.change("remove", func() error { delete(w.snapshots, name.Name); return nil })
 }
 
-func (w *world) SetGrants(_ context.Context, g nodeapi.Grants) error {
+func (w *world) SetGrants(_ context.Context, g nodeapi.PodGrants) error {
 	return w.change("grant", func() error { w.pods[g.Pod.Name].granted = g.Grants; return nil })
 }
 
-func (w *world) Hold(_ context.Context, g nodeapi.Grants, use func() error) error {
+func (w *world) Hold(_ context.Context, g nodeapi.PodGrants, use func() error) error {
 	var pod *fakePod
 	w.locked(func() { pod = w.pods[g.Pod.Name]; pod.held = g.Grants })
 	defer w.locked(func() { pod.held = nil })

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/edera-shim/edera/internal/frame"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
@@ -44,7 +44,7 @@ func (c Client) exchange(ctx context.Context, method string, request proto.Messa
 	defer cancel(nil)
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	err = frame.Write(conn, &api.Call{Method: method, User: c.User, Request: text})
+	err = wire.Write(conn, &api.Call{Method: method, User: c.User, Request: text})
 	if err == nil && body != nil {
 		// The workspace reads all of it even if it has failed.
 		if err := send(conn, body); err != nil {
@@ -53,7 +53,7 @@ func (c Client) exchange(ctx context.Context, method string, request proto.Messa
 	}
 	for err == nil {
 		var reply api.Reply
-		if err = frame.Read(conn, &reply, api.MaxReply); err == nil && reply.GetDone() {
+		if err = wire.Read(conn, &reply, api.MaxReply); err == nil && reply.GetDone() {
 			return outcome(&reply)
 		} else if err == nil {
 			if err := receive(reply.GetResult()); err != nil {
@@ -74,9 +74,9 @@ func send(conn net.Conn, body io.Reader) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		sent := n == 0 || frame.Write(conn, &api.Chunk{Data: buffer[:n]}) == nil
+		sent := n == 0 || wire.Write(conn, &api.Chunk{Data: buffer[:n]}) == nil
 		if !sent || errors.Is(err, io.EOF) {
-			_ = frame.Write(conn, &api.Chunk{})
+			_ = wire.Write(conn, &api.Chunk{})
 			return nil
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/edera-shim/edera/internal/frame"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
@@ -21,7 +21,7 @@ func answering(text []byte, endless bool) Client {
 		ours, theirs := net.Pipe()
 		go func() {
 			defer theirs.Close()
-			for err := frame.Read(theirs, &api.Call{}, api.MaxCall); err == nil; {
+			for err := wire.Read(theirs, &api.Call{}, api.MaxCall); err == nil; {
 				if _, err = theirs.Write(text); !endless {
 					err = io.EOF
 				}
@@ -33,7 +33,7 @@ func answering(text []byte, endless bool) Client {
 
 func framed(r *api.Reply) []byte {
 	var b bytes.Buffer
-	_ = frame.Write(&b, r)
+	_ = wire.Write(&b, r)
 	return b.Bytes()
 }
 

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	api "github.com/edera-shim/edera/proto/capability/v1"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 func call[Req, Resp any](ctx context.Context, c Client, method func(api.CapabilitiesClient, context.Context, Req) (*Resp, error), request Req) (*Resp, error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/ttrpc"
 
+	"github.com/edera-shim/edera/host/record"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 // Client talks to the shim of one pod. Each call has a connection of its own,

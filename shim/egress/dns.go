@@ -11,7 +11,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/capability"
 )
 
 const (

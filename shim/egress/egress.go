@@ -14,17 +14,17 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/relay"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/shim/egress/firewall"
-	"github.com/edera-shim/edera/shim/egress/policy"
 	"github.com/edera-shim/edera/shim/network"
 )
 
-// Pod describes what a Filter is for.
-type Pod struct {
-	Network *network.Pod
+// Options describes what a Filter is for.
+type Options struct {
+	Network *network.Namespace
 	// NIC is the zone's interface.
 	NIC        string
 	ResolvConf []byte
@@ -36,7 +36,7 @@ type Pod struct {
 
 // Filter enforces a policy. It is safe for concurrent use.
 type Filter struct {
-	network  *network.Pod
+	network  *network.Namespace
 	proxy    *proxy
 	firewall *firewall.Firewall
 	servers  sync.WaitGroup
@@ -45,7 +45,7 @@ type Filter struct {
 
 // Start cuts the zone off, until Set. It comes before the zone's interface is
 // connected. ctx has the logger.
-func Start(ctx context.Context, pod Pod) (_ *Filter, err error) {
+func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 	f := &Filter{network: pod.Network}
 	servers, searches := nameServers(pod.ResolvConf)
 	f.proxy = newProxy(f.dial, servers, searches, pod.Authority)

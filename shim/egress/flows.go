@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 // maxFlows bounds the connections and requests that the proxy has open.

@@ -13,8 +13,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
 )
@@ -23,10 +23,10 @@ import (
 // with a capability whose change it has not been told of.
 const reloadEvery = 30 * time.Second
 
-// Grants is the capabilities of one pod. It is safe for concurrent use, once
+// GrantSet is the capabilities of one pod. It is safe for concurrent use, once
 // its fields are set.
-type Grants struct {
-	Store     capability.Store
+type GrantSet struct {
+	Catalog   capability.Catalog
 	Namespace string
 	Filter    interface{ Set(*policy.Policy) error }
 	// Changed is called after each change but the first.
@@ -40,7 +40,7 @@ type Grants struct {
 }
 
 // List returns the names that were granted, and those that are held.
-func (g *Grants) List() (granted, held []string) {
+func (g *GrantSet) List() (granted, held []string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.Clone(g.granted), heldNames(g.held)
@@ -55,26 +55,26 @@ func heldNames(held map[*string]bool) (names []string) {
 }
 
 // Begin puts the pod's first grants in force. They need not exist.
-func (g *Grants) Begin(ctx context.Context, names []string) error {
+func (g *GrantSet) Begin(ctx context.Context, names []string) error {
 	g.held = map[*string]bool{}
 	return g.change(ctx, widen, func() error { g.granted = slices.Clone(names); return nil })
 }
 
 // Grant adds a capability, until Revoke.
-func (g *Grants) Grant(ctx context.Context, name string) error {
+func (g *GrantSet) Grant(ctx context.Context, name string) error {
 	return g.change(ctx, widen, func() error {
 		if !slices.Contains(g.granted, name) {
 			g.granted = append(g.granted, name)
 		}
-		return g.Store.Has(g.Namespace, name)
+		return g.Catalog.Has(g.Namespace, name)
 	})
 }
 
 // Hold adds a capability, until release or Revoke.
-func (g *Grants) Hold(ctx context.Context, name string) (release func() error, err error) {
+func (g *GrantSet) Hold(ctx context.Context, name string) (release func() error, err error) {
 	err = g.change(ctx, widen, func() error {
 		g.held[&name] = true
-		return g.Store.Has(g.Namespace, name)
+		return g.Catalog.Has(g.Namespace, name)
 	})
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (g *Grants) Hold(ctx context.Context, name string) (release func() error, e
 }
 
 // Revoke takes a capability away, however the pod has it.
-func (g *Grants) Revoke(ctx context.Context, name string) error {
+func (g *GrantSet) Revoke(ctx context.Context, name string) error {
 	var had bool
 	err := g.change(ctx, narrow, func() error {
 		had = slices.Contains(g.granted, name) || slices.Contains(heldNames(g.held), name)
@@ -100,12 +100,12 @@ func (g *Grants) Revoke(ctx context.Context, name string) error {
 }
 
 // Reload takes up what has changed in the store.
-func (g *Grants) Reload(ctx context.Context) error {
+func (g *GrantSet) Reload(ctx context.Context) error {
 	return g.change(ctx, narrow, func() error { return nil })
 }
 
 // Follow reloads from time to time, until ctx ends.
-func (g *Grants) Follow(ctx context.Context) {
+func (g *GrantSet) Follow(ctx context.Context) {
 	for tick := time.Tick(reloadEvery); ; {
 		select {
 		case <-tick:
@@ -128,7 +128,7 @@ const (
 	narrow direction = false
 )
 
-func (g *Grants) change(ctx context.Context, d direction, edit func() error) error {
+func (g *GrantSet) change(ctx context.Context, d direction, edit func() error) error {
 	before, after, err := g.apply(d, edit)
 	if before != nil && after != before {
 		g.Changed(ctx, before, after)
@@ -136,7 +136,7 @@ func (g *Grants) change(ctx context.Context, d direction, edit func() error) err
 	return err
 }
 
-func (g *Grants) apply(d direction, edit func() error) (before, after *policy.Policy, err error) {
+func (g *GrantSet) apply(d direction, edit func() error) (before, after *policy.Policy, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	granted, held, before := slices.Clone(g.granted), maps.Clone(g.held), g.inForce
@@ -160,11 +160,11 @@ func (g *Grants) apply(d direction, edit func() error) (before, after *policy.Po
 	return before, after, err
 }
 
-func (g *Grants) compile() (*policy.Policy, error) {
+func (g *GrantSet) compile() (*policy.Policy, error) {
 	if len(g.granted)+len(g.held) > plan.MaxGrants {
 		return nil, fmt.Errorf("a pod may have %d capabilities: %w", plan.MaxGrants, errdefs.ErrResourceExhausted)
 	}
-	namespace, err := g.Store.Load(g.Namespace)
+	namespace, err := g.Catalog.Load(g.Namespace)
 	if err != nil {
 		return nil, err
 	}

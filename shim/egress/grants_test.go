@@ -9,8 +9,8 @@ import (
 
 	"github.com/containerd/errdefs"
 
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 type lastPolicy struct{ *policy.Policy }
@@ -22,10 +22,10 @@ func (l *lastPolicy) Set(p *policy.Policy) error {
 
 func TestGrants(t *testing.T) {
 	ctx, filter, names := t.Context(), &lastPolicy{}, []string{"a", "b"}
-	g := &Grants{Store: capability.Store{Dir: t.TempDir()}, Namespace: "n", Filter: filter, Changed: func(context.Context, *policy.Policy, *policy.Policy) {}}
+	g := &GrantSet{Catalog: capability.Catalog{Dir: t.TempDir()}, Namespace: "n", Filter: filter, Changed: func(context.Context, *policy.Policy, *policy.Policy) {}}
 	for _, name := range names {
 		spec := capability.Spec{Egress: []capability.Egress{{Hosts: []capability.Host{capability.Host(name)}}}}
-		must(g.Store.Apply(capability.File{Capabilities: []capability.Capability{{Name: capability.Name{Namespace: "n", Name: name}, Spec: spec}}}))
+		must(g.Catalog.Apply(capability.File{Capabilities: []capability.Capability{{Name: capability.Name{Namespace: "n", Name: name}, Spec: spec}}}))
 	}
 	step := func(what string, ok bool, want string) {
 		t.Helper()
@@ -44,6 +44,6 @@ func TestGrants(t *testing.T) {
 	step("a revocation of what is held", g.Revoke(ctx, "b") == nil, "a")
 	step("a grant, and the end of the old hold", g.Grant(ctx, "b") == nil && second() == nil, "ab")
 
-	step("a removal from the store", g.Store.Remove("n", names[:1], nil) == nil && g.Reload(ctx) == nil, "b")
-	step("damage to the store", os.WriteFile(g.Store.Dir+"/n.json", []byte("{"), 0o600) == nil && g.Reload(ctx) != nil, "")
+	step("a removal from the store", g.Catalog.Remove("n", names[:1], nil) == nil && g.Reload(ctx) == nil, "b")
+	step("damage to the store", os.WriteFile(g.Catalog.Dir+"/n.json", []byte("{"), 0o600) == nil && g.Reload(ctx) != nil, "")
 }

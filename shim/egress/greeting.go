@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/capability"
 )
 
 const (

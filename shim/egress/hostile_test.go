@@ -12,7 +12,7 @@ import (
 	"github.com/containerd/log"
 	"github.com/miekg/dns"
 
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 // recorder is a server that never answers.

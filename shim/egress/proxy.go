@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/relay"
-	"github.com/edera-shim/edera/shim/egress/policy"
 )
 
 const (

@@ -21,10 +21,10 @@ import (
 	"github.com/containerd/log"
 	"github.com/miekg/dns"
 
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/relay"
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/shim/egress/policy"
 )
 
 func must[T any](value T, err error) T {

@@ -11,7 +11,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 const idleTimeout = 90 * time.Second

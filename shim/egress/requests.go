@@ -14,8 +14,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 // overrides would have some servers act on another method, path or host than was checked.

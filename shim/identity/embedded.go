@@ -15,13 +15,13 @@ import (
 	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/pki"
 )
 
 // embedded signs in the shim itself, so that a pod's identity depends on no daemon.
 type embedded struct {
-	config    config.Identity
+	config    config.IdentitySettings
 	id        spiffeid.ID
 	keys      *keys
 	signer    jose.Signer
@@ -32,7 +32,7 @@ type embedded struct {
 	renewAt time.Time
 }
 
-func openEmbedded(dir string, c config.Identity, s Subject) (_ Issuer, err error) {
+func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, err error) {
 	domain, err := spiffeid.TrustDomainFromString(c.TrustDomain)
 	if err != nil {
 		return nil, err

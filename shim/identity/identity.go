@@ -7,7 +7,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 )
 
 // Subject is whom an Issuer speaks for.

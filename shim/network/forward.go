@@ -25,7 +25,7 @@ var (
 // Forward passes TCP connections to 127.0.0.1 in the namespace on to the zone's
 // loopback, until stop is called. That is where containerd dials for a
 // port-forward, without asking the runtime.
-func (p *Pod) Forward(control *Control) (stop func() error, err error) {
+func (p *Namespace) Forward(control *Control) (stop func() error, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var listener net.Listener
 	err = nsenter.Do(func() error {

@@ -14,7 +14,7 @@ import (
 )
 
 // Do calls fn on a thread in the namespace, as nsenter.Do does.
-func (p *Pod) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
+func (p *Namespace) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
 
 // AddLocal gives the calling thread's namespace an address of its own. remove
 // must be called in the same one.

@@ -15,8 +15,8 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// Pod is a network namespace that CNI has set up.
-type Pod struct {
+// Namespace is a network namespace that CNI has set up.
+type Namespace struct {
 	// Guest is what the zone must configure to stand in for the namespace. It
 	// is nil if that has only loopback.
 	Guest     *agent.Network
@@ -28,13 +28,13 @@ type Pod struct {
 	restore undo.Stack
 }
 
-// OpenPod reads a namespace. What a zone could not mirror is an error.
-func OpenPod(path string) (*Pod, error) {
+// OpenNamespace reads a namespace. What a zone could not mirror is an error.
+func OpenNamespace(path string) (*Namespace, error) {
 	ns, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	p := &Pod{ns: ns}
+	p := &Namespace{ns: ns}
 	// dom0's own namespace under another name is still the host's network.
 	if own, _ := os.Stat("/proc/self/ns/net"); sameFile(ns, own) {
 		err = unsupported("sharing the host's network")
@@ -57,7 +57,7 @@ func unsupported(format string, args ...any) error {
 	return fmt.Errorf("%s is not supported in a zone: %w", fmt.Sprintf(format, args...), errdefs.ErrInvalidArgument)
 }
 
-func (p *Pod) read() error {
+func (p *Namespace) read() error {
 	links, err := netlink.LinkList()
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ func (p *Pod) read() error {
 	return nil
 }
 
-func (p *Pod) readRoutes(family int) error {
+func (p *Namespace) readRoutes(family int) error {
 	rules, _ := netlink.RuleList(family) // A kernel without IPv6 has none.
 	for _, rule := range rules {
 		if rule.Table < unix.RT_TABLE_DEFAULT || rule.Table > unix.RT_TABLE_LOCAL {

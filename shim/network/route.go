@@ -24,7 +24,7 @@ const allowPriority, dropPriority = 100, 101
 // The uplink keeps its addresses, which CNI wants to find when it checks or
 // removes the pod, but they cease to be local. Packets for them are then
 // forwarded, and so pass through netfilter, where an egress filter can see them.
-func (p *Pod) Route(ctx context.Context, nic string) error {
+func (p *Namespace) Route(ctx context.Context, nic string) error {
 	return adopt(nic, p.ns, func(link netlink.Link) error {
 		uplink := p.uplink.Attrs().Name
 		settings := map[string]string{
@@ -62,7 +62,7 @@ func (p *Pod) Route(ctx context.Context, nic string) error {
 }
 
 // set changes a setting of the namespace until Close.
-func (p *Pod) set(path, value string) error {
+func (p *Namespace) set(path, value string) error {
 	old, err := os.ReadFile(sysctlDir + path)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (p *Pod) set(path, value string) error {
 	return sysctl(path, value)
 }
 
-func (p *Pod) addRule(rule *netlink.Rule) error {
+func (p *Namespace) addRule(rule *netlink.Rule) error {
 	if err := netlink.RuleAdd(rule); err != nil {
 		return fmt.Errorf("add a routing rule: %w", err)
 	}
@@ -86,7 +86,7 @@ func (p *Pod) addRule(rule *netlink.Rule) error {
 }
 
 // handOver gives one of the uplink's addresses to the zone.
-func (p *Pod) handOver(ctx context.Context, address netip.Addr, zone netlink.Link) error {
+func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netlink.Link) error {
 	host, family := ipNet(netip.PrefixFrom(address, address.BitLen())), netlink.FAMILY_V4
 	if address.Is6() {
 		family = netlink.FAMILY_V6
@@ -124,6 +124,6 @@ func (p *Pod) handOver(ctx context.Context, address netip.Addr, zone netlink.Lin
 }
 
 // Close gives the namespace its addresses and settings back.
-func (p *Pod) Close() error {
+func (p *Namespace) Close() error {
 	return errors.Join(nsenter.Do(p.restore.Run, p.ns), p.ns.Close())
 }

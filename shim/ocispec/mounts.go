@@ -20,7 +20,7 @@ func IsBind(m specs.Mount) bool {
 }
 
 // rewriteMounts leaves the container's bind mounts to package volume.
-func rewriteMounts(spec *specs.Spec, z Zone) error {
+func rewriteMounts(spec *specs.Spec, z Placement) error {
 	own := map[string]bool{}
 	for _, m := range spec.Mounts {
 		switch {

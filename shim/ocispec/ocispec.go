@@ -38,8 +38,8 @@ func Load(bundle string) (*specs.Spec, error) {
 	return &spec, nil
 }
 
-// Zone is what Rewrite needs to know of the container's place.
-type Zone struct {
+// Placement is what Rewrite needs to know of the container's place.
+type Placement struct {
 	Handle uint32
 	// Sandboxed is true in a CRI pod, whose containers share files and /dev/shm.
 	Sandboxed bool
@@ -53,7 +53,7 @@ type Zone struct {
 }
 
 // Rewrite changes spec in place.
-func Rewrite(spec *specs.Spec, z Zone) error {
+func Rewrite(spec *specs.Spec, z Placement) error {
 	linux := spec.Linux
 	switch h := spec.Hooks; {
 	case h != nil && len(h.Prestart)+len(h.CreateRuntime)+len(h.CreateContainer)+len(h.StartContainer)+len(h.Poststart)+len(h.Poststop) > 0: //nolint:staticcheck // Still in use.
@@ -125,7 +125,7 @@ var namespaceFiles = map[specs.LinuxNamespaceType]string{
 	specs.NetworkNamespace: "net", specs.IPCNamespace: "ipc", specs.UTSNamespace: "uts", specs.PIDNamespace: "pid",
 }
 
-func rewriteNamespaces(linux *specs.Linux, z Zone) error {
+func rewriteNamespaces(linux *specs.Linux, z Placement) error {
 	if !z.Sandboxed && plan.OnlyMounts(linux) {
 		for _, kind := range slices.Sorted(maps.Keys(namespaceFiles)) {
 			linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: path.Join(agent.PodNamespaceDir, namespaceFiles[kind])})

@@ -25,7 +25,7 @@ func criSpec() *specs.Spec {
 	}
 }
 
-var zone = Zone{
+var zone = Placement{
 	Handle: 7, Sandboxed: true, Files: map[string][]byte{"hosts": nil},
 	Namespace: func(path, kind string) (string, bool) { return "/zone/" + kind, path == "pod" },
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -32,7 +32,7 @@ const (
 	spiffe = "spiffe"
 )
 
-func (z *Zone) annotate(annotations map[string]string) error {
+func (z *Plan) annotate(annotations map[string]string) error {
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if name, ours := strings.CutPrefix(key, AnnotationPrefix); ours {
@@ -47,7 +47,7 @@ func (z *Zone) annotate(annotations map[string]string) error {
 	return nil
 }
 
-func (z *Zone) set(name, value string) (err error) {
+func (z *Plan) set(name, value string) (err error) {
 	switch name {
 	case "virt-backend":
 		z.Mode, err = hypervisor.ParseMode(value)

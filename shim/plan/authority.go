@@ -9,8 +9,8 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/capability"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/sandbox/capability"
 )
 
 const (
@@ -38,7 +38,7 @@ func ParseGrants(list string) (names []string, err error) {
 
 // inherit takes from the annotations of a snapshot what its pods cannot shed.
 // Of the grants, only a resumed pod that names none of its own has any.
-func (z *Zone) inherit(saved map[string]string) (err error) {
+func (z *Plan) inherit(saved map[string]string) (err error) {
 	_, identity := saved[Identity]
 	if z.Identity && !identity {
 		return fmt.Errorf("%s is set, but the snapshot's containers were started without its socket: %w", Identity, errdefs.ErrFailedPrecondition)
@@ -52,7 +52,7 @@ func (z *Zone) inherit(saved map[string]string) (err error) {
 }
 
 // Annotations returns the pod's own, with the authority that it has by now.
-func (z *Zone) Annotations(grants []string) map[string]string {
+func (z *Plan) Annotations(grants []string) map[string]string {
 	annotations := map[string]string{}
 	maps.Copy(annotations, z.Config.GetAnnotations())
 	if z.Restricted {
@@ -82,7 +82,7 @@ func Bundles(env []string) (paths []string) {
 }
 
 // Environment adds the pod's variables to those of a process, whose own count for more.
-func (z *Zone) Environment(env []string) []string {
+func (z *Plan) Environment(env []string) []string {
 	defaults := map[string]string{}
 	if z.Restricted {
 		maps.Copy(defaults, trustVariables)

@@ -34,10 +34,10 @@ func TestWhatARestoredPodInherits(t *testing.T) {
 
 func TestEnvironment(t *testing.T) {
 	own := []string{"SSL_CERT_FILE=/own.pem"}
-	if env := new(Zone).Environment(own); !slices.Equal(env, own) {
+	if env := new(Plan).Environment(own); !slices.Equal(env, own) {
 		t.Errorf("an ordinary pod gets %q", env)
 	}
-	env := (&Zone{Restricted: true, Identity: true}).Environment(own)
+	env := (&Plan{Restricted: true, Identity: true}).Environment(own)
 	if len(env) != 6 || !slices.Contains(env, "SPIFFE_ENDPOINT_SOCKET=unix:///run/spiffe/agent.sock") || !slices.Equal(Bundles(env), []string{"/own.pem"}) {
 		t.Errorf("got %q, with the bundles %q", env, Bundles(env))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/containerd/errdefs"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/internal/config"
-	"github.com/edera-shim/edera/shim/record"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 )
 
 // KubeletAnnotation is on every pod that a kubelet has made.
@@ -23,35 +23,35 @@ func CRILimits(r *cri.LinuxContainerResources) Limits {
 }
 
 // FromCRI plans the zone of a CRI pod. id has containerd's names for it.
-func FromCRI(c config.Zone, host Host, id record.Pod, pod *cri.PodSandboxConfig, netns string) (Zone, error) {
+func FromCRI(c config.ZoneSettings, host Host, id record.PodRef, pod *cri.PodSandboxConfig, netns string) (Plan, error) {
 	switch ns := pod.GetLinux().GetSecurityContext().GetNamespaceOptions(); {
 	case ns.GetNetwork() == cri.NamespaceMode_NODE || netns == "":
-		return Zone{}, Unsupported("hostNetwork (a zone has its own kernel)")
+		return Plan{}, Unsupported("hostNetwork (a zone has its own kernel)")
 	case ns.GetPid() == cri.NamespaceMode_NODE:
-		return Zone{}, Unsupported("hostPID (a zone has its own kernel)")
+		return Plan{}, Unsupported("hostPID (a zone has its own kernel)")
 	case ns.GetIpc() == cri.NamespaceMode_NODE:
-		return Zone{}, Unsupported("hostIPC (a zone has its own kernel)")
+		return Plan{}, Unsupported("hostIPC (a zone has its own kernel)")
 	case ns.GetUsernsOptions() != nil && ns.GetUsernsOptions().GetMode() != cri.NamespaceMode_NODE:
-		return Zone{}, Unsupported("a user namespace (hostUsers: false)")
+		return Plan{}, Unsupported("a user namespace (hostUsers: false)")
 	}
 	id.Namespace, id.Name = cmp.Or(pod.GetMetadata().GetNamespace(), "default"), pod.GetMetadata().GetName()
-	z, err := newZone(c, id, CRILimits(pod.GetLinux().GetResources()), pod.GetAnnotations())
+	z, err := newPlan(c, id, CRILimits(pod.GetLinux().GetResources()), pod.GetAnnotations())
 	if err != nil {
-		return Zone{}, err
+		return Plan{}, err
 	}
 	z.Domain = fmt.Sprintf("edera-%.13s", id.ID) // As much as crictl shows.
 	z.NetNS, z.Config = netns, pod
 	if attempt := pod.GetMetadata().GetAttempt(); attempt > 0 && z.Snapshot != "" {
-		return Zone{}, fmt.Errorf("this is attempt %d of a sandbox that came from snapshot %q, and making it again would undo all that it has done since; "+
+		return Plan{}, fmt.Errorf("this is attempt %d of a sandbox that came from snapshot %q, and making it again would undo all that it has done since; "+
 			"create a new pod to go back: %w", attempt, z.Snapshot, errdefs.ErrFailedPrecondition)
 	}
 	if z.Hostname = cmp.Or(pod.GetHostname(), host.Hostname); len(z.Hostname) > 64 || !oneWord(z.Hostname) {
-		return Zone{}, fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w", z.Hostname, errdefs.ErrInvalidArgument)
+		return Plan{}, fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w", z.Hostname, errdefs.ErrInvalidArgument)
 	}
 	z.Files = map[string][]byte{"hostname": []byte(z.Hostname + "\n"), "hosts": host.Hosts, "resolv.conf": host.ResolvConf, RestoredFile: nil}
 	if dns := pod.GetDnsConfig(); dns != nil {
 		if z.Files["resolv.conf"], err = resolvConf(dns); err != nil {
-			return Zone{}, err
+			return Plan{}, err
 		}
 	}
 	// containerd's defaults for the pods that it sets up itself.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/edera-shim/edera/internal/config"
-	"github.com/edera-shim/edera/shim/record"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 )
 
 // OCILimits picks the limits from a container's resources.
@@ -34,24 +34,24 @@ func OnlyMounts(linux *specs.Linux) bool {
 }
 
 // FromOCI plans the zone of a container that has no sandbox, as with ctr run.
-func FromOCI(c config.Zone, id record.Pod, spec *specs.Spec) (Zone, error) {
+func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, error) {
 	if spec.Annotations["io.kubernetes.cri.container-type"] != "" {
-		return Zone{}, Unsupported(`CRI without sandboxer = "shim" in containerd's configuration of the runtime`)
+		return Plan{}, Unsupported(`CRI without sandboxer = "shim" in containerd's configuration of the runtime`)
 	}
 	i := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
 	var netns string
 	if i >= 0 {
 		netns = spec.Linux.Namespaces[i].Path
 	} else if !OnlyMounts(spec.Linux) {
-		return Zone{}, Unsupported("the host's network (a zone has its own kernel)")
+		return Plan{}, Unsupported("the host's network (a zone has its own kernel)")
 	}
 	id.Namespace, id.Name = id.ContainerdNamespace, id.ID
-	z, err := newZone(c, id, OCILimits(spec.Linux.Resources), spec.Annotations)
+	z, err := newPlan(c, id, OCILimits(spec.Linux.Resources), spec.Annotations)
 	if z.Snapshot != "" {
-		return Zone{}, Unsupported("restoring a snapshot without CRI")
+		return Plan{}, Unsupported("restoring a snapshot without CRI")
 	}
 	if z.Restricted || z.Identity {
-		return Zone{}, Unsupported("having capabilities or an identity without CRI")
+		return Plan{}, Unsupported("having capabilities or an identity without CRI")
 	}
 	// The container's own cgroup has the limits, and may be given others.
 	z.Limits = Limits{}

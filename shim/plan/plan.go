@@ -10,10 +10,10 @@ import (
 	"github.com/containerd/errdefs"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 // Policy says when a zone gets the memory for its limits.
@@ -43,9 +43,9 @@ func NewLimits(memory, quota int64, period uint64) Limits {
 	return limits
 }
 
-// Zone is the plan for one zone.
-type Zone struct {
-	Pod record.Pod
+// Plan is the plan for one zone.
+type Plan struct {
+	Pod record.PodRef
 	// Domain is the name that Xen knows it by.
 	Domain string
 
@@ -83,14 +83,14 @@ type Zone struct {
 	Sysctls map[string]string
 }
 
-func newZone(c config.Zone, pod record.Pod, limits Limits, annotations map[string]string) (Zone, error) {
+func newPlan(c config.ZoneSettings, pod record.PodRef, limits Limits, annotations map[string]string) (Plan, error) {
 	z := configured(c)
 	z.Pod, z.Sandbox, z.Limits = pod, strings.ToLower(rand.Text()), limits
 	if limits.MilliCPU > 0 {
 		z.VCPUs = int((limits.MilliCPU + 999) / 1000)
 	}
 	if err := z.annotate(annotations); err != nil {
-		return Zone{}, err
+		return Plan{}, err
 	}
 	if z.Policy == Static {
 		z.Memory = max(z.Memory, MemoryFor(limits.Memory))

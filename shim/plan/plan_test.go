@@ -9,13 +9,13 @@ import (
 	"github.com/containerd/errdefs"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/shim/record"
 )
 
-func fromCRI(pod *cri.PodSandboxConfig) (Zone, error) {
-	return FromCRI(config.Default().Zone, Host{Hostname: "node", ResolvConf: []byte("of the node")}, record.Pod{ID: "id"}, pod, "/run/netns/x")
+func fromCRI(pod *cri.PodSandboxConfig) (Plan, error) {
+	return FromCRI(config.Default().Zone, Host{Hostname: "node", ResolvConf: []byte("of the node")}, record.PodRef{ID: "id"}, pod, "/run/netns/x")
 }
 
 func annotated(pairs ...string) *cri.PodSandboxConfig {

@@ -1,8 +1,8 @@
 package plan
 
 import (
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
@@ -11,7 +11,7 @@ import (
 const tunedReach = 60 * quantity.GiB
 
 // Reach is the size to which the zone's kernel can grow.
-func (z *Zone) Reach() quantity.Bytes {
+func (z *Plan) Reach() quantity.Bytes {
 	if z.Kernel == config.TunedKernel && z.Mode == hypervisor.PV {
 		return max(tunedReach, z.Memory)
 	}
@@ -19,7 +19,7 @@ func (z *Zone) Reach() quantity.Bytes {
 }
 
 // CheckLimit fails for a memory limit that the zone could never hold.
-func (z *Zone) CheckLimit(limit quantity.Bytes) error {
+func (z *Plan) CheckLimit(limit quantity.Bytes) error {
 	if MemoryFor(limit) > z.Reach() {
 		return Unsupported("a memory limit of %v without %skernel-variant: %s (this kernel grows to %v)",
 			limit, AnnotationPrefix, config.StockKernel, z.Reach())
@@ -28,7 +28,7 @@ func (z *Zone) CheckLimit(limit quantity.Bytes) error {
 }
 
 // fitKernel gives a pod that has not chosen its kernel one that can grow as far as it may.
-func (z *Zone) fitKernel(c config.Zone) {
+func (z *Plan) fitKernel(c config.ZoneSettings) {
 	most := c.MaxMemory
 	if z.Limits.Memory > 0 {
 		most = MemoryFor(z.Limits.Memory)

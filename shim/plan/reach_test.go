@@ -7,9 +7,9 @@ import (
 
 	"github.com/containerd/errdefs"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 func TestLargePodsGetAKernelThatHoldsThem(t *testing.T) {
@@ -30,7 +30,7 @@ func TestLargePodsGetAKernelThatHoldsThem(t *testing.T) {
 	} {
 		node := config.Default().Zone
 		node.Kernel, node.MaxMemory = config.TunedKernel, c.maxMemory
-		z, err := FromCRI(node, Host{Hostname: "node"}, record.Pod{ID: "id"}, limited(annotated(c.annotations...), c.limit, 0), "/run/netns/x")
+		z, err := FromCRI(node, Host{Hostname: "node"}, record.PodRef{ID: "id"}, limited(annotated(c.annotations...), c.limit, 0), "/run/netns/x")
 		if err != nil || z.Kernel != c.want {
 			t.Errorf("%+v: got %q, %v", c, z.Kernel, err)
 		}

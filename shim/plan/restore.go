@@ -21,7 +21,7 @@ func FilePath(name string) string {
 }
 
 // Origin says how the zone comes to be: by a boot, a fork or a resume.
-func (z *Zone) Origin() string {
+func (z *Plan) Origin() string {
 	switch {
 	case z.Resume:
 		return "resume"
@@ -33,7 +33,7 @@ func (z *Zone) Origin() string {
 
 // FitTo takes from the zone's snapshot what a running kernel cannot change. It
 // fails if the pod has asked for something else.
-func (z *Zone) FitTo(m *snapshot.Manifest) error {
+func (z *Plan) FitTo(m *snapshot.Manifest) error {
 	mismatch := func(annotation string, want, have any) error {
 		return fmt.Errorf("%s%s is %v, but the snapshot has %v: %w", AnnotationPrefix, annotation, want, have, errdefs.ErrFailedPrecondition)
 	}

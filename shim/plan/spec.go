@@ -4,8 +4,8 @@ import (
 	"net"
 	"path/filepath"
 
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -23,20 +23,20 @@ const (
 // whose accounts take 4 MiB. A PV kernel has no large pages to gain by that.
 const smallPerCPU = "percpu_alloc=page"
 
-// Default is the plan for a pod that asks for nothing.
-func Default(c config.Zone) Zone {
+// DefaultSpec describes the domain of a pod that asks for nothing.
+func DefaultSpec(c config.ZoneSettings, host hypervisor.Host) hypervisor.Spec {
 	z := configured(c)
 	z.fitKernel(c)
-	return z
+	return z.Spec(c, host, true)
 }
 
-func configured(c config.Zone) Zone {
-	return Zone{Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs}
+func configured(c config.ZoneSettings) Plan {
+	return Plan{Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs}
 }
 
 // Spec describes the domain that boots for the plan, but for its names and
 // disks. It gets as many of its vCPUs as the host has for zones.
-func (z *Zone) Spec(c config.Zone, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
+func (z *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
 	kernel := filepath.Join(c.KernelDir, z.Kernel)
 	args := onlineAddedMemory + " " + addMemoryLow
 	if z.Mode == hypervisor.PV {

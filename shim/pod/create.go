@@ -55,7 +55,7 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = ocispec.Rewrite(r.Spec, ocispec.Zone{
+	err = ocispec.Rewrite(r.Spec, ocispec.Placement{
 		Handle: handle, Sandboxed: p.Sandboxed, Identity: p.Zone.Plan.Identity, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
 	})
 	if err != nil {

@@ -124,7 +124,7 @@ func keep(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o Sn
 func (p *Pod) save(ctx context.Context, saving *zone.Saving, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions) error {
 	z := p.Zone
 	m.Ancestors = p.lineage[:min(len(p.lineage), snapshot.MaxAncestors)]
-	m.Pod = snapshot.Pod{ID: z.Plan.Pod.ID, Sandbox: z.Plan.Sandbox, Restores: z.Restores(), Authority: z.Authority}
+	m.Pod = snapshot.SavedPod{ID: z.Plan.Pod.ID, Sandbox: z.Plan.Sandbox, Restores: z.Restores(), Authority: z.Authority}
 	m.Pod.Config.Value = z.Config()
 	m.Volumes = p.volumes.List()
 

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/frame"
 	"github.com/edera-shim/edera/internal/relay"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
@@ -101,7 +101,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 func (s *Server) converse(conn io.ReadWriter) {
 	for in := bufio.NewReader(conn); ; {
 		var r api.Request
-		if frame.Read(in, &r, api.MaxMessage) != nil || r.GetLane() >= api.Lanes || frame.Write(conn, s.once(&r)) != nil {
+		if wire.Read(in, &r, api.MaxMessage) != nil || r.GetLane() >= api.Lanes || wire.Write(conn, s.once(&r)) != nil {
 			return
 		}
 	}

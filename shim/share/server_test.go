@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/edera-shim/edera/internal/frame"
+	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
@@ -147,7 +147,7 @@ func FuzzConverse(f *testing.F) {
 		for i, random := uint64(1), rand.New(rand.NewPCG(seed, 5)); i < 20; i++ {
 			r := randomRequest(random, "")
 			r.Sequence = i
-			check(f, frame.Write(&stream, r))
+			check(f, wire.Write(&stream, r))
 		}
 		f.Add(stream.Bytes())
 	}
@@ -247,7 +247,7 @@ func TestFloodAndStall(t *testing.T) {
 	listener, done := &counting{Listener: socket}, make(chan struct{})
 	go func() { h.Serve(t.Context(), listener); close(done) }()
 	var request bytes.Buffer
-	check(t, frame.Write(&request, &api.Request{Op: api.Op_OP_READ, Volume: writable, Path: []byte("file"), Handle: 1, Length: api.MaxData}))
+	check(t, wire.Write(&request, &api.Request{Op: api.Op_OP_READ, Volume: writable, Path: []byte("file"), Handle: 1, Length: api.MaxData}))
 	var conns []net.Conn
 	// Only once the test's context has ended, which must be enough to end Serve.
 	t.Cleanup(func() {
@@ -262,7 +262,7 @@ func TestFloodAndStall(t *testing.T) {
 		conns = append(conns, conn)
 		_, err = conn.Write(slices.Repeat(request.Bytes(), 1000))
 		if check(t, err); i < maxConnections {
-			check(t, frame.Read(conn, &api.Response{}, api.MaxMessage))
+			check(t, wire.Read(conn, &api.Response{}, api.MaxMessage))
 		}
 	}
 	time.Sleep(50 * time.Millisecond)

@@ -14,13 +14,13 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/telemetry"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/egress"
-	"github.com/edera-shim/edera/shim/egress/policy"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/plan"
 )
@@ -28,8 +28,8 @@ import (
 // noticeTimeout bounds how long a revocation waits to tell the guest of itself.
 const noticeTimeout = 20 * time.Second
 
-func (z *Zone) capabilities() capability.Store {
-	return capability.Store{Dir: z.config.CapabilityDir()}
+func (z *Zone) capabilities() capability.Catalog {
+	return capability.Catalog{Dir: z.config.CapabilityDir()}
 }
 
 // checkAuthority fails early for capabilities or an identity that the pod cannot have.
@@ -64,7 +64,7 @@ func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 	if !z.Plan.Restricted {
 		return nil
 	}
-	z.Filter, err = egress.Start(ctx, egress.Pod{
+	z.Filter, err = egress.Start(ctx, egress.Options{
 		Network: z.network, NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority,
 		Denied: z.config.Telemetry().Counter(telemetry.Denial),
 	})
@@ -72,7 +72,7 @@ func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 		return err
 	}
 	z.resources.Push(z.Filter.Close)
-	z.Grants = &egress.Grants{Store: z.capabilities(), Namespace: z.Plan.Pod.Namespace, Filter: z.Filter, Changed: z.abortRevoked}
+	z.Grants = &egress.GrantSet{Catalog: z.capabilities(), Namespace: z.Plan.Pod.Namespace, Filter: z.Filter, Changed: z.abortRevoked}
 	return z.Grants.Begin(ctx, z.Plan.Grants)
 }
 

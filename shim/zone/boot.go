@@ -12,17 +12,17 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/console"
+	"github.com/edera-shim/edera/host/pool"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/console"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/shim/pool"
-	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -30,11 +30,11 @@ import (
 // Boot makes a zone, from its snapshot if it has one, and waits until it can run
 // containers. shim is the path of the caller's socket. After a failure nothing
 // of the zone is left.
-func Boot(ctx context.Context, h hypervisor.Hypervisor, c config.Config, p plan.Zone, shim string) (_ *Zone, err error) {
+func Boot(ctx context.Context, h hypervisor.Hypervisor, c config.Config, p plan.Plan, shim string) (_ *Zone, err error) {
 	z := &Zone{Plan: p, config: c, hypervisor: h, Phases: Phases{last: time.Now()}, ended: make(chan struct{})}
 	z.memory.pod, z.memory.containers = p.Limits, map[uint32]quantity.Bytes{}
 	z.life, z.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	if z.store, err = block.Open(c); err != nil {
+	if z.store, err = block.Open(c.StoreOptions()); err != nil {
 		return nil, err
 	}
 	var from *snapshot.Snapshot
@@ -90,7 +90,7 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		return spec, err
 	}
 	if p.NetNS != "" {
-		if z.network, err = network.OpenPod(p.NetNS); err != nil {
+		if z.network, err = network.OpenNamespace(p.NetNS); err != nil {
 			return spec, err
 		}
 		z.resources.Push(z.network.Close)
@@ -113,7 +113,7 @@ func (z *Zone) guestNetwork() *agent.Network {
 }
 
 func (z *Zone) record(shim string) (err error) {
-	r := record.Record{Pod: z.Plan.Pod, Sandbox: z.Plan.Sandbox, Shim: shim, Domain: z.Plan.Domain, Mode: z.Plan.Mode, Created: time.Now()}
+	r := record.Record{PodRef: z.Plan.Pod, Sandbox: z.Plan.Sandbox, Shim: shim, Domain: z.Plan.Domain, Mode: z.Plan.Mode, Created: time.Now()}
 	r.Restricted = z.Plan.Restricted
 	_, r.Kubelet = z.Plan.Config.GetAnnotations()[plan.KubeletAnnotation]
 	if z.network != nil {

@@ -7,11 +7,11 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/shim/keeper"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )

@@ -6,11 +6,11 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 // connect sets up the host's ends of the domain's interfaces, and what it serves on them.

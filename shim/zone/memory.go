@@ -184,7 +184,7 @@ func (z *Zone) followWishes() {
 	for ; z.life.Err() == nil; time.Sleep(wishPause) {
 		wish, err := channel.Poll(z.life, z.Agent, agent.AgentService.WaitMemory, &emptypb.Empty{})
 		if err == nil {
-			err = z.grant(z.life, wish)
+			err = z.resizeFor(z.life, wish)
 		}
 		if err != nil && z.life.Err() == nil {
 			log.G(z.life).WithError(err).Warn("resize the zone")
@@ -193,7 +193,7 @@ func (z *Zone) followWishes() {
 	}
 }
 
-func (z *Zone) grant(ctx context.Context, wish *agent.MemoryWish) error {
+func (z *Zone) resizeFor(ctx context.Context, wish *agent.MemoryWish) error {
 	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
 		if quantity.Bytes(wish.GetFromBytes()) != m.size || wish.GetToBytes() == 0 {
 			return m.size // Overtaken by another change.

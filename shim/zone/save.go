@@ -38,7 +38,7 @@ func (z *Zone) BeginSave() (*Saving, error) {
 }
 
 // Snapshots returns the node's snapshots.
-func (z *Zone) Snapshots() snapshot.Store { return snapshot.Store{Store: z.store} }
+func (z *Zone) Snapshots() snapshot.Catalog { return snapshot.Catalog{Store: z.store} }
 
 // pageOutTimeout allows for a slow disk: 2 minutes, and a second for each MiB.
 func (z *Zone) pageOutTimeout() time.Duration {
@@ -58,7 +58,7 @@ func (s *Saving) PageOut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := z.grant(ctx, wish); err != nil {
+	if err := z.resizeFor(ctx, wish); err != nil {
 		return err
 	}
 	// Giving memory back takes time too, which the pause is spared.
@@ -119,7 +119,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 			return err
 		}
 		working := max(min(quantity.Bytes(s.frozen.GetWorkingBytes()), 2*size), info.Memory+slack).RoundUp(quantity.MiB)
-		m.Zone = snapshot.Zone{
+		m.Zone = snapshot.SavedZone{
 			Mode: z.Plan.Mode, Kernel: z.Plan.Kernel, VCPUs: info.VCPUs, CPUFeatures: snapshot.CPUFeatures(),
 			Memory: working, Peak: max(peak, working),
 			Shareable: min(quantity.Bytes(s.frozen.GetShareableBytes()), quantity.TiB) / hypervisor.PageSize * hypervisor.PageSize,

@@ -1,8 +1,8 @@
 package zone
 
 import (
+	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/shim/pool"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 

@@ -14,17 +14,17 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/console"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/console"
 	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/shim/record"
 	"github.com/edera-shim/edera/shim/share"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -38,7 +38,7 @@ const lastWords = time.Second
 
 // Zone is a booted domain. It is safe for concurrent use.
 type Zone struct {
-	Plan  plan.Zone
+	Plan  plan.Plan
 	Agent *channel.Channel
 	// Shares is what the zone can use of the host's files.
 	Shares share.Server
@@ -49,15 +49,15 @@ type Zone struct {
 	Adopted bool
 	// These three are nil unless the pod is restricted.
 	Filter    *egress.Filter
-	Grants    *egress.Grants
+	Grants    *egress.GrantSet
 	Authority *pki.Authority
 
 	config     config.Config
 	hypervisor hypervisor.Hypervisor
 	store      *block.Store
 	domain     hypervisor.Domain
-	network    *network.Pod    // nil for loopback alone.
-	issuer     identity.Issuer // nil unless the pod has an identity.
+	network    *network.Namespace // nil for loopback alone.
+	issuer     identity.Issuer    // nil unless the pod has an identity.
 	claim      *os.File
 
 	// life ends, with the cause, when the zone is to be torn down.

@@ -12,15 +12,14 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/durable"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
 // Prepare makes the node's store ready, creating it on first use. Where its
 // directory cannot reflink, the store is an XFS image mounted there.
-func Prepare(ctx context.Context, c config.Config) (*Store, error) {
-	dir, image := c.StoreDir(), c.StoreDir()+".img"
+func Prepare(ctx context.Context, o Options) (*Store, error) {
+	dir, image := o.Dir, o.Dir+".img"
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -28,8 +27,8 @@ func Prepare(ctx context.Context, c config.Config) (*Store, error) {
 		if ok, err := canReflink(dir); err != nil {
 			return nil, err
 		} else if !ok {
-			if err := makeImage(ctx, image, c.Store.ImageSize); err != nil {
-				return nil, fmt.Errorf("%s cannot reflink, so the store needs an image of store.image_size, %v: %w", dir, c.Store.ImageSize, err)
+			if err := makeImage(ctx, image, o.ImageSize); err != nil {
+				return nil, fmt.Errorf("%s cannot reflink, so the store needs an image of store.image_size, %v: %w", dir, o.ImageSize, err)
 			}
 		}
 	}
@@ -46,7 +45,7 @@ func Prepare(ctx context.Context, c config.Config) (*Store, error) {
 			return nil, err
 		}
 	}
-	return Open(c)
+	return Open(o)
 }
 
 func exists(path string) bool {

@@ -15,7 +15,6 @@ import (
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
@@ -30,19 +29,28 @@ type Store struct {
 	reserve quantity.Bytes
 }
 
-// Open finds the node's store.
-func Open(c config.Config) (*Store, error) {
-	version, err := os.ReadFile(filepath.Join(c.StoreDir(), formatFile))
+// Options says where a store is, and how it uses its space.
+type Options struct {
+	Dir string
+	// ImageSize is the size of the XFS image that Prepare makes if Dir cannot reflink.
+	ImageSize quantity.Bytes
+	// Reserve is the free space that CheckRoom keeps for running pods.
+	Reserve quantity.Bytes
+}
+
+// Open opens a store that Prepare has set up.
+func Open(o Options) (*Store, error) {
+	version, err := os.ReadFile(filepath.Join(o.Dir, formatFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no store in %s: edera-node sets it up when it starts: %w", c.StoreDir(), errdefs.ErrFailedPrecondition)
+		return nil, fmt.Errorf("there is no store in %s: edera-node sets it up when it starts: %w", o.Dir, errdefs.ErrFailedPrecondition)
 	} else if err != nil {
 		return nil, err
 	}
 	if v := strings.TrimSpace(string(version)); v != formatVersion {
 		return nil, fmt.Errorf("the store in %s has format %.20q, and this release reads format %s: %w",
-			c.StoreDir(), v, formatVersion, errdefs.ErrFailedPrecondition)
+			o.Dir, v, formatVersion, errdefs.ErrFailedPrecondition)
 	}
-	return &Store{dir: c.StoreDir(), reserve: c.Store.Reserve}, nil
+	return &Store{dir: o.Dir, reserve: o.Reserve}, nil
 }
 
 // Path returns a path inside the store.

@@ -16,19 +16,19 @@ import (
 // Draft is a snapshot in the making. Nobody sees it before Commit, and Collect
 // removes it if its process dies.
 type Draft struct {
-	store Store
+	store Catalog
 	// dir is locked, and has the snapshot's directory inside it. After a
 	// Commit over an old snapshot, it has that.
 	dir  string
 	lock *os.File
 }
 
-func (s Store) drafts() (string, error) {
+func (s Catalog) drafts() (string, error) {
 	return s.Path("drafts"), os.MkdirAll(s.Path("drafts"), 0o700)
 }
 
 // NewDraft starts a snapshot. The caller must call Discard, after Commit too.
-func (s Store) NewDraft() (*Draft, error) {
+func (s Catalog) NewDraft() (*Draft, error) {
 	drafts, err := s.drafts()
 	if err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (d *Draft) Discard() error {
 }
 
 // Collect removes the drafts of processes that have died.
-func (s Store) Collect() error {
+func (s Catalog) Collect() error {
 	drafts, err := s.drafts()
 	if err != nil {
 		return err

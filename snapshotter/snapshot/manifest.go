@@ -55,16 +55,16 @@ type Manifest struct {
 	// Suspended means that the pod did not go on, and may be resumed.
 	Suspended bool `json:"suspended"`
 
-	Pod        Pod         `json:"pod"`
-	Zone       Zone        `json:"zone"`
+	Pod        SavedPod    `json:"pod"`
+	Zone       SavedZone   `json:"zone"`
 	Disks      []Disk      `json:"disks"`
 	Containers []Container `json:"containers"`
 	// Volumes has volume N at index N-1.
 	Volumes []Volume `json:"volumes,omitempty"`
 }
 
-// Pod is the pod that a snapshot was taken of.
-type Pod struct {
+// SavedPod is the pod that a snapshot was taken of.
+type SavedPod struct {
 	ID string `json:"id"`
 	// Sandbox is what a resumed pod has in common with the suspended one.
 	Sandbox string                         `json:"sandbox"`
@@ -78,8 +78,8 @@ type Pod struct {
 	Authority *pki.Authority `json:"authority,omitempty"`
 }
 
-// Zone is what it takes to make a domain for the saved memory.
-type Zone struct {
+// SavedZone is what it takes to make a domain for the saved memory.
+type SavedZone struct {
 	Mode        hypervisor.Mode `json:"virtBackend"`
 	Kernel      string          `json:"kernelVariant"`
 	VCPUs       int             `json:"vcpus"`

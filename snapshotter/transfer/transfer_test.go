@@ -34,7 +34,7 @@ func export(t testing.TB, s *snapshot.Snapshot) []byte {
 }
 
 // importInto stores an archive as other/copy, and returns that with its data disk.
-func importInto(t testing.TB, store snapshot.Store, archive []byte) (*snapshot.Manifest, []byte, error) {
+func importInto(t testing.TB, store snapshot.Catalog, archive []byte) (*snapshot.Manifest, []byte, error) {
 	artifact, err := OpenArchive(t.Context(), bytes.NewReader(archive), int64(len(archive)))
 	if err == nil {
 		err = artifact.Unpack(t.Context(), store, "other", "copy", quiet)
@@ -58,7 +58,7 @@ func dataDisk(t testing.TB, s *snapshot.Snapshot) []byte {
 }
 
 func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
-	random, store := rand.New(rand.NewPCG(7, 7)), snapshottest.Store(t)
+	random, store := rand.New(rand.NewPCG(7, 7)), snapshottest.Catalog(t)
 	for range 5 {
 		data := map[int64]string{chunkSize - 3: "across a border"}
 		for range random.IntN(20) {
@@ -84,7 +84,7 @@ func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
 }
 
 func TestNoFlippedByteChangesASnapshot(t *testing.T) {
-	random, store := rand.New(rand.NewPCG(8, 8)), snapshottest.Store(t)
+	random, store := rand.New(rand.NewPCG(8, 8)), snapshottest.Catalog(t)
 	s := snapshottest.Put(t, store, "original", map[int64]string{0: strings.Repeat("data", 1024)})
 	archive, want, refused := export(t, s), dataDisk(t, s), 0
 	for range 60 {
@@ -103,7 +103,7 @@ func TestNoFlippedByteChangesASnapshot(t *testing.T) {
 }
 
 func TestCommonPartsAreTheSameBlobs(t *testing.T) {
-	store, blobs := snapshottest.Store(t), map[string]int{}
+	store, blobs := snapshottest.Catalog(t), map[string]int{}
 	for _, last := range []string{"one", "two"} {
 		s := snapshottest.Put(t, store, "name", map[int64]string{0: "common", chunkSize: last})
 		_, err := Pack(t.Context(), s, func(_ context.Context, desc ocispec.Descriptor, data []byte) error {
@@ -147,7 +147,7 @@ func versionOne(t testing.TB) []byte {
 }
 
 func TestVersionOneStillOpens(t *testing.T) {
-	m, disk, err := importInto(t, snapshottest.Store(t), versionOne(t))
+	m, disk, err := importInto(t, snapshottest.Catalog(t), versionOne(t))
 	check(t, err)
 	if !bytes.HasPrefix(disk[chunkSize:], []byte("version one")) || m.Running()[0].Process.Args[0] != "true" || m.Pod.Config.Value.GetMetadata().GetName() != "agent" {
 		t.Errorf("got %+v", m)

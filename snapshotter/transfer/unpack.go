@@ -117,7 +117,7 @@ func checkChunks(chunks []chunk, files map[string]quantity.Bytes) error {
 }
 
 // Unpack stores the snapshot, whole or not at all. An empty name keeps its own.
-func (a *Artifact) Unpack(ctx context.Context, store snapshot.Store, namespace, name string, progress Progress) (err error) {
+func (a *Artifact) Unpack(ctx context.Context, store snapshot.Catalog, namespace, name string, progress Progress) (err error) {
 	m := a.Manifest
 	m.Namespace, m.Name = namespace, cmp.Or(name, m.Name)
 	total := totalSize(a.chunks)

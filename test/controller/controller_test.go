@@ -24,9 +24,9 @@ import (
 
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
 )
 
 var programs = flag.String("programs", "", `the directory that "bin/devnode programs" prints`)

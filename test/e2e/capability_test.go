@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/nsenter"
 	shim "github.com/edera-shim/edera/shim/client"
-	"github.com/edera-shim/edera/shim/record"
 )
 
 func restricted(grants ...string) podOption {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 )
 
 func nodeConfig(t testing.TB) config.Config { return must(config.Load())(t) }

@@ -14,7 +14,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/sandbox/restore"
+	"github.com/edera-shim/edera/node/criclient"
 )
 
 type pod struct {
@@ -91,7 +91,7 @@ func (p *pod) remove(t testing.TB) {
 
 // removePod does not mind a container that is just exiting.
 func removePod(id string) error {
-	return (&restore.Node{RuntimeServiceClient: runtime}).Remove(ctx, id)
+	return (&criclient.Client{RuntimeServiceClient: runtime}).Remove(ctx, id)
 }
 
 func (p *pod) status(t testing.TB) *cri.PodSandboxStatus {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/host/config"
 )
 
 const poolDir = "/run/edera/pool"

@@ -10,8 +10,8 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/document"
-	"github.com/edera-shim/edera/sandbox/capability"
 )
 
 func fieldPaths(t reflect.Type, prefix string) (paths []string) {

@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/capability"
 )
 
 // Capability is a named set of permissions, which the controller gives to every node.

@@ -9,9 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/sandbox/capability"
 )
 
 // SandboxTemplate says what sandboxes are made of, and what they may be granted.
@@ -44,7 +44,7 @@ type SandboxTemplateSpec struct {
 	// +kubebuilder:validation:MaxItems=100
 	Files []File `json:"files,omitempty"`
 	// +optional
-	Capabilities Grants `json:"capabilities,omitzero"`
+	Capabilities GrantPolicy `json:"capabilities,omitzero"`
 	// TimeoutSeconds is for requests to the gateway that give none; 300 if absent.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
@@ -130,8 +130,8 @@ func (f *File) Check() *document.Fault {
 	return nil
 }
 
-// Grants names capabilities of the template's namespace.
-type Grants struct {
+// GrantPolicy names capabilities of the template's namespace.
+type GrantPolicy struct {
 	// Default is what each sandbox starts with.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
@@ -142,7 +142,7 @@ type Grants struct {
 }
 
 // Check implements document.Checked.
-func (g *Grants) Check() *document.Fault {
+func (g *GrantPolicy) Check() *document.Fault {
 	for field, names := range map[string][]string{"default": g.Default, "allowed": g.Allowed} {
 		for _, name := range names {
 			if err := capability.CheckName(name); err != nil {
@@ -154,10 +154,10 @@ func (g *Grants) Check() *document.Fault {
 }
 
 // All lists the capabilities that a sandbox may have.
-func (g Grants) All() []string { return slices.Concat(g.Default, g.Allowed) }
+func (g GrantPolicy) All() []string { return slices.Concat(g.Default, g.Allowed) }
 
 // Permits reports whether a sandbox may have a grant.
-func (g Grants) Permits(grant string) bool {
+func (g GrantPolicy) Permits(grant string) bool {
 	parsed, err := capability.ParseGrant(grant)
 	return err == nil && slices.Contains(g.All(), parsed.Name)
 }

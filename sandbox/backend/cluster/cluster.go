@@ -19,12 +19,12 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Backend implements gateway.Backend.
@@ -81,7 +81,7 @@ func (b Backend) Get(ctx context.Context, namespace, name string, into api.Objec
 			return Translate(err)
 		}
 	}
-	return problem.NotFound.Errorf("there is no %s %.200q", store.KindOf(into), name)
+	return problem.NotFound.Errorf("there is no %s %.200q", resource.KindOf(into), name)
 }
 
 // List implements store.Store.
@@ -115,14 +115,14 @@ func (b Backend) SetStatus(ctx context.Context, o api.Object) error {
 func (b Backend) Delete(ctx context.Context, o api.Object) error {
 	err := Translate(b.Client.Delete(ctx, o, client.Preconditions{UID: new(o.GetUID())}))
 	if problem.Conflict.Is(err) {
-		return problem.NotFound.Errorf("%s %q has been replaced", store.KindOf(o), o.GetName())
+		return problem.NotFound.Errorf("%s %q has been replaced", resource.KindOf(o), o.GetName())
 	}
 	return err
 }
 
 // Capability implements gateway.Backend.
 func (b Backend) Capability(ctx context.Context, namespace, name string) (capability.Spec, error) {
-	c, err := store.Get[api.Capability](ctx, b, namespace, name)
+	c, err := resource.Get[api.Capability](ctx, b, namespace, name)
 	if err != nil {
 		return capability.Spec{}, err
 	}

@@ -13,16 +13,16 @@ import (
 	"github.com/containerd/log"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/edera-shim/edera/internal/config"
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/criclient"
+	"github.com/edera-shim/edera/node/nodeapi"
+	"github.com/edera-shim/edera/node/service"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/capability"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/nodeagent"
-	"github.com/edera-shim/edera/sandbox/nodeapi"
-	"github.com/edera-shim/edera/sandbox/restore"
-	"github.com/edera-shim/edera/sandbox/store"
+	"github.com/edera-shim/edera/sandbox/resource"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -32,8 +32,8 @@ const nodeName = "local"
 
 // Backend implements gateway.Backend.
 type Backend struct {
-	store.Files
-	agent *nodeagent.Agent
+	resource.Files
+	node  *service.Service
 	pods  *pods
 	queue engine.Queue
 	lock  *os.File
@@ -41,23 +41,23 @@ type Backend struct {
 
 // Open returns a Backend, which does nothing until Run.
 func Open(c config.Config) (*Backend, error) {
-	blocks, err := block.Open(c)
+	blocks, err := block.Open(c.StoreOptions())
 	if err := errors.Join(err, os.MkdirAll(c.ResourceDir(), 0o700)); err != nil {
 		return nil, err
 	}
-	b := &Backend{queue: engine.NewQueue(), agent: &nodeagent.Agent{Config: c, Snapshots: snapshot.Store{Store: blocks}}}
-	b.Files = store.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
+	b := &Backend{queue: engine.NewQueue(), node: &service.Service{Config: c, Snapshots: snapshot.Catalog{Store: blocks}}}
+	b.Files = resource.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
 	if b.lock, err = flock.Try(c.ResourceDir()); errors.Is(err, flock.ErrHeld) {
 		return nil, fmt.Errorf("another edera-gateway is using %s", c.ResourceDir())
 	} else if err != nil {
 		return nil, err
 	}
-	cri, err := restore.Connect(c.ContainerdAddress)
+	cri, err := criclient.Connect(c.ContainerdAddress)
 	if err != nil {
 		return nil, errors.Join(err, b.lock.Close())
 	}
 	width := 2 * int64(runtime.NumCPU())
-	b.pods = &pods{cri: cri, snapshots: b.agent.Snapshots, starting: semaphore.NewWeighted(width), removing: semaphore.NewWeighted(width)}
+	b.pods = &pods{cri: cri, snapshots: b.node.Snapshots, starting: semaphore.NewWeighted(width), removing: semaphore.NewWeighted(width)}
 	return b, nil
 }
 
@@ -68,9 +68,9 @@ func (b *Backend) Run(ctx context.Context) error {
 		defer close(swept)
 		b.sweep(ctx)
 	}()
-	b.queue.Run(ctx, &engine.Engine{Store: b, Pods: b.pods, Node: b.Node, Notify: func(o api.Object, warning bool, reason, message string) {
+	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Node: b.Node, Notify: func(o api.Object, warning bool, reason, message string) {
 		level := map[bool]log.Level{true: log.WarnLevel, false: log.InfoLevel}[warning]
-		log.G(ctx).WithField(store.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
+		log.G(ctx).WithField(resource.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
 	}})
 	<-swept
 	return errors.Join(b.pods.cri.Close(), b.lock.Close())
@@ -86,7 +86,7 @@ func (b *Backend) sweep(ctx context.Context) {
 		}
 		pods, err := b.pods.list(ctx, map[string]string{ownLabel: "true"})
 		for _, pod := range pods {
-			s, failure := store.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
+			s, failure := resource.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
 			// A child of "edera fork" has our labels, but not our name.
 			if ours := pod.GetLabels()[podLabel] == pod.GetMetadata().GetUid(); ours && (problem.NotFound.Is(failure) || failure == nil && podUID(s) != pod.GetMetadata().GetUid()) {
 				err = errors.Join(err, b.pods.remove(ctx, pod))
@@ -99,11 +99,11 @@ func (b *Backend) sweep(ctx context.Context) {
 }
 
 // Node implements gateway.Backend.
-func (b *Backend) Node(context.Context, string) (nodeapi.Node, error) { return b.agent, nil }
+func (b *Backend) Node(context.Context, string) (nodeapi.Node, error) { return b.node, nil }
 
 // Capability implements gateway.Backend.
 func (b *Backend) Capability(_ context.Context, namespace, name string) (capability.Spec, error) {
-	stored, err := capability.Store{Dir: b.agent.Config.CapabilityDir()}.Load(namespace)
+	stored, err := capability.Catalog{Dir: b.node.Config.CapabilityDir()}.Load(namespace)
 	if err != nil {
 		return capability.Spec{}, err
 	}

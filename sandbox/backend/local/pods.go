@@ -11,10 +11,10 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/node/criclient"
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/restore"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -27,8 +27,8 @@ const (
 
 // pods implements engine.Pods. A pod has started by the time that Create returns.
 type pods struct {
-	cri       *restore.Node
-	snapshots snapshot.Store
+	cri       *criclient.Client
+	snapshots snapshot.Catalog
 	// starting bounds the starts. More at once would only make each of them slower.
 	starting *semaphore.Weighted
 	// removing bounds the removals. containerd gives each exit ten seconds, and
@@ -62,8 +62,8 @@ func (p *pods) find(ctx context.Context, s *api.Sandbox) (*cri.PodSandbox, error
 }
 
 // Get counts a pod that was left half made as absent.
-func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
-	absent := engine.Pod{Message: "the node no longer has it"}
+func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
+	absent := engine.PodStatus{Message: "the node no longer has it"}
 	pod, err := p.find(ctx, s)
 	if pod == nil {
 		return absent, err
@@ -75,13 +75,13 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.Pod, error) {
 	for _, c := range resp.GetContainers() {
 		switch c.GetState() {
 		case cri.ContainerState_CONTAINER_RUNNING, cri.ContainerState_CONTAINER_UNKNOWN:
-			return engine.Pod{State: engine.Started, Node: nodeName}, nil
+			return engine.PodStatus{State: engine.Started, Node: nodeName}, nil
 		case cri.ContainerState_CONTAINER_EXITED:
 			resp, err := p.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
 			if status := resp.GetStatus(); err != nil {
 				return absent, problem.Unavailable.Errorf("containerd: %w", err)
 			} else if status.GetReason() != "StartError" {
-				return engine.Pod{State: engine.Ended, Node: nodeName, Message: fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())}, nil
+				return engine.PodStatus{State: engine.Ended, Node: nodeName, Message: fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())}, nil
 			}
 		}
 	}
@@ -128,7 +128,7 @@ func configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.Co
 	resources, namespaces := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}, &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
 	name := metadata(s)
 	pod := &cri.PodSandboxConfig{
-		Metadata: name, Hostname: s.Name, LogDirectory: restore.LogDirectory(name),
+		Metadata: name, Hostname: s.Name, LogDirectory: criclient.LogDirectory(name),
 		Labels:      map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
 		Annotations: engine.Annotations(s, from),
 		Linux:       &cri.LinuxPodSandboxConfig{Resources: resources, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
@@ -147,7 +147,7 @@ func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error
 	if pod != nil {
 		err = p.remove(ctx, pod)
 	} else if err == nil {
-		err = os.RemoveAll(restore.LogDirectory(metadata(s))) // Of a start that was cut short.
+		err = os.RemoveAll(criclient.LogDirectory(metadata(s))) // Of a start that was cut short.
 	}
 	return err == nil, err
 }
@@ -160,5 +160,5 @@ func (p *pods) remove(ctx context.Context, pod *cri.PodSandbox) error {
 	if err := p.cri.Remove(ctx, pod.GetId()); err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
-	return os.RemoveAll(restore.LogDirectory(pod.GetMetadata()))
+	return os.RemoveAll(criclient.LogDirectory(pod.GetMetadata()))
 }

@@ -10,7 +10,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/sandbox/capability"
+	"github.com/edera-shim/edera/capability"
 )
 
 // A builder adds chains to a table, in the connection's next batch.

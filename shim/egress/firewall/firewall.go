@@ -14,7 +14,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 const (

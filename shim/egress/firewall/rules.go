@@ -9,8 +9,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/sandbox/capability"
-	"github.com/edera-shim/edera/shim/egress/policy"
+	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/capability/policy"
 )
 
 // Rates are per second, and each allows a burst of five seconds' worth.

@@ -11,7 +11,6 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/config"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -26,13 +25,13 @@ func Check(t testing.TB, errs ...error) {
 	}
 }
 
-// Store returns an empty store.
-func Store(t testing.TB) snapshot.Store {
-	c := config.Config{RootDir: t.TempDir()}
-	Check(t, os.Mkdir(c.StoreDir(), 0o700), os.WriteFile(filepath.Join(c.StoreDir(), "format"), []byte("1\n"), 0o600))
-	store, err := block.Open(c)
+// Catalog returns a catalog in an empty store.
+func Catalog(t testing.TB) snapshot.Catalog {
+	dir := t.TempDir()
+	Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte("1\n"), 0o600))
+	store, err := block.Open(block.Options{Dir: dir})
 	Check(t, err)
-	return snapshot.Store{Store: store}
+	return snapshot.Catalog{Store: store}
 }
 
 // DiskSize is that of each of a snapshot's disks.
@@ -40,13 +39,13 @@ const DiskSize = 20 * quantity.MiB
 
 // Put stores a snapshot in the namespace "default", whose memory is its name and
 // whose data disk has the given texts, by offset. It stays open until the test ends.
-func Put(t testing.TB, store snapshot.Store, name string, data map[int64]string) *snapshot.Snapshot {
+func Put(t testing.TB, store snapshot.Catalog, name string, data map[int64]string) *snapshot.Snapshot {
 	t.Helper()
 	image := strings.Repeat("ab", 32)
 	m := &snapshot.Manifest{
 		ID: "id", Namespace: "default", Name: name,
-		Pod:   snapshot.Pod{ID: "pod", Sandbox: "sandbox", Handles: 1},
-		Zone:  snapshot.Zone{Mode: hypervisor.PV, Kernel: "stock", VCPUs: 1, Memory: quantity.GiB, Peak: quantity.GiB},
+		Pod:   snapshot.SavedPod{ID: "pod", Sandbox: "sandbox", Handles: 1},
+		Zone:  snapshot.SavedZone{Mode: hypervisor.PV, Kernel: "stock", VCPUs: 1, Memory: quantity.GiB, Peak: quantity.GiB},
 		Disks: []snapshot.Disk{{Number: 0, Size: DiskSize}, {Number: 1, Size: DiskSize}, {Number: 2, Size: DiskSize, Image: image}},
 		Containers: []snapshot.Container{{
 			Name: "app", State: snapshot.Running, Image: image, Handle: 1, Process: snapshot.Process{Args: []string{"true"}},

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/spf13/cobra"
+
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+// snapshotInfo is a row of "edera snapshot ls". Programs rely on its JSON.
+type snapshotInfo struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	ID        string `json:"id"`
+	// Parent is the name of the nearest ancestor that is still there.
+	Parent       string          `json:"parent"`
+	Pod          string          `json:"pod"`
+	PodID        string          `json:"podId"`
+	Mode         hypervisor.Mode `json:"virtBackend"`
+	Suspended    bool            `json:"suspended"`
+	Created      time.Time       `json:"created"`
+	SharedBytes  quantity.Bytes  `json:"sharedBytes"`
+	PrivateBytes quantity.Bytes  `json:"privateBytes"`
+	// Error says why the snapshot cannot be used.
+	Error string `json:"error,omitempty"`
+
+	ancestors []string
+}
+
+func describeSnapshot(s *snapshot.Snapshot) (info snapshotInfo, err error) {
+	info = snapshotInfo{
+		Name: s.Name, Namespace: s.Namespace, ID: s.ID, Pod: s.Pod.Config.Value.GetMetadata().GetName(), PodID: s.Pod.ID,
+		Mode: s.Zone.Mode, Suspended: s.Suspended, Created: s.Created, ancestors: s.Ancestors,
+	}
+	info.SharedBytes, info.PrivateBytes, err = s.Sizes()
+	return info, err
+}
+
+// snapshots lists the namespace, oldest first. One that is damaged is listed too.
+func (a *app) snapshots() ([]snapshotInfo, error) {
+	names, err := a.catalog.Names(a.namespace)
+	infos := []snapshotInfo{}
+	for _, name := range names {
+		var info snapshotInfo
+		err := a.withSnapshot(name, func(s *snapshot.Snapshot) (err error) {
+			info, err = describeSnapshot(s)
+			return err
+		})
+		if errdefs.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			info = snapshotInfo{Name: name, Namespace: a.namespace, Error: err.Error()}
+		}
+		infos = append(infos, info)
+	}
+	link(infos)
+	return infos, err
+}
+
+// link sorts snapshots and gives each its parent. That is always an earlier one,
+// so no lineage, however it was made up, can form a cycle.
+func link(infos []snapshotInfo) {
+	slices.SortStableFunc(infos, func(a, b snapshotInfo) int { return a.Created.Compare(b.Created) })
+	names := map[string]string{}
+	for i, info := range infos {
+		if nearest := slices.IndexFunc(info.ancestors, func(id string) bool { return names[id] != "" }); nearest >= 0 {
+			infos[i].Parent = names[info.ancestors[nearest]]
+		}
+		names[info.ID] = info.Name
+	}
+}
+
+// tree returns the rows for the descendants of parent.
+func tree(infos []snapshotInfo, parent, indent string) (rows [][]string) {
+	children := slices.DeleteFunc(slices.Clone(infos), func(info snapshotInfo) bool { return info.Parent != parent })
+	for i, info := range children {
+		branch, below := "├─ ", "│  "
+		if parent == "" {
+			branch, below = "", ""
+		} else if i == len(children)-1 {
+			branch, below = "└─ ", "   "
+		}
+		row := []string{indent + branch + info.Name, info.Pod, string(info.Mode), info.SharedBytes.String(), info.PrivateBytes.String(), age(info.Created), ""}
+		if info.Suspended {
+			row[6] = "suspended"
+		} else if info.Error != "" {
+			row = append([]string{row[0]}, "-", "-", "-", "-", "-", info.Error)
+		}
+		rows = append(append(rows, row), tree(infos, info.Name, indent+below)...)
+	}
+	return rows
+}
+
+func (a *app) snapshotList() *cobra.Command {
+	var output *format
+	cmd := a.verb("ls", "List the snapshots of the namespace, each under its parent", cobra.NoArgs, func(context.Context, []string) error {
+		infos, err := a.snapshots()
+		if err != nil {
+			return err
+		}
+		return output.print(a.out, infos, append([][]string{strings.Fields("NAME POD TYPE SHARED PRIVATE AGE NOTE")}, tree(infos, "", "")...))
+	})
+	output = formatFlag(cmd)
+	return cmd
+}
+
+func (a *app) inspect() *cobra.Command {
+	cmd := a.verb("inspect NAME", "Print a snapshot's manifest and sizes, in JSON", cobra.ExactArgs(1), func(_ context.Context, args []string) error {
+		return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
+			shared, private, err := s.Sizes()
+			if err != nil {
+				return fmt.Errorf("measure the snapshot: %w", err)
+			}
+			if authority := s.Pod.Authority; authority != nil {
+				authority.Key = pki.Key{}
+			}
+			return printJSON(a.out, struct {
+				*snapshot.Manifest
+				SharedBytes  quantity.Bytes `json:"sharedBytes"`
+				PrivateBytes quantity.Bytes `json:"privateBytes"`
+			}{s.Manifest, shared, private})
+		})
+	})
+	cmd.Flags().StringP("output", "o", "json", "json, the only format")
+	return cmd
+}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/spf13/cobra"
+
+	"github.com/edera-shim/edera/host/console"
+	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/hypervisor/native"
+	"github.com/edera-shim/edera/node/census"
+)
+
+func (a *app) ls() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Short: "List the zones of all namespaces, or of the one given", Args: cobra.NoArgs}
+	format := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		h, err := native.Open()
+		if err != nil {
+			return err
+		}
+		defer h.Close()
+		var namespace string
+		if cmd.Flags().Changed("namespace") {
+			namespace = a.namespace
+		}
+		zones, err := census.Zones(h, a.config, namespace)
+		if err != nil {
+			return err
+		}
+		rows := [][]string{{"POD", "NAMESPACE", "NAME", "STATE", "DOMAIN", "TYPE", "VCPUS", "PRIVATE", "SHARED", "ADDRESS", "AGE"}}
+		for _, z := range zones {
+			rows = append(rows, zoneRow(z))
+		}
+		return format.print(cmd.OutOrStdout(), zones, rows)
+	}
+	return cmd
+}
+
+// running errs on the side of yes.
+func (a *app) running(r record.Record) bool {
+	h, err := native.Open()
+	if err != nil {
+		return true
+	}
+	defer h.Close()
+	_, err = h.Lookup(record.DomainID(a.config, r.UUID()))
+	return !errdefs.IsNotFound(err)
+}
+
+func zoneRow(z census.Entry) []string {
+	domain, addresses := "-", "-"
+	if z.DomainID != 0 {
+		domain = strconv.Itoa(int(z.DomainID))
+	}
+	if len(z.Addresses) > 0 {
+		addresses = strings.Trim(fmt.Sprint(z.Addresses), "[]")
+	}
+	return []string{
+		fmt.Sprintf("%.13s", z.ID), z.Namespace, z.Name, z.State, domain, string(z.Mode),
+		strconv.Itoa(z.VCPUs), z.PrivateBytes.String(), z.SharedBytes.String(), addresses, age(z.Created),
+	}
+}
+
+func (a *app) logs() *cobra.Command {
+	return &cobra.Command{
+		Use:   "logs POD",
+		Short: "Print the console of a pod's zone",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r, err := a.pod(args[0])
+			if err != nil {
+				return err
+			}
+			text, err := console.Read(record.Dir(a.config, r.UUID()))
+			if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), text)
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,75 @@
+// Package census describes a node's zones as Xen has them now.
+package census
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/keeper"
+	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/quantity"
+)
+
+// Entry is a row of "edera ls". Programs rely on its JSON.
+type Entry struct {
+	ID          string          `json:"id"`
+	Namespace   string          `json:"namespace"`
+	Name        string          `json:"name"`
+	State       string          `json:"state"`
+	Domain      string          `json:"domain"`
+	DomainID    uint32          `json:"domainId,omitempty"`
+	Mode        hypervisor.Mode `json:"virtBackend"`
+	VCPUs       int             `json:"vcpus"`
+	MemoryBytes quantity.Bytes  `json:"memoryBytes"`
+	// Of that, what it has alone and what it maps of its keeper's.
+	PrivateBytes quantity.Bytes `json:"privateBytes"`
+	SharedBytes  quantity.Bytes `json:"sharedBytes"`
+	Addresses    []netip.Addr   `json:"addresses"`
+	Created      time.Time      `json:"created"`
+	Sandbox      string         `json:"sandbox"`
+	Restricted   bool           `json:"restricted"`
+}
+
+// Zones lists those of one namespace, or of all for "".
+func Zones(h hypervisor.Hypervisor, c config.Config, namespace string) ([]Entry, error) {
+	records, err := record.List(c)
+	if err != nil {
+		return nil, err
+	}
+	zones := []Entry{}
+	for _, r := range records {
+		if namespace != "" && r.Namespace != namespace {
+			continue
+		}
+		z, err := describe(h, c, r)
+		if err != nil {
+			return nil, err
+		}
+		zones = append(zones, z)
+	}
+	return zones, nil
+}
+
+func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Entry, error) {
+	z := Entry{
+		ID: r.ID, Namespace: r.Namespace, Name: r.Name, State: "stopped", Domain: r.Domain, Mode: r.Mode,
+		Addresses: append([]netip.Addr{}, r.Addresses...), Created: r.Created, Sandbox: r.Sandbox, Restricted: r.Restricted,
+	}
+	domain, err := h.Lookup(record.DomainID(c, r.UUID()))
+	var info hypervisor.Info
+	if err == nil {
+		info, err = domain.Info()
+	}
+	if errdefs.IsNotFound(err) {
+		return z, nil
+	} else if err == nil {
+		z.SharedBytes, err = keeper.Keepers{Hypervisor: h, Config: c}.Shared(r.UUID())
+	}
+	z.State, z.DomainID, z.VCPUs = string(info.State), info.ID, info.VCPUs
+	z.PrivateBytes, z.MemoryBytes = info.Memory, info.Memory+z.SharedBytes
+	return z, err
+}

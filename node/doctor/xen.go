@@ -1,0 +1,98 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/hypervisor/native"
+)
+
+const grubHint = "in GRUB_CMDLINE_XEN_DEFAULT of /etc/default/grub.d/xen.cfg, run update-grub and reboot. On the node image, set xen_args in edera.cfg of the EFI partition."
+
+func checkXen(context.Context, config.Config) Finding {
+	if err := native.Check(); err != nil {
+		return fault(err, "Install xen-system-amd64 %s and reboot into it. Use the programs of the Debian package.", native.Release)
+	}
+	return ok("Xen %s", native.Release)
+}
+
+func describeHost() (hypervisor.Host, error) {
+	h, err := native.Open()
+	if err != nil {
+		return hypervisor.Host{}, err
+	}
+	defer h.Close()
+	return h.Host()
+}
+
+func checkLibxl(_ context.Context, c config.Config) Finding {
+	host, err := describeHost()
+	switch {
+	case err != nil:
+		return fault(err, "Install xen-utils-%s, and run: systemctl start xen", native.Release)
+	case host.PVH:
+		return ok("%d CPUs; PV and PVH", host.CPUs)
+	case c.Zone.Mode == hypervisor.PVH:
+		return fault("zone.virt_backend is pvh, and Xen has no hardware virtualization", `Turn on VT-x or AMD-V in the firmware, or set it to "pv".`)
+	}
+	return ok("%d CPUs; PV alone, so forks share no frames", host.CPUs)
+}
+
+func running(program string) bool {
+	paths, _ := filepath.Glob("/proc/[0-9]*/comm") // The pattern is valid.
+	return slices.ContainsFunc(paths, func(path string) bool {
+		name, _ := os.ReadFile(path) // It may have exited.
+		return string(name) == program+"\n"
+	})
+}
+
+func checkXenServices(context.Context, config.Config) Finding {
+	for driver, module := range map[string]string{"vbd": "xen-blkback", "vif": "xen-netback"} {
+		if _, err := os.Stat("/sys/bus/xen-backend/drivers/" + driver); err != nil {
+			return fault("dom0's kernel has not loaded "+module, "Run: modprobe %s", module)
+		}
+	}
+	if !running("xenconsoled") {
+		return fault("xenconsoled is not running", "Run: systemctl restart xen")
+	}
+	if enabled, _ := filepath.Glob("/etc/rc?.d/S*xendomains"); len(enabled) > 0 && !masked("xendomains.service") {
+		return fault("xendomains would save every zone at shutdown, and restore it without its pod", "Run: systemctl mask xendomains").asWarning()
+	}
+	return ok("xenconsoled and the backends are there")
+}
+
+func masked(unit string) bool {
+	target, _ := os.Readlink("/etc/systemd/system/" + unit) // Absent unless it is.
+	return target == os.DevNull
+}
+
+func checkMemory(_ context.Context, c config.Config) Finding {
+	host, err := describeHost()
+	if err != nil {
+		return fault(err, "Mend libxl first.")
+	}
+	detail := fmt.Sprintf("Xen has %v free of %v, and dom0 has %v", host.Available, host.Memory, host.Dom0)
+	switch {
+	case host.Available >= c.Zone.Memory:
+		return ok("%s", detail)
+	case host.Dom0 > host.Memory/2:
+		return fault(detail, "Zones need the memory that dom0 leaves. Put dom0_mem=4G,max:4G "+grubHint)
+	}
+	return fault(detail, "A zone starts with %v. Remove or suspend some pods: edera ls shows what each has.", c.Zone.Memory)
+}
+
+func checkMitigations(_ context.Context, c config.Config) Finding {
+	cmdline, _ := os.ReadFile("/proc/cmdline") // Unknown is taken as the default.
+	for where, args := range map[string]string{"dom0's command line": string(cmdline), "zone.kernel_args": c.Zone.KernelArgs} {
+		if slices.Contains(strings.Fields(args), "mitigations=off") {
+			return fault(where+" has mitigations=off", "Remove that, and any spec-ctrl or xpti from Xen's, unless this node is for tests.").asWarning()
+		}
+	}
+	return ok("Linux's are not turned off")
+}

@@ -1,0 +1,124 @@
+package monitor
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/keeper"
+	"github.com/edera-shim/edera/host/pool"
+	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/hypervisor/native"
+	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/node/census"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(namespace+"_"+name, help, labels, nil)
+}
+
+var (
+	zonesGauge     = gauge("zones", "Zones that have a domain.", "virt_backend")
+	memoryGauge    = gauge("zone_memory_bytes", "What zones hold alone, and what they map of their keepers'.", "kind")
+	keeperGauge    = gauge("keeper_memory_bytes", "What keepers hold.")
+	sparesGauge    = gauge("pool_spares", "Booted zones that wait for a pod.")
+	totalGauge     = gauge("xen_memory_bytes", "The machine's memory.")
+	availableGauge = gauge("xen_available_bytes", "Free memory that no domain has been promised.")
+	sizeGauge      = gauge("store_size_bytes", "The size of the store's filesystem.")
+	usedGauge      = gauge("store_used_bytes", "How much of that is in use.")
+	snapshotsGauge = gauge("snapshots", "Snapshots in the store.")
+)
+
+// State is a collector that looks at Xen and the store.
+type State struct {
+	Config    config.Config
+	Snapshots snapshot.Catalog
+}
+
+// Describe implements prometheus.Collector.
+func (State) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{zonesGauge, memoryGauge, keeperGauge, sparesGauge, totalGauge, availableGauge, sizeGauge, usedGauge, snapshotsGauge} {
+		out <- d
+	}
+}
+
+type setter func(gauge *prometheus.Desc, value float64, labels ...string)
+
+// Collect implements prometheus.Collector.
+func (s State) Collect(out chan<- prometheus.Metric) {
+	set := func(gauge *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...)
+	}
+	if err := s.zones(set); err != nil {
+		out <- prometheus.NewInvalidMetric(zonesGauge, err)
+	}
+	if err := s.store(set); err != nil {
+		out <- prometheus.NewInvalidMetric(sizeGauge, err)
+	}
+}
+
+func (s State) zones(set setter) error {
+	h, err := native.Open()
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	host, err := h.Host()
+	if err != nil {
+		return err
+	}
+	set(totalGauge, float64(host.Memory))
+	set(availableGauge, float64(host.Available))
+
+	zones, err := census.Zones(h, s.Config, "")
+	if err != nil {
+		return err
+	}
+	var private, shared quantity.Bytes
+	counts := map[hypervisor.Mode]float64{hypervisor.PV: 0, hypervisor.PVH: 0}
+	for _, z := range zones {
+		if private, shared = private+z.PrivateBytes, shared+z.SharedBytes; z.DomainID != 0 {
+			counts[z.Mode]++
+		}
+	}
+	for mode, count := range counts {
+		set(zonesGauge, count, string(mode))
+	}
+	set(memoryGauge, float64(private), "private")
+	set(memoryGauge, float64(shared), "shared")
+
+	spares, err := pool.Pool{Config: s.Config}.Ready()
+	if err != nil {
+		return err
+	}
+	set(sparesGauge, float64(spares))
+
+	kept, err := keeper.Keepers{Hypervisor: h, Config: s.Config}.Memory()
+	if err == nil {
+		set(keeperGauge, float64(kept))
+	}
+	return err
+}
+
+func (s State) store(set setter) error {
+	size, free, err := s.Snapshots.Space()
+	if err != nil {
+		return err
+	}
+	set(sizeGauge, float64(size))
+	set(usedGauge, float64(size-free))
+	namespaces, err := s.Snapshots.Namespaces()
+	if err != nil {
+		return err
+	}
+	var count int
+	for _, namespace := range namespaces {
+		names, err := s.Snapshots.Names(namespace)
+		if err != nil {
+			return err
+		}
+		count += len(names)
+	}
+	set(snapshotsGauge, float64(count))
+	return nil
+}

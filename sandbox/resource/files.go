@@ -1,0 +1,215 @@
+package resource
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/edera-shim/edera/internal/document"
+	"github.com/edera-shim/edera/internal/durable"
+	"github.com/edera-shim/edera/internal/flock"
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+)
+
+// Files is the Store of a single node: KIND/NAMESPACE/NAME.json for each object,
+// whose apiVersion is the version of its format. Many processes may use it at once.
+type Files struct {
+	Dir string
+	// Changed, if set, is told of each new generation that this process writes.
+	Changed func(api.Object)
+}
+
+// KindOf returns the kind of a resource, or of a list's items.
+func KindOf(o runtime.Object) string {
+	return strings.TrimSuffix(reflect.TypeOf(o).Elem().Name(), "List")
+}
+
+func (f Files) path(kind, namespace, name string) string {
+	return filepath.Join(f.Dir, strings.ToLower(kind), namespace, name+".json")
+}
+
+// field returns the Spec or the Status of an object, which is invalid if it has none.
+func field(o api.Object, name string) reflect.Value {
+	return reflect.ValueOf(o).Elem().FieldByName(name)
+}
+
+func blank(like api.Object) api.Object {
+	return reflect.New(reflect.TypeOf(like).Elem()).Interface().(api.Object)
+}
+
+func assign(to, from api.Object) { reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem()) }
+
+func read(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var head metav1.TypeMeta
+	if err := json.Unmarshal(text, &head); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	} else if head.APIVersion != api.GroupVersion.String() {
+		return nil, fmt.Errorf("%s has the format %q, and this release reads %v", path, head.APIVersion, api.GroupVersion)
+	}
+	return text, nil
+}
+
+// Get implements Store.
+func (f Files) Get(_ context.Context, namespace, name string, into api.Object) error {
+	text, err := []byte(nil), fs.ErrNotExist
+	if document.IsName(namespace) && document.IsName(name) {
+		text, err = read(f.path(KindOf(into), namespace, name))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return problem.NotFound.Errorf("there is no %s %.200q", KindOf(into), name)
+	} else if err != nil {
+		return err
+	}
+	assign(into, blank(into))
+	return json.Unmarshal(text, into)
+}
+
+// List implements Store.
+func (f Files) List(_ context.Context, namespace string, into runtime.Object) error {
+	if namespace == "" {
+		namespace = "*"
+	} else if err := document.CheckName(namespace); err != nil {
+		return err
+	}
+	names, err := fs.Glob(os.DirFS(f.Dir), Files{}.path(KindOf(into), namespace, "*"))
+	if err != nil {
+		return err
+	}
+	var items [][]byte
+	for _, name := range names {
+		if text, err := read(filepath.Join(f.Dir, name)); err == nil {
+			items = append(items, text)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return json.Unmarshal(fmt.Appendf(nil, `{"items":[%s]}`, bytes.Join(items, []byte(","))), into)
+}
+
+// write stores what edit makes of the present state, which is nil if there is none.
+func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object) (api.Object, error)) error {
+	if err := errors.Join(document.CheckName(o.GetNamespace()), document.CheckName(o.GetName())); err != nil {
+		return err
+	}
+	path := f.path(KindOf(o), o.GetNamespace(), o.GetName())
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	lock, err := flock.Exclusive(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	old, generation := blank(o), int64(0)
+	if err = f.Get(ctx, o.GetNamespace(), o.GetName(), old); err == nil {
+		generation = old.GetGeneration()
+	}
+	if problem.NotFound.Is(err) && o.GetUID() == "" {
+		old = nil
+	} else if err != nil {
+		return err
+	} else if o.GetUID() != "" && o.GetUID() != old.GetUID() {
+		return problem.NotFound.Errorf("%s %q has been replaced", KindOf(o), o.GetName())
+	}
+	next, err := edit(old)
+	if err == nil {
+		err = save(path, next)
+	}
+	if err != nil {
+		return err
+	}
+	if assign(o, next); f.Changed != nil && next.GetGeneration() != generation {
+		f.Changed(o)
+	}
+	return nil
+}
+
+func save(path string, o api.Object) error {
+	if o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0 {
+		return errors.Join(os.Remove(path), durable.Sync(filepath.Dir(path)))
+	}
+	version, _ := strconv.Atoi(o.GetResourceVersion()) // 0 for a new one.
+	o.SetResourceVersion(strconv.Itoa(version + 1))
+	o.GetObjectKind().SetGroupVersionKind(api.GroupVersion.WithKind(KindOf(o)))
+	text, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, text)
+}
+
+// Create implements Store.
+func (f Files) Create(ctx context.Context, o api.Object) error {
+	return f.write(ctx, o, func(old api.Object) (api.Object, error) {
+		if old != nil {
+			return nil, problem.Exists.Errorf("there is a %s %q already", KindOf(o), o.GetName())
+		}
+		o.SetUID(types.UID(uuid.NewString()))
+		o.SetCreationTimestamp(metav1.Now().Rfc3339Copy())
+		o.SetGeneration(1)
+		return o, nil
+	})
+}
+
+// existing is write for an object that must be there.
+func (f Files) existing(ctx context.Context, o api.Object, edit func(old api.Object) (api.Object, error)) error {
+	return f.write(ctx, o, func(old api.Object) (api.Object, error) {
+		if old == nil {
+			return nil, problem.NotFound.Errorf("there is no %s %q", KindOf(o), o.GetName())
+		}
+		return edit(old)
+	})
+}
+
+// Update implements Store.
+func (f Files) Update(ctx context.Context, o api.Object) error {
+	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
+		if old.GetResourceVersion() != o.GetResourceVersion() {
+			return nil, problem.Conflict.Errorf("%s %q has changed", KindOf(o), o.GetName())
+		}
+		if status := field(o, "Status"); status.IsValid() {
+			status.Set(field(old, "Status"))
+		}
+		if !reflect.DeepEqual(field(o, "Spec").Interface(), field(old, "Spec").Interface()) {
+			o.SetGeneration(old.GetGeneration() + 1)
+		}
+		return o, nil
+	})
+}
+
+// SetStatus implements Store.
+func (f Files) SetStatus(ctx context.Context, o api.Object) error {
+	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
+		field(old, "Status").Set(field(o, "Status"))
+		return old, nil
+	})
+}
+
+// Delete implements Store.
+func (f Files) Delete(ctx context.Context, o api.Object) error {
+	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
+		if old.GetDeletionTimestamp() == nil {
+			old.SetDeletionTimestamp(new(metav1.Now()))
+			old.SetGeneration(old.GetGeneration() + 1)
+		}
+		return old, nil
+	})
+}

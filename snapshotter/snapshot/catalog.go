@@ -1,0 +1,156 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/containerd/errdefs"
+
+	"github.com/edera-shim/edera/internal/durable"
+	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/snapshotter/block"
+)
+
+// Catalog keeps each snapshot as a directory of reflinks. None refers to another,
+// and the filesystem counts the users of each block, so they can be removed in
+// any order. Many processes may use the store at once.
+type Catalog struct{ *block.Store }
+
+func (s Catalog) dir(namespace, name string) (string, error) {
+	return s.Path("snapshots", namespace, name), errors.Join(CheckName(namespace), CheckName(name))
+}
+
+// Snapshot is an open snapshot. It stays whole even if it is removed or replaced.
+type Snapshot struct {
+	*Manifest
+	files map[string]*os.File
+}
+
+// File returns one of Manifest.Files. Read it by offset: it has other readers.
+func (s *Snapshot) File(name string) *os.File { return s.files[name] }
+
+// Close closes the files.
+func (s *Snapshot) Close() {
+	for _, f := range s.files {
+		f.Close()
+	}
+}
+
+// Open opens a snapshot, and checks its manifest and the sizes of its files.
+func (s Catalog) Open(namespace, name string) (*Snapshot, error) {
+	dir, err := s.dir(namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		root, err := os.OpenRoot(dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, notFound(namespace, name)
+		} else if err != nil {
+			return nil, err
+		}
+		snapshot, err := open(root)
+		opened, _ := root.Stat(".")
+		root.Close()
+		if err == nil {
+			return snapshot, nil
+		}
+		// Otherwise the name has moved on, and its old files were going away.
+		if now, _ := os.Stat(dir); now != nil && os.SameFile(opened, now) {
+			return nil, fmt.Errorf("snapshot %s/%s: %w", namespace, name, err)
+		}
+	}
+}
+
+func notFound(namespace, name string) error {
+	return fmt.Errorf("there is no snapshot %q in namespace %q: %w", name, namespace, errdefs.ErrNotFound)
+}
+
+func open(root *os.Root) (_ *Snapshot, err error) {
+	text, err := root.ReadFile(manifestFile)
+	if err != nil {
+		return nil, damaged("%v", err)
+	}
+	s := &Snapshot{files: map[string]*os.File{}}
+	if s.Manifest, err = ParseManifest(text); err != nil {
+		return nil, err
+	}
+	for name, want := range s.Files() {
+		var info fs.FileInfo
+		if s.files[name], err = root.Open(name); err == nil {
+			info, err = s.files[name].Stat()
+		}
+		if err == nil && quantity.Bytes(info.Size()) != want {
+			err = fmt.Errorf("%s has %d bytes, not %d", name, info.Size(), want)
+		}
+		if err != nil {
+			s.Close()
+			return nil, damaged("%v", err)
+		}
+	}
+	return s, nil
+}
+
+// Checksum returns the size and the XXH64 of a file.
+func Checksum(f *os.File) (quantity.Bytes, uint64, error) {
+	sum := xxhash.New()
+	n, err := io.CopyBuffer(sum, io.NewSectionReader(f, 0, int64(maxFileSize)), make([]byte, 256<<10))
+	return quantity.Bytes(n), sum.Sum64(), err
+}
+
+// CheckRemainder reads the saved memory, and fails if it has changed.
+func (s *Snapshot) CheckRemainder() error {
+	_, sum, err := Checksum(s.File(MemoryFile))
+	if err == nil && sum != s.Zone.RemainderXXH64 {
+		err = damaged("its memory does not match its checksum")
+	}
+	return err
+}
+
+// Sizes returns what the snapshot shares with other snapshots, pods and images,
+// and what it has alone, which its removal would free.
+func (s *Snapshot) Sizes() (shared, private quantity.Bytes, err error) {
+	for _, f := range s.files {
+		fileShared, filePrivate, err := block.Sharing(f)
+		if err != nil {
+			return 0, 0, err
+		}
+		shared, private = shared+fileShared, private+filePrivate
+	}
+	return shared, private, nil
+}
+
+// Namespaces lists those that have, or have had, a snapshot.
+func (s Catalog) Namespaces() ([]string, error) { return block.Names(s.Path("snapshots")) }
+
+// Names lists the snapshots of a namespace.
+func (s Catalog) Names(namespace string) ([]string, error) {
+	if err := CheckName(namespace); err != nil {
+		return nil, err
+	}
+	return block.Names(s.Path("snapshots", namespace))
+}
+
+// Remove removes a snapshot, damaged or not. Pods that came from it go on.
+func (s Catalog) Remove(namespace, name string) error {
+	dir, err := s.dir(namespace, name)
+	if err != nil {
+		return err
+	}
+	// By way of a draft, so that it is never seen in part.
+	trash, err := s.NewDraft()
+	if err != nil {
+		return err
+	}
+	if err = os.Rename(dir, trash.Path("removed")); errors.Is(err, fs.ErrNotExist) {
+		err = notFound(namespace, name)
+	} else if err == nil {
+		err = durable.Sync(filepath.Dir(dir))
+	}
+	return errors.Join(err, trash.Discard())
+}
