@@ -8,8 +8,8 @@ export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS)
 LINT_VERSION := v2.15.0
 LINT := $(EDERA_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-# Python and Node.js with their tools, from conda-forge. The SDK itself needs none of them.
-TOOL_PACKAGES := python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 nodejs=22
+# Python and Node.js with their tools, from conda-forge. The SDK itself needs only httpx.
+TOOL_PACKAGES := python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 httpx=0.28 nodejs=22
 TOOLS := $(EDERA_CACHE)/tools-$(shell echo $(TOOL_PACKAGES) | cksum | cut -d' ' -f1)
 PYTEST := PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
 NPM_CLIENTS := test/api/node_modules/.package-lock.json
@@ -27,8 +27,9 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
+	@packaging/devnode/host.sh python3-httpx python3-venv
 	@$(WITH_NODE) sh -ec 'bin/devnode run /usr/share/edera/examples/demo.sh $$1; eval "$$(bin/devnode env)"; \
-		python3 examples/agent/demo.py $$1' demo $(if $(filter-out 0,$(KEEP)),keep)
+		/usr/bin/python3 examples/agent/demo.py $$1' demo $(if $(filter-out 0,$(KEEP)),keep)
 
 test: lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
 
