@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/internal/telemetry"
@@ -16,8 +17,8 @@ import (
 )
 
 // serveMetrics serves them to root on a socket and, if configured, to Prometheus over TLS.
-func serveMetrics(ctx context.Context, c config.Config, snapshots snapshot.Catalog) error {
-	m, mux := monitor.New(monitor.State{Config: c, Snapshots: snapshots}), http.NewServeMux()
+func serveMetrics(ctx context.Context, machine host.Machine, c config.Config, snapshots snapshot.Catalog) error {
+	m, mux := monitor.New(monitor.State{Machine: machine, Config: c, Snapshots: snapshots}), http.NewServeMux()
 	mux.Handle("GET /metrics", m)
 	events, err := c.Telemetry().Listen()
 	if err != nil {

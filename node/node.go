@@ -21,17 +21,17 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/host/socket"
-	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/flock"
-	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/node/criclient"
 	"github.com/edera-shim/edera/node/crisocket"
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/node/service"
+	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -39,7 +39,7 @@ import (
 )
 
 // Run serves containerd's proxy plugins and the CRI socket, fills the pool and collects garbage until ctx ends.
-func Run(ctx context.Context, c config.Config) error {
+func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	if err := errors.Join(os.MkdirAll(c.StateDir, 0o700), os.MkdirAll(c.RootDir, 0o700)); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func Run(ctx context.Context, c config.Config) error {
 		return err
 	}
 	defer layers.Close()
-	containerd, err := rpc.Dial(c.ContainerdAddress)
+	containerd, err := m.DialGRPC(c.ContainerdAddress)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func Run(ctx context.Context, c config.Config) error {
 	snapshotsapi.RegisterSnapshotsServer(server, snapshotservice.FromSnapshotter(layers))
 	diffapi.RegisterDiffServer(server, diffservice.FromApplierAndComparer(differ, differ))
 
-	node, err := criclient.Connect(c.ContainerdAddress)
+	node, err := criclient.Connect(m, c.ContainerdAddress)
 	if err != nil {
 		return err
 	}
@@ -80,19 +80,20 @@ func Run(ctx context.Context, c config.Config) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serve(ctx, server, c.NodeSocket()) })
-	group.Go(func() error { return collect(ctx, c, snapshots) })
-	group.Go(func() error { return serveMetrics(ctx, c, snapshots) })
-	group.Go(func() error { pool.Keep(ctx, c, native.Open, plan.DefaultSpec); return nil })
+	group.Go(func() error { return collect(ctx, m, c, snapshots) })
+	group.Go(func() error { return serveMetrics(ctx, m, c, snapshots) })
+	group.Go(func() error { pool.Keep(ctx, m, c, plan.DefaultSpec); return nil })
 	if c.CRISocket != "" {
-		group.Go(func() error { return serve(ctx, crisocket.New(c, snapshots, node, containerd), c.CRISocket) })
+		shims := client.Node{Config: c, Dial: m.Sockets.Dial}
+		group.Go(func() error { return serve(ctx, crisocket.New(shims, snapshots, node, containerd), c.CRISocket) })
 	}
 	if c.NodeAPI.Listen != "" {
-		group.Go(func() error { return serveCluster(ctx, c, snapshots) })
+		group.Go(func() error { return serveCluster(ctx, m, c, snapshots) })
 	}
 	return group.Wait()
 }
 
-func serveCluster(ctx context.Context, c config.Config, snapshots snapshot.Catalog) error {
+func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
 	credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
 	// They may come later, and containerd needs the rest of this program now.
 	if err := credentials.Check(); err != nil {
@@ -102,7 +103,7 @@ func serveCluster(ctx context.Context, c config.Config, snapshots snapshot.Catal
 	if err != nil {
 		return err
 	}
-	return nodeapi.Serve(ctx, listener, credentials, &service.Service{Config: c, Snapshots: snapshots})
+	return nodeapi.Serve(ctx, listener, credentials, &service.Service{Machine: m, Config: c, Snapshots: snapshots})
 }
 
 // passNamespace makes our calls back to containerd in the caller's namespace.
@@ -143,9 +144,9 @@ func serve(ctx context.Context, server *grpc.Server, path string) error {
 }
 
 // collect removes what killed shims and earlier boots have left.
-func collect(ctx context.Context, c config.Config, snapshots snapshot.Catalog) error {
+func collect(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
 	for tick := time.Tick(30 * time.Second); ; {
-		if err := errors.Join(record.Collect(ctx, c), socket.Collect(c), snapshots.Collect()); err != nil {
+		if err := errors.Join(record.Collect(ctx, m, c), socket.Collect(c), snapshots.Collect()); err != nil {
 			log.G(ctx).WithError(err).Error("collect abandoned zones, sockets and snapshots")
 		}
 		select {

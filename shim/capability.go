@@ -20,7 +20,7 @@ import (
 )
 
 // capabilityService is our own API for the grants of a restricted pod.
-type capabilityService struct{ *service }
+type capabilityService struct{ *Service }
 
 // restricted waits for a pod that is booting, which may have read the store already.
 func (s capabilityService) restricted() (*pod.Pod, error) {

@@ -33,14 +33,14 @@ type criPod struct {
 }
 
 // sandboxService is containerd's Sandbox API.
-type sandboxService struct{ *service }
+type sandboxService struct{ *Service }
 
 func (s sandboxService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest) (*api.CreateSandboxResponse, error) {
 	var podConfig cri.PodSandboxConfig
 	if err := proto.Unmarshal(r.GetOptions().GetValue(), &podConfig); err != nil || podConfig.GetMetadata() == nil {
 		return nil, plan.Unsupported("a sandbox whose options are not CRI's PodSandboxConfig")
 	}
-	c, err := config.Load()
+	c, err := s.options.Machine.LoadConfig()
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go/features"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/host/socket"
 	"github.com/edera-shim/edera/hypervisor/native"
@@ -36,7 +36,7 @@ import (
 const pidFile, addressFile = "shim.pid", "address"
 
 // manager has the short runs of the shim, each in its bundle's directory.
-type manager struct{}
+type manager struct{ machine host.Machine }
 
 func (manager) Name() string { return Runtime }
 
@@ -50,11 +50,11 @@ func (manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
 }
 
 // Start starts the process that serves the pod.
-func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *bootapi.BootstrapResult, err error) {
+func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *bootapi.BootstrapResult, err error) {
 	if err := native.Check(); err != nil {
 		return nil, err
 	}
-	c, err := config.Load()
+	c, err := m.machine.LoadConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -101,13 +101,13 @@ func (manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *b
 // Stop runs whenever containerd has lost or closed a connection to a shim. For
 // a container in a sandbox there is nothing to do. Otherwise containerd has
 // given up on the pod, and nothing of it may remain.
-func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
+func (m manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	status := shim.StopStatus{ExitStatus: pod.LostStatus, ExitedAt: time.Now()}
 	if _, err := os.Stat("sandbox"); err == nil {
 		return status, nil
 	}
 	killServer()
-	c, err := config.Load()
+	c, err := m.machine.LoadConfig()
 	if err != nil {
 		return status, err
 	}
@@ -117,7 +117,7 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 		}
 	}
 	namespace, _ := namespaces.Namespace(ctx)
-	return status, record.Reap(c, record.PodRef{ContainerdNamespace: namespace, ID: id}.UUID())
+	return status, record.Reap(m.machine, c, record.PodRef{ContainerdNamespace: namespace, ID: id}.UUID())
 }
 
 // killServer ends the process that Start started, if it is still there. It is

@@ -3,10 +3,7 @@ package shim
 import (
 	"context"
 	"fmt"
-	"io"
 	"path"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,17 +11,15 @@ import (
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/v2/core/events"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
-	"github.com/containerd/containerd/v2/pkg/shim"
-	"github.com/containerd/containerd/v2/pkg/shutdown"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/log"
 	"github.com/containerd/ttrpc"
-	"golang.org/x/time/rate"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
-	"github.com/edera-shim/edera/hypervisor/native"
+	"github.com/edera-shim/edera/internal/broadcast"
 	"github.com/edera-shim/edera/internal/telemetry"
 	capabilityapi "github.com/edera-shim/edera/proto/capability/v1"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
@@ -33,42 +28,40 @@ import (
 	"github.com/edera-shim/edera/shim/zone"
 )
 
-// service is the state that the APIs of a shim have in common.
-type service struct {
+// Options is what a shim's Service is given by its process.
+type Options struct {
+	Machine host.Machine
+	Links   zone.Links
+	// Socket is the path at which the Service is served.
+	Socket func() (string, error)
+	// Publisher sends events to containerd.
+	Publisher events.Publisher
+	// Shutdown ends the process.
+	Shutdown func()
+}
+
+// Service is the state that the APIs of one shim have in common.
+type Service struct {
 	// ctx has containerd's namespace and the logger.
-	ctx       context.Context
-	publisher events.Publisher
-	shutdown  shutdown.Service
+	ctx     context.Context
+	options Options
 
 	// lifecycle is held while the zone is planned, booted or removed.
-	lifecycle sync.Mutex
+	lifecycle broadcast.LongMutex
 	// criPod is set by CreateSandbox. Without one, the zone is that of the
 	// only container.
 	criPod atomic.Pointer[criPod]
 	pod    atomic.Pointer[pod.Pod]
 }
 
-func newService(ctx context.Context, publisher events.Publisher, exit shutdown.Service) *service {
-	// ttrpc logs each stray message, and a zone can send any number.
-	log.L.Logger.SetOutput(throttled{log.L.Logger.Out, rate.NewLimiter(20, 200)})
-	return &service{ctx: ctx, publisher: publisher, shutdown: exit}
-}
-
-// throttled drops the lines that exceed a rate.
-type throttled struct {
-	io.Writer
-	limiter *rate.Limiter
-}
-
-func (t throttled) Write(line []byte) (int, error) {
-	if !t.limiter.Allow() {
-		return len(line), nil
-	}
-	return t.Writer.Write(line)
+// NewService returns a shim that has no pod yet. ctx has containerd's namespace
+// and the logger. Serve it with RegisterTTRPC and UnaryServerInterceptor.
+func NewService(ctx context.Context, options Options) *Service {
+	return &Service{ctx: ctx, options: options}
 }
 
 // RegisterTTRPC implements shim.TTRPCService.
-func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
+func (s *Service) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, taskService{s})
 	sandboxapi.RegisterTTRPCSandboxService(server, sandboxService{s})
 	snapshotapi.RegisterSnapshotsService(server, snapshotService{s})
@@ -83,7 +76,7 @@ var changing = map[string]bool{
 
 // UnaryServerInterceptor holds changes back while a snapshot has the pod
 // frozen, and gives every error its gRPC code.
-func (s *service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
+func (s *Service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
 	return func(ctx context.Context, decode ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method) (any, error) {
 		if p := s.pod.Load(); p != nil && changing[path.Base(info.FullMethod)] {
 			defer p.Admit()()
@@ -94,27 +87,29 @@ func (s *service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
 }
 
 // name returns containerd's names for a pod.
-func (s *service) name(id string) record.PodRef {
+func (s *Service) name(id string) record.PodRef {
 	namespace, _ := namespaces.Namespace(s.ctx)
 	return record.PodRef{ContainerdNamespace: namespace, ID: id}
 }
 
 // boot boots the pod's zone. The caller holds lifecycle.
-func (s *service) boot(ctx context.Context, c config.Config, p plan.Plan) error {
+func (s *Service) boot(ctx context.Context, c config.Config, p plan.Plan) error {
 	if s.pod.Load() != nil {
 		return fmt.Errorf("the zone of this shim: %w", errdefs.ErrAlreadyExists)
 	}
-	address, err := shim.ReadAddress(addressFile)
+	socket, err := s.options.Socket()
 	if err != nil {
 		return err
 	}
-	h, err := native.Open()
+	h, err := s.options.Machine.OpenHypervisor()
 	if err != nil {
 		return err
 	}
 	logger := log.G(s.ctx).WithField("pod", p.Pod.ID).WithField("domain", p.Domain)
 	start := time.Now()
-	z, err := zone.Boot(log.WithLogger(ctx, logger), h, c, p, strings.TrimPrefix(address, "unix://"))
+	machine := s.options.Machine
+	node := zone.Node{Config: c, Hypervisor: h, Disks: machine.Disks, Sockets: machine.Sockets, Links: s.options.Links}
+	z, err := zone.Boot(log.WithLogger(ctx, logger), node, p, socket)
 	if err != nil {
 		h.Close()
 		c.Telemetry().Send(telemetry.StartFailure, p.Origin(), 1)
@@ -126,11 +121,11 @@ func (s *service) boot(ctx context.Context, c config.Config, p plan.Plan) error 
 	}
 	c.Telemetry().Send(telemetry.Start, origin, time.Since(start).Seconds())
 	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
-	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, s.publisher))
+	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, s.options.Publisher))
 	return nil
 }
 
-func (s *service) livePod() (*pod.Pod, error) {
+func (s *Service) livePod() (*pod.Pod, error) {
 	if p := s.pod.Load(); p != nil {
 		return p, nil
 	}
@@ -138,7 +133,7 @@ func (s *service) livePod() (*pod.Pod, error) {
 }
 
 // remove removes the zone, if there is one.
-func (s *service) remove() error {
+func (s *Service) remove() error {
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
 	if p := s.pod.Load(); p != nil {
@@ -148,4 +143,4 @@ func (s *service) remove() error {
 }
 
 // exit ends the process, leaving time for the answer to the present call.
-func (s *service) exit() { time.AfterFunc(2*time.Second, s.shutdown.Shutdown) }
+func (s *Service) exit() { time.AfterFunc(2*time.Second, s.options.Shutdown) }

@@ -4,22 +4,28 @@ package shim
 
 import (
 	"context"
+	"io"
+	"strings"
 
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/containerd/v2/pkg/shutdown"
 	"github.com/containerd/containerd/v2/plugins"
 	containerdversion "github.com/containerd/containerd/v2/version"
+	"github.com/containerd/log"
 	"github.com/containerd/plugin"
 	"github.com/containerd/plugin/registry"
+	"golang.org/x/time/rate"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/internal/version"
+	"github.com/edera-shim/edera/shim/zone"
 )
 
 // Runtime is the name by which containerd finds the shim.
 const Runtime = "io.containerd.edera.v2"
 
 // Run is the whole program. It exits the process after a failure.
-func Run(ctx context.Context) {
+func Run(ctx context.Context, machine host.Machine) {
 	containerdversion.Version = version.Version // For --version.
 	registry.Register(&plugin.Registration{
 		Type:     plugins.TTRPCPlugin,
@@ -34,9 +40,36 @@ func Run(ctx context.Context) {
 			if err != nil {
 				return nil, err
 			}
-			return newService(ic.Context, publisher.(shim.Publisher), exit.(shutdown.Service)), nil
+			// ttrpc logs each stray message, and a zone can send any number.
+			log.L.Logger.SetOutput(throttled{log.L.Logger.Out, rate.NewLimiter(20, 200)})
+			return NewService(ic.Context, Options{
+				Machine:   machine,
+				Links:     zone.NativeLinks{},
+				Socket:    ownSocket,
+				Publisher: publisher.(shim.Publisher),
+				Shutdown:  exit.(shutdown.Service).Shutdown,
+			}), nil
 		},
 	})
 	// libxl waits for its own children, and dies if one is taken from it.
-	shim.RunShim(ctx, manager{}, func(c *shim.Config) { c.NoReaper, c.NoSubreaper = true, true })
+	shim.RunShim(ctx, manager{machine}, func(c *shim.Config) { c.NoReaper, c.NoSubreaper = true, true })
+}
+
+// ownSocket returns the path that manager.Start has left in the bundle.
+func ownSocket() (string, error) {
+	address, err := shim.ReadAddress(addressFile)
+	return strings.TrimPrefix(address, "unix://"), err
+}
+
+// throttled drops the lines that exceed a rate.
+type throttled struct {
+	io.Writer
+	limiter *rate.Limiter
+}
+
+func (t throttled) Write(line []byte) (int, error) {
+	if !t.limiter.Allow() {
+		return len(line), nil
+	}
+	return t.Writer.Write(line)
 }

@@ -12,9 +12,7 @@ import (
 	"github.com/containerd/log"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/internal/telemetry"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/pod"
@@ -23,7 +21,7 @@ import (
 )
 
 // snapshotService is our own API, for what CRI lacks.
-type snapshotService struct{ *service }
+type snapshotService struct{ *Service }
 
 func (s snapshotService) Take(ctx context.Context, r *api.TakeRequest, stream api.Snapshots_TakeServer) error {
 	result, err := s.takeSnapshot(ctx, r, func(step string) {
@@ -35,16 +33,16 @@ func (s snapshotService) Take(ctx context.Context, r *api.TakeRequest, stream ap
 	return stream.Send(&api.Progress{Result: result})
 }
 
-func (s *service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step func(string)) (*api.Result, error) {
+func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step func(string)) (*api.Result, error) {
 	p, err := s.livePod()
 	if err != nil {
 		return nil, err
 	}
-	c, err := config.Load()
+	c, err := s.options.Machine.LoadConfig()
 	if err != nil {
 		return nil, err
 	}
-	containerd, err := rpc.Dial(c.ContainerdAddress)
+	containerd, err := s.options.Machine.DialGRPC(c.ContainerdAddress)
 	if err != nil {
 		return nil, err
 	}

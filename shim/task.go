@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
 	snapshotapi "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/shim/ocispec"
@@ -29,7 +28,7 @@ import (
 )
 
 // taskService is containerd's Task API, version 3.
-type taskService struct{ *service }
+type taskService struct{ *Service }
 
 func (s taskService) container(id string) (*pod.Container, error) {
 	p, err := s.livePod()
@@ -98,7 +97,7 @@ func (s taskService) Create(ctx context.Context, r *api.CreateTaskRequest) (*api
 
 // bootAlone boots a zone for a container that has no sandbox.
 func (s taskService) bootAlone(ctx context.Context, id string, spec *specs.Spec) error {
-	c, err := config.Load()
+	c, err := s.options.Machine.LoadConfig()
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,8 @@ package main
 import (
 	"context"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/shim"
 )
 
-func main() { shim.Run(context.Background()) }
+func main() { shim.Run(context.Background(), host.Native()) }

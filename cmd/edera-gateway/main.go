@@ -17,6 +17,7 @@ import (
 	kubeconfig "sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/node/nodeapi"
@@ -65,7 +66,7 @@ func onNode(ctx context.Context, o gateway.Options) error {
 	if err != nil {
 		return err
 	}
-	backend, err := local.Open(c)
+	backend, err := local.Open(host.Native(), c)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/node"
@@ -32,7 +33,8 @@ func run() error {
 		fmt.Println("edera-node", version.Version)
 		return nil
 	}
-	c, err := config.Load()
+	machine := host.Native()
+	c, err := machine.LoadConfig()
 	if err != nil {
 		return err
 	}
@@ -42,5 +44,5 @@ func run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return node.Run(ctx, c)
+	return node.Run(ctx, machine, c)
 }

@@ -10,11 +10,12 @@ import (
 	"syscall"
 
 	"github.com/edera-shim/edera/cmd/edera/cli"
+	"github.com/edera-shim/edera/host"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := cli.New().ExecuteContext(ctx)
+	err := cli.New(host.Native()).ExecuteContext(ctx)
 	stop()
 	if status, ok := errors.AsType[cli.ExitStatus](err); ok {
 		os.Exit(int(status))

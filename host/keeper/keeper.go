@@ -18,6 +18,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/google/uuid"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/flock"
@@ -48,6 +49,8 @@ const (
 type Keepers struct {
 	Hypervisor hypervisor.Hypervisor
 	Config     config.Config
+	// Disks is needed only by Join.
+	Disks host.Disks
 }
 
 func (k Keepers) root() string { return filepath.Join(k.Config.StateDir, "keepers") }
@@ -138,7 +141,7 @@ func (k Keepers) live(id uuid.UUID) (hypervisor.Lender, error) {
 
 func (k Keepers) start(id uuid.UUID, s *snapshot.Snapshot, create Create) (hypervisor.Lender, error) {
 	// By its descriptor, since the snapshot may have been removed or replaced.
-	disk, err := block.Attach(fmt.Sprintf("/proc/self/fd/%d", swapFile(s).Fd()), true)
+	disk, err := k.Disks.Attach(fmt.Sprintf("/proc/self/fd/%d", swapFile(s).Fd()), true)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/google/uuid"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
@@ -28,8 +29,8 @@ const headroom = 3
 
 // spec describes a spare, which is the zone of a pod that asks for nothing.
 func (p Pool) spec() (hypervisor.Spec, hypervisor.Host, error) {
-	host, err := p.Hypervisor.Host()
-	return p.Describe(p.Config.Zone, host), host, err
+	xen, err := p.Hypervisor.Host()
+	return p.Describe(p.Config.Zone, xen), xen, err
 }
 
 // tidy discards all but at most size spares that are fit for a pod, and reports
@@ -43,7 +44,7 @@ func (p Pool) tidy(size int) (add bool, err error) {
 		return false, err
 	}
 	defer held.Close()
-	spec, host, err := p.spec()
+	spec, xen, err := p.spec()
 	if err != nil {
 		return false, err
 	}
@@ -63,7 +64,7 @@ func (p Pool) tidy(size int) (add bool, err error) {
 			err = errors.Join(err, p.discard(id))
 		}
 	}
-	return err == nil && len(kept) < size && host.Available >= headroom*spec.Memory, err
+	return err == nil && len(kept) < size && xen.Available >= headroom*spec.Memory, err
 }
 
 // add boots a spare. What a failure leaves is for tidy.
@@ -97,7 +98,7 @@ func (p Pool) add(ctx context.Context) error {
 	return durable.WriteFile(filepath.Join(p.dir(id), shapeFile), []byte(shape))
 }
 
-func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (*os.File, error) {
+func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (host.Device, error) {
 	store, err := block.Open(p.Config.StoreOptions())
 	if err != nil {
 		return nil, err
@@ -105,10 +106,10 @@ func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (*os.File, error) {
 	if err := errors.Join(store.CheckRoom(0), os.MkdirAll(p.diskDir(id), 0o700)); err != nil {
 		return nil, err
 	}
-	if err := store.NewDataDisk(ctx, p.diskFile(id), p.Config.Zone.Disk); err != nil {
+	if err := p.Disks.Format(ctx, store, p.diskFile(id), p.Config.Zone.Disk); err != nil {
 		return nil, err
 	}
-	return block.Attach(p.diskFile(id), false)
+	return p.Disks.Attach(p.diskFile(id), false)
 }
 
 func (p Pool) create(spec hypervisor.Spec) (hypervisor.Spare, error) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
-	"github.com/edera-shim/edera/hypervisor"
 )
 
 const (
@@ -21,12 +21,12 @@ const (
 
 // Keep holds the pool at its size until ctx ends, and then empties it. Like a
 // shim, it goes by the file as it is now. A node may have only one caller.
-func Keep(ctx context.Context, c config.Config, open func() (hypervisor.Hypervisor, error), describe Describer) {
-	f := &filler{Pool: Pool{Config: c, Describe: describe}, open: open}
+func Keep(ctx context.Context, m host.Machine, c config.Config, describe Describer) {
+	f := &filler{Pool: Pool{Config: c, Disks: m.Disks, Describe: describe}, machine: m}
 	defer f.close(ctx)
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		// edera doctor and each new pod report a faulty file.
-		if now, err := config.Load(); err == nil {
+		if now, err := m.LoadConfig(); err == nil {
 			f.Config.Zone, f.Config.Pool = now.Zone, now.Pool
 		}
 		var err error
@@ -39,7 +39,7 @@ func Keep(ctx context.Context, c config.Config, open func() (hypervisor.Hypervis
 
 type filler struct {
 	Pool
-	open func() (hypervisor.Hypervisor, error)
+	machine host.Machine
 	// shortSince is zero unless there is call and room for a spare.
 	shortSince time.Time
 }
@@ -51,7 +51,7 @@ func (f *filler) step(ctx context.Context) (_ time.Duration, err error) {
 		if f.Config.Pool.Size == 0 && !exists(f.root()) && !exists(f.diskRoot()) {
 			return interval, nil
 		}
-		if f.Hypervisor, err = f.open(); err != nil {
+		if f.Hypervisor, err = f.machine.OpenHypervisor(); err != nil {
 			return 0, err
 		}
 	}

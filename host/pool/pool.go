@@ -18,6 +18,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
@@ -40,7 +41,8 @@ var ErrEmpty = errors.New("the pool has no spare that fits")
 type Pool struct {
 	Hypervisor hypervisor.Hypervisor
 	Config     config.Config
-	// Describe is needed only to fill the pool.
+	// Disks and Describe are needed only to fill the pool.
+	Disks    host.Disks
 	Describe Describer
 }
 

@@ -10,10 +10,10 @@ import (
 	"github.com/containerd/log"
 	"github.com/google/uuid"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
@@ -33,9 +33,11 @@ func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error
 
 // Reap removes all that is left of a zone, once its shim has gone. Already gone
 // is success. After a failure the record stays, for the next attempt.
-func Reap(c config.Config, id uuid.UUID) error { return reap(c, id, flock.Exclusive) }
+func Reap(m host.Machine, c config.Config, id uuid.UUID) error {
+	return reap(m, c, id, flock.Exclusive)
+}
 
-func reap(c config.Config, id uuid.UUID, lock func(string) (*os.File, error)) error {
+func reap(m host.Machine, c config.Config, id uuid.UUID, lock func(string) (*os.File, error)) error {
 	claim, err := lock(Dir(c, id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -48,7 +50,7 @@ func reap(c config.Config, id uuid.UUID, lock func(string) (*os.File, error)) er
 	if now, _ := os.Stat(Dir(c, id)); err != nil || now == nil || !os.SameFile(locked, now) {
 		return err
 	}
-	h, err := native.Open()
+	h, err := m.OpenHypervisor()
 	if err != nil {
 		return err
 	}
@@ -73,10 +75,10 @@ func Remove(c config.Config, id uuid.UUID) error {
 
 // Collect reaps the zones that have no shim, and the disks that have no zone,
 // as after a reboot.
-func Collect(ctx context.Context, c config.Config) error {
+func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 	recorded, err := sweepDisks(c)
 	for _, id := range recorded {
-		if failure := reap(c, id, flock.Try); failure == nil {
+		if failure := reap(m, c, id, flock.Try); failure == nil {
 			log.G(ctx).Infof("collected zone %s, whose shim has gone", id)
 		} else if !errors.Is(failure, flock.ErrHeld) {
 			err = errors.Join(err, failure)

@@ -8,6 +8,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/google/uuid"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
@@ -42,7 +43,7 @@ func TestCollectTakesOnlyWhatIsAbandoned(t *testing.T) {
 		t.Errorf("a Claim for the same sandbox = %v", err)
 	}
 	store, _ := block.Open(c.StoreOptions())
-	if err := errors.Join(os.MkdirAll(store.ZoneDir(live.UUID()), 0o700), os.MkdirAll(store.ZoneDir(uuid.New()), 0o700), Collect(t.Context(), c)); err != nil {
+	if err := errors.Join(os.MkdirAll(store.ZoneDir(live.UUID()), 0o700), os.MkdirAll(store.ZoneDir(uuid.New()), 0o700), Collect(t.Context(), host.Native(), c)); err != nil {
 		t.Fatal(err)
 	}
 	disks, _ := store.Zones()

@@ -14,11 +14,12 @@ const MaxMessage = 16 << 20
 
 // Dial returns a client of a Unix socket. It connects on first use, and again
 // soon after its server restarts.
-func Dial(socket string) (*grpc.ClientConn, error) {
+func Dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	retry := backoff.DefaultConfig
 	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, time.Second
-	return grpc.NewClient("unix://"+socket,
+	options = append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessage)))
+	return grpc.NewClient("unix://"+socket, options...)
 }

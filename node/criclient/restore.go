@@ -18,28 +18,25 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-const (
-	// Handler is the name of the runtime in CRI.
-	Handler = "edera"
-
-	logRoot = "/var/log/pods"
-)
+// Handler is the name of the runtime in CRI.
+const Handler = "edera"
 
 // Client is a connection to containerd. It is safe for concurrent use.
 type Client struct {
 	cri.RuntimeServiceClient
 	images     cri.ImageServiceClient
 	containerd *containerd.Client
+	logDir     string
 }
 
-// Connect returns a Node for containerd's socket. The caller closes it.
-func Connect(socket string) (*Client, error) {
-	conn, err := rpc.Dial(socket)
+// Connect returns a Client for containerd's socket. The caller closes it.
+func Connect(m host.Machine, socket string) (*Client, error) {
+	conn, err := m.DialGRPC(socket)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +44,12 @@ func Connect(socket string) (*Client, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &Client{RuntimeServiceClient: cri.NewRuntimeServiceClient(conn), images: cri.NewImageServiceClient(conn), containerd: client}, nil
+	return &Client{
+		RuntimeServiceClient: cri.NewRuntimeServiceClient(conn),
+		images:               cri.NewImageServiceClient(conn),
+		containerd:           client,
+		logDir:               m.PodLogDir,
+	}, nil
 }
 
 // Close closes the connection.
@@ -106,7 +108,7 @@ func From(annotations map[string]string, annotation, name string) map[string]str
 // Restore starts a pod, whose annotations name the snapshot, with the snapshot's containers.
 func (n *Client) Restore(ctx context.Context, m *snapshot.Manifest, pod *cri.PodSandboxConfig) (string, error) {
 	if pod.GetLogDirectory() == "" {
-		pod.LogDirectory = LogDirectory(pod.GetMetadata())
+		pod.LogDirectory = n.LogDirectory(pod.GetMetadata())
 	}
 	var containers []*cri.ContainerConfig
 	for _, c := range m.Running() {
@@ -124,8 +126,8 @@ func (n *Client) Restore(ctx context.Context, m *snapshot.Manifest, pod *cri.Pod
 }
 
 // LogDirectory is where a kubelet would put a pod's logs.
-func LogDirectory(pod *cri.PodSandboxMetadata) string {
-	return filepath.Join(logRoot, fileName(pod.GetNamespace()+"_"+pod.GetName()+"_"+pod.GetUid()))
+func (n *Client) LogDirectory(pod *cri.PodSandboxMetadata) string {
+	return filepath.Join(n.logDir, fileName(pod.GetNamespace()+"_"+pod.GetName()+"_"+pod.GetUid()))
 }
 
 // Start is Create, and then starts the containers.

@@ -19,7 +19,6 @@ import (
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/criclient"
-	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 	"github.com/edera-shim/edera/snapshotter/transfer"
@@ -53,7 +52,7 @@ func (s *server) checkpointPod(ctx context.Context, r *cri.CheckpointPodRequest)
 	if err != nil {
 		return nil, err
 	}
-	records, err := record.List(s.config)
+	records, err := record.List(s.shims.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +73,7 @@ func (s *server) checkpointPod(ctx context.Context, r *cri.CheckpointPodRequest)
 	if slices.Sort(running); len(running) == 0 || !slices.Equal(running, slices.Sorted(slices.Values(r.GetContainerIds()))) {
 		return nil, invalid("a zone is saved whole, so container_ids must have each running container of the pod once: %q", running)
 	}
-	_, err = client.Client{Pod: pod}.Checkpoint(ctx, filepath.Join(r.GetOutputPath(), transfer.CheckpointFile))
+	_, err = s.shims.Client(pod).Checkpoint(ctx, filepath.Join(r.GetOutputPath(), transfer.CheckpointFile))
 	return &cri.CheckpointPodResponse{}, err
 }
 

@@ -14,22 +14,22 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/node/criclient"
+	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
 type server struct {
-	config     config.Config
+	shims      client.Node
 	store      snapshot.Catalog
 	node       *criclient.Client
 	containerd grpc.ClientConnInterface
 }
 
 // New returns the server. Both node and containerd lead to containerd.
-func New(c config.Config, store snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface) *grpc.Server {
-	s := &server{config: c, store: store, node: node, containerd: containerd}
+func New(shims client.Node, store snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface) *grpc.Server {
+	s := &server{shims: shims, store: store, node: node, containerd: containerd}
 	return grpc.NewServer(grpc.UnknownServiceHandler(s.handle), grpc.MaxRecvMsgSize(rpc.MaxMessage))
 }
 

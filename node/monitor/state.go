@@ -3,11 +3,11 @@ package monitor
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/census"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -31,6 +31,7 @@ var (
 
 // State is a collector that looks at Xen and the store.
 type State struct {
+	Machine   host.Machine
 	Config    config.Config
 	Snapshots snapshot.Catalog
 }
@@ -58,7 +59,7 @@ func (s State) Collect(out chan<- prometheus.Metric) {
 }
 
 func (s State) zones(set setter) error {
-	h, err := native.Open()
+	h, err := s.Machine.OpenHypervisor()
 	if err != nil {
 		return err
 	}

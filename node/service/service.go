@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/problem"
@@ -20,9 +21,14 @@ import (
 
 // Service is safe for concurrent use.
 type Service struct {
+	Machine   host.Machine
 	Config    config.Config
 	Snapshots snapshot.Catalog
 	pulls     singleflight.Group
+}
+
+func (a *Service) shims() client.Node {
+	return client.Node{Config: a.Config, Dial: a.Machine.Sockets.Dial}
 }
 
 // shim finds the newest pod of a name.
@@ -33,7 +39,7 @@ func (a *Service) shim(pod nodeapi.Name) (client.Client, error) {
 	}
 	for _, r := range slices.Backward(records) {
 		if r.Namespace == pod.Namespace && r.Name == pod.Name {
-			return client.Client{Pod: r}, nil
+			return a.shims().Client(r), nil
 		}
 	}
 	return client.Client{}, problem.NotFound.Errorf("the node has no pod %v", pod)
@@ -44,7 +50,7 @@ func (a *Service) Dial(ctx context.Context, to nodeapi.Address) (net.Conn, error
 	shim, err := a.shim(to.Pod)
 	var conn net.Conn
 	if err == nil {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", record.PortSocket(a.Config, shim.Pod.UUID()))
+		conn, err = a.Machine.Sockets.Dial(ctx, record.PortSocket(a.Config, shim.Pod.UUID()))
 	}
 	if err != nil {
 		return nil, problem.Unavailable.Errorf("pod %v is not running", to.Pod)
@@ -102,5 +108,5 @@ func (a *Service) Mirror(ctx context.Context, file capability.File) (nodeapi.Inf
 	if err != nil {
 		return nodeapi.Info{}, err
 	}
-	return info(snapshot.CPUFeatures()), client.ReloadAll(ctx, a.Config, namespaces...)
+	return info(snapshot.CPUFeatures()), a.shims().ReloadAll(ctx, namespaces...)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/nodeapi"
-	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -29,7 +28,7 @@ func (a *Service) describe(namespace, name string) (nodeapi.Saved, error) {
 	defer s.Close()
 	size := s.Zone.Remainder
 	for _, disk := range []uint32{snapshot.DataDisk, snapshot.SwapDisk} {
-		shared, private, err := block.Sharing(s.File(snapshot.DiskFile(disk)))
+		shared, private, err := a.Machine.Disks.Sharing(s.File(snapshot.DiskFile(disk)))
 		if size += shared + private; err != nil {
 			return nodeapi.Saved{}, err
 		}

@@ -3,18 +3,11 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
-	"syscall"
 
-	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/edera-shim/edera/host/config"
-	"github.com/edera-shim/edera/host/record"
 	api "github.com/edera-shim/edera/proto/capability/v1"
 )
 
@@ -46,27 +39,6 @@ func (c Client) Revoke(ctx context.Context, name string) (*api.Grants, error) {
 // Reload makes the pod take up what has changed in the node's store.
 func (c Client) Reload(ctx context.Context) (*api.Grants, error) {
 	return call(ctx, c, api.CapabilitiesClient.Reload, &emptypb.Empty{})
-}
-
-// ReloadAll returns once the restricted pods of some namespaces follow the store.
-func ReloadAll(ctx context.Context, c config.Config, namespaces ...string) error {
-	records, err := record.List(c)
-	failures := make([]error, len(records))
-	var pods errgroup.Group
-	pods.SetLimit(16)
-	for i, pod := range records {
-		if !pod.Restricted || !slices.Contains(namespaces, pod.Namespace) {
-			continue
-		}
-		pods.Go(func() error {
-			_, err := Client{Pod: pod}.Reload(ctx)
-			if gone := errdefs.IsNotFound(err) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT); err != nil && !gone {
-				failures[i] = fmt.Errorf("the change is stored, but pod %.13s has not taken it up: %w", pod.ID, err)
-			}
-			return nil
-		})
-	}
-	return errors.Join(err, pods.Wait(), errors.Join(failures...))
 }
 
 // Denials lists what the pod was refused.

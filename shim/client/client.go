@@ -15,11 +15,13 @@ import (
 )
 
 // Client talks to the shim of one pod. Each call has a connection of its own,
-// so that cancelling it reaches the shim. record.List and record.Find give pods.
+// so that cancelling it reaches the shim. Get one from Find or List.
 type Client struct {
 	Pod record.Record
 	// Step, if set, is told what the shim is about to do.
 	Step func(string)
+
+	dialSocket func(ctx context.Context, path string) (net.Conn, error)
 }
 
 // Snapshot saves the pod under a name in its namespace. The pod goes on.
@@ -37,8 +39,16 @@ func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, er
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Archive{Archive: archive}})
 }
 
+func dialUnix(ctx context.Context, path string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", path)
+}
+
 func (c Client) dial(ctx context.Context) (*ttrpc.Client, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "unix", c.Pod.Shim)
+	dial := c.dialSocket
+	if dial == nil {
+		dial = dialUnix
+	}
+	socket, err := dial(ctx, c.Pod.Shim)
 	if err != nil {
 		return nil, fmt.Errorf("reach the shim of pod %.13s: %w", c.Pod.ID, err)
 	}

@@ -25,7 +25,7 @@ var (
 // Forward passes TCP connections to 127.0.0.1 in the namespace on to the zone's
 // loopback, until stop is called. That is where containerd dials for a
 // port-forward, without asking the runtime.
-func (p *Namespace) Forward(control *Control) (stop func() error, err error) {
+func (p *Namespace) Forward(zone Forwarder) (stop func() error, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var listener net.Listener
 	err = nsenter.Do(func() error {
@@ -45,7 +45,7 @@ func (p *Namespace) Forward(control *Control) (stop func() error, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) { forward(ctx, client, control) })
+		relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) { forward(ctx, client, zone) })
 	}()
 	return func() error {
 		cancel()
@@ -83,23 +83,34 @@ func divert(port uint16) error {
 	return rules.Flush()
 }
 
-func forward(ctx context.Context, client net.Conn, control *Control) {
-	zone, err := control.dial(ctx, agent.ForwardEndpoint, forwardTimeout)
+func forward(ctx context.Context, client net.Conn, zone Forwarder) {
+	conn, err := zone.DialForwarder(ctx)
 	if err != nil {
 		return
 	}
 	// The connection has kept the address that was dialled.
 	port := client.LocalAddr().(*net.TCPAddr).AddrPort().Port()
-	_, _ = zone.Write(binary.BigEndian.AppendUint16(nil, port)) // A failure shows again in Join.
-	relay.Join(ctx, client, zone)
+	_, _ = conn.Write(binary.BigEndian.AppendUint16(nil, port)) // A failure shows again in Join.
+	relay.Join(ctx, client, conn)
+}
+
+// A Forwarder leads to the ports on a zone's loopback.
+type Forwarder interface {
+	// DialForwarder connects to agent.ForwardEndpoint, which expects a port first.
+	DialForwarder(ctx context.Context) (net.Conn, error)
+}
+
+// DialForwarder implements Forwarder.
+func (c *Control) DialForwarder(ctx context.Context) (net.Conn, error) {
+	return c.dial(ctx, agent.ForwardEndpoint, forwardTimeout)
 }
 
 // ServePorts joins each connection to the zone's forwarder, until ctx ends. The
 // client begins with the port, as agent.ForwardEndpoint describes.
-func (c *Control) ServePorts(ctx context.Context, listener net.Listener) {
+func ServePorts(ctx context.Context, listener net.Listener, zone Forwarder) {
 	relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) {
-		if zone, err := c.dial(ctx, agent.ForwardEndpoint, forwardTimeout); err == nil {
-			relay.Join(ctx, client, zone)
+		if conn, err := zone.DialForwarder(ctx); err == nil {
+			relay.Join(ctx, client, conn)
 		}
 	})
 }

@@ -10,12 +10,12 @@ import (
 	"os"
 	"path"
 	"slices"
-	"sync"
 
 	"github.com/containerd/cgroups/v3/cgroup2/stats"
 	"github.com/containerd/containerd/v2/core/events"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/edera-shim/edera/internal/broadcast"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -39,10 +39,11 @@ type Pod struct {
 
 	// snapshotting is held for the whole of a snapshot, and guards lineage,
 	// the ids of those that led to the pod's present state, nearest first.
-	snapshotting sync.Mutex
+	snapshotting broadcast.LongMutex
 	lineage      []string
-	// gate is held by a snapshot while it has the pod frozen. See Admit.
-	gate sync.RWMutex
+	// A snapshot holds all of gate while it has the pod frozen, and each change
+	// to a container holds one unit. See Admit.
+	gate *semaphore.Weighted
 
 	// mu guards what follows, and the mutable fields of all containers and
 	// processes. It is never held across a call to the guest.
@@ -60,6 +61,7 @@ type Pod struct {
 func New(ctx context.Context, z *zone.Zone, publisher events.Publisher) *Pod {
 	p := &Pod{
 		Zone: z, Sandboxed: z.Plan.Config != nil, ctx: context.WithoutCancel(ctx), publisher: publisher, volumes: volume.NewSet(z),
+		gate:       semaphore.NewWeighted(wholeGate),
 		containers: map[string]*Container{}, latest: map[string]*Container{}, unclaimed: map[string]snapshot.Container{},
 	}
 	if origin := z.Origin; origin != nil {

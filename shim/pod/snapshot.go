@@ -39,8 +39,15 @@ type SnapshotOptions struct {
 // freezing it until release is called. Whatever changes a container needs this:
 // a copy of the zone could not finish a change that it was in the middle of.
 func (p *Pod) Admit() (release func()) {
-	p.gate.RLock()
-	return p.gate.RUnlock
+	return p.takeGate(1)
+}
+
+// wholeGate is the size of Pod.gate. It is more than there can be calls at once.
+const wholeGate = 1 << 30
+
+func (p *Pod) takeGate(units int64) (release func()) {
+	_ = p.gate.Acquire(p.ctx, units) // That context never ends.
+	return func() { p.gate.Release(units) }
 }
 
 // Snapshot saves the pod, and returns for how long it was frozen. After a
@@ -50,7 +57,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 		return nil, 0, plan.Unsupported("a snapshot of a container that is not in a CRI pod")
 	}
 	m := &snapshot.Manifest{ID: strings.ToLower(rand.Text()), Namespace: p.Zone.Plan.Pod.Namespace, Name: o.Name, Suspended: o.Suspend}
-	p.snapshotting.Lock()
+	if err := p.snapshotting.LockContext(ctx); err != nil {
+		return nil, 0, err
+	}
 	defer p.snapshotting.Unlock()
 	saving, err := p.Zone.BeginSave()
 	if err := errors.Join(p.Zone.Err(), err, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name)); err != nil {
@@ -64,9 +73,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 
 	o.Step("paging out memory")
 	err = saving.PageOut(ctx)
-	p.gate.Lock()
+	openGate := p.takeGate(wholeGate)
 	goOn := sync.OnceValue(func() error {
-		defer p.gate.Unlock()
+		defer openGate()
 		if p.Zone.Err() != nil {
 			return nil
 		}

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/broadcast"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/plan"
@@ -27,7 +27,7 @@ type Set struct {
 	zone *zone.Zone
 
 	// mu lets one change be made at a time, with its calls to the guest.
-	mu sync.Mutex
+	mu broadcast.LongMutex
 	// volumes has volume N at index N-1.
 	volumes  []*volume
 	hasHosts bool

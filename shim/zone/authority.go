@@ -29,14 +29,14 @@ import (
 const noticeTimeout = 20 * time.Second
 
 func (z *Zone) capabilities() capability.Catalog {
-	return capability.Catalog{Dir: z.config.CapabilityDir()}
+	return capability.Catalog{Dir: z.node.Config.CapabilityDir()}
 }
 
 // checkAuthority fails early for capabilities or an identity that the pod cannot have.
 func (z *Zone) checkAuthority() (err error) {
 	p := z.Plan
 	if p.Identity {
-		if z.issuer, err = identity.Open(z.config, identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}); err != nil {
+		if z.issuer, err = identity.Open(z.node.Config, identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}); err != nil {
 			return fmt.Errorf("%s: %w", plan.Identity, err)
 		}
 		z.resources.Push(z.issuer.Close)
@@ -64,9 +64,9 @@ func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 	if !z.Plan.Restricted {
 		return nil
 	}
-	z.Filter, err = egress.Start(ctx, egress.Options{
-		Network: z.network, NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority,
-		Denied: z.config.Telemetry().Counter(telemetry.Denial),
+	z.Filter, err = z.podLink.Restrict(ctx, egress.Options{
+		NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority,
+		Denied: z.node.Config.Telemetry().Counter(telemetry.Denial),
 	})
 	if err != nil {
 		return err

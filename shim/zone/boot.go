@@ -12,7 +12,6 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/host/record"
@@ -21,7 +20,6 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -30,8 +28,9 @@ import (
 // Boot makes a zone, from its snapshot if it has one, and waits until it can run
 // containers. shim is the path of the caller's socket. After a failure nothing
 // of the zone is left.
-func Boot(ctx context.Context, h hypervisor.Hypervisor, c config.Config, p plan.Plan, shim string) (_ *Zone, err error) {
-	z := &Zone{Plan: p, config: c, hypervisor: h, Phases: Phases{last: time.Now()}, ended: make(chan struct{})}
+func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, err error) {
+	c := node.Config
+	z := &Zone{Plan: p, node: node, Phases: Phases{last: time.Now()}, ended: make(chan struct{})}
 	z.memory.pod, z.memory.containers = p.Limits, map[uint32]quantity.Bytes{}
 	z.life, z.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	if z.store, err = block.Open(c.StoreOptions()); err != nil {
@@ -76,26 +75,26 @@ func Boot(ctx context.Context, h hypervisor.Hypervisor, c config.Config, p plan.
 // check fails early for a zone that this node cannot have.
 func (z *Zone) check() (spec hypervisor.Spec, err error) {
 	p := z.Plan
-	host, err := z.hypervisor.Host()
+	host, err := z.node.Hypervisor.Host()
 	if err != nil {
 		return spec, err
 	}
 	if p.Mode == hypervisor.PVH && !host.PVH {
 		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w", plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
 	}
-	if cpus := z.config.Zone.HostCPUs.Within(host.CPUs); p.ExactVCPUs && p.VCPUs > cpus {
+	if cpus := z.node.Config.Zone.HostCPUs.Within(host.CPUs); p.ExactVCPUs && p.VCPUs > cpus {
 		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w", plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
 	}
 	if err := z.store.CheckRoom(0); err != nil {
 		return spec, err
 	}
 	if p.NetNS != "" {
-		if z.network, err = network.OpenNamespace(p.NetNS); err != nil {
+		if z.podLink, err = z.node.Links.Pod(p.NetNS); err != nil {
 			return spec, err
 		}
-		z.resources.Push(z.network.Close)
+		z.resources.Push(z.podLink.Close)
 	}
-	spec = p.Spec(z.config.Zone, host, z.guestNetwork() != nil)
+	spec = p.Spec(z.node.Config.Zone, host, z.guestNetwork() != nil)
 	if z.Origin != nil {
 		z.memory.borrowed = z.toBorrow()
 		spec.Memory, spec.Peak, spec.Borrowed = z.Origin.Zone.Memory, z.Origin.Zone.Peak, z.memory.borrowed
@@ -106,20 +105,21 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 }
 
 func (z *Zone) guestNetwork() *agent.Network {
-	if z.network == nil {
+	if z.podLink == nil {
 		return nil
 	}
-	return z.network.Guest
+	guest, _ := z.podLink.Mirror()
+	return guest
 }
 
 func (z *Zone) record(shim string) (err error) {
 	r := record.Record{PodRef: z.Plan.Pod, Sandbox: z.Plan.Sandbox, Shim: shim, Domain: z.Plan.Domain, Mode: z.Plan.Mode, Created: time.Now()}
 	r.Restricted = z.Plan.Restricted
 	_, r.Kubelet = z.Plan.Config.GetAnnotations()[plan.KubeletAnnotation]
-	if z.network != nil {
-		r.Addresses = z.network.Addresses
+	if z.podLink != nil {
+		_, r.Addresses = z.podLink.Mirror()
 	}
-	z.claim, err = record.Claim(z.config, r)
+	z.claim, err = record.Claim(z.node.Config, r)
 	return err
 }
 
@@ -185,7 +185,7 @@ func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *sna
 		}
 		z.memory.size, z.memory.peak = spec.Memory, max(spec.Memory+spec.Borrowed, spec.Peak)
 		if from == nil {
-			z.domain, err = z.hypervisor.Create(spec)
+			z.domain, err = z.node.Hypervisor.Create(spec)
 		} else {
 			z.domain, err = z.restoreDomain(spec, from)
 		}

@@ -39,7 +39,7 @@ func (z *Zone) createDisks(ctx context.Context, from *snapshot.Snapshot) ([]hype
 	if from != nil {
 		return z.cloneDisks(from)
 	}
-	if err := z.store.NewDataDisk(ctx, z.diskFile(snapshot.DataDisk), z.config.Zone.Disk); err != nil {
+	if err := z.node.Disks.Format(ctx, z.store, z.diskFile(snapshot.DataDisk), z.node.Config.Zone.Disk); err != nil {
 		return nil, err
 	}
 	disk, err := z.openDisk(snapshot.DataDisk, "")
@@ -53,7 +53,7 @@ func (z *Zone) openDisk(number uint32, image string) (hypervisor.Disk, error) {
 	if err != nil {
 		return disk, err
 	}
-	loop, err := block.Attach(z.diskFile(number), disk.ReadOnly)
+	loop, err := z.node.Disks.Attach(z.diskFile(number), disk.ReadOnly)
 	if err != nil {
 		return disk, err
 	}
@@ -82,7 +82,7 @@ func (z *Zone) addSwapDisk() error {
 	z.memory.mu.Lock()
 	_, ceiling := z.bounds()
 	z.memory.mu.Unlock()
-	host, err := z.hypervisor.Host()
+	host, err := z.node.Hypervisor.Host()
 	if err != nil {
 		return err
 	}

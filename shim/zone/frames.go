@@ -19,11 +19,11 @@ import (
 // Nothing here fails a pod: a child without a keeper reads the same bytes from its swap disk.
 
 func (z *Zone) keepers() keeper.Keepers {
-	return keeper.Keepers{Hypervisor: z.hypervisor, Config: z.config}
+	return keeper.Keepers{Hypervisor: z.node.Hypervisor, Config: z.node.Config, Disks: z.node.Disks}
 }
 
 // mayShare reports whether the zone's snapshots are to be made ready for sharing.
-func (z *Zone) mayShare() bool { return z.config.Sharing.Enabled && z.Plan.Mode == hypervisor.PVH }
+func (z *Zone) mayShare() bool { return z.node.Config.Sharing.Enabled && z.Plan.Mode == hypervisor.PVH }
 
 // toBorrow is how much of a keeper's memory the zone is to have the use of.
 func (z *Zone) toBorrow() quantity.Bytes {
@@ -33,7 +33,7 @@ func (z *Zone) toBorrow() quantity.Bytes {
 	}
 	// A zone has named that size, and must not get more by it than its limit allows.
 	size := z.Origin.Zone.Shareable
-	if _, ceiling := z.bounds(); size > ceiling || !keeper.Worthwhile(z.config.Sharing, size) {
+	if _, ceiling := z.bounds(); size > ceiling || !keeper.Worthwhile(z.node.Config.Sharing, size) {
 		return 0
 	}
 	return size
@@ -46,7 +46,7 @@ func (z *Zone) join(ctx context.Context, from *snapshot.Snapshot, domain uint32)
 			if spec.Memory > free {
 				return fmt.Errorf("a keeper needs %v, and Xen has %v free", spec.Memory, free)
 			}
-			_, err := z.hypervisor.Create(spec)
+			_, err := z.node.Hypervisor.Create(spec)
 			return err
 		})
 	})

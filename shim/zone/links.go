@@ -14,8 +14,8 @@ import (
 )
 
 // connect sets up the host's ends of the domain's interfaces, and what it serves on them.
-func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Control, error) {
-	control, err := network.NewControl(info.NIC(agent.ControlNIC))
+func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, error) {
+	control, err := z.node.Links.Control(info.NIC(agent.ControlNIC))
 	if err != nil {
 		return nil, err
 	}
@@ -23,11 +23,11 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 	if err := z.serve(ctx, control, agent.ShareEndpoint, z.Shares.Serve); err != nil {
 		return nil, err
 	}
-	ports, err := new(net.ListenConfig).Listen(ctx, "unix", record.PortSocket(z.config, z.Plan.Pod.UUID()))
+	ports, err := z.node.Sockets.Listen(ctx, record.PortSocket(z.node.Config, z.Plan.Pod.UUID()))
 	if err != nil {
 		return nil, err
 	}
-	z.background(func(ctx context.Context) { control.ServePorts(ctx, ports) })
+	z.background(func(ctx context.Context) { network.ServePorts(ctx, ports, control) })
 	if z.issuer != nil {
 		serve := func(ctx context.Context, l net.Listener) { identity.Serve(ctx, l, z.issuer) }
 		if err := z.serve(ctx, control, agent.WorkloadAPIEndpoint, serve); err != nil {
@@ -40,10 +40,10 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 	if err := z.restrict(ctx, info.NIC(agent.PodNIC)); err != nil {
 		return nil, err
 	}
-	if err := z.network.Route(ctx, info.NIC(agent.PodNIC)); err != nil || z.Plan.Config == nil {
+	if err := z.podLink.Route(ctx, info.NIC(agent.PodNIC)); err != nil || z.Plan.Config == nil {
 		return control, err
 	}
-	stop, err := z.network.Forward(control)
+	stop, err := z.podLink.Forward(control)
 	if err == nil {
 		z.resources.Push(stop)
 	}
@@ -51,7 +51,7 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (*network.Cont
 }
 
 // serve runs a server on the control link, until the zone is torn down.
-func (z *Zone) serve(ctx context.Context, control *network.Control, address netip.AddrPort, server func(context.Context, net.Listener)) error {
+func (z *Zone) serve(ctx context.Context, control ControlLink, address netip.AddrPort, server func(context.Context, net.Listener)) error {
 	listener, err := control.Listen(ctx, address)
 	if err == nil {
 		z.background(func(ctx context.Context) { server(ctx, listener) })

@@ -33,17 +33,44 @@ const (
 // memory is a zone's size, and the limits that it follows from.
 type memory struct {
 	// mu lets one change be made at a time, with the call that tells the guest.
-	mu         broadcast.Mutex
+	mu         broadcast.LongMutex
 	size, peak quantity.Bytes
 	// borrowed is the most that it maps of a keeper's, beside size. It never changes.
 	borrowed quantity.Bytes
 	// short is set while Xen has had less to give than the zone wished for.
 	short bool
-	// held keeps the size as it is while the zone is frozen.
-	held bool
+	// thawed is set while a snapshot keeps the size as it is, and is closed afterwards.
+	thawed chan struct{}
 
 	pod        plan.Limits
 	containers map[uint32]quantity.Bytes
+}
+
+// lockThawed takes mu at a moment when no snapshot keeps the size as it is.
+func (m *memory) lockThawed(ctx context.Context) error {
+	for {
+		if err := m.mu.LockContext(ctx); err != nil {
+			return err
+		}
+		thawed := m.thawed
+		if thawed == nil {
+			return nil
+		}
+		m.mu.Unlock()
+		select {
+		case <-thawed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// thaw lets the size change again. The caller holds mu.
+func (m *memory) thaw() {
+	if m.thawed != nil {
+		close(m.thawed)
+		m.thawed = nil
+	}
 }
 
 // limit is what the workload's limits add up to. It is open if some container has none.
@@ -65,7 +92,7 @@ func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
 	case z.Plan.Policy == plan.Static:
 		return ceiling, ceiling
 	case open:
-		ceiling = max(ceiling, min(z.config.Zone.MaxMemory, z.Plan.Reach()))
+		ceiling = max(ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan.Reach()))
 	}
 	if z.Plan.ExactMemory {
 		return z.Plan.Memory, ceiling
@@ -77,17 +104,17 @@ func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
 // Xen itself would let a growing guest drain the host. Spares give way until
 // as much is free as the caller wants, unless even the least would be too much.
 func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), least, want quantity.Bytes, take func(free quantity.Bytes) error) error {
-	held, err := lock(z.config.StateDir)
+	held, err := lock(z.node.Config.StateDir)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
 	for {
-		host, err := z.hypervisor.Host()
+		host, err := z.node.Hypervisor.Host()
 		if err != nil {
 			return err
 		}
-		hopeless := host.Available+quantity.Bytes(z.config.Pool.Size)*z.config.Zone.Memory < least
+		hopeless := host.Available+quantity.Bytes(z.node.Config.Pool.Size)*z.node.Config.Zone.Memory < least
 		if hopeless || usable(host.Available) >= want || z.pool().Yield() != nil {
 			return take(host.Available)
 		}
@@ -115,11 +142,10 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) (want quan
 	ctx, cancel := z.bind(ctx)
 	defer cancel()
 	m := &z.memory
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.mu.Await(ctx, func() bool { return !m.held }); err != nil {
+	if err := m.lockThawed(ctx); err != nil {
 		return err
 	}
+	defer m.mu.Unlock()
 	want := change(m)
 	limit, _ := m.limit()
 	err := z.Plan.CheckLimit(limit)

@@ -11,7 +11,6 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -41,7 +40,7 @@ func (z *Zone) aboutOrigin(err error) error {
 // missing, the restore would succeed and its reads hang.
 func (z *Zone) cloneDisks(s *snapshot.Snapshot) (disks []hypervisor.Disk, err error) {
 	for _, saved := range s.Disks {
-		if err := block.CloneOpen(z.diskFile(saved.Number), s.File(snapshot.DiskFile(saved.Number))); err != nil {
+		if err := z.node.Disks.Clone(z.diskFile(saved.Number), s.File(snapshot.DiskFile(saved.Number))); err != nil {
 			return nil, err
 		}
 		disk, err := z.openDisk(saved.Number, saved.Image)
@@ -64,7 +63,7 @@ func (z *Zone) cloneDisks(s *snapshot.Snapshot) (disks []hypervisor.Disk, err er
 func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hypervisor.Domain, error) {
 	verdict := make(chan error, 1)
 	go func() { verdict <- s.CheckRemainder() }()
-	domain, err := z.hypervisor.Restore(spec, s.File(snapshot.MemoryFile))
+	domain, err := z.node.Hypervisor.Restore(spec, s.File(snapshot.MemoryFile))
 	if damage := <-verdict; damage != nil {
 		err = damage
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -93,7 +92,7 @@ func (s *Saving) Freeze(ctx context.Context) (_ map[uint32]*agent.FrozenContaine
 func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) error {
 	z := s.z
 	z.memory.mu.Lock()
-	z.memory.held = true
+	z.memory.thawed = make(chan struct{})
 	size, peak := z.memory.size, z.memory.peak
 	z.memory.mu.Unlock()
 
@@ -127,7 +126,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 		// A write that blkback is still busy with may or may not be in the
 		// clone. The saved guest has not seen it complete, and sends it again.
 		for _, disk := range z.disks {
-			if err := block.Clone(draft.Path(snapshot.DiskFile(disk.Number)), z.diskFile(disk.Number)); err != nil {
+			if err := z.cloneDisk(draft, disk.Number); err != nil {
 				return err
 			}
 			m.Disks = append(m.Disks, disk)
@@ -136,18 +135,26 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 	})
 }
 
+func (z *Zone) cloneDisk(draft *snapshot.Draft, number uint32) error {
+	disk, err := os.Open(z.diskFile(number))
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	return z.node.Disks.Clone(draft.Path(snapshot.DiskFile(number)), disk)
+}
+
 // Thaw lets the zone and its containers go on. A zone that cannot is destroyed.
 func (s *Saving) Thaw(ctx context.Context) error {
 	z := s.z
 	z.memory.mu.Lock()
 	err := errors.Join(z.domain.SetMemory(z.memory.size, z.memory.size), z.change(z.domain.Run))
 	s.phases.end("resume")
-	if err == nil && z.memory.held {
+	if err == nil && z.memory.thawed != nil {
 		err = z.awaitSize(context.WithoutCancel(ctx))
 	}
 	s.phases.end("grow")
-	z.memory.held = false
-	z.memory.mu.Notify()
+	z.memory.thaw()
 	z.memory.mu.Unlock()
 	if err == nil {
 		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, &agent.ThawRequest{Loan: z.loan(ctx, 0)})

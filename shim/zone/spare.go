@@ -6,11 +6,13 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-func (z *Zone) pool() pool.Pool { return pool.Pool{Hypervisor: z.hypervisor, Config: z.config} }
+func (z *Zone) pool() pool.Pool {
+	return pool.Pool{Hypervisor: z.node.Hypervisor, Config: z.node.Config}
+}
 
 // adopt takes a spare that has booted from spec, or fails with pool.ErrEmpty.
 func (z *Zone) adopt(spec hypervisor.Spec) error {
-	if z.Origin != nil || z.config.Pool.Size == 0 {
+	if z.Origin != nil || z.node.Config.Pool.Size == 0 {
 		return pool.ErrEmpty
 	}
 	spare, err := z.pool().Take(spec, z.Plan.Pod.UUID(), z.diskFile(snapshot.DataDisk))
@@ -20,6 +22,6 @@ func (z *Zone) adopt(spec hypervisor.Spec) error {
 	z.domain, z.Adopted = spare, true
 	z.memory.size, z.memory.peak = spec.Memory, spec.Memory
 	// blkback holds the loop device, which goes with the domain.
-	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.config.Zone.Disk}}
+	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.node.Config.Zone.Disk}}
 	return spare.Rename(z.Plan.Domain)
 }

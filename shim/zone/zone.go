@@ -7,23 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/broadcast"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/identity"
-	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/share"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -48,17 +46,16 @@ type Zone struct {
 	// Adopted is set for a zone that was a spare of the pool.
 	Adopted bool
 	// These three are nil unless the pod is restricted.
-	Filter    *egress.Filter
+	Filter    Filter
 	Grants    *egress.GrantSet
 	Authority *pki.Authority
 
-	config     config.Config
-	hypervisor hypervisor.Hypervisor
-	store      *block.Store
-	domain     hypervisor.Domain
-	network    *network.Namespace // nil for loopback alone.
-	issuer     identity.Issuer    // nil unless the pod has an identity.
-	claim      *os.File
+	node    Node
+	store   *block.Store
+	domain  hypervisor.Domain
+	podLink PodLink         // nil for loopback alone.
+	issuer  identity.Issuer // nil unless the pod has an identity.
+	claim   *os.File
 
 	// life ends, with the cause, when the zone is to be torn down.
 	life context.Context
@@ -69,14 +66,14 @@ type Zone struct {
 
 	// mu is held while the domain is being changed, but never across a call
 	// to the guest.
-	mu sync.Mutex
+	mu broadcast.LongMutex
 	// resources are freed after the domain, which uses them.
 	resources undo.Stack
 	disks     []snapshot.Disk
 
 	// imageMu lets one image be added at a time. It is taken before mu, as is
 	// the lock of memory.
-	imageMu sync.Mutex
+	imageMu broadcast.LongMutex
 	memory  memory
 
 	lastPause atomic.Pointer[Phases]
@@ -108,10 +105,10 @@ func (z *Zone) Remove() error {
 		return err
 	}
 	defer z.claim.Close()
-	return record.Remove(z.config, z.Plan.Pod.UUID())
+	return record.Remove(z.node.Config, z.Plan.Pod.UUID())
 }
 
-func (z *Zone) dir() string { return record.Dir(z.config, z.Plan.Pod.UUID()) }
+func (z *Zone) dir() string { return record.Dir(z.node.Config, z.Plan.Pod.UUID()) }
 
 // supervise waits for the end of the domain or of the zone's life, and tears
 // the zone down.
@@ -140,10 +137,10 @@ func (z *Zone) supervise() {
 func (z *Zone) teardown() error {
 	z.mu.Lock()
 	defer z.mu.Unlock()
-	if err := record.DestroyDomain(z.hypervisor, z.config, z.Plan.Pod.UUID()); err != nil {
+	if err := record.DestroyDomain(z.node.Hypervisor, z.node.Config, z.Plan.Pod.UUID()); err != nil {
 		return err
 	}
-	return errors.Join(record.End(z.config, z.Plan.Pod.UUID()), z.resources.Run())
+	return errors.Join(record.End(z.node.Config, z.Plan.Pod.UUID()), z.resources.Run())
 }
 
 // change runs a step that adds to the domain, unless the zone has ended.

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edera-shim/edera/capability"
-	"github.com/edera-shim/edera/shim/client"
 )
 
 func (a *app) capabilityCatalog() capability.Catalog {
@@ -49,7 +48,7 @@ func (a *app) applyCapabilities() *cobra.Command {
 		for _, c := range all.Capabilities {
 			fmt.Fprintln(cmd.OutOrStdout(), "capability", c.Name)
 		}
-		return client.ReloadAll(cmd.Context(), a.config, namespaces...)
+		return a.shims().ReloadAll(cmd.Context(), namespaces...)
 	}
 	return cmd
 }
@@ -83,7 +82,7 @@ func (a *app) removeCapabilities() *cobra.Command {
 			if err := a.capabilityCatalog().Remove(a.namespace, capabilities, secrets); err != nil {
 				return err
 			}
-			return client.ReloadAll(cmd.Context(), a.config, a.namespace)
+			return a.shims().ReloadAll(cmd.Context(), a.namespace)
 		},
 	}
 }
@@ -107,7 +106,7 @@ func (a *app) listCapabilities() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			grants, err := client.Client{Pod: pod}.Grants(cmd.Context())
+			grants, err := a.shim(pod).Grants(cmd.Context())
 			if err != nil {
 				return err
 			}

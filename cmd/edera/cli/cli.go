@@ -11,16 +11,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/version"
+	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
 // app is what all commands have in common.
 type app struct {
-	config config.Config
+	machine host.Machine
+	config  config.Config
 
 	// Flags.
 	namespace, keepAs string
@@ -34,9 +37,9 @@ type app struct {
 	progress *progress
 }
 
-// New returns the root command.
-func New() *cobra.Command {
-	a := &app{}
+// New returns the root command, which acts on the given machine.
+func New(machine host.Machine) *cobra.Command {
+	a := &app{machine: machine}
 	root := &cobra.Command{
 		Use:           "edera",
 		Short:         "Look after the zones of this node",
@@ -45,7 +48,7 @@ func New() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
-			a.config, err = config.Load()
+			a.config, err = machine.LoadConfig()
 			return err
 		},
 	}
@@ -59,6 +62,20 @@ func New() *cobra.Command {
 // group makes a command that only has others below it, and refuses those that it lacks.
 func group(name, short string) *cobra.Command {
 	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+}
+
+func (a *app) shims() client.Node {
+	return client.Node{Config: a.config, Dial: a.machine.Sockets.Dial}
+}
+
+// shim returns a client of a pod's shim. If the command shows its progress, the
+// shim's steps are part of that.
+func (a *app) shim(pod record.Record) client.Client {
+	shim := a.shims().Client(pod)
+	if a.progress != nil {
+		shim.Step = a.progress.step
+	}
+	return shim
 }
 
 // pod finds the pod that an argument names.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/node/criclient"
-	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -45,7 +44,7 @@ func (a *app) lifecycle() []*cobra.Command {
 
 // withNode runs use with a snapshot's manifest, and a connection to containerd.
 func (a *app) withNode(name string, use func(*criclient.Client, *snapshot.Manifest) error) error {
-	node, err := criclient.Connect(a.config.ContainerdAddress)
+	node, err := criclient.Connect(a.machine, a.config.ContainerdAddress)
 	if err != nil {
 		return err
 	}
@@ -123,7 +122,7 @@ func (a *app) fork(ctx context.Context, args []string) (err error) {
 			}
 		}()
 	}
-	result, err := client.Client{Pod: pod, Step: a.progress.step}.Snapshot(ctx, name)
+	result, err := a.shim(pod).Snapshot(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -138,7 +137,7 @@ func (a *app) suspend(ctx context.Context, args []string) error {
 	}
 	a.namespace = pod.Namespace
 	name := fmt.Sprintf("suspended-%.13s", pod.ID)
-	if _, err := (client.Client{Pod: pod, Step: a.progress.step}).Suspend(ctx, name); err != nil {
+	if _, err := a.shim(pod).Suspend(ctx, name); err != nil {
 		return err
 	}
 	fmt.Fprintln(a.out, name)

@@ -25,7 +25,7 @@ func (a *app) each(ctx context.Context, args []string, change func(client.Client
 		return err
 	}
 	for _, name := range args[1:] {
-		_, failure := change(client.Client{Pod: pod}, ctx, name)
+		_, failure := change(a.shim(pod), ctx, name)
 		err = errors.Join(err, failure)
 	}
 	return err
@@ -59,7 +59,7 @@ func (a *app) grant() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		node, err := criclient.Connect(a.config.ContainerdAddress)
+		node, err := criclient.Connect(a.machine, a.config.ContainerdAddress)
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (a *app) grant() *cobra.Command {
 		if *interactive {
 			command.Stdin = cmd.InOrStdin()
 		}
-		return client.Client{Pod: pod}.Hold(cmd.Context(), args[1:dash], func() error {
+		return a.shim(pod).Hold(cmd.Context(), args[1:dash], func() error {
 			status, err := node.Run(cmd.Context(), command)
 			if err == nil && status != 0 {
 				return ExitStatus(status)
@@ -97,7 +97,7 @@ func (a *app) denials() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		denials, err := client.Client{Pod: pod}.Denials(cmd.Context())
+		denials, err := a.shim(pod).Denials(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/kubelet"
 )
@@ -24,7 +23,7 @@ func (a *app) kubelet() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("--reserve: %w", err)
 		}
-		h, err := native.Open()
+		h, err := a.machine.OpenHypervisor()
 		if err != nil {
 			return err
 		}

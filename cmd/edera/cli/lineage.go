@@ -36,13 +36,27 @@ type snapshotInfo struct {
 	ancestors []string
 }
 
-func describeSnapshot(s *snapshot.Snapshot) (info snapshotInfo, err error) {
+func (a *app) describeSnapshot(s *snapshot.Snapshot) (info snapshotInfo, err error) {
 	info = snapshotInfo{
 		Name: s.Name, Namespace: s.Namespace, ID: s.ID, Pod: s.Pod.Config.Value.GetMetadata().GetName(), PodID: s.Pod.ID,
 		Mode: s.Zone.Mode, Suspended: s.Suspended, Created: s.Created, ancestors: s.Ancestors,
 	}
-	info.SharedBytes, info.PrivateBytes, err = s.Sizes()
+	info.SharedBytes, info.PrivateBytes, err = a.sizes(s)
 	return info, err
+}
+
+// sizes returns what a snapshot shares with other snapshots, pods and images,
+// and what it has alone, which its removal would free.
+func (a *app) sizes(s *snapshot.Snapshot) (shared, private quantity.Bytes, err error) {
+	for name := range s.Files() {
+		fileShared, filePrivate, err := a.machine.Disks.Sharing(s.File(name))
+		if err != nil {
+			return 0, 0, err
+		}
+		shared += fileShared
+		private += filePrivate
+	}
+	return shared, private, nil
 }
 
 // snapshots lists the namespace, oldest first. One that is damaged is listed too.
@@ -52,7 +66,7 @@ func (a *app) snapshots() ([]snapshotInfo, error) {
 	for _, name := range names {
 		var info snapshotInfo
 		err := a.withSnapshot(name, func(s *snapshot.Snapshot) (err error) {
-			info, err = describeSnapshot(s)
+			info, err = a.describeSnapshot(s)
 			return err
 		})
 		if errdefs.IsNotFound(err) {
@@ -116,7 +130,7 @@ func (a *app) snapshotList() *cobra.Command {
 func (a *app) inspect() *cobra.Command {
 	cmd := a.verb("inspect NAME", "Print a snapshot's manifest and sizes, in JSON", cobra.ExactArgs(1), func(_ context.Context, args []string) error {
 		return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-			shared, private, err := s.Sizes()
+			shared, private, err := a.sizes(s)
 			if err != nil {
 				return fmt.Errorf("measure the snapshot: %w", err)
 			}

@@ -45,7 +45,7 @@ func (a *app) metrics() *cobra.Command {
 		Use: "metrics", Short: "Print the node's metrics as Prometheus would get them", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, "unix", a.config.MetricsSocket())
+				return a.machine.Sockets.Dial(ctx, a.config.MetricsSocket())
 			}}
 			request, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, "http://edera-node/metrics", nil)
 			if err != nil {

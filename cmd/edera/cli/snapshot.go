@@ -10,7 +10,6 @@ import (
 
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
-	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -52,7 +51,7 @@ func (a *app) create(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, err := client.Client{Pod: pod, Step: a.progress.step}.Snapshot(ctx, args[1])
+	result, err := a.shim(pod).Snapshot(ctx, args[1])
 	if err == nil {
 		a.reportSaved(pod.Namespace, args[1], result)
 	}

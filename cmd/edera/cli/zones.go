@@ -11,7 +11,6 @@ import (
 
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
-	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/node/census"
 )
 
@@ -19,7 +18,7 @@ func (a *app) ls() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Short: "List the zones of all namespaces, or of the one given", Args: cobra.NoArgs}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		h, err := native.Open()
+		h, err := a.machine.OpenHypervisor()
 		if err != nil {
 			return err
 		}
@@ -43,7 +42,7 @@ func (a *app) ls() *cobra.Command {
 
 // running errs on the side of yes.
 func (a *app) running(r record.Record) bool {
-	h, err := native.Open()
+	h, err := a.machine.OpenHypervisor()
 	if err != nil {
 		return true
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/problem"
@@ -40,19 +41,19 @@ type Backend struct {
 }
 
 // Open returns a Backend, which does nothing until Run.
-func Open(c config.Config) (*Backend, error) {
+func Open(m host.Machine, c config.Config) (*Backend, error) {
 	blocks, err := block.Open(c.StoreOptions())
 	if err := errors.Join(err, os.MkdirAll(c.ResourceDir(), 0o700)); err != nil {
 		return nil, err
 	}
-	b := &Backend{queue: engine.NewQueue(), node: &service.Service{Config: c, Snapshots: snapshot.Catalog{Store: blocks}}}
+	b := &Backend{queue: engine.NewQueue(), node: &service.Service{Machine: m, Config: c, Snapshots: snapshot.Catalog{Store: blocks}}}
 	b.Files = resource.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
 	if b.lock, err = flock.Try(c.ResourceDir()); errors.Is(err, flock.ErrHeld) {
 		return nil, fmt.Errorf("another edera-gateway is using %s", c.ResourceDir())
 	} else if err != nil {
 		return nil, err
 	}
-	cri, err := criclient.Connect(c.ContainerdAddress)
+	cri, err := criclient.Connect(m, c.ContainerdAddress)
 	if err != nil {
 		return nil, errors.Join(err, b.lock.Close())
 	}

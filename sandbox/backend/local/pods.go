@@ -96,7 +96,7 @@ func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) err
 	if _, err := p.Delete(ctx, s); err != nil {
 		return err
 	}
-	pod, container := configure(s, from)
+	pod, container := p.configure(s, from)
 	var err error
 	if from != nil {
 		err = p.restore(ctx, pod, from)
@@ -123,12 +123,12 @@ func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api
 	return err
 }
 
-func configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
+func (p *pods) configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
 	_, limit := s.Status.Origin.Memory.Bytes()
 	resources, namespaces := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}, &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
 	name := metadata(s)
 	pod := &cri.PodSandboxConfig{
-		Metadata: name, Hostname: s.Name, LogDirectory: criclient.LogDirectory(name),
+		Metadata: name, Hostname: s.Name, LogDirectory: p.cri.LogDirectory(name),
 		Labels:      map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
 		Annotations: engine.Annotations(s, from),
 		Linux:       &cri.LinuxPodSandboxConfig{Resources: resources, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
@@ -147,7 +147,7 @@ func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error
 	if pod != nil {
 		err = p.remove(ctx, pod)
 	} else if err == nil {
-		err = os.RemoveAll(criclient.LogDirectory(metadata(s))) // Of a start that was cut short.
+		err = os.RemoveAll(p.cri.LogDirectory(metadata(s))) // Of a start that was cut short.
 	}
 	return err == nil, err
 }
@@ -160,5 +160,5 @@ func (p *pods) remove(ctx context.Context, pod *cri.PodSandbox) error {
 	if err := p.cri.Remove(ctx, pod.GetId()); err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
-	return os.RemoveAll(criclient.LogDirectory(pod.GetMetadata()))
+	return os.RemoveAll(p.cri.LogDirectory(pod.GetMetadata()))
 }

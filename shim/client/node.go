@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"syscall"
+
+	"github.com/containerd/errdefs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
+)
+
+// List returns a client for each pod of this node, oldest first. It reads the
+// node's configuration as the edera command does.
+func List() ([]Client, error) {
+	records, err := localRecords()
+	if err != nil {
+		return nil, err
+	}
+	clients := make([]Client, len(records))
+	for i, pod := range records {
+		clients[i].Pod = pod
+	}
+	return clients, nil
+}
+
+// Find returns a client for one pod of this node. ref is the pod's id, a prefix
+// of that, or namespace/name. If no pod matches, errdefs.IsNotFound is true of
+// the error.
+func Find(ref string) (Client, error) {
+	records, err := localRecords()
+	if err != nil {
+		return Client{}, err
+	}
+	pod, err := record.Find(records, ref)
+	return Client{Pod: pod}, err
+}
+
+func localRecords() ([]record.Record, error) {
+	c, err := config.Load()
+	if err != nil {
+		return nil, err
+	}
+	return record.List(c)
+}
+
+// Node reaches the shims of a node whose configuration the caller already has.
+type Node struct {
+	Config config.Config
+	// Dial connects to a shim's socket. If it is nil, the path is that of a Unix socket.
+	Dial func(ctx context.Context, path string) (net.Conn, error)
+}
+
+// Client returns a client for one of the node's pods.
+func (n Node) Client(pod record.Record) Client { return Client{Pod: pod, dialSocket: n.Dial} }
+
+// ReloadAll returns once all restricted pods of some namespaces follow the
+// capabilities as they are stored now.
+func (n Node) ReloadAll(ctx context.Context, namespaces ...string) error {
+	records, err := record.List(n.Config)
+	if err != nil {
+		return err
+	}
+	failures := make([]error, len(records))
+	var pods errgroup.Group
+	pods.SetLimit(16)
+	for i, pod := range records {
+		if !pod.Restricted || !slices.Contains(namespaces, pod.Namespace) {
+			continue
+		}
+		pods.Go(func() error {
+			_, err := n.Client(pod).Reload(ctx)
+			if err != nil && !shimIsGone(err) {
+				failures[i] = fmt.Errorf("the change is stored, but pod %.13s has not applied it: %w", pod.ID, err)
+			}
+			return nil
+		})
+	}
+	_ = pods.Wait() // Each failure is in its own slot.
+	return errors.Join(failures...)
+}
+
+func shimIsGone(err error) bool {
+	return errdefs.IsNotFound(err) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
+}
