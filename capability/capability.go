@@ -40,65 +40,65 @@ type Secret struct {
 
 // Spec lists what a capability allows. All else stays denied.
 type Spec struct {
-	Egress  []Egress  `json:"egress,omitempty"`
-	HTTP    []HTTP    `json:"http,omitempty"`
-	Ingress []Ingress `json:"ingress,omitempty"`
+	Egress  []Egress  `json:"egress,omitempty" yaml:"egress"`
+	HTTP    []HTTP    `json:"http,omitempty" yaml:"http"`
+	Ingress []Ingress `json:"ingress,omitempty" yaml:"ingress"`
 }
 
 // Egress allows connections from the pod.
 type Egress struct {
-	Hosts []Host `json:"hosts,omitempty"`
-	CIDRs []CIDR `json:"cidrs,omitempty"`
+	Hosts []Host `json:"hosts,omitempty" yaml:"hosts"`
+	CIDRs []CIDR `json:"cidrs,omitempty" yaml:"cidrs"`
 	// Internet stands for every public name and address.
-	Internet bool     `json:"internet,omitempty"`
-	Ports    []Ports  `json:"ports,omitempty"`
-	Protocol Protocol `json:"protocol,omitempty"`
+	Internet bool     `json:"internet,omitempty" yaml:"internet"`
+	Ports    []Ports  `json:"ports,omitempty" yaml:"ports"`
+	Protocol Protocol `json:"protocol,omitempty" yaml:"protocol"`
 	// Opaque is for hosts that speak neither TLS nor HTTP, so that the pod's
 	// connections cannot be checked for their name.
-	Opaque bool `json:"opaque,omitempty"`
+	Opaque bool `json:"opaque,omitempty" yaml:"opaque"`
 }
 
 // Ingress allows connections to the pod.
 type Ingress struct {
-	CIDRs    []CIDR   `json:"cidrs"`
-	Ports    []Ports  `json:"ports,omitempty"`
-	Protocol Protocol `json:"protocol,omitempty"`
+	CIDRs    []CIDR   `json:"cidrs" yaml:"cidrs"`
+	Ports    []Ports  `json:"ports,omitempty" yaml:"ports"`
+	Protocol Protocol `json:"protocol,omitempty" yaml:"protocol"`
 }
 
 // HTTP allows requests, which dom0 reads and passes on.
 type HTTP struct {
-	Hosts []Host  `json:"hosts"`
-	Ports []Ports `json:"ports,omitempty"`
+	Hosts []Host  `json:"hosts" yaml:"hosts"`
+	Ports []Ports `json:"ports,omitempty" yaml:"ports"`
 	// Plaintext is for a server without TLS.
-	Plaintext bool `json:"plaintext,omitempty"`
+	Plaintext bool `json:"plaintext,omitempty" yaml:"plaintext"`
 	// CABundle, in PEM, takes the place of the node's roots for the server.
-	CABundle string `json:"caBundle,omitempty"`
+	CABundle string `json:"caBundle,omitempty" yaml:"caBundle"`
 	// Rules allow every request if there are none.
-	Rules      []Rule      `json:"rules,omitempty"`
-	Credential *Credential `json:"credential,omitempty"`
+	Rules      []Rule      `json:"rules,omitempty" yaml:"rules"`
+	Credential *Credential `json:"credential,omitempty" yaml:"credential"`
 }
 
 // Rule allows the requests that have one of its methods and one of its paths.
 // An absent list stands for all.
 type Rule struct {
-	Methods []Method `json:"methods,omitempty"`
-	Paths   []Path   `json:"paths,omitempty"`
+	Methods []Method `json:"methods,omitempty" yaml:"methods"`
+	Paths   []Path   `json:"paths,omitempty" yaml:"paths"`
 }
 
 // Credential is a header that dom0 adds.
 type Credential struct {
-	SecretKeyRef SecretKeyRef `json:"secretKeyRef"`
+	SecretKeyRef SecretKeyRef `json:"secretKeyRef" yaml:"secretKeyRef"`
 	// Header gets the secret as it is, after Prefix. Without one, the secret is
 	// the password of Username, or else a bearer token.
-	Header   string `json:"header,omitempty"`
-	Prefix   string `json:"prefix,omitempty"`
-	Username string `json:"username,omitempty"`
+	Header   string `json:"header,omitempty" yaml:"header"`
+	Prefix   string `json:"prefix,omitempty" yaml:"prefix"`
+	Username string `json:"username,omitempty" yaml:"username"`
 }
 
 // SecretKeyRef names a value of a Secret in the capability's namespace.
 type SecretKeyRef struct {
-	Name string `json:"name"`
-	Key  string `json:"key"`
+	Name string `json:"name" yaml:"name"`
+	Key  string `json:"key" yaml:"key"`
 }
 
 // Check implements document.Checked.

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"errors"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/edera-shim/edera/internal/document"
 )
 
@@ -25,17 +27,20 @@ func (f *File) Names() (names []Name) {
 }
 
 type secretDocument struct {
-	document.Header
-	Type       document.Ignored   `json:"type"`
-	Data       map[string]encoded `json:"data"`
-	StringData map[string]string  `json:"stringData"`
+	document.Header `yaml:",inline"`
+	Data            map[string]encoded `yaml:"data"`
+	StringData      map[string]string  `yaml:"stringData"`
 }
 
+// encoded is a value that is written in base64.
 type encoded []byte
 
+func (e *encoded) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, e) }
+
 func (e *encoded) UnmarshalText(text []byte) (err error) {
-	if *e, err = base64.StdEncoding.AppendDecode(nil, text); err != nil {
-		return errors.New("it is not base64; plain text belongs in stringData")
+	*e, err = base64.StdEncoding.AppendDecode(nil, text)
+	if err != nil {
+		return errors.New("the value is not base64; plain text belongs in stringData")
 	}
 	return nil
 }
@@ -56,7 +61,7 @@ func Parse(text []byte, namespace string) (file File, err error) {
 				secret.Data[key] = []byte(value)
 			}
 			file.Secrets = append(file.Secrets, secret)
-		}))
+		}, "type"))
 	if err != nil {
 		return File{}, err
 	}

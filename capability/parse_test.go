@@ -1,6 +1,7 @@
 package capability
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -13,7 +14,7 @@ import (
 )
 
 func example(t testing.TB) string {
-	text, err := os.ReadFile("../../examples/capabilities/github.yaml")
+	text, err := os.ReadFile("../examples/capabilities/github.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,7 +30,7 @@ func parse(t testing.TB, text string) File {
 	return file
 }
 
-// document has its spec from line 5 on.
+// withSpec returns a Capability whose spec starts on line 5.
 func withSpec(spec string) string {
 	return "apiVersion: " + APIVersion + "\nkind: Capability\nmetadata: {name: c}\nspec:\n  " + strings.ReplaceAll(spec, "\n", "\n  ") + "\n"
 }
@@ -59,32 +60,47 @@ func TestParseAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestSecretsStayByteExact(t *testing.T) {
+	const binary = "\xff\xfe\x00a\r\n\xef\xbb\xbf\x80"
+	text := "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\ntype:\n" +
+		"data: {binary: " + base64.StdEncoding.EncodeToString([]byte(binary)) + "}\n" +
+		"stringData: {pin: 0123, word: no}\n"
+	want := map[string][]byte{"binary": []byte(binary), "pin": []byte("0123"), "word": []byte("no")}
+	if got := parse(t, text).Secrets[0].Data; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestParseNamesFieldAndLine(t *testing.T) {
 	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\n"
 	for text, want := range map[string]string{
-		withSpec("egres: []"): "line 5: spec.egres: unknown field; there are egress, http, ingress",
-		withSpec("egress:\n- hosts:\n  - a.test\n  - https://b.test"):      `line 8: spec.egress[0].hosts[1]: "https://b.test" is not a host name`,
-		withSpec("egress:\n- hosts: [a.*.test]"):                           "line 6: spec.egress[0].hosts[0]:",
-		withSpec("egress:\n- hosts: [10.0.0.1]"):                           "belongs in cidrs",
-		withSpec("egress:\n- hosts: a.test"):                               "line 6: spec.egress[0].hosts: it must be a list",
-		withSpec("egress:\n- cidrs: [10.0.0.5/24]"):                        "the network 10.0.0.0/24 or the address 10.0.0.5",
-		withSpec("egress:\n- internet: true\n  ports: [0]"):                "line 7: spec.egress[0].ports[0]:",
-		withSpec("egress:\n- internet: true\n  ports: []"):                 "line 7: spec.egress[0].ports: the list is empty",
-		withSpec("egress:\n- internet: maybe"):                             "line 6: spec.egress[0].internet: it is neither",
-		withSpec("egress:\n- ports: [80]"):                                 "line 6: spec.egress[0]: it needs hosts",
-		withSpec("egress:\n- hosts: [a.test]\n  protocol: UDP"):            "line 7: spec.egress[0].protocol: UDP is not supported",
-		withSpec("egress:\n- hosts: [a.test]\n  hosts: [b.test]"):          "line 7: spec.egress[0].hosts: it is set on line 6 already",
-		withSpec("http:\n- hosts: [a.test]\n  rules:\n  - paths:\n# - /a"): "line 8: spec.http[0].rules[0].paths: it has no value",
-		withSpec("http:\n- hosts: [a.test]\n  rules: [paths: [/**/a]]"):    "line 7: spec.http[0].rules[0].paths[0]:",
-		withSpec("http:\n- hosts: [a.test]\n  rules: [methods: [TRACE]]"):  "TRACE is not supported",
-		withSpec("http:\n- hosts: [a.test]\n  credential: {header: A}"):    "line 7: spec.http[0].credential.secretKeyRef:",
-		withSpec("{}") + "---\n" + withSpec("{}"):                          "line 7: metadata.name: Capability default/c is on line 1 already",
-		strings.Replace(withSpec("{}"), "name: c", "name: ../c", 1):        "line 3: metadata.name:",
-		strings.Replace(withSpec("{}"), "v1alpha1", "v2", 1):               "line 1: apiVersion:",
-		secret + "data: {k: hunter2!}":                                     "line 4: data.k: it is not base64",
-		"kind: Pod":                                                        `line 1: kind: "Pod" is not Capability or Secret`,
-		"a: b\n\tc: d":                                                     "line 2",
-		"# nothing":                                                        "no Capability",
+		withSpec("egres: []"): "line 5: spec.egres: unknown field",
+		withSpec("egress:\n- hosts:\n  - a.test\n  - https://b.test"):        `line 8: spec.egress[0].hosts[1]: "https://b.test" is not a host name`,
+		withSpec("egress:\n- hosts: [a.*.test]"):                             "line 6: spec.egress[0].hosts[0]:",
+		withSpec("egress:\n- hosts: [10.0.0.1]"):                             "belongs in cidrs",
+		withSpec("egress:\n- hosts: a.test"):                                 "line 6: spec.egress[0].hosts: the value must be a list",
+		withSpec("egress:\n- cidrs: [10.0.0.5/24]"):                          "the network 10.0.0.0/24 or the address 10.0.0.5",
+		withSpec("egress:\n- internet: true\n  ports: [0]"):                  "line 7: spec.egress[0].ports[0]:",
+		withSpec("egress:\n- internet: true\n  ports: []"):                   "line 7: spec.egress[0].ports: the list is empty",
+		withSpec("egress:\n- internet: maybe"):                               "line 6: spec.egress[0].internet: the value must be true or false",
+		withSpec("egress:\n- ports: [80]"):                                   "line 6: spec.egress[0]: it needs hosts",
+		withSpec("egress:\n- hosts: [a.test]\n  protocol: UDP"):              "line 7: spec.egress[0].protocol: UDP is not supported",
+		withSpec("egress:\n- hosts: [a.test]\n  hosts: [b.test]"):            "line 7: spec.egress[0].hosts: the field is already set on line 6",
+		withSpec("http:\n- hosts: [a.test]\n  rules:\n  - paths:\n# - /a"):   "line 8: spec.http[0].rules[0].paths: the field has no value",
+		withSpec("http:\n- hosts: [a.test]\n  rules: [paths: [/**/a]]"):      "line 7: spec.http[0].rules[0].paths[0]:",
+		withSpec("http:\n- hosts: [a.test]\n  rules: [methods: [TRACE]]"):    "TRACE is not supported",
+		withSpec("http:\n- hosts: [a.test]\n  credential: {header: A}"):      "line 7: spec.http[0].credential.secretKeyRef:",
+		withSpec("{}") + "---\n" + withSpec("{}"):                            "line 7: metadata.name: Capability default/c is already defined on line 1",
+		strings.Replace(withSpec("{}"), "name: c", "name: ../c", 1):          "line 3: metadata.name:",
+		strings.Replace(withSpec("{}"), "v1alpha1", "v2", 1):                 "line 1: apiVersion:",
+		secret + "data: {k: hunter2!}":                                       "line 4: data.k: the value is not base64",
+		secret + "stringData: hunter2":                                       "line 4: stringData: the value must be a mapping",
+		secret + "data: {k: [1, 2]}":                                         "line 4: data.k: the value must not be a list or a mapping",
+		withSpec("egress: [{internet: true, ports: [{first: 0, last: 9}]}]"): "line 5: spec.egress[0].ports[0]: the value must not be",
+		withSpec("egress: [cidrs: [{}]]"):                                    "line 5: spec.egress[0].cidrs[0]: the value must not be",
+		"kind: Pod":                                                          `line 1: kind: "Pod" is not Capability or Secret`,
+		"a: b\n\tc: d":                                                       "line 2",
+		"# nothing":                                                          "no Capability",
 	} {
 		if _, err := Parse([]byte(text), "default"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("Parse(%q) = %v, want an error with %q", text, err, want)

@@ -8,11 +8,18 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/edera-shim/edera/internal/document"
 )
 
 // Path is a pattern for the path of a request. "*" stands for any text within
 // one segment, and a last segment of "**" for any number of further ones.
 type Path string
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (p *Path) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, p) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Path) UnmarshalText(text []byte) error {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/idna"
 
 	"github.com/edera-shim/edera/internal/document"
@@ -41,6 +42,9 @@ type Host string
 
 // AnyHost matches every name.
 const AnyHost Host = "*"
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (h *Host) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, h) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *Host) UnmarshalText(text []byte) error {
@@ -77,6 +81,9 @@ func (h Host) Matches(name string) bool {
 // CIDR is a range of addresses. It may be written as a single one.
 type CIDR struct{ netip.Prefix }
 
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (c *CIDR) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, c) }
+
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (c *CIDR) UnmarshalText(text []byte) error {
 	prefix, err := netip.ParsePrefix(string(text))
@@ -101,6 +108,9 @@ func Port(port uint16) Ports { return Ports{port, port} }
 
 // Contains reports whether port is in the range.
 func (p Ports) Contains(port uint16) bool { return p.First <= port && port <= p.Last }
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (p *Ports) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, p) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Ports) UnmarshalText(text []byte) error {
@@ -136,6 +146,9 @@ const (
 	UDP Protocol = "UDP"
 )
 
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (p *Protocol) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, p) }
+
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Protocol) UnmarshalText(text []byte) error {
 	if *p = Protocol(strings.ToUpper(string(text))); *p != TCP && *p != UDP {
@@ -146,6 +159,9 @@ func (p *Protocol) UnmarshalText(text []byte) error {
 
 // Method is one of HTTP.
 type Method string
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (m *Method) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n, m) }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (m *Method) UnmarshalText(text []byte) error {

@@ -1,5 +1,7 @@
-// Package document reads files of objects in the manner of Kubernetes, as people
-// write them. An error has the line and the field of each mistake.
+// Package document reads YAML files of Kubernetes-style objects. An error names
+// the line and the field of each mistake.
+//
+// The YAML library does the decoding, so each field of a document's type needs a yaml tag.
 package document
 
 import (
@@ -15,55 +17,46 @@ import (
 
 	"github.com/containerd/errdefs"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// MaxFile bounds what Read reads.
+// MaxFile is the size in bytes of the largest file that Read accepts.
 const MaxFile = 1 << 20
-
-// A Fault is a mistake in one field of an object, or in the whole for "".
-type Fault struct{ Field, Text string }
-
-// At returns a Fault.
-func At(field, format string, args ...any) *Fault { return &Fault{field, fmt.Sprintf(format, args...)} }
-
-func (f *Fault) Error() string { return strings.TrimPrefix(f.Field+": "+f.Text, ": ") }
-
-// Checked is an object with rules that span its fields.
-type Checked interface{ Check() *Fault }
 
 var validName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
 
-// IsName reports whether an object or a namespace may have a name, which becomes a file's.
+// IsName reports whether name is valid for an object or a namespace. A valid name is safe as a file name.
 func IsName(name string) bool { return len(name) <= 200 && validName.MatchString(name) }
 
-// CheckName is IsName with an error.
+// CheckName returns an error if name is not valid for an object or a namespace.
 func CheckName(name string) error {
 	if !IsName(name) {
-		return fmt.Errorf("%.60q is not a name of up to 200 lower-case letters, digits, dots and dashes: %w", name, errdefs.ErrInvalidArgument)
+		return fmt.Errorf("%.60q is not a name of up to 200 lower-case letters, digits, dots and dashes: %w",
+			name, errdefs.ErrInvalidArgument)
 	}
 	return nil
 }
 
-// Header is embedded in each type of document.
+// alwaysIgnored lists the fields that "kubectl get" prints and that mean nothing here.
+var alwaysIgnored = []string{
+	"metadata.labels", "metadata.annotations", "metadata.finalizers", "metadata.uid",
+	"metadata.generation", "metadata.resourceVersion", "metadata.creationTimestamp", "status",
+}
+
+// Header has the fields that all documents share. Each type of document embeds it inline.
 type Header struct {
-	APIVersion Ignored  `json:"apiVersion"`
-	Kind       Ignored  `json:"kind"`
-	Metadata   Metadata `json:"metadata"`
+	APIVersion string   `yaml:"apiVersion"`
+	Kind       string   `yaml:"kind"`
+	Metadata   Metadata `yaml:"metadata"`
 }
 
 func (h *Header) header() *Header { return h }
 
-// Metadata accepts what "kubectl get" adds.
+// Metadata identifies an object.
 type Metadata struct {
-	Name              string  `json:"name"`
-	Namespace         string  `json:"namespace"`
-	Labels            Ignored `json:"labels"`
-	Annotations       Ignored `json:"annotations"`
-	Finalizers        Ignored `json:"finalizers"`
-	UID               Ignored `json:"uid"`
-	Generation        Ignored `json:"generation"`
-	ResourceVersion   Ignored `json:"resourceVersion"`
-	CreationTimestamp Ignored `json:"creationTimestamp"`
+	Name      string `yaml:"name"`
+	Namespace string `yaml:"namespace"`
 }
 
 // Check implements Checked.
@@ -71,7 +64,10 @@ func (m *Metadata) Check() *Fault {
 	if err := CheckName(m.Name); err != nil {
 		return At("name", "%v", err)
 	}
-	if err := CheckName(m.Namespace); err != nil && m.Namespace != "" {
+	if m.Namespace == "" {
+		return nil
+	}
+	if err := CheckName(m.Namespace); err != nil {
 		return At("namespace", "%v", err)
 	}
 	return nil
@@ -79,110 +75,162 @@ func (m *Metadata) Check() *Fault {
 
 // Object is a document with a spec.
 type Object[Spec any] struct {
-	Header
-	Spec   *Spec   `json:"spec"`
-	Status Ignored `json:"status"`
+	Header `yaml:",inline"`
+	Spec   *Spec `yaml:"spec"`
 }
 
 // Check implements Checked.
 func (o *Object[Spec]) Check() *Fault {
 	if o.Spec == nil {
-		return At("spec", "it is required")
+		return At("spec", "the field is required")
 	}
 	return nil
 }
 
+// headed is a pointer to a type that embeds Header.
 type headed interface{ header() *Header }
 
 // Kind says how to read one kind of document.
 type Kind struct {
-	apiVersion, name string
-	make             func() headed
-	add              func(headed)
+	apiVersion string
+	name       string
+	ignored    []string
+	newObject  func() headed
+	add        func(headed)
 }
 
-// Of returns a Kind whose sound documents go to add.
+// Of returns a Kind that passes each valid document to add. The documents may
+// also have the ignored fields, with any value.
 func Of[T any, P interface {
 	*T
 	headed
-}](apiVersion, kind string, add func(P)) Kind {
-	return Kind{apiVersion, kind, func() headed { return P(new(T)) }, func(h headed) { add(h.(P)) }}
+}](apiVersion, kind string, add func(P), ignored ...string) Kind {
+	return Kind{
+		apiVersion: apiVersion,
+		name:       kind,
+		ignored:    slices.Concat(alwaysIgnored, ignored),
+		newObject:  func() headed { return P(new(T)) },
+		add:        func(h headed) { add(h.(P)) },
+	}
 }
 
-// Read reads YAML documents. Those that name no namespace get the given one.
-func Read(text []byte, namespace string, kinds ...Kind) error {
-	if len(text) > MaxFile {
-		return fmt.Errorf("the file is above %d bytes: %w", MaxFile, errdefs.ErrInvalidArgument)
+// Read reads the documents of a file. A document that names no namespace gets
+// the given one. After an error, the caller must discard the documents that it has received.
+func Read(data []byte, namespace string, kinds ...Kind) error {
+	if len(data) > MaxFile {
+		return fmt.Errorf("the file is larger than %d bytes: %w", MaxFile, errdefs.ErrInvalidArgument)
 	}
-	// Files that were joined may each have brought a byte order mark.
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	// YAML allows a byte order mark before each document, as in joined files, but the library does not.
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
-	d, lines := &decoder{}, map[string]int{}
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+
+	r := &reader{kinds: kinds, namespace: namespace, seen: map[string]int{}}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	visit := visitor(r.read)
+	for !r.stopped {
+		err := decoder.Decode(&visit)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
-			d.faults = append(d.faults, err)
-			break
 		}
-		root := document.Content[0]
-		if root.ShortTag() == "!!null" {
-			continue // Comments alone, or a last separator.
-		}
-		kind, object := d.document(root, kinds)
-		if object == nil {
-			continue
-		}
-		m := &object.header().Metadata
-		m.Namespace = cmp.Or(m.Namespace, namespace)
-		if name := kind.name + " " + m.Namespace + "/" + m.Name; lines[name] != 0 {
-			d.fail(root, "metadata.name", "%s is on line %d already", name, lines[name])
-		} else {
-			lines[name] = root.Line
-			kind.add(object)
+		if err != nil {
+			return errors.Join(append(r.faults, err)...)
 		}
 	}
-	if len(d.faults)+len(lines) == 0 {
-		return fmt.Errorf("the file has no %s: %w", list(kinds, " and no "), errdefs.ErrInvalidArgument)
+	if len(r.faults) == 0 && len(r.seen) == 0 {
+		return fmt.Errorf("the file has no %s: %w", r.kindNames(" and no "), errdefs.ErrInvalidArgument)
 	}
-	return errors.Join(d.faults...)
+	return errors.Join(r.faults...)
 }
 
-func list(kinds []Kind, separator string) string {
+// A reader reads the documents of one file.
+type reader struct {
+	report
+	kinds     []Kind
+	namespace string
+	// seen has the line of each valid object, by its kind, namespace and name.
+	seen map[string]int
+}
+
+func (r *reader) read(s source) {
+	kind, ok := r.kindOf(s.root)
+	if !ok {
+		return
+	}
+	object, ok := r.decode(s, kind)
+	if !ok {
+		return
+	}
+	metadata := &object.header().Metadata
+	metadata.Namespace = cmp.Or(metadata.Namespace, r.namespace)
+	id := kind.name + " " + metadata.Namespace + "/" + metadata.Name
+	if line, ok := r.seen[id]; ok {
+		r.add(s.root.Line, "metadata.name", "%s is already defined on line %d", id, line)
+		return
+	}
+	r.seen[id] = s.root.Line
+	kind.add(object)
+}
+
+// decode stops after the first step that finds a mistake, because later steps would only report its consequences.
+func (r *reader) decode(s source, kind Kind) (object headed, ok bool) {
+	before := r.count
+	o := newOutline(s.root, kind.ignored, &r.report)
+	if r.count > before {
+		return nil, false
+	}
+	object = kind.newObject()
+	s.decode(o, object)
+	if r.count > before {
+		return nil, false
+	}
+	o.reportBlanks()
+	if r.count > before {
+		return nil, false
+	}
+	r.check(reflect.ValueOf(object), "", o.lines())
+	return object, r.count == before
+}
+
+// kindOf returns the kind of a document, or reports what is wrong with its header.
+func (r *reader) kindOf(root *yaml.Node) (Kind, bool) {
+	if root.Kind != yaml.MappingNode {
+		r.add(root.Line, "", "the document must be a mapping")
+		return Kind{}, false
+	}
+	kind := member(root, "kind")
+	version := member(root, "apiVersion")
+	i := slices.IndexFunc(r.kinds, func(k Kind) bool { return k.name == kind.Value })
+	switch {
+	case i < 0:
+		r.add(kind.Line, "kind", "%.60q is not %s", kind.Value, r.kindNames(" or "))
+	case version.Value != r.kinds[i].apiVersion:
+		r.add(version.Line, "apiVersion", "a %s must have %s, not %.60q", kind.Value, r.kinds[i].apiVersion, version.Value)
+	case member(root, "metadata").Kind == 0:
+		r.add(root.Line, "metadata.name", "the field is required")
+	default:
+		return r.kinds[i], true
+	}
+	return Kind{}, false
+}
+
+// member returns the value of a key. For an absent key, it returns a node that has only the mapping's line.
+func member(mapping *yaml.Node, key string) *yaml.Node {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if pair[0].Value == key {
+			return pair[1]
+		}
+	}
+	return &yaml.Node{Line: mapping.Line}
+}
+
+func (r *reader) kindNames(separator string) string {
 	var names []string
-	for _, kind := range kinds {
+	for _, kind := range r.kinds {
 		names = append(names, kind.name)
 	}
 	return strings.Join(names, separator)
-}
-
-// document returns nil for one that has a mistake, or comes after one.
-func (d *decoder) document(root *yaml.Node, kinds []Kind) (Kind, headed) {
-	if !d.is(root, "the document", yaml.MappingNode) {
-		return Kind{}, nil
-	}
-	// member returns the root itself, which has no text, for an absent key.
-	member := func(key string) *yaml.Node {
-		for pair := range slices.Chunk(root.Content, 2) {
-			if pair[0].Value == key {
-				return pair[1]
-			}
-		}
-		return root
-	}
-	kind, version := member("kind"), member("apiVersion")
-	switch i := slices.IndexFunc(kinds, func(k Kind) bool { return k.name == kind.Value }); {
-	case i < 0:
-		d.fail(kind, "kind", "%.60q is not %s", kind.Value, list(kinds, " or "))
-	case version.Value != kinds[i].apiVersion:
-		d.fail(version, "apiVersion", "this release reads a %s of %s, not of %.60q", kind.Value, kinds[i].apiVersion, version.Value)
-	case member("metadata") == root:
-		d.fail(root, "metadata.name", "it is required")
-	default:
-		object := kinds[i].make()
-		if d.decode(root, "", reflect.ValueOf(object).Elem()); len(d.faults) == 0 {
-			return kinds[i], object
-		}
-	}
-	return Kind{}, nil
 }

@@ -48,6 +48,28 @@ func TestCapabilityHasTheSchemaOfANode(t *testing.T) {
 	}
 }
 
+// Files are decoded by the yaml tags, and resources by the json tags.
+func TestYAMLAndJSONNamesAgree(t *testing.T) {
+	var compare func(reflect.Type)
+	compare = func(object reflect.Type) {
+		for object.Kind() == reflect.Slice || object.Kind() == reflect.Pointer {
+			object = object.Elem()
+		}
+		if object.Kind() != reflect.Struct {
+			return
+		}
+		for field := range object.Fields() {
+			want := strings.NewReplacer(",omitempty", "", ",omitzero", "").Replace(field.Tag.Get("json"))
+			if got := field.Tag.Get("yaml"); got != want {
+				t.Errorf("%v.%s has the yaml tag %q, want %q", object, field.Name, got, want)
+			}
+			compare(field.Type)
+		}
+	}
+	compare(reflect.TypeFor[SandboxTemplateSpec]())
+	compare(reflect.TypeFor[capability.Spec]())
+}
+
 func readTemplate(text string) (spec SandboxTemplateSpec, err error) {
 	err = document.Read([]byte(text), "default", document.Of(GroupVersion.String(), "SandboxTemplate", func(d *document.Object[SandboxTemplateSpec]) { spec = *d.Spec }))
 	return spec, err
@@ -56,7 +78,7 @@ func readTemplate(text string) (spec SandboxTemplateSpec, err error) {
 func TestTemplateMistakesAreNamed(t *testing.T) {
 	for spec, want := range map[string]string{
 		"cpus: 2":                      "line 2: spec.image: it is required",
-		"image: a, cpus: two":          "spec.cpus: it is not a whole number",
+		"image: a, cpus: two":          "spec.cpus: the value must be a whole number",
 		"image: a, memory: {limit: 1}": `spec.memory.limit: "1" is not a size`,
 		"image: a, memory: {request: 2Gi, limit: 1Gi}": "spec.memory.request: it is above the limit",
 		"image: a, capabilities: {default: [A]}":       "spec.capabilities.default:",

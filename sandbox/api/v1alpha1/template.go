@@ -39,41 +39,41 @@ type SandboxTemplateList struct {
 
 // SandboxTemplateSpec is a template. A change reaches new sandboxes and new grants.
 type SandboxTemplateSpec struct {
-	Machine `json:",inline"`
+	Machine `json:",inline" yaml:",inline"`
 	// Files are written before the sandbox is ready.
 	// +kubebuilder:validation:MaxItems=100
-	Files []File `json:"files,omitempty"`
+	Files []File `json:"files,omitempty" yaml:"files"`
 	// +optional
-	Capabilities GrantPolicy `json:"capabilities,omitzero"`
+	Capabilities GrantPolicy `json:"capabilities,omitzero" yaml:"capabilities"`
 	// TimeoutSeconds is for requests to the gateway that give none; 300 if absent.
 	// +kubebuilder:validation:Minimum=1
-	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
+	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty" yaml:"timeoutSeconds"`
 }
 
 // Machine is the part of a template that stays with a sandbox and its snapshots.
 type Machine struct {
 	// Image may be any. Its entry point is not run.
 	// +kubebuilder:validation:MinLength=1
-	Image string `json:"image"`
+	Image string `json:"image" yaml:"image"`
 	// +optional
-	Memory Memory `json:"memory,omitzero"`
+	Memory Memory `json:"memory,omitzero" yaml:"memory"`
 	// CPUs is the number of vCPUs.
 	// +kubebuilder:validation:Minimum=1
-	CPUs int32 `json:"cpus,omitempty"`
+	CPUs int32 `json:"cpus,omitempty" yaml:"cpus"`
 	// +kubebuilder:validation:Enum=pv;pvh
-	VirtBackend string `json:"virtBackend,omitempty"`
+	VirtBackend string `json:"virtBackend,omitempty" yaml:"virtBackend"`
 	// User runs the commands that name none; root if absent.
-	User string            `json:"user,omitempty"`
-	Env  map[string]string `json:"env,omitempty"`
+	User string            `json:"user,omitempty" yaml:"user"`
+	Env  map[string]string `json:"env,omitempty" yaml:"env"`
 }
 
 // Memory is that of a sandbox's processes.
 // +kubebuilder:validation:XValidation:rule="!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))",message="the request is above the limit"
 type Memory struct {
 	// Request is what the scheduler counts; 64Mi if absent.
-	Request Size `json:"request,omitempty"`
+	Request Size `json:"request,omitempty" yaml:"request"`
 	// Limit is 1Gi if absent.
-	Limit Size `json:"limit,omitempty"`
+	Limit Size `json:"limit,omitempty" yaml:"limit"`
 }
 
 // Size is a number of bytes, such as 512Mi.
@@ -117,9 +117,9 @@ func (m *Memory) Check() *document.Fault {
 type File struct {
 	// Path is within /home/sandbox unless it is absolute.
 	// +kubebuilder:validation:MinLength=1
-	Path       string `json:"path"`
-	Content    string `json:"content"`
-	Executable bool   `json:"executable,omitempty"`
+	Path       string `json:"path" yaml:"path"`
+	Content    string `json:"content" yaml:"content"`
+	Executable bool   `json:"executable,omitempty" yaml:"executable"`
 }
 
 // Check implements document.Checked.
@@ -135,10 +135,10 @@ type GrantPolicy struct {
 	// Default is what each sandbox starts with.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
-	Default []string `json:"default,omitempty"`
+	Default []string `json:"default,omitempty" yaml:"default"`
 	// Allowed is what may be added.
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
-	Allowed []string `json:"allowed,omitempty"`
+	Allowed []string `json:"allowed,omitempty" yaml:"allowed"`
 }
 
 // Check implements document.Checked.
