@@ -9,7 +9,8 @@ spec:
       ports: [8801]
       protocol: TCP
 ---
-# This stands in for ../capabilities/github.yaml on the dev node, which has no internet.
+# The dev node has no internet access, so this capability replaces the one in
+# ../capabilities/github.yaml. It allows a stand-in server on the node.
 apiVersion: sandbox.edera.dev/v1alpha1
 kind: Capability
 metadata:

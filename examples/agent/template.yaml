@@ -5,7 +5,7 @@ metadata:
 spec:
   image: edera.test/python:latest
   memory: {request: 32Mi, limit: 512Mi}
-  # In an emulator, the last of ten forks waits long for its turn.
+  # The timeout is long because, in an emulator, the last of ten children waits a long time to start.
   timeoutSeconds: 1800
   capabilities:
     default: [package-index]
@@ -15,7 +15,7 @@ spec:
     PIP_TRUSTED_HOST: 10.0.2.15
     PIP_DISABLE_PIP_VERSION_CHECK: "1"
     PIP_ROOT_USER_ACTION: ignore
-    # A suspend or a snapshot may come in the middle of a download, whose connection then fails.
+    # A suspend or a snapshot can break the connection during a download, so pip must retry.
     PIP_RESUME_RETRIES: "5"
     GITHUB_API_URL: http://10.0.2.15:8802
   files:

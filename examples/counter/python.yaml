@@ -5,7 +5,7 @@ command:
   - python3
   - -c
   - |
-    # Each request raises a counter in memory, and adds its path to a file.
+    # Each request increments a counter in memory, and appends the request's path to a file.
     import os, socket
 
     heap = os.urandom(32 << 20)

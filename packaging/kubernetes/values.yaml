@@ -1,19 +1,20 @@
 image:
-  # Where you have pushed the images, as HOST/PATH. They are PATH/edera-controller and PATH/edera-gateway.
+  # The registry path that you pushed the images to, as HOST/PATH.
+  # The chart uses HOST/PATH/edera-controller and HOST/PATH/edera-gateway.
   repository: ""
-  # The chart's version, if empty.
+  # The tag of both images. If it is empty, the chart's version is used.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# How long a rollout may take. "helm --wait" gives up then, whatever its own timeout.
+# How long a rollout may take. After this time "helm --wait" gives up, even if its own timeout is longer.
 progressDeadlineSeconds: 600
 
 controller:
   replicas: 1
-  # Where to push snapshots, as HOST/PATH. With none, each stays on its node.
+  # The registry path to push snapshots to, as HOST/PATH. If it is empty, each snapshot stays on its node.
   registry: ""
-  # A Secret of the type kubernetes.io/dockerconfigjson, for that registry.
+  # The name of a Secret of the type kubernetes.io/dockerconfigjson, with the credentials for that registry.
   registrySecret: ""
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -22,11 +23,12 @@ controller:
 
 gateway:
   replicas: 2
-  # The domain whose names PORT-SANDBOX.DOMAIN lead to the gateway.
+  # The DNS domain for reaching the ports of sandboxes. Names of the form PORT-SANDBOX.DOMAIN must lead to the gateway.
   domain: ""
-  # Further names for the certificate that the chart makes.
+  # Additional DNS names for the gateway certificate that the chart creates.
   hosts: []
-  # A Secret with tls.crt and tls.key to use instead, as cert-manager makes.
+  # The name of a Secret with tls.crt and tls.key, such as one from cert-manager.
+  # If it is set, the gateway uses it instead of the chart's certificate.
   tlsSecret: ""
   startTimeout: 10m
   serviceType: ClusterIP
@@ -36,7 +38,8 @@ gateway:
   tolerations: []
 
 tls:
-  # With false, make the Secrets edera-node-tls and edera-control-tls yourself, and set gateway.tlsSecret.
+  # Whether the chart creates the certificates. If this is false, create the Secrets
+  # edera-node-tls and edera-control-tls yourself, and set gateway.tlsSecret.
   generate: true
-  # How long the chart's certificates last. Delete one's Secret and upgrade to renew it.
+  # How many days the chart's certificates are valid. To renew one, delete its Secret and run "helm upgrade".
   days: 825
