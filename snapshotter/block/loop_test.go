@@ -1,0 +1,102 @@
+package block_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/snapshotter/block"
+)
+
+// attribute reads a file of the device in sysfs. It returns "" if the file is gone.
+func attribute(device *os.File, name string) string {
+	value, _ := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device.Name()), name))
+	return strings.TrimSpace(string(value))
+}
+
+func TestAttachWritesThroughUntilTheLastClose(t *testing.T) {
+	path := newStore(t).Path("disk")
+	data := writeRandom(t, path, 1<<20)
+	device := hosttest.Must(block.Attach(path, false))(t)
+	defer device.Close()
+	hosttest.Equal(t, "direct I/O", attribute(device, "loop/dio"), "1")
+
+	second := hosttest.Must(os.OpenFile(device.Name(), os.O_RDWR, 0))(t)
+	defer second.Close()
+	hosttest.Check(t, device.Close())
+	hosttest.Equal(t, "the file behind the device", attribute(device, "loop/backing_file"), path)
+	hosttest.Must(second.WriteAt([]byte("written"), 0))(t)
+	hosttest.Check(t, second.Sync())
+	copy(data, "written")
+	checkContents(t, path, data)
+
+	// udev may have the device open for a moment.
+	hosttest.Check(t, second.Close())
+	hosttest.Check(t, poll.Until(t.Context(), 30*time.Second, "the device to be released", func() (bool, error) {
+		return attribute(device, "loop/backing_file") != path, nil
+	}))
+}
+
+func TestAttachReadOnly(t *testing.T) {
+	path := newStore(t).Path("disk")
+	data := writeRandom(t, path, 1<<20)
+	device := hosttest.Must(block.Attach(path, true))(t)
+	defer device.Close()
+	hosttest.Equal(t, "the device's read-only flag", attribute(device, "ro"), "1")
+	// blkback opens the device again, by its number.
+	second, err := os.OpenFile(device.Name(), os.O_RDWR, 0)
+	if err == nil {
+		defer second.Close()
+		_, err = second.WriteAt([]byte("written"), 0)
+	}
+	if err == nil {
+		t.Error("a write to the read-only device succeeded")
+	}
+	checkContents(t, device.Name(), data)
+}
+
+func TestManyAttachAtOnce(t *testing.T) {
+	store := newStore(t)
+	contents := make([][]byte, 16)
+	for i := range contents {
+		contents[i] = writeRandom(t, store.Path(fmt.Sprint(i)), block.Size)
+	}
+	devices := make([]*os.File, len(contents))
+	var group errgroup.Group
+	for i := range devices {
+		group.Go(func() (err error) {
+			devices[i], err = block.Attach(store.Path(fmt.Sprint(i)), true)
+			return err
+		})
+	}
+	err := group.Wait()
+	for _, device := range devices {
+		defer device.Close()
+	}
+	hosttest.Check(t, err)
+	for i, device := range devices {
+		if !bytes.Equal(hosttest.Must(io.ReadAll(device))(t), contents[i]) {
+			t.Errorf("%s does not have the contents of file %d", device.Name(), i)
+		}
+	}
+}
+
+func TestAttachNamesAFileThatIsNoDisk(t *testing.T) {
+	requireLoopDevices(t)
+	dir := t.TempDir()
+	_, err := block.Attach(dir+"/absent", true)
+	checkError(t, err, fs.ErrNotExist, "absent")
+	_, err = block.Attach(dir, true)
+	checkError(t, err, unix.EINVAL, dir)
+}
