@@ -36,6 +36,7 @@ func (p *Namespace) Route(ctx context.Context, nic string) error {
 		if slices.ContainsFunc(p.Addresses, netip.Addr.Is6) {
 			settings["ipv6/conf/all/forwarding"] = "1"
 			settings["ipv6/conf/all/proxy_ndp"] = "1"
+			settings["ipv6/neigh/"+uplink+"/proxy_delay"] = "0"
 		}
 		for path, value := range settings {
 			if err := p.set(path, value); err != nil {

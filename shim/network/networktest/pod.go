@@ -1,0 +1,113 @@
+package networktest
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/poll"
+	agent "github.com/edera-shim/edera/proto/agent/v1"
+	"github.com/edera-shim/edera/shim/network"
+)
+
+// The addresses of a PodNetwork. The pod has the first two, and Outside has the rest.
+const (
+	Pod4, Pod6         = "10.99.0.2", "fd99::2"
+	Gateway4, Gateway6 = "10.99.0.1", "fd99::1"
+	SiteA4, SiteA6     = "203.0.113.10", "2001:db8::10"
+	SiteB4, SiteB6     = "203.0.113.11", "2001:db8::11"
+)
+
+// At joins an IP address and a port.
+func At(address string, port int) string { return net.JoinHostPort(address, fmt.Sprint(port)) }
+
+var vifs atomic.Int32
+
+// AddVif gives the namespace an interface that stands for a zone's end of a Xen
+// vif. The other end is in the node's namespace, and its name is returned. Both are down.
+func (n *Namespace) AddVif(t testing.TB, name string) (nic string) {
+	t.Helper()
+	nic = fmt.Sprintf("vif%d.0", vifs.Add(1))
+	Node(t).IP(t, fmt.Sprintf("link add %s type veth peer name %s address %s arp off netns %s", nic, name, agent.MAC, n.Path()))
+	return nic
+}
+
+// AwaitCarrier waits until an interface can send.
+func (n *Namespace) AwaitCarrier(t testing.TB, name string) {
+	t.Helper()
+	hosttest.Check(t, poll.Until(t.Context(), Patience, "the carrier of "+name, func() (bool, error) {
+		return strings.Contains(n.IP(t, "link show "+name), "state UP"), nil
+	}))
+}
+
+// PodNetwork is a pod's namespace as a CNI plugin leaves it, and its two neighbours.
+type PodNetwork struct {
+	// Pod has the uplink eth0, with both families of addresses and an MTU of 1400.
+	Pod *Namespace
+	// Outside is at the other end of the uplink. It stands for the node and all beyond it.
+	Outside *Namespace
+	// Zone stands for the zone. Its eth0 leads to NIC, which starts in the node's namespace.
+	Zone *Namespace
+	NIC  string
+}
+
+// NewPodNetwork makes the namespaces. The zone is not connected yet.
+func NewPodNetwork(t testing.TB) *PodNetwork {
+	t.Helper()
+	p := &PodNetwork{Pod: New(t), Outside: New(t), Zone: New(t)}
+	p.NIC = p.Zone.AddVif(t, "eth0")
+	p.Outside.IP(t,
+		"link add eth0 up address ee:ee:ee:ee:ee:ee mtu 1400 type veth peer name eth0 mtu 1400 netns "+p.Pod.Path(),
+		"address add "+Gateway4+"/24 dev eth0",
+		"address add "+Gateway6+"/64 dev eth0 nodad",
+		"address add "+SiteA4+" dev lo",
+		"address add "+SiteB4+" dev lo",
+		"address add "+SiteA6+" dev lo nodad",
+		"address add "+SiteB6+" dev lo nodad")
+	p.Pod.IP(t,
+		"link set eth0 up",
+		"address add "+Pod4+"/24 dev eth0",
+		"address add "+Pod6+"/64 dev eth0 nodad",
+		"route add default via "+Gateway4,
+		"route add default via "+Gateway6)
+	p.Pod.AwaitCarrier(t, "eth0")
+	p.Outside.AwaitCarrier(t, "eth0")
+	return p
+}
+
+// Open opens the pod's namespace as the shim does, until the end of the test.
+func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
+	t.Helper()
+	opened := hosttest.Must(network.OpenNamespace(p.Pod.Path()))(t)
+	t.Cleanup(func() { hosttest.Check(t, opened.Close()) })
+	return opened
+}
+
+// Connect routes the pod's addresses to the zone, and configures the zone as its agent would.
+func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
+	t.Helper()
+	hosttest.Check(t, opened.Route(t.Context(), p.NIC))
+	commands := []string{fmt.Sprintf("link set eth0 up mtu %d", opened.Guest.GetMtu())}
+	for _, address := range opened.Guest.GetAddresses() {
+		commands = append(commands, "address add "+address+" dev eth0 noprefixroute")
+	}
+	for _, route := range opened.Guest.GetRoutes() {
+		command := "route add " + route.GetDestination() + " dev eth0"
+		if route.GetGateway() != "" {
+			command += " via " + route.GetGateway() + " onlink"
+		}
+		commands = append(commands, command)
+	}
+	p.Zone.IP(t, commands...)
+	p.Zone.AwaitCarrier(t, "eth0")
+	p.Pod.AwaitCarrier(t, p.NIC)
+}
+
+// DestroyZone removes the zone's interface, as the end of its domain does.
+func (p *PodNetwork) DestroyZone(t testing.TB) {
+	t.Helper()
+	p.Zone.IP(t, "link delete eth0")
+}
