@@ -5,6 +5,7 @@ package hypervisor
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 
@@ -41,7 +42,7 @@ type Domain interface {
 	// Info describes the domain as it is now.
 	Info() (Info, error)
 	// Console opens the guest's console for reading. The caller closes it.
-	Console(ctx context.Context) (*os.File, error)
+	Console(ctx context.Context) (io.ReadCloser, error)
 	// Run lets a paused or suspended domain run.
 	Run() error
 	// Save has the guest suspend itself, and writes its memory. After a

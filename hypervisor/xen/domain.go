@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"runtime"
@@ -78,7 +79,7 @@ func (d *domain) Info() (hypervisor.Info, error) {
 	return hypervisor.Info{ID: uint32(d.id), State: state, VCPUs: int(info.vcpus), Memory: kib(info.current_kib)}, nil
 }
 
-func (d *domain) Console(ctx context.Context) (*os.File, error) {
+func (d *domain) Console(ctx context.Context) (io.ReadCloser, error) {
 	// A guest can write to its console's directory in xenstore, so the name
 	// of the terminal is to be believed only before it has run.
 	if info, err := d.current(); err != nil {
@@ -89,7 +90,7 @@ func (d *domain) Console(ctx context.Context) (*os.File, error) {
 	return d.openConsole(ctx)
 }
 
-func (d *domain) openConsole(ctx context.Context) (*os.File, error) {
+func (d *domain) openConsole(ctx context.Context) (io.ReadCloser, error) {
 	var tty string
 	err := poll.Until(ctx, 30*time.Second, "xenconsoled", func() (_ bool, err error) {
 		if tty, err = d.read(d.key("console/tty")); errors.Is(err, fs.ErrNotExist) {

@@ -8,7 +8,7 @@ import "C"
 
 import (
 	"context"
-	"os"
+	"io"
 	"unsafe"
 
 	"github.com/google/uuid"
@@ -26,7 +26,7 @@ func (l *libxl) Spare(id uuid.UUID) (hypervisor.Spare, error) {
 	return spare{d}, nil
 }
 
-func (s spare) Console(ctx context.Context) (*os.File, error) {
+func (s spare) Console(ctx context.Context) (io.ReadCloser, error) {
 	if _, err := s.current(); err != nil {
 		return nil, err
 	}

@@ -43,7 +43,10 @@ type sourceFile struct {
 	path string
 }
 
-func (f sourceFile) isTest() bool { return strings.HasSuffix(f.path, "_test.go") }
+// isTest is true of tests, and of the packages that only tests use.
+func (f sourceFile) isTest() bool {
+	return strings.HasSuffix(f.path, "_test.go") || strings.HasSuffix(path.Dir(f.path), "test")
+}
 
 // ownImports lists the imports from this module, relative to its root.
 func (f sourceFile) ownImports() (paths []string) {
