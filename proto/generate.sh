@@ -3,7 +3,14 @@
 # protobuf-compiler and libprotobuf-dev.
 set -euo pipefail
 cd "$(dirname "$0")"
-protoc --plugin="protoc-gen-go=$(go tool -n protoc-gen-go)" \
-	--plugin="protoc-gen-go-ttrpc=$(go tool -n protoc-gen-go-ttrpc)" \
-	--go_out=paths=source_relative:. --go-ttrpc_out=paths=source_relative:. \
-	./*/v1/*.proto
+for file in ./*/v1/*.proto; do
+	# The node API crosses the network and uses gRPC. The other services use ttrpc.
+	case "$file" in
+	./node/*) rpc=go-grpc ;;
+	*) rpc=go-ttrpc ;;
+	esac
+	protoc --plugin="protoc-gen-go=$(go tool -n protoc-gen-go)" \
+		--plugin="protoc-gen-$rpc=$(go tool -n "protoc-gen-$rpc")" \
+		--go_out=paths=source_relative:. "--${rpc}_out=paths=source_relative:." \
+		"$file"
+done

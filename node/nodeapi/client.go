@@ -1,160 +1,234 @@
 package nodeapi
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/json"
+	"errors"
 	"io"
 	"net"
-	"net/http"
+	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/proto/node/v1"
 )
 
-const dialTimeout = time.Minute
+// releaseTimeout bounds the wait for a node to confirm that it has revoked held grants.
+const releaseTimeout = time.Minute
 
-// Client is the Node at an address. Each call has a connection of its own.
+var errNotGRPC = errors.New("it does not speak gRPC, so it is probably of an older release: upgrade edera-node there")
+
+// Client is the Node at an address.
+//
+// Each call opens a connection of its own and closes it afterwards. So a stalled
+// call cannot hold up another, every call uses the current certificates, and a
+// Client needs no closing when its node goes away.
+//
+// Any failure that the node itself did not report has the kind Unavailable. The
+// engine retries that kind, and never fails a sandbox for it.
 type Client struct {
 	Address     string
 	Credentials Credentials
 }
 
-// conn is a connection whose first bytes may have been read along with the answer.
-type conn struct {
-	*tls.Conn
-	reader *bufio.Reader
+// link is the connection of one call.
+type link struct {
+	api.NodeClient
+	channel *grpc.ClientConn
+	socket  net.Conn
 }
 
-func (c conn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (l *link) close() {
+	l.channel.Close()
+	l.socket.Close()
+}
 
-func (c Client) unavailable(ctx context.Context, err error) error {
+// connect makes the TLS connection itself and hands it to gRPC. That keeps the
+// errors of the handshake readable, and no proxy of the environment is used.
+func (c Client) connect(ctx context.Context) (*link, error) {
+	config, err := c.Credentials.load()
+	if err != nil {
+		return nil, err
+	}
+	config.NextProtos = []string{http2}
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: connectTimeout}, Config: config}
+	socket, err := dialer.DialContext(ctx, "tcp", c.Address)
+	if err != nil {
+		return nil, err
+	}
+	if socket.(*tls.Conn).ConnectionState().NegotiatedProtocol != http2 {
+		socket.Close()
+		return nil, errNotGRPC
+	}
+	var used atomic.Bool
+	channel, err := grpc.NewClient("passthrough:///"+ServerName,
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			if used.Swap(true) {
+				return nil, errors.New("the connection was lost")
+			}
+			return socket, nil
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // The socket has TLS already.
+		grpc.WithNoProxy(),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticConnWindowSize(window),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return &link{NodeClient: api.NewNodeClient(channel), channel: channel, socket: socket}, nil
+}
+
+// explain gives the error of a call its kind.
+func (c Client) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return problem.Unavailable.Errorf("the node at %s: %w", c.Address, err)
+	if reported := decodeError(err); reported != nil {
+		return reported
+	}
+	message := status.Convert(err).Message()
+	if status.Code(err) == codes.Unimplemented {
+		return problem.Unavailable.Errorf("the node at %s is of a release that lacks this call: %s", c.Address, message)
+	}
+	return problem.Unavailable.Errorf("the node at %s: %s", c.Address, message)
 }
 
-// exchange leaves the connection open after a success.
-func (c Client) exchange(ctx context.Context, name string, request, result any) (conn, error) {
-	config, err := c.Credentials.load()
+// call runs a method that has one request and one response.
+func call[Request proto.Message, Response any](
+	ctx context.Context,
+	c Client,
+	method func(api.NodeClient, context.Context, Request, ...grpc.CallOption) (*Response, error),
+	request Request,
+) (*Response, error) {
+	if size := proto.Size(request); size > maxMessage {
+		return nil, problem.Invalid.Errorf("the request to the node has %d bytes, and the limit is %d", size, maxMessage)
+	}
+	l, err := c.connect(ctx)
 	if err != nil {
-		return conn{}, err
+		return nil, c.explain(ctx, err)
 	}
-	socket, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, "tcp", c.Address)
+	defer l.close()
+	response, err := method(l, ctx, request)
 	if err != nil {
-		return conn{}, c.unavailable(ctx, err)
+		return nil, c.explain(ctx, err)
 	}
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
-	link, failed := conn{socket.(*tls.Conn), bufio.NewReader(socket)}, failure{}
-	if err = link.roundTrip(ctx, name, request, result, &failed); err != nil {
-		err = c.unavailable(ctx, err)
-	} else if failed.Kind != "" {
-		err = failed.Kind.Errorf("%s", failed.Message)
-	}
-	if err != nil {
-		socket.Close()
-	}
-	return link, err
+	return response, nil
 }
 
-func (c conn) roundTrip(ctx context.Context, name string, request, result any, failed *failure) error {
-	text, err := json.Marshal(request)
+// open starts a streaming method, sends its first request, and waits for the node
+// to confirm it. ctx bounds only those steps. The stream lasts until the link is closed.
+func open[Request, Response any](
+	ctx context.Context,
+	c Client,
+	method func(api.NodeClient, context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Response], error),
+	first *Request,
+) (grpc.BidiStreamingClient[Request, Response], *link, error) {
+	l, err := c.connect(ctx)
 	if err != nil {
-		return err
+		return nil, nil, c.explain(ctx, err)
 	}
-	r, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+ServerName+"/v1/"+name, bytes.NewReader(text))
+	stop := context.AfterFunc(ctx, l.close)
+	stream, err := method(l, context.WithoutCancel(ctx))
 	if err == nil {
-		err = r.Write(c)
+		_ = stream.Send(first) // Recv reports why the stream has failed.
+		_, err = stream.Recv()
 	}
-	if err != nil {
-		return err
+	cancelled := !stop()
+	if err != nil || cancelled {
+		l.close()
+		return nil, nil, c.explain(ctx, err)
 	}
-	resp, err := http.ReadResponse(c.reader, r)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	switch resp.StatusCode {
-	case http.StatusSwitchingProtocols:
-		return nil
-	case http.StatusNotFound:
-		*failed = failure{problem.Unsupported, "the node is from a release without " + name}
-		return nil
-	case http.StatusInternalServerError:
-		result = failed
-	}
-	return json.NewDecoder(io.LimitReader(resp.Body, maxMessage)).Decode(result)
-}
-
-func call[Result any](ctx context.Context, c Client, name string, request any) (result Result, err error) {
-	link, err := c.exchange(ctx, name, request, &result)
-	if err == nil {
-		link.Close()
-	}
-	return result, err
-}
-
-func (c Client) do(ctx context.Context, name string, request any) error {
-	_, err := call[struct{}](ctx, c, name, request)
-	return err
+	return stream, l, nil
 }
 
 // Save implements Node.
 func (c Client) Save(ctx context.Context, r Save) (Saved, error) {
-	return call[Saved](ctx, c, "save", r)
+	request := &api.SaveRequest{Pod: encodeName(r.Pod), Snapshot: r.Snapshot, Suspend: r.Suspend}
+	saved, err := call(ctx, c, api.NodeClient.Save, request)
+	if err != nil {
+		return Saved{}, err
+	}
+	return Saved{Info: Info{CPU: saved.GetCpu()}, Taken: decodeTime(saved.GetTaken()), Bytes: saved.GetBytes()}, nil
 }
 
 // Transfer implements Node.
-func (c Client) Transfer(ctx context.Context, r Transfer) error { return c.do(ctx, "transfer", r) }
+func (c Client) Transfer(ctx context.Context, r Transfer) error {
+	request := &api.TransferRequest{Snapshot: encodeName(r.Snapshot), Reference: r.Reference, Pull: r.Pull}
+	_, err := call(ctx, c, api.NodeClient.Transfer, request)
+	return err
+}
 
 // Remove implements Node.
 func (c Client) Remove(ctx context.Context, snapshot Name) error {
-	return c.do(ctx, "remove", snapshot)
+	_, err := call(ctx, c, api.NodeClient.Remove, &api.RemoveRequest{Snapshot: encodeName(snapshot)})
+	return err
 }
 
 // SetGrants implements Node.
-func (c Client) SetGrants(ctx context.Context, g PodGrants) error { return c.do(ctx, "grants", g) }
+func (c Client) SetGrants(ctx context.Context, g PodGrants) error {
+	_, err := call(ctx, c, api.NodeClient.SetGrants, encodeGrants(g))
+	return err
+}
 
 // Denials implements Node.
 func (c Client) Denials(ctx context.Context, pod Name) ([]Denial, error) {
-	return call[[]Denial](ctx, c, "denials", pod)
+	response, err := call(ctx, c, api.NodeClient.Denials, &api.DenialsRequest{Pod: encodeName(pod)})
+	if err != nil {
+		return nil, err
+	}
+	return decodeDenials(response), nil
 }
 
 // Mirror implements Node.
 func (c Client) Mirror(ctx context.Context, file capability.File) (Info, error) {
-	return call[Info](ctx, c, "mirror", file)
+	request, err := encodeFile(file)
+	if err != nil {
+		return Info{}, err
+	}
+	response, err := call(ctx, c, api.NodeClient.Mirror, request)
+	return Info{CPU: response.GetCpu()}, err
 }
 
-// Dial implements Node.
+// Dial implements Node. The connection outlives ctx, and has a CloseWrite method.
 func (c Client) Dial(ctx context.Context, a Address) (net.Conn, error) {
-	link, err := c.exchange(ctx, "dial", a, nil)
+	address := &api.Address{Pod: encodeName(a.Pod), Port: uint32(a.Port)}
+	first := &api.DialRequest{Content: &api.DialRequest_Address{Address: address}}
+	stream, l, err := open(ctx, c, api.NodeClient.Dial, first)
 	if err != nil {
 		return nil, err
 	}
-	return link, nil
+	return newConn(stream, l, func(err error) error { return c.explain(context.WithoutCancel(ctx), err) }), nil
 }
 
-// Hold implements Node.
+// Hold implements Node. The grants last until use returns, even if ctx ends before that.
 func (c Client) Hold(ctx context.Context, g PodGrants, use func() error) error {
-	link, err := c.exchange(ctx, "hold", g, nil)
+	stream, l, err := open(ctx, c, api.NodeClient.Hold, encodeGrants(g))
 	if err != nil {
 		return err
 	}
-	defer link.Close()
+	defer l.close()
 	if err := use(); err != nil {
 		return err
 	}
-	// The node closes its end once it has let go.
-	if err = link.CloseWrite(); err == nil {
-		_ = link.SetReadDeadline(time.Now().Add(dialTimeout)) // It is open.
-		_, err = io.Copy(io.Discard, link)
-	}
-	if err != nil {
-		return c.unavailable(ctx, err)
+	// The node ends the call once it has revoked the grants.
+	timer := time.AfterFunc(releaseTimeout, l.close)
+	defer timer.Stop()
+	_ = stream.CloseSend() // Recv reports why the stream has failed.
+	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+		return c.explain(ctx, err)
 	}
 	return nil
 }

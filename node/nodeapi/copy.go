@@ -10,19 +10,16 @@ import (
 	"github.com/edera-shim/edera/internal/durable"
 )
 
-// KeepCopy keeps a directory equal to the credentials until ctx ends. It is how
-// a Secret reaches edera-node, which is no pod.
+// KeepCopy copies the credentials into dir, and again whenever they change, until
+// ctx ends. This is how a Secret reaches edera-node, which does not run in a pod.
 func (c Credentials) KeepCopy(ctx context.Context, dir string) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
-	for tick := time.Tick(30 * time.Second); ; {
+	tick := time.Tick(30 * time.Second)
+	for {
 		for _, name := range []string{"ca.crt", "tls.key", "tls.crt"} {
-			want, err := os.ReadFile(filepath.Join(string(c), name))
-			if have, _ := os.ReadFile(filepath.Join(dir, name)); err == nil && !bytes.Equal(have, want) {
-				err = durable.WriteFile(filepath.Join(dir, name), want)
-			}
-			if err != nil {
+			if err := copyIfChanged(filepath.Join(string(c), name), filepath.Join(dir, name)); err != nil {
 				return err
 			}
 		}
@@ -32,4 +29,16 @@ func (c Credentials) KeepCopy(ctx context.Context, dir string) error {
 			return nil
 		}
 	}
+}
+
+func copyIfChanged(from, to string) error {
+	want, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	have, _ := os.ReadFile(to) // A copy that cannot be read is written again.
+	if bytes.Equal(have, want) {
+		return nil
+	}
+	return durable.WriteFile(to, want)
 }

@@ -1,5 +1,6 @@
-// Package nodeapi is what a node does for sandboxes beyond CRI, and the protocol
-// that offers it to a cluster's controller and gateways: JSON over mutual TLS.
+// Package nodeapi defines what a node does for sandboxes beyond CRI. It also has
+// the client and the server of the gRPC service edera.node.v1, by which a cluster's
+// controller and gateways reach a node over mutual TLS.
 package nodeapi
 
 import (
@@ -10,34 +11,35 @@ import (
 	"github.com/edera-shim/edera/capability"
 )
 
-// Port is the usual one.
+// Port is the default TCP port of the node API.
 const Port = 7443
 
 // Node is one node. Its errors have the kinds of package problem, and each call
-// may be made again after a failure.
+// may be repeated after a failure.
 type Node interface {
 	// Save takes a snapshot, unless the store has one of that name.
 	Save(context.Context, Save) (Saved, error)
 	// Transfer pushes a snapshot, or pulls one that the store lacks.
 	Transfer(context.Context, Transfer) error
-	// Remove succeeds for a snapshot that is absent.
+	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
 	Remove(context.Context, Name) error
-	// SetGrants returns once the pod has those and no others.
+	// SetGrants returns once the pod has the listed grants and no others.
 	SetGrants(context.Context, PodGrants) error
 	// Hold gives the pod further grants while use runs.
 	Hold(ctx context.Context, g PodGrants, use func() error) error
+	// Denials lists what the pod was refused.
 	Denials(ctx context.Context, pod Name) ([]Denial, error)
 	// Dial connects to a port on a pod's loopback. If nothing listens there, the
 	// connection breaks at its first use.
 	Dial(context.Context, Address) (net.Conn, error)
-	// Mirror gives the node all of the cluster's capabilities.
+	// Mirror replaces the node's copy of the cluster's capabilities.
 	Mirror(context.Context, capability.File) (Info, error)
 }
 
-// Name is that of a pod or a snapshot.
+// Name identifies a pod or a snapshot.
 type Name = capability.Name
 
-// Save is a request for a snapshot, in the pod's namespace.
+// Save is a request for a snapshot, which is put in the pod's namespace.
 type Save struct {
 	Pod      Name   `json:"pod"`
 	Snapshot string `json:"snapshot"`
@@ -48,7 +50,7 @@ type Save struct {
 type Saved struct {
 	Info
 	Taken time.Time `json:"taken"`
-	// Bytes leaves its images out.
+	// Bytes is the size of the snapshot, without its images.
 	Bytes int64 `json:"bytes"`
 }
 
@@ -58,14 +60,14 @@ type Info struct {
 	CPU string `json:"cpu"`
 }
 
-// Transfer moves a snapshot to or from a registry.
+// Transfer is a request to move a snapshot to or from a registry.
 type Transfer struct {
 	Snapshot  Name   `json:"snapshot"`
 	Reference string `json:"reference"`
 	Pull      bool   `json:"pull"`
 }
 
-// PodGrants are some of a pod's.
+// PodGrants lists the capabilities to set on one pod.
 type PodGrants struct {
 	Pod    Name     `json:"pod"`
 	Grants []string `json:"grants"`
@@ -77,7 +79,7 @@ type Address struct {
 	Port uint16 `json:"port"`
 }
 
-// Denial is something that a pod was refused.
+// Denial records something that a pod was refused, and how often.
 type Denial struct {
 	Kind   string    `json:"kind"`
 	Target string    `json:"target"`

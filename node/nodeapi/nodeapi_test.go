@@ -1,80 +1,521 @@
 package nodeapi
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net"
+	"net/http"
 	"os"
+	"reflect"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/containerd/log"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/rpc"
 )
 
+var (
+	podName = Name{Namespace: "team", Name: "pod"}
+	saved   = Saved{Info: Info{CPU: "cpu"}, Taken: time.Unix(1e9, 123).UTC(), Bytes: 1 << 40}
+	denials = []Denial{{Kind: "dns", Target: "a.test", Reason: "why", Count: 2, Last: saved.Taken}, {Kind: "other"}}
+)
+
+// fake is a Node that records its last request, and answers as its hook says.
 type fake struct {
-	Node
+	last atomic.Pointer[any]
+	hook atomic.Pointer[func(context.Context) error]
 	held atomic.Bool
+	// ports leads to the test, which plays the pod.
+	ports net.Listener
 }
 
-func (*fake) Remove(_ context.Context, name Name) error { return problem.WrongState.Errorf("%v", name) }
+func (f *fake) note(ctx context.Context, request any) error {
+	f.last.Store(&request)
+	if hook := f.hook.Load(); hook != nil {
+		return (*hook)(ctx)
+	}
+	return nil
+}
 
-func (f *fake) Hold(_ context.Context, _ PodGrants, use func() error) error {
+func (f *fake) answer(hook func(context.Context) error)               { f.hook.Store(&hook) }
+func (f *fake) Save(ctx context.Context, r Save) (Saved, error)       { return saved, f.note(ctx, r) }
+func (f *fake) Transfer(ctx context.Context, r Transfer) error        { return f.note(ctx, r) }
+func (f *fake) Remove(ctx context.Context, r Name) error              { return f.note(ctx, r) }
+func (f *fake) SetGrants(ctx context.Context, r PodGrants) error      { return f.note(ctx, r) }
+func (f *fake) Denials(ctx context.Context, r Name) ([]Denial, error) { return denials, f.note(ctx, r) }
+
+func (f *fake) Mirror(ctx context.Context, r capability.File) (Info, error) {
+	return saved.Info, f.note(ctx, r)
+}
+
+func (f *fake) Hold(ctx context.Context, r PodGrants, use func() error) error {
+	if err := f.note(ctx, r); err != nil {
+		return err
+	}
 	f.held.Store(true)
 	defer f.held.Store(false)
 	return use()
 }
 
-// Dial leads to a server that speaks first.
-func (*fake) Dial(context.Context, Address) (net.Conn, error) {
-	ours, theirs := net.Pipe()
-	go func() {
-		defer theirs.Close()
-		_, _ = io.WriteString(theirs, "hello")
-	}()
-	return ours, nil
+func (f *fake) Dial(ctx context.Context, r Address) (net.Conn, error) {
+	if err := f.note(ctx, r); err != nil {
+		return nil, err
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", f.ports.Addr().String())
+}
+
+// watchedListener counts its open connections, and can cut them off without closing them.
+type watchedListener struct {
+	net.Listener
+	open   atomic.Int32
+	silent atomic.Bool
+}
+
+type watchedConn struct {
+	net.Conn
+	listener *watchedListener
+	closed   atomic.Bool
+}
+
+func (l *watchedListener) Accept() (net.Conn, error) {
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.open.Add(1)
+	return &watchedConn{Conn: socket, listener: l}, nil
+}
+
+func (c *watchedConn) Read(p []byte) (int, error) {
+	for {
+		n, err := c.Conn.Read(p)
+		if err != nil || !c.listener.silent.Load() {
+			return n, err
+		}
+	}
+}
+
+func (c *watchedConn) Close() error {
+	if !c.closed.Swap(true) {
+		c.listener.open.Add(-1)
+	}
+	return c.Conn.Close()
+}
+
+// A rig is a fake node that is served on loopback, and a client of it.
+type rig struct {
+	*testing.T
+	authority *pki.Authority
+	server    Credentials
+	listener  *watchedListener
+	node      *fake
+	client    Client
+	stop      context.CancelFunc
+}
+
+func newRig(t *testing.T) *rig { return newRigWith(t, Serve) }
+
+func newRigWith(t *testing.T, run func(context.Context, net.Listener, Credentials, Node) error) *rig {
+	r := &rig{T: t}
+	r.authority = r.newAuthority()
+	r.server = r.issue(r.authority, t.TempDir(), ServerName)
+	r.listener = &watchedListener{Listener: r.listen()}
+	r.node = &fake{ports: r.listen()}
+	r.client = Client{r.listener.Addr().String(), r.issue(r.authority, t.TempDir(), ClientName)}
+	ctx, stop := context.WithCancel(t.Context())
+	r.stop = stop
+	result := make(chan error)
+	go func() { result <- run(ctx, r.listener, r.server, r.node) }()
+	t.Cleanup(func() { r.check(<-result) })
+	return r
+}
+
+func (r *rig) check(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) equal(what string, got, want any) {
+	r.Helper()
+	if !reflect.DeepEqual(got, want) {
+		r.Errorf("%s is %.300s, want %.300s", what, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func (r *rig) fails(what string, err error, kind problem.Kind, part string) {
+	r.Helper()
+	if !kind.Is(err) || !strings.Contains(err.Error(), part) {
+		r.Errorf("%s gives %v (%s), want %s with %q", what, err, problem.KindOf(err), kind, part)
+	}
+}
+
+func (r *rig) eventually(what string, done func() bool) {
+	r.Helper()
+	r.check(poll.Until(r.Context(), 2*time.Minute, what, func() (bool, error) { return done(), nil }))
+}
+
+func (r *rig) awaitNoConnections() {
+	r.Helper()
+	r.eventually("all connections to close", func() bool { return r.listener.open.Load() == 0 })
+}
+
+func (r *rig) listen() net.Listener {
+	listener, err := new(net.ListenConfig).Listen(r.Context(), "tcp", "127.0.0.1:0")
+	r.check(err)
+	r.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+func (r *rig) newAuthority() *pki.Authority {
+	authority, err := pki.New("test")
+	r.check(err)
+	return authority
+}
+
+func (r *rig) issue(authority *pki.Authority, dir, name string) Credentials {
+	r.check(authority.WriteDir(dir, x509.Certificate{DNSNames: []string{name}}, time.Hour))
+	return Credentials(dir)
+}
+
+// dial returns both ends of a connection to a pod. Its context has ended already.
+func (r *rig) dial() (*conn, *net.TCPConn) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	caller, err := r.client.Dial(ctx, Address{Pod: podName, Port: 65535})
+	r.check(err)
+	r.Cleanup(func() { caller.Close() })
+	pod, err := r.node.ports.Accept()
+	r.check(err)
+	r.Cleanup(func() { pod.Close() })
+	return caller.(*conn), pod.(*net.TCPConn)
+}
+
+func (r *rig) write(to io.Writer, text string) {
+	r.Helper()
+	_, err := io.WriteString(to, text)
+	r.check(err)
+}
+
+func (r *rig) readAll(from io.Reader) string {
+	r.Helper()
+	text, err := io.ReadAll(from)
+	r.check(err)
+	return string(text)
+}
+
+// callAll calls each method, and returns the errors by the method's name.
+func callAll(ctx context.Context, node Node) map[string]error {
+	errs := map[string]error{}
+	_, errs["Save"] = node.Save(ctx, Save{})
+	errs["Transfer"] = node.Transfer(ctx, Transfer{})
+	errs["Remove"] = node.Remove(ctx, Name{})
+	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
+	errs["Hold"] = node.Hold(ctx, PodGrants{}, func() error { return errors.New("use has run") })
+	_, errs["Denials"] = node.Denials(ctx, Name{})
+	_, errs["Dial"] = node.Dial(ctx, Address{})
+	_, errs["Mirror"] = node.Mirror(ctx, capability.File{})
+	return errs
+}
+
+func (r *rig) allFail(client Client, kind problem.Kind, part string) {
+	r.Helper()
+	for method, err := range callAll(r.Context(), client) {
+		r.fails(method, err, kind, part)
+	}
+}
+
+// This test comes first, because net/http reads the proxy variables only once.
+func TestProxyOfTheEnvironmentIsIgnored(t *testing.T) {
+	r := newRig(t)
+	proxy := r.listen()
+	proxy.Close()
+	t.Setenv("HTTPS_PROXY", "http://"+proxy.Addr().String())
+	// The usual spellings of loopback would bypass a proxy anyway.
+	r.client.Address = strings.Replace(r.client.Address, "127.0.0.1", "LOCALHOST", 1)
+	r.check(r.client.Remove(t.Context(), podName))
+}
+
+func TestValuesSurviveTheWire(t *testing.T) {
+	r := newRig(t)
+	ctx := t.Context()
+	arrived := func(want any, err error) {
+		t.Helper()
+		r.check(err)
+		r.equal("the request", *r.node.last.Load(), want)
+	}
+	save := Save{Pod: podName, Snapshot: "warm", Suspend: true}
+	result, err := r.client.Save(ctx, save)
+	arrived(save, err)
+	r.equal("the snapshot", result, saved)
+
+	transfer := Transfer{Snapshot: podName, Reference: "registry.test/a:b", Pull: true}
+	arrived(transfer, r.client.Transfer(ctx, transfer))
+	arrived(podName, r.client.Remove(ctx, podName))
+	grants := PodGrants{Pod: podName, Grants: []string{"a", "b"}}
+	arrived(grants, r.client.Hold(ctx, grants, func() error { return nil }))
+
+	list, err := r.client.Denials(ctx, podName)
+	arrived(podName, err)
+	r.equal("the denials", list, denials)
+	r.equal("no denials", decodeDenials(encodeDenials(nil)), []Denial{})
+	arrived(grants, r.client.SetGrants(ctx, grants))
+
+	file, err := capability.Parse([]byte(`
+apiVersion: `+capability.APIVersion+`
+kind: Capability
+metadata: {name: web}
+spec: {egress: [{hosts: ["*.a.test"], ports: [443]}, {cidrs: [192.0.2.0/24], ports: [53]}]}
+`), "team")
+	r.check(err)
+	large := bytes.Repeat([]byte{0xff}, maxMessage-1024)
+	file.Secrets = []capability.Secret{{Name: podName, Data: map[string][]byte{"key": large}}}
+	info, err := r.client.Mirror(ctx, file)
+	arrived(file, err)
+	r.equal("the node", info, saved.Info)
+
+	file.Secrets[0].Data["more"] = large[:2048]
+	_, err = r.client.Mirror(ctx, file)
+	r.fails("a Mirror above the limit", err, problem.Invalid, "the limit is")
+	r.awaitNoConnections()
+}
+
+func TestErrorKindsSurviveTheWire(t *testing.T) {
+	r := newRig(t)
+	for _, kind := range append(slices.Collect(maps.Keys(statusCodes)), problem.Internal) {
+		r.node.answer(func(context.Context) error { return kind.Errorf("%s", "100% ü\n\xff") })
+		for method, err := range callAll(t.Context(), r.client) {
+			r.equal(method+"'s kind", problem.KindOf(err), kind)
+			r.equal(method+"'s message", fmt.Sprint(err), "100% ü\n\ufffd")
+		}
+	}
+	r.node.answer(func(context.Context) error { panic("on purpose") })
+	r.fails("a panic", r.client.Remove(t.Context(), podName), problem.Unavailable, "bug")
+	r.awaitNoConnections()
 }
 
 func TestOnlyTheControlPlaneIsServed(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+	r := newRig(t)
+	stranger := r.issue(r.newAuthority(), t.TempDir(), ClientName)
+	r.check(os.WriteFile(string(stranger)+"/ca.crt", r.authority.Certificate.PEM(), 0o600))
+	for _, c := range []Credentials{r.server, r.issue(r.authority, t.TempDir(), ScraperName), stranger} {
+		r.allFail(Client{r.client.Address, c}, problem.Unavailable, r.client.Address)
 	}
-	issue := func(a *pki.Authority, name string) Credentials {
-		dir := t.TempDir()
-		check(a.WriteDir(dir, x509.Certificate{DNSNames: []string{name}}, time.Hour))
-		return Credentials(dir)
-	}
-	ours, _ := pki.New("ours")
-	other, _ := pki.New("other")
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(err)
-	node := &fake{}
-	go Serve(t.Context(), listener, issue(ours, ServerName), node) //nolint:errcheck // Its clients would notice.
+	r.issue(r.authority, string(r.server), ClientName)
+	r.allFail(r.client, problem.Unavailable, "not "+ServerName)
+	r.equal("that the node was called", r.node.last.Load() != nil, false)
+	r.awaitNoConnections()
+}
 
-	stranger := issue(other, ClientName)
-	check(os.WriteFile(string(stranger)+"/ca.crt", ours.Certificate.PEM(), 0o600))
-	for who, c := range map[string]Credentials{"another node": issue(ours, ServerName), "another authority": stranger} {
-		if err := (Client{listener.Addr().String(), c}).Remove(t.Context(), Name{}); !problem.Unavailable.Is(err) {
-			t.Errorf("%s gets %v", who, err)
+func TestCertificatesRotate(t *testing.T) {
+	r := newRig(t)
+	caller, pod := r.dial()
+	next := r.newAuthority()
+	r.issue(next, string(r.server), ServerName)
+	r.allFail(r.client, problem.Unavailable, "certificate")
+	// A renewal that is half done must not fail a sandbox.
+	r.check(os.Remove(string(r.client.Credentials) + "/tls.key"))
+	r.allFail(r.client, problem.Unavailable, "tls.key")
+	r.issue(next, string(r.client.Credentials), ClientName)
+	r.check(r.client.Remove(t.Context(), podName))
+	r.write(pod, "still here")
+	pod.Close()
+	r.equal("the data of an older connection", r.readAll(caller), "still here")
+}
+
+func TestCancellingReachesTheNode(t *testing.T) {
+	r := newRig(t)
+	for _, call := range []func(context.Context) error{
+		func(ctx context.Context) error { return r.client.Remove(ctx, podName) },
+		func(ctx context.Context) error { return r.client.Hold(ctx, PodGrants{}, nil) },
+	} {
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan struct{})
+		r.node.answer(func(ctx context.Context) error {
+			defer close(ended)
+			cancel()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		r.equal("the error", call(ctx), context.Canceled)
+		<-ended
+	}
+	r.awaitNoConnections()
+}
+
+func TestHoldLastsWhileUseRuns(t *testing.T) {
+	r := newRig(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r.check(r.client.Hold(ctx, PodGrants{}, func() error {
+		cancel()
+		r.check(r.client.Remove(t.Context(), podName))
+		r.equal("held during use", r.node.held.Load(), true)
+		return nil
+	}))
+	r.equal("held afterwards", r.node.held.Load(), false)
+	r.equal("the error of use", r.client.Hold(t.Context(), PodGrants{}, func() error { return io.ErrNoProgress }), io.ErrNoProgress)
+	r.eventually("the grants to end", func() bool { return !r.node.held.Load() })
+	r.awaitNoConnections()
+}
+
+func TestHoldEndsWhenTheCallerFallsSilent(t *testing.T) {
+	r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, node Node) error {
+		return serve(ctx, listener, c, node, keepalive.ServerParameters{Time: time.Second, Timeout: 3 * time.Second})
+	})
+	err := r.client.Hold(t.Context(), PodGrants{}, func() error {
+		r.listener.silent.Store(true)
+		r.eventually("the grants to end", func() bool { return !r.node.held.Load() })
+		return nil
+	})
+	r.fails("a lost hold", err, problem.Unavailable, r.client.Address)
+}
+
+func TestDialHalfClosesEitherWay(t *testing.T) {
+	r := newRig(t)
+	caller, pod := r.dial()
+	r.equal("the address", *r.node.last.Load(), Address{Pod: podName, Port: 65535})
+	r.write(caller, "question")
+	r.check(caller.CloseWrite())
+	r.equal("what the pod reads", r.readAll(pod), "question")
+	r.write(pod, "answer")
+	pod.Close()
+	r.equal("what the caller reads", r.readAll(caller), "answer")
+
+	caller, pod = r.dial()
+	r.write(pod, "greeting")
+	r.check(pod.CloseWrite())
+	r.equal("what the caller reads", r.readAll(caller), "greeting")
+	r.write(caller, "last words")
+	caller.Close()
+	r.equal("what was written before Close", r.readAll(pod), "last words")
+	r.awaitNoConnections()
+}
+
+// fill writes until a write blocks, and returns what was written.
+func (r *rig) fill(c net.Conn) string {
+	var written strings.Builder
+	for written.Len() < 256<<20 {
+		chunk := bytes.Repeat([]byte(fmt.Sprintln(written.Len())), 8<<10)
+		r.check(c.SetWriteDeadline(time.Now().Add(300 * time.Millisecond)))
+		n, err := c.Write(chunk)
+		written.Write(chunk[:n])
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return written.String()
 		}
+		r.check(err)
 	}
-	client := Client{listener.Addr().String(), issue(ours, ClientName)}
-	if err := client.Remove(t.Context(), Name{Namespace: "a", Name: "b"}); !problem.WrongState.Is(err) || err.Error() != "a/b" {
-		t.Errorf("the node's error has become %v", err)
+	r.Fatal("writes do not block when nobody reads")
+	return ""
+}
+
+func TestStalledStreamsBlockOnlyThemselves(t *testing.T) {
+	r := newRig(t)
+	caller, pod := r.dial()
+	r.check(caller.SetReadDeadline(time.Now().Add(time.Millisecond)))
+	_, err := caller.Read(make([]byte, 1))
+	r.equal("that a read times out", errors.Is(err, os.ErrDeadlineExceeded), true)
+	r.check(caller.SetDeadline(time.Time{}))
+
+	up := r.fill(caller)
+	down := r.fill(pod)
+	// This is more than the usual limits on the streams of one HTTP/2 connection.
+	for range 260 {
+		r.dial()
 	}
-	var during bool
-	if check(client.Hold(t.Context(), PodGrants{}, func() error { during = node.held.Load(); return nil })); !during || node.held.Load() {
-		t.Errorf("held is %v during a hold, and %v after", during, node.held.Load())
+	r.check(r.client.Remove(t.Context(), podName))
+
+	r.check(caller.CloseWrite())
+	r.check(pod.CloseWrite())
+	r.equal("that the pod gets all data", r.readAll(pod) == up, true)
+	r.equal("that the caller gets all data", r.readAll(caller) == down, true)
+}
+
+func TestClosingReleasesAPodThatKeepsSending(t *testing.T) {
+	r := newRig(t)
+	caller, pod := r.dial()
+	r.fill(pod)
+	caller.Close()
+	r.awaitNoConnections()
+	r.eventually("the pod's writes to fail", func() bool {
+		r.check(pod.SetWriteDeadline(time.Now().Add(time.Second)))
+		_, err := pod.Write([]byte{0})
+		return err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
+	})
+}
+
+func TestANodeThatStopsBreaksItsStreams(t *testing.T) {
+	r := newRig(t)
+	caller, pod := r.dial()
+	r.stop()
+	_, err := io.ReadAll(caller)
+	r.fails("a read", err, problem.Unavailable, r.client.Address)
+	<-caller.done
+	r.equal("what the pod reads", r.readAll(pod), "")
+	r.allFail(r.client, problem.Unavailable, r.client.Address)
+	r.awaitNoConnections()
+}
+
+// The engine fails or forgets things for most kinds of error, but retries Unavailable.
+func TestANodeOfAnotherReleaseIsUnavailable(t *testing.T) {
+	t.Run("without gRPC", func(t *testing.T) {
+		r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Node) error {
+			return rpc.ServeHTTP(ctx, c.Admit(listener, ClientName), http.NotFoundHandler())
+		})
+		r.allFail(r.client, problem.Unavailable, "upgrade edera-node")
+		r.awaitNoConnections()
+	})
+	for code, part := range map[codes.Code]string{codes.Unimplemented: "lacks this call", codes.NotFound: "wrong"} {
+		t.Run(code.String(), func(t *testing.T) {
+			r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Node) error {
+				server := grpc.NewServer(
+					grpc.Creds(credentials.NewTLS(c.serverConfig(ClientName, http2))),
+					grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return status.Error(code, "wrong") }))
+				context.AfterFunc(ctx, server.Stop)
+				return server.Serve(listener)
+			})
+			r.allFail(r.client, problem.Unavailable, part)
+		})
 	}
-	conn, err := client.Dial(t.Context(), Address{})
-	check(err)
-	defer conn.Close()
-	if text, _ := io.ReadAll(conn); string(text) != "hello" {
-		t.Errorf("the port has said %q", text)
+}
+
+func TestAClientWithoutGRPCGetsNoAnswer(t *testing.T) {
+	logs, output := io.Pipe()
+	log.L.Logger.SetOutput(output)
+	defer log.L.Logger.SetOutput(os.Stderr)
+	defer logs.Close()
+	r := newRig(t)
+	config, err := r.client.Credentials.load()
+	r.check(err)
+	socket, err := (&tls.Dialer{Config: config}).DialContext(t.Context(), "tcp", r.client.Address)
+	r.check(err)
+	defer socket.Close()
+	r.write(socket, "POST /v1/remove HTTP/1.1\r\nHost: edera-node\r\nContent-Length: 2\r\n\r\n{}")
+	for lines := bufio.NewScanner(logs); !strings.Contains(lines.Text(), "upgrade the controller"); {
+		lines.Scan()
 	}
+	answer, _ := io.ReadAll(socket) // The connection is closed or reset.
+	r.equal("the answer", string(answer), "")
+	r.equal("that the node was called", r.node.last.Load() != nil, false)
 }

@@ -2,111 +2,97 @@ package nodeapi
 
 import (
 	"context"
-	"encoding/json"
-	"io"
+	"crypto/tls"
+	"errors"
 	"net"
-	"net/http"
+	"runtime/debug"
+	"time"
+
+	"github.com/containerd/log"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/internal/relay"
-	"github.com/edera-shim/edera/internal/rpc"
+	api "github.com/edera-shim/edera/proto/node/v1"
 )
 
-const (
-	// maxMessage has room for all the capabilities of a cluster.
-	maxMessage = 64 << 20
-	// switched is the answer that turns a connection into a stream.
-	switched = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: edera\r\n\r\n"
-)
-
-// failure is the body of an answer with the status 500.
-type failure struct {
-	Kind    problem.Kind `json:"kind"`
-	Message string       `json:"message"`
-}
-
-// Serve offers a node until ctx ends.
+// Serve offers a node until ctx ends, which also ends the calls in progress.
 func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node) error {
-	mux := http.NewServeMux()
-	handle(mux, "save", node.Save)
-	handle(mux, "transfer", plain(node.Transfer))
-	handle(mux, "remove", plain(node.Remove))
-	handle(mux, "grants", plain(node.SetGrants))
-	handle(mux, "denials", node.Denials)
-	handle(mux, "mirror", node.Mirror)
-	stream(mux, "dial", func(ctx context.Context, a Address, accept func() (net.Conn, error)) error {
-		pod, err := node.Dial(ctx, a)
-		if err != nil {
-			return err
-		}
-		defer pod.Close()
-		client, err := accept()
-		if err == nil {
-			relay.Join(ctx, client, pod)
-		}
+	pings := keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout, MaxConnectionIdle: time.Minute}
+	return serve(ctx, listener, c, node, pings)
+}
+
+func serve(ctx context.Context, listener net.Listener, c Credentials, node Node, pings keepalive.ServerParameters) error {
+	config := c.serverConfig(ClientName, http2)
+	server := grpc.NewServer(
+		grpc.Creds(handshaker{
+			TransportCredentials: credentials.NewTLS(config),
+			admit:                func(socket net.Conn) (*tls.Conn, error) { return admit(ctx, socket, config) },
+		}),
+		grpc.ConnectionTimeout(connectTimeout),
+		grpc.KeepaliveParams(pings),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 3}),
+		grpc.StaticStreamWindowSize(window),
+		grpc.StaticConnWindowSize(window),
+		grpc.MaxRecvMsgSize(maxMessage),
+		grpc.UnaryInterceptor(interceptCall),
+		grpc.StreamInterceptor(interceptStream))
+	api.RegisterNodeServer(server, handlers{node: node})
+	defer server.Stop()
+	defer context.AfterFunc(ctx, server.Stop)()
+	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
-	})
-	stream(mux, "hold", func(ctx context.Context, g PodGrants, accept func() (net.Conn, error)) error {
-		return node.Hold(ctx, g, func() error {
-			client, err := accept()
-			if err == nil {
-				_, err = io.Copy(io.Discard, client)
-			}
-			return err
-		})
-	})
-	return rpc.ServeHTTP(ctx, c.Admit(listener, ClientName), mux)
+	}
+	return nil
 }
 
-func plain[Request any](method func(context.Context, Request) error) func(context.Context, Request) (struct{}, error) {
-	return func(ctx context.Context, r Request) (struct{}, error) { return struct{}{}, method(ctx, r) }
+// handshaker replaces gRPC's TLS handshake, which cannot be cancelled and does not
+// say why it refuses a client.
+type handshaker struct {
+	credentials.TransportCredentials
+	admit func(net.Conn) (*tls.Conn, error)
 }
 
-func route[Request any](mux *http.ServeMux, name string, serve func(http.ResponseWriter, *http.Request, Request) error) {
-	mux.HandleFunc("POST /v1/"+name, func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessage))
-		if err == nil {
-			err = json.Unmarshal(text, &request)
-		}
-		if err != nil {
-			err = problem.Invalid.Errorf("%w", err)
-		} else {
-			err = serve(w, r, request)
-		}
-		if err != nil {
-			w.WriteHeader(http.StatusInternalServerError)
-			_ = json.NewEncoder(w).Encode(failure{problem.KindOf(err), err.Error()}) // The client has gone.
-		}
-	})
+func (h handshaker) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	secured, err := h.admit(socket)
+	if err != nil {
+		return nil, nil, err
+	}
+	return secured, credentials.TLSInfo{State: secured.ConnectionState()}, nil
 }
 
-func handle[Request, Result any](mux *http.ServeMux, name string, method func(context.Context, Request) (Result, error)) {
-	route(mux, name, func(w http.ResponseWriter, r *http.Request, request Request) error {
-		result, err := method(r.Context(), request)
-		if err != nil {
-			return err
-		}
-		return json.NewEncoder(w).Encode(result)
-	})
+// admit authenticates a client. One that does not speak gRPC gets no answer, since
+// it could mistake any answer for the result of its call.
+func admit(ctx context.Context, socket net.Conn, config *tls.Config) (*tls.Conn, error) {
+	secured := tls.Server(socket, config)
+	err := secured.HandshakeContext(ctx)
+	if err == nil && secured.ConnectionState().NegotiatedProtocol != http2 {
+		err = errors.New("it does not speak gRPC, so it is probably of an older release: upgrade the controller and gateways")
+	}
+	if err != nil {
+		log.G(ctx).WithError(err).Warnf("the node API has refused the client at %v", socket.RemoteAddr())
+		return nil, err
+	}
+	return secured, nil
 }
 
-// stream closes the connection when method returns. An error reaches the client
-// only if it comes before accept.
-func stream[Request any](mux *http.ServeMux, name string, method func(ctx context.Context, r Request, accept func() (net.Conn, error)) error) {
-	route(mux, name, func(w http.ResponseWriter, r *http.Request, request Request) error {
-		var client net.Conn
-		// The request's own context would end when the client has no more to say.
-		err := method(context.WithoutCancel(r.Context()), request, func() (_ net.Conn, err error) {
-			if client, _, err = http.NewResponseController(w).Hijack(); err == nil {
-				_, err = io.WriteString(client, switched)
-			}
-			return client, err
-		})
-		if client == nil {
-			return err
-		}
-		client.Close()
-		return nil
-	})
+func interceptCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
+	defer finish(ctx, &err)
+	return next(ctx, request)
+}
+
+func interceptStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
+	defer finish(stream.Context(), &err)
+	return next(server, stream)
+}
+
+// finish must be deferred. It encodes a handler's error, and keeps a panic from
+// ending edera-node, which containerd depends on.
+func finish(ctx context.Context, err *error) {
+	if cause := recover(); cause != nil {
+		log.G(ctx).Errorf("a call of the node API has panicked: %v\n%s", cause, debug.Stack())
+		*err = problem.Unavailable.Errorf("the node has hit a bug: see the log of edera-node")
+	}
+	*err = encodeError(*err)
 }
