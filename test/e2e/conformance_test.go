@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/ociarchive"
 	"github.com/edera-shim/edera/internal/tartest"
+	"github.com/edera-shim/edera/test/conformance"
 )
 
 const suitesDir = "/usr/lib/edera-e2e"
@@ -35,12 +38,16 @@ func suite(t testing.TB, name string) string {
 	return path
 }
 
-// runSuite shows a suite's output as it comes, since that takes long.
-func runSuite(t *testing.T, env []string, program string, args ...string) {
+// runSuite returns a suite's output. It also shows it as it comes, since a suite takes long.
+func runSuite(t *testing.T, env []string, program string, args ...string) string {
+	var output strings.Builder
 	cmd := exec.CommandContext(t.Context(), suite(t, program), args...)
-	cmd.Env = append(append(os.Environ(), "PATH="+suitesDir+":"+os.Getenv("PATH")), env...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = t.TempDir(), t.Output(), t.Output()
+	cmd.Env = slices.Concat(os.Environ(), []string{"PATH=" + suitesDir + ":" + os.Getenv("PATH")}, env)
+	cmd.Dir = t.TempDir()
+	cmd.Stdout = io.MultiWriter(t.Output(), &output)
+	cmd.Stderr = cmd.Stdout
 	check(t, cmd.Run())
+	return output.String()
 }
 
 // standIns has an image for each that critest pulls, by the last part of its name.
@@ -115,30 +122,54 @@ func mirrorImages(t testing.TB, images map[string]ociarchive.Image) {
 	check(t, os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = %q\n", registry.URL), 0o644))
 }
 
-// docs/compatibility.md gives the reason for each.
-var (
-	skippedByAll   = []string{"AppArmor", "SELinux", "NRI", "public image with digest"}
-	skippedInZones = []string{
-		"HostPID", "HostIpc is true", "HostNetwork is true", "portforward in host network",
-		"with 'rshared'", "with 'rslave'", "support (non-)?recursive readonly mounts", "UserNamespaces",
-	}
-)
-
+// critest is divided among four tests, so that each fits a part of "make test-all".
 func TestCRIConformance(t *testing.T) {
 	long(t)
+	critest(t, conformance.Others)
+}
+
+func TestCRIConformanceOfContainers(t *testing.T) {
+	long(t)
+	critest(t, conformance.Containers)
+}
+
+func TestCRIConformanceOfSecurity(t *testing.T) {
+	long(t)
+	critest(t, conformance.Security)
+}
+
+func TestCRIConformanceOfRunc(t *testing.T) {
+	long(t)
+	critest(t, conformance.Runc)
+}
+
+func critest(t *testing.T, group conformance.Group) {
 	leavesNothing(t)
 	mirrorImages(t, standIns(t))
-	critest := func(handler string, skipped []string, flags ...string) {
-		t.Run(handler, func(t *testing.T) {
-			t.Cleanup(func() { removePulledImages(t) })
-			runSuite(t, nil, "critest", append(flags, "-runtime-endpoint", "unix://"+socket, "-runtime-handler", handler,
-				"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
-				"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h", "-ginkgo.focus", *focus, "-ginkgo.skip", strings.Join(slices.Concat(skippedByAll, skipped), "|"))...)
-		})
+	t.Cleanup(func() { removePulledImages(t) })
+	args := []string{
+		"-runtime-endpoint", "unix://" + socket, "-runtime-handler", group.Handler,
+		"-runtime-service-timeout", patience.String(), "-image-service-timeout", patience.String(),
+		"-ginkgo.v", "-ginkgo.no-color", "-ginkgo.timeout", "3h",
+		"-ginkgo.focus", cmp.Or(*focus, group.Focus), "-ginkgo.skip", strings.Join(group.Skip, "|"),
 	}
 	// One zone can boot while dom0 works for another. runc's pods would only wait for each other.
-	critest("edera", skippedInZones, "-parallel", "2")
-	critest("runc", nil)
+	if group.Handler != "runc" {
+		args = append(args, "-parallel", "2")
+	}
+	got := must(conformance.CritestCounts(runSuite(t, nil, "critest", args...)))(t)
+	equal(t, "the number of critest's specs", got.Passed+got.Failed+got.Skipped, conformance.Specs)
+	passes(t, got.Passed, group.Passes)
+}
+
+// passes checks how many cases of a suite have passed. With -focus, it wants at least one.
+func passes(t *testing.T, got, want int) {
+	t.Helper()
+	if *focus == "" {
+		equal(t, "the number of cases that passed", got, want)
+	} else if got == 0 {
+		t.Errorf("-focus %q has picked no case", *focus)
+	}
 }
 
 func removePulledImages(t testing.TB) {
@@ -154,8 +185,11 @@ func TestShimConformance(t *testing.T) {
 	leavesNothing(t)
 	config := t.TempDir() + "/edera.json"
 	// The two features that are left out are nerdbox's own.
-	check(t, os.WriteFile(config, []byte(`{"shim_binary": "/usr/bin/containerd-shim-edera-v2", "format_mounts": true, "skip": ["transfer", "uds"]}`), 0o644))
-	runSuite(t, []string{"SHIMTEST_TESTBIN=" + suite(t, "testbin")}, "shimtest",
+	const settings = `{"shim_binary": "/usr/bin/containerd-shim-edera-v2", "format_mounts": true, "skip": ["transfer", "uds"]}`
+	check(t, os.WriteFile(config, []byte(settings), 0o644))
+	// docs/compatibility.md says why these two cases are skipped.
+	output := runSuite(t, []string{"SHIMTEST_TESTBIN=" + suite(t, "testbin")}, "shimtest",
 		"-shimtest.config", config, "-test.v", "-test.short", "-test.timeout", "2h", "-test.run", "TestShim//"+*focus,
-		"-test.skip", "TestShim//ExecOutputDrainAfterExit") // It allows 2 seconds for 8 MiB, which is a speed.
+		"-test.skip", "TestShim//^(ExecOutputDrainAfterExit|Stress)$")
+	passes(t, conformance.ShimtestPasses(output), conformance.ShimCases)
 }

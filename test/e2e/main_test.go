@@ -40,11 +40,14 @@ var (
 	imageService cri.ImageServiceClient
 
 	connect = sync.OnceValue(func() (err error) {
-		if client, err = containerd.New(socket, containerd.WithTimeout(patience)); err == nil {
-			conn := client.Conn().(grpc.ClientConnInterface)
-			runtime, imageService = cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn)
+		client, err = containerd.New(socket, containerd.WithTimeout(patience))
+		if err != nil {
+			return err
 		}
-		return err
+		conn := client.Conn().(grpc.ClientConnInterface)
+		runtime = cri.NewRuntimeServiceClient(conn)
+		imageService = cri.NewImageServiceClient(conn)
+		return nil
 	})
 )
 
@@ -57,12 +60,12 @@ func onNode(t testing.TB) {
 	check(t, connect())
 }
 
-// long marks a test that only "make test-all" runs.
+// long marks a test that "make test" leaves out.
 func long(t *testing.T) {
 	t.Helper()
 	onNode(t)
 	if testing.Short() {
-		t.Skip(`long: run "make test-all"`)
+		t.Skip(`long: run "make test-all", or name it in "make test-e2e RUN="`)
 	}
 }
 
@@ -113,12 +116,12 @@ func eventually(t testing.TB, what string, done func() bool) {
 		if done() {
 			return true, nil
 		}
-		time.Sleep(200 * time.Millisecond) // Leave the emulator to what is awaited.
+		time.Sleep(200 * time.Millisecond) // Polling faster would take the emulator's CPU from the work.
 		return false, nil
 	}))
 }
 
-// tryHost runs a command in dom0. An error has what the command complained of.
+// tryHost runs a command in dom0. Its error includes the command's standard error.
 func tryHost(argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
