@@ -1,4 +1,4 @@
-"""The tests of the sandbox API on real Xen. They use whichever backend "bin/devnode env" leads to."""
+"""The tests of the sandbox API on real Xen. They use the dev cluster's gateway if it is up, and else the node's."""
 
 import json
 import os
@@ -11,15 +11,35 @@ import pytest
 
 from edera_runtime import Sandbox, Snapshot
 
-HERE = Path(__file__).parent
-EXAMPLE = HERE.parent.parent / "examples/agent"
-CLUSTER = "KUBECONFIG" in os.environ
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+EXAMPLE = ROOT / "examples/agent"
 # It only tells a hang from a slow machine.
 PATIENCE = 900
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "long: only make test-all runs it")
+def leads_elsewhere(name):
+    """Says whether an environment variable could send a client to a server other than the dev node's."""
+    is_setting = name.startswith(("EDERA_", "E2B_", "KUBE")) and name != "EDERA_CACHE"
+    return is_setting or name.lower().endswith("_proxy")
+
+
+def use_dev_node():
+    """Replaces the caller's settings with the dev node's exports, and says whether the dev cluster is up."""
+    for name in list(filter(leads_elsewhere, os.environ)):
+        del os.environ[name]
+    script = 'exports=$("$0" env); eval "$exports"; env -0'
+    result = subprocess.run(["sh", "-ec", script, ROOT / "bin/devnode"], capture_output=True)
+    if result.returncode != 0:
+        pytest.exit(f'These tests need the dev node: run "make test-api". {os.fsdecode(result.stderr)}')
+    os.environ.update(entry.split("=", 1) for entry in os.fsdecode(result.stdout).split("\0") if entry)
+    has_cluster = "KUBECONFIG" in os.environ
+    # Without the variable, kubectl would read ~/.kube/config.
+    os.environ.setdefault("KUBECONFIG", os.devnull)
+    return has_cluster
+
+
+CLUSTER = use_dev_node()
 
 
 def sh(*argv, stdin=None):

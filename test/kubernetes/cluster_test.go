@@ -5,7 +5,6 @@ package kubernetes
 import (
 	"context"
 	"crypto/rand"
-	"flag"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -17,8 +16,6 @@ import (
 
 // patience bounds every wait. It only tells a hang from a slow machine.
 const patience = 10 * time.Minute
-
-var cluster = flag.Bool("cluster", false, "the dev cluster is up, and its exports are set")
 
 func try(stdin string, argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -33,7 +30,7 @@ func try(stdin string, argv ...string) (string, error) {
 	return strings.TrimSpace(string(out)), err
 }
 
-// A namespace is one test's own, and goes with it.
+// A namespace belongs to one test, and is deleted when that test ends.
 type namespace struct {
 	*testing.T
 	name string
