@@ -5,23 +5,54 @@ export EDERA_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/edera
 TAGS := netgo,osusergo
 export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS)
 
+COMMA := ,
+
 LINT_VERSION := v2.15.0
 LINT := $(EDERA_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
 # Python and Node.js with their tools, from conda-forge. The SDK itself needs only httpx.
 TOOL_PACKAGES := python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 httpx=0.28 nodejs=22
 TOOLS := $(EDERA_CACHE)/tools-$(shell echo $(TOOL_PACKAGES) | cksum | cut -d' ' -f1)
-PYTEST := PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
+PYTEST := env PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
+NEED_MICROMAMBA := command -v micromamba >/dev/null || \
+	{ echo "micromamba is not on PATH. The tests need it to fetch Python and their tools from conda-forge." >&2; exit 1; }
 NPM_CLIENTS := test/api/node_modules/.package-lock.json
 
-WITH_NODE := KEEP=$(KEEP) packaging/devnode/with-node.sh
-E2E := bin/devnode run edera-e2e -test.v -test.parallel 2 $(if $(RUN),-test.run "$(RUN)")
-# For use within WITH_NODE. It tests the cluster's gateway if there is one, and else the node's.
-API := eval "$$(bin/devnode env)"; $(PYTEST) -v
-WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes; eval "$$(bin/devnode env)"
+# No target follows the caller's environment to a cluster or a gateway. Those of the dev node come
+# from "bin/devnode env". Downloads may still use a proxy, but requests to loopback never do.
+unexport $(filter-out EDERA_CACHE,$(filter EDERA_% E2B_% HELM_KUBE% KUBERNETES_%,$(.VARIABLES)))
+override export KUBECONFIG := /dev/null
+override export no_proxy := $(or $(no_proxy),$(NO_PROXY))
+ifneq ($(no_proxy),*)
+override no_proxy := 127.0.0.1,localhost$(if $(no_proxy),$(COMMA)$(no_proxy))
+endif
+override export NO_PROXY := $(no_proxy)
+WITHOUT_PROXY := env $(addprefix -u ,http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY)
 
+# These reach their commands in the environment, so neither make nor a shell interprets their text.
+override export RUN := $(value RUN)
+override export PART := $(value PART)
+
+WITH_NODE := KEEP=$(KEEP) packaging/devnode/with-node.sh
+# "bin/parts go" and "bin/parts pytest" fail if the command after them has run no test.
+E2E := bin/parts go bin/devnode run edera-e2e -test.v -test.parallel 2
+API := bin/parts pytest $(PYTEST) -v
+WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes
+
+# The unit tests make filesystems, links and firewall rules with these Debian packages.
+UNIT_PACKAGES := xfsprogs e2fsprogs nftables iproute2
+# "make lint" has run vet already. Running it again would analyze each dependency once more.
+UNIT := go test -race -vet=off -exec '$(WITHOUT_PROXY)'
+# These packages run the shim's core, so their coverage of it is added up.
+IN_PROCESS := /(shim/(zone|pod)|test/inprocess)(/|$$)
+# This leaves out what would be compiled with -race only to run nothing.
+WITH_UNIT_TESTS := go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/test/(e2e|controller)$$'
+
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
-.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-kubernetes lint bench wheel dist node devnode e2e-binary proto clean
+endif
+.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-parts test-kubernetes lint bench wheel dist node proto clean
+.PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,32 +62,45 @@ demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
 	@$(WITH_NODE) sh -ec 'bin/devnode run /usr/share/edera/examples/demo.sh $$1; eval "$$(bin/devnode env)"; \
 		/usr/bin/python3 examples/agent/demo.py $$1' demo $(if $(filter-out 0,$(KEEP)),keep)
 
-test: lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
+test: prepare lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
 
-test-unit: $(TOOLS)/ready ## The tests that need no Xen
-	go test ./...
-	PYTHONPATH=sdk/python/src $(PYTEST) -q sdk/python
+test-unit: parts-binary $(TOOLS)/ready ## The tests that need no Xen, with the race detector; RUN=regexp picks among those in Go
+	@packaging/devnode/host.sh $(UNIT_PACKAGES)
+ifeq ($(RUN),)
+	$(UNIT) $$($(WITH_UNIT_TESTS) | grep -Ev '$(IN_PROCESS)')
+	$(UNIT) -coverpkg ./shim/zone,./shim/pod -coverprofile bin/coverage.out \
+		./shim/zone ./shim/pod $$($(WITH_UNIT_TESTS) | grep -E '$(IN_PROCESS)')
+	@awk -f test/coverage.awk bin/coverage.out
+	PYTHONPATH=sdk/python/src $(WITHOUT_PROXY) $(PYTEST) -q sdk/python test/isolation
+else
+	bin/parts go $(UNIT) -v -run "$$RUN" $$($(WITH_UNIT_TESTS))
+endif
 
-test-e2e: e2e-binary node $(TOOLS)/ready ## The core tests on real Xen; RUN=regexp picks among those in Go
-	$(WITH_NODE) sh -ec '$(E2E) -test.short -test.timeout 60m; $(if $(RUN),,$(API) -m "not long" test/api)'
+test-e2e: parts-binary e2e-binary node $(TOOLS)/ready ## The core tests on real Xen; RUN=regexp picks among all in Go, long ones too
+ifeq ($(RUN),)
+	$(WITH_NODE) sh -ec '$(E2E) -test.short -test.timeout 60m; $(API) -m "not long" test/api'
+else
+	$(WITH_NODE) sh -ec 'bin/devnode up --suites; $(E2E) -test.timeout 8h -test.run "$$RUN"'
+endif
 
-test-api: node $(NPM_CLIENTS) ## All tests of the sandbox API, on a cluster if one is up; RUN=word picks some
-	$(WITH_NODE) sh -ec '$(API) -k "$(RUN)" test/api'
+test-api: parts-binary node api-clients ## All tests of the sandbox API, on the dev cluster if it is up; RUN=word picks some
+	$(WITH_NODE) sh -ec '$(API) -k "$$RUN" test/api'
 
-test-all: export TUNED = 1
-test-all: export POOL = 1
-test-all: lint test-unit e2e-binary node ## All tests, the long ones too, with the tuned kernel and the pool
-	$(WITH_NODE) sh -ec 'bin/devnode up --suites; bin/devnode run edera-e2e -test.v -test.parallel 2 -test.timeout 8h'
-	$(WITH_NODE) sh -ec 'test() { bin/devnode run edera-e2e -test.v -test.run TestPowerCut -reboot $$1; }; test before; bin/devnode reboot; test after'
-	go test -v -count 1 -timeout 60m ./test/controller -programs "$$(bin/devnode programs)"
-	$(MAKE) test-api test-kubernetes test-dist
+test-all: export TUNED ?= 1
+test-all: export POOL ?= 1
+test-all: parts-binary devnode ## All tests, in parts; PART="a b" picks some, and FORCE=1 repeats those that have passed
+	@TOOLS="$(TOOLS)" bin/parts run
 
-test-dist: node $(TOOLS)/ready ## Build a release of HEAD in a fresh clone, and install it; it stops the node. RUN=word picks some
+test-parts: parts-binary ## List the parts of test-all
+	@bin/parts list
+
+test-dist: parts-binary node $(TOOLS)/ready ## Build a release of HEAD in a fresh clone, and install it; it stops the node. RUN=word picks some
 	bin/devnode down
-	$(PYTEST) -v -k "$(RUN)" test/release
+	$(API) -k "$$RUN" test/release
 
-test-kubernetes: node $(NPM_CLIENTS) ## The tests that need a real kubelet; RUN=regexp picks among those in Go
-	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); go test -v -count 1 -timeout 90m ./test/kubernetes -cluster $(if $(RUN),-run "$(RUN)",; $(API) test/api)'
+test-kubernetes: parts-binary node api-clients ## The tests that need a real kubelet; RUN=regexp picks among those in Go
+	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); \
+		bin/parts go go test -v -count 1 -timeout 90m -run "$$RUN" ./test/kubernetes -cluster; $(if $(RUN),,$(API) test/api)'
 
 lint: devnode $(LINT) $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
 	CGO_CPPFLAGS=-I$$(bin/devnode headers) $(LINT) run --build-tags $(TAGS),xen
@@ -66,11 +110,11 @@ lint: devnode $(LINT) $(TOOLS)/ready ## golangci-lint, with and without libxl; r
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 --cache-dir $(EDERA_CACHE)/mypy sdk/python/src examples/agent
 
 bench: TUNED = 1
-bench: e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
+bench: parts-binary e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
 	$(WITH_NODE) sh -ec 'bin/devnode up --peers; bin/devnode run mkdir -p /var/tmp/figures; mkdir -p artifacts; \
-		bin/devnode run edera-e2e -test.run "^$$" -test.bench "$(or $(RUN),.)" -test.benchtime 1x -test.timeout 6h; \
+		bin/parts go bin/devnode run edera-e2e -test.run "^$$" -test.bench "$${RUN:-.}" -test.benchtime 1x -test.timeout 6h; \
 		bin/devnode run tar -c -C /var/tmp figures | tar -x -C artifacts'
-ifndef RUN
+ifeq ($(RUN),)
 	$(WITH_NODE) sh -ec '$(API) -s -k test_deep test/api'
 	go test -count 1 -timeout 60m ./test/controller -run '^$$' -bench . -benchtime 1x -programs "$$(bin/devnode programs)"
 endif
@@ -85,15 +129,35 @@ dist: devnode ## The Debian package, node image, OCI images, Helm chart and whee
 	@bin/devnode dist
 
 node: devnode ## Build the runtime and the dev node; a running node gets the new binaries. TUNED=1 adds that kernel
-	@bin/devnode build $(if $(filter-out 0,$(TUNED)),--tuned)
+	@MAKEFLAGS= bin/devnode build $(if $(filter-out 0,$(TUNED)),--tuned)
 
 proto: ## Regenerate the code in proto/ and sandbox/api/, and the resources' definitions
 	proto/generate.sh
 	sandbox/api/generate.sh
 
-clean: ## Stop the dev node and remove what was built, but for the cache
+clean: ## Stop the dev node and remove what was built, except the cache
 	! test -x bin/devnode || bin/devnode down
 	rm -rf bin dist artifacts test/api/node_modules
+
+# A build from cold often waits for a download or for one thread, so these three run side by side.
+prepare: micromamba
+	@packaging/devnode/host.sh $(UNIT_PACKAGES)
+	@$(MAKE) --no-print-directory -j3 SIDE_BY_SIDE=1 node $(LINT) tools
+
+micromamba:
+	@$(NEED_MICROMAMBA)
+
+tools: $(TOOLS)/ready
+	@:
+
+api-clients: $(NPM_CLIENTS)
+	@:
+
+cluster-programs: devnode
+	@bin/devnode programs >/dev/null
+
+parts-binary:
+	@go build -o bin/parts ./test/parts
 
 devnode:
 	@packaging/devnode/host.sh
@@ -105,10 +169,10 @@ e2e-binary: devnode
 
 $(LINT):
 	@echo "lint      compiling golangci-lint $(LINT_VERSION)" >&2
-	@GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	@GOBIN=$(@D) go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 $(TOOLS)/ready:
-	@command -v micromamba >/dev/null || { echo "ruff, mypy and pytest come from conda-forge: put micromamba on PATH." >&2; exit 1; }
+	@$(NEED_MICROMAMBA)
 	@echo "tools     fetching $(TOOL_PACKAGES)" >&2
 	@rm -rf $(@D)
 	@MAMBA_ROOT_PREFIX=$(EDERA_CACHE)/mamba micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(TOOL_PACKAGES)

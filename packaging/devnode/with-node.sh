@@ -1,16 +1,16 @@
 #!/bin/bash
-# Runs a command while the dev node is up. A node that it has booted goes down
-# again, unless KEEP is set. POOL gives it that many spares. After a failure the
-# logs are in artifacts/.
+# Runs a command while the dev node is up. If this script has booted the node, it
+# stops it afterwards, unless KEEP is set. POOL sets the number of spare zones.
+# After a failure the node's logs are in artifacts/node.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 finish() {
 	local status=$?
 	if [ $status != 0 ]; then
-		rm -rf artifacts
-		bin/devnode logs artifacts || true
-		echo "The Xen console and the node's logs are in artifacts/." >&2
+		rm -rf artifacts/node
+		bin/devnode logs artifacts/node || true
+		echo "The Xen console and the node's logs are in artifacts/node." >&2
 	fi
 	[ -z "$ours" ] || bin/devnode down
 	exit $status
