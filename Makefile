@@ -41,8 +41,9 @@ WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kube
 
 # The unit tests make filesystems, links and firewall rules with these Debian packages.
 UNIT_PACKAGES := xfsprogs e2fsprogs nftables iproute2
-# "make lint" has run vet already. Running it again would analyze each dependency once more.
-UNIT := go test -race -vet=off -exec '$(WITHOUT_PROXY)'
+# Here a test that lacks root or a program fails, where a plain "go test" skips it.
+# "make lint" runs vet, which would otherwise analyze each dependency once more.
+UNIT := env EDERA_HOST_TESTS=required go test -race -vet=off -exec '$(WITHOUT_PROXY)'
 # These packages run the shim's core, so their coverage of it is added up.
 IN_PROCESS := /(shim/(zone|pod)|test/inprocess)(/|$$)
 # This leaves out what would be compiled with -race only to run nothing.
