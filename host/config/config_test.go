@@ -134,6 +134,7 @@ func TestParseNamesTheFault(t *testing.T) {
 		"[zone]\nboot_timeout = 5":     "line 2: zone.boot_timeout:",
 		"zone.kernel_variant = '../x'": "line 1: zone.kernel_variant:",
 		"zone.host_cpus = '3-1'":       "line 1: zone.host_cpus:",
+		"version =\u00a01":             `in "version =\u00a01"`,
 		"pool.size = -1":               "line 1: pool.size:",
 		"pool.size = 1.5":              "line 1: pool.size:",
 		"root_dir = 'here'":            "line 1: root_dir:",

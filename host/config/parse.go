@@ -118,13 +118,13 @@ func Parse(data []byte) (Config, error) {
 	c := Default()
 	decoder := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields()
 	if err := decoder.Decode(fileFor(&c)); err != nil {
-		return Config{}, explain(err)
+		return Config{}, explain(err, text)
 	}
 	return c, nil
 }
 
 // explain adds the line and the key, which the library's errors carry but do not print.
-func explain(err error) error {
+func explain(err error, text []byte) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		var errs []error
 		for _, e := range unknown.Errors {
@@ -143,11 +143,13 @@ func explain(err error) error {
 		kind, _, _ := strings.Cut(rest, " into ")
 		message = "the value cannot be a TOML " + kind
 	}
-	if len(e.Key()) > 0 {
-		message = strings.Join(e.Key(), ".") + ": " + message
-	}
 	line, _ := e.Position()
-	return fmt.Errorf("line %d: %s", line, message)
+	if len(e.Key()) > 0 {
+		return fmt.Errorf("line %d: %s: %s", line, strings.Join(e.Key(), "."), message)
+	}
+	// The escaped line shows a character that is invisible in an editor, such as a no-break space.
+	source := strings.Split(string(text), "\n")[line-1]
+	return fmt.Errorf("line %d: %s, in %+.60q", line, message, source)
 }
 
 // A setting parses the value of one key and puts the result into a Config.

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"bytes"
 	"encoding"
 	"errors"
 	"fmt"
@@ -89,13 +90,26 @@ func describeWrongType(yamlTag, goType string) string {
 	case goType == "bool":
 		return "the value must be true or false"
 	case strings.HasPrefix(goType, "int"):
-		return "the value must be a whole number that fits in " + goType
+		return "the value must be a whole number, without quotes, that fits in " + goType
 	case yamlTag == "!!seq":
 		return "the value must not be a list"
 	case yamlTag == "!!map":
 		return "the value must not be a mapping"
 	}
 	return "the value must be a mapping"
+}
+
+// falseSpace matches a tab in the indentation, or a no-break space.
+var falseSpace = regexp.MustCompile(`(?m)^ *\t|\x{a0}`)
+
+// falseSpaceHint names a likely cause of a syntax error that is invisible in an editor, or returns nil.
+func falseSpaceHint(text []byte) error {
+	match := falseSpace.FindIndex(text)
+	if match == nil {
+		return nil
+	}
+	line := 1 + bytes.Count(text[:match[0]], []byte("\n"))
+	return fmt.Errorf("line %d has a tab or a no-break space, which YAML does not accept in place of a space", line)
 }
 
 // DecodeText implements yaml.Unmarshaler for a type that is written as a single

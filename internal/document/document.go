@@ -137,7 +137,7 @@ func Read(data []byte, namespace string, kinds ...Kind) error {
 			break
 		}
 		if err != nil {
-			return errors.Join(append(r.faults, err)...)
+			return errors.Join(append(r.faults, err, falseSpaceHint(text))...)
 		}
 	}
 	if len(r.faults) == 0 && len(r.seen) == 0 {

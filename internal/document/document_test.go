@@ -89,8 +89,8 @@ func TestMistakesNameLineAndField(t *testing.T) {
 		"{parts: a}":                     "line 4: spec.parts: the value must be a list",
 		"{parts: []}":                    "line 4: spec.parts: the list is empty; fill it or leave it out",
 		"{parts: [~]}":                   "line 4: spec.parts[0]: the field has no value",
-		"{main: {count: 1.5}}":           "line 4: spec.main.count: the value must be a whole number that fits in int32",
-		"{main: {count: 3000000000}}":    "line 4: spec.main.count: the value must be a whole number that fits in int32",
+		"{main: {count: 1.5}}":           "line 4: spec.main.count: the value must be a whole number, without quotes, that fits in int32",
+		"{main: {count: 3000000000}}":    "line 4: spec.main.count: the value must be a whole number, without quotes, that fits in int32",
 		"{main: {on: 1}}":                "line 4: spec.main.on: the value must be true or false",
 		"{main: {}}":                     "line 4: spec.main.count: the value must be positive",
 		"{parts: [count: 1,\ncount: 0]}": "line 5: spec.parts[1].count: the value must be positive",
@@ -98,6 +98,14 @@ func TestMistakesNameLineAndField(t *testing.T) {
 	} {
 		if _, err := read(head + "spec: " + spec); err == nil || err.Error() != want {
 			t.Errorf("%q gives %v; want %s", spec, err, want)
+		}
+	}
+}
+
+func TestFalseSpacesAreNamed(t *testing.T) {
+	for _, spec := range []string{"spec:\n\ttext: a\n", "spec:\n  text:\u00a0a\n  env: {a: b}\n"} {
+		if _, err := read(head + spec); err == nil || !strings.Contains(err.Error(), "line 5 has a tab or a no-break space") {
+			t.Errorf("%q gives %v", spec, err)
 		}
 	}
 }
