@@ -1,5 +1,5 @@
-// Package capability is the schema of what a restricted pod may be handed, and
-// the node's store of it. docs/capabilities.md describes each field.
+// Package capability defines the permissions that a restricted pod can be granted,
+// and the node's catalog of them. docs/capabilities.md describes each field.
 package capability
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/edera-shim/edera/internal/document"
 )
 
-// APIVersion is that of a Capability, in a file as in Kubernetes.
+// APIVersion is the apiVersion of a Capability, both in a file and in Kubernetes.
 const APIVersion = "sandbox.edera.dev/v1alpha1"
 
 // Name names an object.
@@ -32,13 +32,13 @@ type Capability struct {
 	Spec Spec `json:"spec"`
 }
 
-// Secret has the values that credentials refer to, by key.
+// Secret holds the values that credentials refer to, by key.
 type Secret struct {
 	Name
 	Data map[string][]byte `json:"data"`
 }
 
-// Spec lists what a capability allows. All else stays denied.
+// Spec lists what a capability allows. Everything else is denied.
 type Spec struct {
 	Egress  []Egress  `json:"egress,omitempty" yaml:"egress"`
 	HTTP    []HTTP    `json:"http,omitempty" yaml:"http"`
@@ -71,25 +71,25 @@ type HTTP struct {
 	Ports []Ports `json:"ports,omitempty" yaml:"ports"`
 	// Plaintext is for a server without TLS.
 	Plaintext bool `json:"plaintext,omitempty" yaml:"plaintext"`
-	// CABundle, in PEM, takes the place of the node's roots for the server.
+	// CABundle holds certificates in PEM. They verify the server in place of the node's roots.
 	CABundle string `json:"caBundle,omitempty" yaml:"caBundle"`
-	// Rules allow every request if there are none.
+	// Rules lists the allowed requests. If it is absent, every request is allowed.
 	Rules      []Rule      `json:"rules,omitempty" yaml:"rules"`
 	Credential *Credential `json:"credential,omitempty" yaml:"credential"`
 }
 
 // Rule allows the requests that have one of its methods and one of its paths.
-// An absent list stands for all.
+// An absent list allows every method or every path.
 type Rule struct {
 	Methods []Method `json:"methods,omitempty" yaml:"methods"`
 	Paths   []Path   `json:"paths,omitempty" yaml:"paths"`
 }
 
-// Credential is a header that dom0 adds.
+// Credential is a header that dom0 adds to each allowed request.
 type Credential struct {
 	SecretKeyRef SecretKeyRef `json:"secretKeyRef" yaml:"secretKeyRef"`
-	// Header gets the secret as it is, after Prefix. Without one, the secret is
-	// the password of Username, or else a bearer token.
+	// Header names the header whose value is Prefix followed by the secret. Without
+	// Header, the secret is the password of Username or, without that too, a bearer token.
 	Header   string `json:"header,omitempty" yaml:"header"`
 	Prefix   string `json:"prefix,omitempty" yaml:"prefix"`
 	Username string `json:"username,omitempty" yaml:"username"`
@@ -106,13 +106,13 @@ func (e *Egress) Check() *document.Fault {
 	named := len(e.Hosts) > 0
 	switch {
 	case !named && len(e.CIDRs) == 0 && !e.Internet:
-		return document.At("", "it needs hosts, cidrs or internet: true")
+		return document.At("", "the entry needs hosts, cidrs or internet: true")
 	case named && e.Protocol == UDP:
-		return document.At("protocol", "UDP is not supported for hosts, whose names it would not carry; use cidrs")
+		return document.At("protocol", "UDP is not supported for hosts, because its packets carry no host name; use cidrs")
 	case e.Opaque && (!named || len(e.Ports) == 0):
-		return document.At("opaque", "it needs hosts and ports")
+		return document.At("opaque", "an opaque entry needs both hosts and ports")
 	case e.Opaque && slices.ContainsFunc(e.Hosts, Host.IsWildcard):
-		return document.At("opaque", "it is not supported for a wildcard")
+		return document.At("opaque", "an opaque entry cannot have a wildcard host")
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (e *Egress) Check() *document.Fault {
 // Check implements document.Checked.
 func (i *Ingress) Check() *document.Fault {
 	if len(i.CIDRs) == 0 {
-		return document.At("cidrs", "it is required")
+		return document.At("cidrs", "the field is required")
 	}
 	return nil
 }
@@ -129,46 +129,50 @@ func (i *Ingress) Check() *document.Fault {
 func (h *HTTP) Check() *document.Fault {
 	switch {
 	case len(h.Hosts) == 0:
-		return document.At("hosts", "it is required")
+		return document.At("hosts", "the field is required")
 	case h.Credential != nil && slices.Contains(h.Hosts, AnyHost):
-		return document.At("hosts", `"*" would hand the credential to any server`)
+		return document.At("hosts", `"*" would send the credential to any server`)
 	case h.CABundle != "" && h.Plaintext:
-		return document.At("caBundle", "it has no use with plaintext")
+		return document.At("caBundle", "the field cannot be combined with plaintext")
 	case h.CABundle != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(h.CABundle)):
-		return document.At("caBundle", "it has no certificate in PEM")
+		return document.At("caBundle", "the value contains no certificate in PEM")
 	}
 	return nil
 }
 
-// ownHeaders are the proxy's to set.
+// ownHeaders are set by the proxy, so a credential cannot use them.
 var ownHeaders = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}
+
+func canCarryCredential(header string) bool {
+	return httpguts.ValidHeaderFieldName(header) && !slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(header))
+}
 
 // Check implements document.Checked.
 func (c *Credential) Check() *document.Fault {
 	switch {
 	case !document.IsName(c.SecretKeyRef.Name) || c.SecretKeyRef.Key == "":
-		return document.At("secretKeyRef", "it needs the name of a Secret, and a key")
-	case c.Header != "" && (!httpguts.ValidHeaderFieldName(c.Header) || slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(c.Header))):
+		return document.At("secretKeyRef", "the field needs the name of a Secret and a key")
+	case c.Header != "" && !canCarryCredential(c.Header):
 		return document.At("header", "%.60q cannot carry a credential", c.Header)
 	case c.Prefix != "" && c.Header == "":
-		return document.At("prefix", "it needs header")
+		return document.At("prefix", "the field can be used only with header")
 	case !httpguts.ValidHeaderFieldValue(c.Prefix):
-		return document.At("prefix", "it has a control character")
+		return document.At("prefix", "the value contains a control character")
 	case c.Username != "" && c.Header != "":
-		return document.At("username", "it cannot be combined with header")
+		return document.At("username", "the field cannot be combined with header")
 	case strings.Contains(c.Username, ":"):
-		return document.At("username", "it cannot have a colon")
+		return document.At("username", "the value must not contain a colon")
 	}
 	return nil
 }
 
-// Render returns the header for a secret. No error has any part of that.
+// Render returns the header that carries a secret. An error never quotes the secret.
 func (c *Credential) Render(secret []byte) (name, value string, err error) {
-	// The end of a line comes along from echo, from editors and from YAML.
+	// echo, editors and YAML often add a final line break, which is not part of the secret.
 	text := strings.TrimRight(string(secret), "\r\n")
 	switch {
 	case text == "" || !httpguts.ValidHeaderFieldValue(text):
-		return "", "", errors.New("its value is empty, or has a control character")
+		return "", "", errors.New("the value is empty or contains a control character")
 	case c.Header != "":
 		return c.Header, c.Prefix + text, nil
 	case c.Username != "":

@@ -17,55 +17,60 @@ import (
 	"github.com/edera-shim/edera/internal/flock"
 )
 
-const storeVersion = 1
+// formatVersion is the version of the catalog's files.
+const formatVersion = 1
 
-// Catalog is a directory with one file for each namespace, which root alone can read.
+// Catalog holds a node's capabilities and secrets. It is a directory that only root
+// can read, with one file for each namespace.
 type Catalog struct{ Dir string }
 
-// Namespace is all that the store has for one, by name.
+// Namespace holds the capabilities and secrets of one namespace, by name.
 type Namespace struct {
 	Version      int                          `json:"version"`
 	Capabilities map[string]Spec              `json:"capabilities"`
 	Secrets      map[string]map[string][]byte `json:"secrets"`
-	// Mirrored has those of the above that are a cluster's.
+	// Mirrored names the capabilities and secrets that were copied from a cluster.
 	Mirrored Mirrored `json:"mirrored,omitzero"`
 }
 
-func (s Catalog) path(namespace string) string { return filepath.Join(s.Dir, namespace+".json") }
+func (c Catalog) path(namespace string) string { return filepath.Join(c.Dir, namespace+".json") }
 
-// Load returns an empty Namespace for one that has nothing.
-func (s Catalog) Load(namespace string) (*Namespace, error) {
+// Load reads a namespace. The result is empty if the catalog has no file for it.
+func (c Catalog) Load(namespace string) (*Namespace, error) {
 	n := &Namespace{Capabilities: map[string]Spec{}, Secrets: map[string]map[string][]byte{}}
 	if !document.IsName(namespace) {
-		return n, nil // No object can be in it.
+		return n, nil // A namespace with an invalid name cannot have objects.
 	}
-	text, err := os.ReadFile(s.path(namespace))
+	text, err := os.ReadFile(c.path(namespace))
 	if errors.Is(err, fs.ErrNotExist) {
 		return n, nil
-	} else if err != nil {
-		return nil, err
-	}
-	if err = json.Unmarshal(text, n); n.Version != storeVersion && n.Version != 0 {
-		err = fmt.Errorf("it has format %d, and this release reads format %d", n.Version, storeVersion)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.path(namespace), err)
+		return nil, err
+	}
+	err = json.Unmarshal(text, n)
+	// A later format may fail to decode, and then its version is the better explanation.
+	if n.Version != formatVersion && n.Version != 0 {
+		err = fmt.Errorf("the file has format %d, but this release reads format %d", n.Version, formatVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.path(namespace), err)
 	}
 	return n, nil
 }
 
-// Has fails for the first grant whose capability the namespace lacks.
-func (s Catalog) Has(namespace string, grants ...string) error {
-	n, err := s.Load(namespace)
+// Has returns an error for the first grant whose capability is not in the namespace.
+func (c Catalog) Has(namespace string, grants ...string) error {
+	n, err := c.Load(namespace)
 	if err != nil {
 		return err
 	}
 	for _, grant := range grants {
 		g, err := ParseGrant(grant)
-		if err == nil {
-			err = has(n.Capabilities, "capability", namespace, []string{g.Name})
-		}
 		if err != nil {
+			return err
+		}
+		if err := has(n.Capabilities, "capability", namespace, []string{g.Name}); err != nil {
 			return err
 		}
 	}
@@ -73,19 +78,22 @@ func (s Catalog) Has(namespace string, grants ...string) error {
 }
 
 // Apply creates or replaces the objects of a file, and returns their namespaces.
-// It changes nothing if a credential would be without its secret.
-func (s Catalog) Apply(file File) (namespaces []string, err error) {
-	return s.change(func(open func(string) (*Namespace, error)) error { return put(open, file, false) })
+// It changes nothing if a credential would refer to a missing secret.
+func (c Catalog) Apply(file File) (namespaces []string, err error) {
+	return c.change(func(open opener) error { return put(open, file, false) })
 }
 
-// Remove removes all of the objects, or none. A secret must be out of use.
-func (s Catalog) Remove(namespace string, capabilities, secrets []string) error {
-	_, err := s.change(func(open func(string) (*Namespace, error)) error {
+// Remove removes all of the objects, or none. It refuses to remove a secret that is still in use.
+func (c Catalog) Remove(namespace string, capabilities, secrets []string) error {
+	_, err := c.change(func(open opener) error {
 		n, err := open(namespace)
 		if err != nil {
 			return err
 		}
-		return errors.Join(remove(n.Capabilities, "capability", namespace, capabilities), remove(n.Secrets, "secret", namespace, secrets))
+		if err := remove(n.Capabilities, "capability", namespace, capabilities); err != nil {
+			return err
+		}
+		return remove(n.Secrets, "secret", namespace, secrets)
 	})
 	return err
 }
@@ -100,27 +108,41 @@ func has[V any](objects map[string]V, kind, namespace string, names []string) er
 }
 
 func remove[V any](objects map[string]V, kind, namespace string, names []string) error {
-	err := has(objects, kind, namespace, names)
+	if err := has(objects, kind, namespace, names); err != nil {
+		return err
+	}
 	maps.DeleteFunc(objects, func(name string, _ V) bool { return slices.Contains(names, name) })
-	return err
+	return nil
 }
 
-// change saves the namespaces that edit has opened, if all are still whole.
-func (s Catalog) change(edit func(open func(string) (*Namespace, error)) error) ([]string, error) {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+// An opener returns a namespace for editing. It returns the same one each time for the same name.
+type opener func(namespace string) (*Namespace, error)
+
+// change runs edit under the catalog's lock, and then saves the namespaces that edit
+// has opened. It saves nothing unless every credential in them has a usable secret.
+func (c Catalog) change(edit func(open opener) error) ([]string, error) {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	lock, err := flock.Exclusive(s.Dir)
+	lock, err := flock.Exclusive(c.Dir)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
 	opened := map[string]*Namespace{}
-	err = edit(func(namespace string) (_ *Namespace, err error) {
-		if err = CheckName(namespace); err == nil && opened[namespace] == nil {
-			opened[namespace], err = s.Load(namespace)
+	err = edit(func(namespace string) (*Namespace, error) {
+		if err := CheckName(namespace); err != nil {
+			return nil, err
 		}
-		return opened[namespace], err
+		if n, ok := opened[namespace]; ok {
+			return n, nil
+		}
+		n, err := c.Load(namespace)
+		if err != nil {
+			return nil, err
+		}
+		opened[namespace] = n
+		return n, nil
 	})
 	if err != nil {
 		return nil, err
@@ -132,12 +154,12 @@ func (s Catalog) change(edit func(open func(string) (*Namespace, error)) error) 
 		}
 	}
 	for _, namespace := range namespaces {
-		opened[namespace].Version = storeVersion
+		opened[namespace].Version = formatVersion
 		text, err := json.Marshal(opened[namespace])
-		if err == nil {
-			err = durable.WriteFile(s.path(namespace), text)
-		}
 		if err != nil {
+			return nil, err
+		}
+		if err := durable.WriteFile(c.path(namespace), text); err != nil {
 			return nil, err
 		}
 	}
@@ -155,18 +177,20 @@ func (n *Namespace) check() error {
 	return nil
 }
 
-// Header returns what a credential adds to a request: nothing for nil.
+// Header returns the header that a credential adds to a request. It is empty if c is nil.
 func (n *Namespace) Header(c *Credential) (name, value string, err error) {
 	if c == nil {
 		return "", "", nil
 	}
 	ref := c.SecretKeyRef
 	secret, ok := n.Secrets[ref.Name][ref.Key]
-	if err = errdefs.ErrNotFound; ok {
+	if ok {
 		name, value, err = c.Render(secret)
+	} else {
+		err = errdefs.ErrNotFound
 	}
 	if err != nil {
-		return "", "", fmt.Errorf("it needs the key %q of the secret %s: %w", ref.Key, ref.Name, err)
+		return "", "", fmt.Errorf("the key %q of the secret %s: %w", ref.Key, ref.Name, err)
 	}
 	return name, value, nil
 }

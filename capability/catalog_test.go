@@ -8,7 +8,7 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-func TestStoreStaysWhole(t *testing.T) {
+func TestCatalogStaysConsistent(t *testing.T) {
 	s, file := Catalog{Dir: t.TempDir() + "/capabilities"}, parse(t, example(t))
 	if _, err := s.Apply(File{Capabilities: file.Capabilities}); err == nil || !strings.Contains(err.Error(), `key "token" of the secret github`) {
 		t.Errorf("without the secret: %v", err)

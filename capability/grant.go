@@ -8,8 +8,8 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-// A Grant is a capability, or the part of one that leads to one destination.
-// That is written NAME@HOST or NAME@CIDR.
+// A Grant gives a pod a capability. A narrowed grant, written NAME@HOST or
+// NAME@CIDR, gives only the part of the capability that leads to that destination.
 type Grant struct {
 	Name string
 	Host Host
@@ -27,7 +27,7 @@ func ParseGrant(text string) (Grant, error) {
 	return g, err
 }
 
-// ParseDestination returns a narrowed grant that lacks its name.
+// ParseDestination reads a host or a CIDR, and returns a narrowed grant whose Name is empty.
 func ParseDestination(text string) (g Grant, err error) {
 	if _, failure := netip.ParseAddr(text); failure == nil || strings.Contains(text, "/") {
 		var cidr CIDR
@@ -45,7 +45,7 @@ func ParseDestination(text string) (g Grant, err error) {
 // Narrowed reports whether the grant has a destination.
 func (g Grant) Narrowed() bool { return g.Destination() != "" }
 
-// Destination is empty for a whole capability.
+// Destination returns the host or CIDR of a narrowed grant, or "" for a whole capability.
 func (g Grant) Destination() string {
 	if g.CIDR.IsValid() {
 		return g.CIDR.String()

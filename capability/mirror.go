@@ -11,28 +11,32 @@ type Mirrored struct {
 	Secrets      []string `json:"secrets,omitempty"`
 }
 
-// Mirror makes a file's objects take the place of all that the last call has
-// brought, in every namespace. It returns the namespaces that had or have some.
-func (s Catalog) Mirror(file File) (namespaces []string, err error) {
-	return s.change(func(open func(string) (*Namespace, error)) error {
-		if err := s.clearMirrored(open); err != nil {
+// Mirror replaces the objects of the previous call, in every namespace, with the
+// objects of file. It returns the namespaces that held or now hold mirrored objects.
+func (c Catalog) Mirror(file File) (namespaces []string, err error) {
+	return c.change(func(open opener) error {
+		if err := c.clearMirrored(open); err != nil {
 			return err
 		}
 		return put(open, file, true)
 	})
 }
 
-func (s Catalog) clearMirrored(open func(string) (*Namespace, error)) error {
-	paths, err := filepath.Glob(s.path("*"))
+func (c Catalog) clearMirrored(open opener) error {
+	paths, err := filepath.Glob(c.path("*"))
 	if err != nil {
 		return err
 	}
 	for _, path := range paths {
 		name := strings.TrimSuffix(filepath.Base(path), ".json")
-		n, err := s.Load(name)
-		if err == nil && len(n.Mirrored.Capabilities)+len(n.Mirrored.Secrets) > 0 {
-			n, err = open(name)
+		n, err := c.Load(name)
+		if err != nil {
+			return err
 		}
+		if len(n.Mirrored.Capabilities)+len(n.Mirrored.Secrets) == 0 {
+			continue
+		}
+		n, err = open(name)
 		if err != nil {
 			return err
 		}
@@ -47,13 +51,14 @@ func (s Catalog) clearMirrored(open func(string) (*Namespace, error)) error {
 	return nil
 }
 
-func put(open func(string) (*Namespace, error), file File, mirrored bool) error {
+func put(open opener, file File, mirrored bool) error {
 	for _, c := range file.Capabilities {
 		n, err := open(c.Namespace)
 		if err != nil {
 			return err
 		}
-		if n.Capabilities[c.Name.Name] = c.Spec; mirrored {
+		n.Capabilities[c.Name.Name] = c.Spec
+		if mirrored {
 			n.Mirrored.Capabilities = append(n.Mirrored.Capabilities, c.Name.Name)
 		}
 	}
@@ -62,7 +67,8 @@ func put(open func(string) (*Namespace, error), file File, mirrored bool) error 
 		if err != nil {
 			return err
 		}
-		if n.Secrets[secret.Name.Name] = secret.Data; mirrored {
+		n.Secrets[secret.Name.Name] = secret.Data
+		if mirrored {
 			n.Mirrored.Secrets = append(n.Mirrored.Secrets, secret.Name.Name)
 		}
 	}

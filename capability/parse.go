@@ -9,7 +9,7 @@ import (
 	"github.com/edera-shim/edera/internal/document"
 )
 
-// File is what a file of YAML documents has.
+// File holds the objects of one YAML file.
 type File struct {
 	Capabilities []Capability `json:"capabilities"`
 	Secrets      []Secret     `json:"secrets"`
@@ -46,7 +46,7 @@ func (e *encoded) UnmarshalText(text []byte) (err error) {
 }
 
 // Parse reads Capabilities and Secrets. Those that name no namespace get the
-// given one. An error has the line and the field of each mistake.
+// given one. An error names the line and the field of each mistake.
 func Parse(text []byte, namespace string) (file File, err error) {
 	err = document.Read(text, namespace,
 		document.Of(APIVersion, "Capability", func(d *document.Object[Spec]) {

@@ -83,7 +83,7 @@ func TestParseNamesFieldAndLine(t *testing.T) {
 		withSpec("egress:\n- internet: true\n  ports: [0]"):                  "line 7: spec.egress[0].ports[0]:",
 		withSpec("egress:\n- internet: true\n  ports: []"):                   "line 7: spec.egress[0].ports: the list is empty",
 		withSpec("egress:\n- internet: maybe"):                               "line 6: spec.egress[0].internet: the value must be true or false",
-		withSpec("egress:\n- ports: [80]"):                                   "line 6: spec.egress[0]: it needs hosts",
+		withSpec("egress:\n- ports: [80]"):                                   "line 6: spec.egress[0]: the entry needs hosts",
 		withSpec("egress:\n- hosts: [a.test]\n  protocol: UDP"):              "line 7: spec.egress[0].protocol: UDP is not supported",
 		withSpec("egress:\n- hosts: [a.test]\n  hosts: [b.test]"):            "line 7: spec.egress[0].hosts: the field is already set on line 6",
 		withSpec("http:\n- hosts: [a.test]\n  rules:\n  - paths:\n# - /a"):   "line 8: spec.http[0].rules[0].paths: the field has no value",
@@ -134,7 +134,7 @@ func TestAnyUnknownFieldIsNamed(t *testing.T) {
 	}
 }
 
-// What is accepted is stored, and must come back the same.
+// The catalog keeps an accepted capability as JSON, so it must survive that unchanged.
 func FuzzParse(f *testing.F) {
 	f.Add(example(f))
 	f.Add(withSpec("egress: [{internet: true, ports: [1-9]}]\ningress: [cidrs: ['::1']]"))

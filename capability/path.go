@@ -27,32 +27,31 @@ func (p *Path) UnmarshalText(text []byte) error {
 	_, plain := segments(string(text))
 	switch {
 	case !plain || strings.ContainsAny(string(text), "?#%"):
-		return fmt.Errorf("%.80q is not a path such as /repos/*/issues or /v1/**, with no query, escape or dot segment", text)
+		return fmt.Errorf("%.80q is not a path such as /repos/*/issues or /v1/**, with no query, escape or dot segment",
+			text)
 	case strings.Contains(strings.TrimSuffix(string(text), "/**"), "**"):
-		return fmt.Errorf("%.80q has ** elsewhere than as its last segment", text)
+		return fmt.Errorf("%.80q may have ** only as its last segment", text)
 	}
 	return nil
 }
 
-// Matches takes a path as it was sent. Servers differ in how they read one, so
-// it matches only if it does in each reading.
+// Matches reports whether p matches a path as it was sent. Some servers treat an
+// escaped slash as a separator and others do not, so the path must match both ways.
 func (p Path) Matches(escaped string) bool {
 	whole, plain := segments(escaped)
 	return plain && p.match(whole) && p.match(strings.Split(strings.Join(whole, "/"), "/"))
 }
 
-// escape is what some servers would decode a second time.
+// escape matches a percent escape. If one is left after decoding, some servers would decode it again.
 var escape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
 
-// segments decodes a path. plain is false if some server might take it to
-// lead elsewhere than it seems to.
+// segments splits and decodes a path. plain is false if the path is ambiguous, so
+// that a server might resolve it to a different place.
 func segments(escaped string) (decoded []string, plain bool) {
 	rest, absolute := strings.CutPrefix(escaped, "/")
 	for segment := range strings.SplitSeq(rest, "/") {
 		text, err := url.PathUnescape(segment)
-		if err != nil || escape.MatchString(text) ||
-			strings.ContainsFunc(text, func(r rune) bool { return r == '\\' || r == unicode.ReplacementChar || unicode.IsControl(r) }) ||
-			slices.ContainsFunc(strings.Split(text, "/"), isDots) {
+		if err != nil || isAmbiguous(text) {
 			return nil, false
 		}
 		decoded = append(decoded, text)
@@ -60,7 +59,15 @@ func segments(escaped string) (decoded []string, plain bool) {
 	return decoded, absolute
 }
 
-// isDots allows for the parameters and the spaces that some servers drop.
+// isAmbiguous reports whether servers may disagree about a decoded segment.
+func isAmbiguous(segment string) bool {
+	isUnsafe := func(r rune) bool { return r == '\\' || r == unicode.ReplacementChar || unicode.IsControl(r) }
+	return escape.MatchString(segment) ||
+		strings.ContainsFunc(segment, isUnsafe) ||
+		slices.ContainsFunc(strings.Split(segment, "/"), isDots)
+}
+
+// isDots reports whether a segment is "." or "..", ignoring the parameters and spaces that some servers drop.
 func isDots(segment string) bool {
 	name, _, _ := strings.Cut(segment, ";")
 	return slices.Contains([]string{".", ".."}, strings.TrimSpace(name))
@@ -69,7 +76,8 @@ func isDots(segment string) bool {
 func (p Path) match(have []string) bool {
 	want := strings.Split(string(p), "/")[1:]
 	if last := len(want) - 1; want[last] == "**" {
-		want, have = want[:last], have[:min(last, len(have))]
+		want = want[:last]
+		have = have[:min(last, len(have))]
 	}
 	return slices.EqualFunc(want, have, func(pattern, segment string) bool {
 		// A server may drop an empty segment, and one that has only parameters.

@@ -19,11 +19,11 @@ var (
 	validMethod = regexp.MustCompile(`^[A-Z][A-Z-]*$`)
 )
 
-// CheckName checks the name of an object or a namespace, which becomes a file's.
+// CheckName returns an error if name is not valid for an object or a namespace.
 func CheckName(name string) error { return document.CheckName(name) }
 
-// HostName returns the one spelling of a DNS name: ASCII in lower case, without
-// the final dot. ok is false for anything else, an address too.
+// HostName returns the canonical form of a DNS name: lower-case ASCII, without
+// the final dot. ok is false if text is not a DNS name. An IP address is not one.
 func HostName(text string) (name string, ok bool) {
 	name = strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
@@ -33,11 +33,11 @@ func HostName(text string) (name string, ok bool) {
 	}, strings.TrimSuffix(text, "."))
 	labels := strings.Split(name, ".")
 	numeric := strings.Trim(labels[len(labels)-1], "0123456789") == ""
-	return name, len(name) <= 253 && !numeric &&
-		!slices.ContainsFunc(labels, func(label string) bool { return len(label) > 63 || !validLabel.MatchString(label) })
+	isInvalid := func(label string) bool { return len(label) > 63 || !validLabel.MatchString(label) }
+	return name, len(name) <= 253 && !numeric && !slices.ContainsFunc(labels, isInvalid)
 }
 
-// Host is a name, or "*." and a name for all that are below it, or AnyHost.
+// Host is a DNS name, a wildcard such as "*.example.com" for all names below one, or AnyHost.
 type Host string
 
 // AnyHost matches every name.
@@ -48,29 +48,32 @@ func (h *Host) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n,
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *Host) UnmarshalText(text []byte) error {
-	if *h = Host(text); *h == AnyHost {
+	if Host(text) == AnyHost {
+		*h = AnyHost
 		return nil
 	}
 	rest, wildcard := strings.CutPrefix(string(text), "*.")
 	if ascii, err := idna.Lookup.ToASCII(rest); err == nil {
 		rest = ascii
 	}
-	name, ok := HostName(rest)
 	if _, err := netip.ParseAddr(rest); err == nil {
 		return fmt.Errorf("%q is an address, which belongs in cidrs", text)
-	} else if !ok {
+	}
+	name, ok := HostName(rest)
+	if !ok {
 		return fmt.Errorf("%.80q is not a host name such as example.com or *.example.com", text)
 	}
-	if *h = Host(name); wildcard {
-		*h = "*." + *h
+	if wildcard {
+		name = "*." + name
 	}
+	*h = Host(name)
 	return nil
 }
 
 // IsWildcard reports whether h matches more than one name.
 func (h Host) IsWildcard() bool { return strings.HasPrefix(string(h), "*") }
 
-// Matches takes a result of HostName.
+// Matches reports whether h matches a name, which must be in the form that HostName returns.
 func (h Host) Matches(name string) bool {
 	if suffix, ok := strings.CutPrefix(string(h), "*"); ok {
 		return strings.HasSuffix(name, suffix)
@@ -78,7 +81,7 @@ func (h Host) Matches(name string) bool {
 	return string(h) == name
 }
 
-// CIDR is a range of addresses. It may be written as a single one.
+// CIDR is a range of addresses. It may also be written as a single address.
 type CIDR struct{ netip.Prefix }
 
 // UnmarshalYAML implements yaml.Unmarshaler.
@@ -86,10 +89,7 @@ func (c *CIDR) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(n,
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (c *CIDR) UnmarshalText(text []byte) error {
-	prefix, err := netip.ParsePrefix(string(text))
-	if address, failure := netip.ParseAddr(string(text)); failure == nil && address.Zone() == "" {
-		prefix, err = netip.PrefixFrom(address, address.BitLen()), nil
-	}
+	prefix, err := parsePrefixOrAddress(string(text))
 	switch {
 	case err != nil || prefix.Addr().Is4In6():
 		return fmt.Errorf("%.60q is not a CIDR such as 192.0.2.0/24 or 2001:db8::/32", text)
@@ -100,10 +100,17 @@ func (c *CIDR) UnmarshalText(text []byte) error {
 	return nil
 }
 
+func parsePrefixOrAddress(text string) (netip.Prefix, error) {
+	if address, err := netip.ParseAddr(text); err == nil && address.Zone() == "" {
+		return netip.PrefixFrom(address, address.BitLen()), nil
+	}
+	return netip.ParsePrefix(text)
+}
+
 // Ports is a range of ports, written as "443" or "8000-8100".
 type Ports struct{ First, Last uint16 }
 
-// Port returns a range of one.
+// Port returns the range that holds only port.
 func Port(port uint16) Ports { return Ports{port, port} }
 
 // Contains reports whether port is in the range.
@@ -151,13 +158,14 @@ func (p *Protocol) UnmarshalYAML(n *yaml.Node) error { return document.DecodeTex
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Protocol) UnmarshalText(text []byte) error {
-	if *p = Protocol(strings.ToUpper(string(text))); *p != TCP && *p != UDP {
+	*p = Protocol(strings.ToUpper(string(text)))
+	if *p != TCP && *p != UDP {
 		return fmt.Errorf("%.40q is neither TCP nor UDP", text)
 	}
 	return nil
 }
 
-// Method is one of HTTP.
+// Method is an HTTP method in upper case.
 type Method string
 
 // UnmarshalYAML implements yaml.Unmarshaler.
@@ -165,7 +173,8 @@ func (m *Method) UnmarshalYAML(n *yaml.Node) error { return document.DecodeText(
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (m *Method) UnmarshalText(text []byte) error {
-	switch *m = Method(strings.ToUpper(string(text))); {
+	*m = Method(strings.ToUpper(string(text)))
+	switch {
 	case !validMethod.MatchString(string(*m)):
 		return fmt.Errorf("%.40q is not a method such as GET; leave the list out to allow all", text)
 	case !m.Grantable():
@@ -174,8 +183,8 @@ func (m *Method) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Grantable is false for the methods that would tunnel past the rules, or send
-// the credential back.
+// Grantable reports whether a capability may allow the method. It is false for the
+// methods that would tunnel past the rules or echo the credential to the pod.
 func (m Method) Grantable() bool {
 	return !slices.Contains([]string{"CONNECT", "TRACE", "TRACK", "PRI"}, strings.ToUpper(string(m)))
 }

@@ -15,22 +15,27 @@ var (
 )
 
 var (
-	// unroutable is out of reach whatever is granted. Dialled by the shim, it
-	// would lead back to the shim.
-	unroutable = ranges("0.0.0.0/8 127.0.0.0/8 224.0.0.0/3 ::/96 ::ffff:0:0/96 ff00::/8 " + Local4.String() + "/32 " + Local6.String() + "/128")
-	// sensitive is link-local, and where clouds have their metadata outside that.
-	sensitive = ranges("169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 fd00:ec2::254/128 fd20:ce::254/128")
-	private   = ranges("10.0.0.0/8 100.64.0.0/10 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 198.18.0.0/15 64:ff9b:1::/48 2002::/16 fc00::/7 fec0::/10")
+	// No grant opens the unroutable addresses. If the shim dialled one of them,
+	// it would reach itself.
+	unroutable = ranges("0.0.0.0/8 127.0.0.0/8 224.0.0.0/3 ::/96 ::ffff:0:0/96 ff00::/8",
+		Local4.String()+"/32", Local6.String()+"/128")
+	// sensitive holds the link-local ranges, and the other addresses of clouds' metadata services.
+	sensitive = ranges("169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 192.0.0.192/32",
+		"fd00:ec2::254/128 fd20:ce::254/128")
+	private = ranges("10.0.0.0/8 100.64.0.0/10 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 198.18.0.0/15",
+		"64:ff9b:1::/48 2002::/16 fc00::/7 fec0::/10")
 
 	everything = ranges("0.0.0.0/0 ::/0")
 )
 
-// ranges also has each IPv4 range as NAT64 would reach it.
-func ranges(list string) (prefixes []netip.Prefix) {
-	for text := range strings.FieldsSeq(list) {
+// ranges parses lists of prefixes. For each IPv4 prefix, it adds the NAT64 prefix that reaches it.
+func ranges(lists ...string) (prefixes []netip.Prefix) {
+	for text := range strings.FieldsSeq(strings.Join(lists, " ")) {
 		p := netip.MustParsePrefix(text)
-		if prefixes = append(prefixes, p); p.Addr().Is4() {
-			prefixes = append(prefixes, netip.PrefixFrom(netip.MustParseAddr("64:ff9b::"+p.Addr().String()), 96+p.Bits()))
+		prefixes = append(prefixes, p)
+		if p.Addr().Is4() {
+			nat64 := netip.MustParseAddr("64:ff9b::" + p.Addr().String())
+			prefixes = append(prefixes, netip.PrefixFrom(nat64, 96+p.Bits()))
 		}
 	}
 	return prefixes
@@ -51,24 +56,26 @@ func subtract(from []netip.Prefix, without ...[]netip.Prefix) *netipx.IPSet {
 	for _, p := range slices.Concat(without...) {
 		b.RemovePrefix(p)
 	}
-	set, _ := b.IPSet() // It complains only of invalid prefixes.
+	set, _ := b.IPSet() // Only an invalid prefix causes an error.
 	return set
 }
 
-// named returns the addresses that CIDRs open. A CIDR does not name a reserved
-// range by merely spanning it, and one that spans a private range, as 0.0.0.0/0
-// does, does not name the node either.
+// named returns the addresses that CIDRs open. A private or sensitive range stays
+// closed if a CIDR only contains it as part of something wider. A CIDR that contains
+// a private range in that way, as 0.0.0.0/0 does, also leaves the node's addresses closed.
 func named(cidrs, node []netip.Prefix) *netipx.IPSet {
 	var b netipx.IPSetBuilder
 	for _, cidr := range cidrs {
 		spanned := func(list []netip.Prefix) []netip.Prefix {
-			return slices.DeleteFunc(slices.Clone(list), func(p netip.Prefix) bool { return p.Bits() <= cidr.Bits() || !cidr.Overlaps(p) })
+			return slices.DeleteFunc(slices.Clone(list), func(p netip.Prefix) bool {
+				return p.Bits() <= cidr.Bits() || !cidr.Overlaps(p)
+			})
 		}
-		left := spanned(private)
-		if len(left) > 0 {
-			left = append(left, node...)
+		closed := spanned(private)
+		if len(closed) > 0 {
+			closed = append(closed, node...)
 		}
-		b.AddSet(subtract([]netip.Prefix{cidr}, left, spanned(sensitive), unroutable))
+		b.AddSet(subtract([]netip.Prefix{cidr}, closed, spanned(sensitive), unroutable))
 	}
 	set, _ := b.IPSet()
 	return set

@@ -11,7 +11,7 @@ import (
 	"github.com/edera-shim/edera/capability"
 )
 
-// MaxRules bounds the ranges of addresses and of ports in a pod's firewall.
+// MaxRules limits the number of address ranges and port ranges in a pod's firewall.
 const MaxRules = 2048
 
 var (
@@ -19,8 +19,8 @@ var (
 	httpsPort = capability.Port(443)
 )
 
-// Compile makes the policy of some grants in a namespace. A capability that it
-// lacks grants nothing. node has the addresses of dom0.
+// Compile returns the policy of a pod's grants. A grant whose capability is not
+// in the namespace allows nothing. node holds the addresses of dom0.
 func Compile(namespace *capability.Namespace, grants []string, node []netip.Addr) (*Policy, error) {
 	own := single(node)
 	p := &Policy{
@@ -29,21 +29,22 @@ func Compile(namespace *capability.Namespace, grants []string, node []netip.Addr
 		public:   named(everything, own),
 	}
 	for _, text := range grants {
-		grant, err := capability.ParseGrant(text)
-		if err == nil {
-			err = p.add(namespace, grant, own)
-		}
-		if err != nil {
+		if err := p.add(namespace, text, own); err != nil {
 			return nil, fmt.Errorf("capability %s: %w", text, err)
 		}
 	}
 	if rules := p.size(); rules > MaxRules {
-		return nil, fmt.Errorf("the capabilities have %d ranges of addresses and ports, and a pod may have %d: %w", rules, MaxRules, errdefs.ErrResourceExhausted)
+		return nil, fmt.Errorf("the capabilities have %d ranges of addresses and ports, but a pod may have at most %d: %w",
+			rules, MaxRules, errdefs.ErrResourceExhausted)
 	}
 	return p, nil
 }
 
-func (p *Policy) add(namespace *capability.Namespace, grant capability.Grant, node []netip.Prefix) error {
+func (p *Policy) add(namespace *capability.Namespace, text string, node []netip.Prefix) error {
+	grant, err := capability.ParseGrant(text)
+	if err != nil {
+		return err
+	}
 	spec := namespace.Capabilities[grant.Name]
 	if grant.Narrowed() {
 		return p.addNarrowed(namespace, spec, grant, node)
@@ -63,7 +64,7 @@ func (p *Policy) add(namespace *capability.Namespace, grant capability.Grant, no
 	return nil
 }
 
-// addNames lets names resolve.
+// addNames lets DNS answer for the hosts.
 func (p *Policy) addNames(hosts ...capability.Host) {
 	for _, h := range hosts {
 		p.names = append(p.names, names{host: h, public: h == capability.AnyHost})
@@ -105,7 +106,8 @@ func (p *Policy) addSite(s site) {
 	if s.ports == nil {
 		s.ports = Ports{httpPort, httpsPort}
 	}
-	p.sites, p.NamedPorts = append(p.sites, s), append(p.NamedPorts, s.ports...)
+	p.sites = append(p.sites, s)
+	p.NamedPorts = append(p.NamedPorts, s.ports...)
 }
 
 func (p *Policy) addHTTP(namespace *capability.Namespace, h capability.HTTP) error {
@@ -114,7 +116,8 @@ func (p *Policy) addHTTP(namespace *capability.Namespace, h capability.HTTP) err
 		return err
 	}
 	r := read{site: site{hosts: h.Hosts, ports: h.Ports}, plaintext: h.Plaintext, rules: h.Rules}
-	if r.upstream = (Upstream{CABundle: h.CABundle, Header: header, Value: value}); h.Credential != nil {
+	r.upstream = Upstream{CABundle: h.CABundle, Header: header, Value: value}
+	if h.Credential != nil {
 		r.upstream.Source = h.Credential.SecretKeyRef
 	}
 	if r.ports == nil && h.Plaintext {
@@ -122,7 +125,8 @@ func (p *Policy) addHTTP(namespace *capability.Namespace, h capability.HTTP) err
 	} else if r.ports == nil {
 		r.ports = Ports{httpsPort}
 	}
-	p.reads, p.ReadPorts = append(p.reads, r), append(p.ReadPorts, r.ports...)
+	p.reads = append(p.reads, r)
+	p.ReadPorts = append(p.ReadPorts, r.ports...)
 	return nil
 }
 

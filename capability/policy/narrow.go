@@ -9,10 +9,12 @@ import (
 	"github.com/edera-shim/edera/capability"
 )
 
-// addNarrowed adds what a capability allows at the grant's destination. Putting
-// that in the place of the capability's own would not do: a destination that is
-// named opens reserved addresses, which a wider one leaves closed.
-func (p *Policy) addNarrowed(namespace *capability.Namespace, spec capability.Spec, g capability.Grant, node []netip.Prefix) error {
+// addNarrowed adds what a capability allows at the grant's destination. It
+// intersects the two. Substituting the grant's destination would allow too much, because
+// naming a reserved address opens it, while a wider range that contains it does not.
+func (p *Policy) addNarrowed(
+	namespace *capability.Namespace, spec capability.Spec, g capability.Grant, node []netip.Prefix,
+) error {
 	only := []capability.Host{g.Host}
 	for _, e := range spec.Egress {
 		if g.CIDR.IsValid() {
@@ -26,7 +28,8 @@ func (p *Policy) addNarrowed(namespace *capability.Namespace, spec capability.Sp
 	}
 	for _, h := range spec.HTTP {
 		if n, ok := narrowNames(h.Hosts, g.Host); ok {
-			h.Hosts, p.names = only, append(p.names, n)
+			h.Hosts = only
+			p.names = append(p.names, n)
 			if err := p.addHTTP(namespace, h); err != nil {
 				return err
 			}
@@ -42,12 +45,14 @@ func hostsOf(e capability.Egress) []capability.Host {
 	return e.Hosts
 }
 
-// narrowNames reports whether hosts have all the names that only matches.
+// narrowNames reports whether one of hosts matches every name that only matches.
+// The result is public if "*" is the only host that does.
 func narrowNames(hosts []capability.Host, only capability.Host) (n names, ok bool) {
 	n = names{host: only, public: true}
 	for _, h := range hosts {
 		if only != "" && h.Matches(string(only)) {
-			n.public, ok = n.public && h == capability.AnyHost, true
+			n.public = n.public && h == capability.AnyHost
+			ok = true
 		}
 	}
 	return n, ok
@@ -57,11 +62,11 @@ func within(set *netipx.IPSet, cidr netip.Prefix) *netipx.IPSet {
 	var b netipx.IPSetBuilder
 	b.AddPrefix(cidr)
 	b.Intersect(set)
-	result, _ := b.IPSet() // It complains only of invalid prefixes.
+	result, _ := b.IPSet() // Only an invalid prefix causes an error.
 	return result
 }
 
-// Covers reports whether a capability has all of a grant's destination, on some port.
+// Covers reports whether a capability allows the whole of a grant's destination, on at least one port.
 func Covers(spec capability.Spec, g capability.Grant) bool {
 	var hosts []capability.Host
 	var open netipx.IPSetBuilder

@@ -38,7 +38,7 @@ func TestCovers(t *testing.T) {
 	}
 }
 
-// Whatever a narrowed grant allows, the whole capability allows too, and it is at the destination.
+// A narrowed grant allows only what the whole capability allows, and only at its own destination.
 func TestNarrowingNeverWidens(t *testing.T) {
 	specs := []string{
 		"egress: [{internet: true}]", "egress: [{internet: true, protocol: UDP}]", "egress: [{cidrs: [0.0.0.0/0], ports: [443]}]",

@@ -1,4 +1,4 @@
-// Package policy decides what a set of capabilities allows. It touches nothing.
+// Package policy decides what a set of capabilities allows. It does no I/O, and other packages enforce its decisions.
 package policy
 
 import (
@@ -11,23 +11,26 @@ import (
 	"github.com/edera-shim/edera/capability"
 )
 
-// Policy is immutable. Its methods take names as capability.HostName gives them.
+// Policy is what one pod may do. It is immutable. Its methods take names in the
+// form that capability.HostName returns.
 type Policy struct {
 	// Out and In are enforced on packets.
 	Out, In []Route
-	// NamedPorts go to the proxy unless Out has the address, and ReadPorts always.
+	// A connection to one of NamedPorts goes to the proxy unless Out allows its address.
+	// A connection to one of ReadPorts always goes to the proxy.
 	NamedPorts, ReadPorts Ports
 
-	// names has the hosts of sites and of reads.
+	// names holds the hosts of both sites and reads.
 	names []names
 	sites []site
 	reads []read
-	// ordinary has the addresses that a name may lead to, and public those that "*" may.
+	// ordinary holds the addresses that a granted name may resolve to. public holds
+	// those for a name that is granted only through "*".
 	ordinary, public *netipx.IPSet
 }
 
-// names are those that match a host. The ones that are granted by way of "*"
-// lead only to public addresses.
+// names stands for the DNS names that match host. public is set if they are granted
+// through "*", and then they may resolve only to public addresses.
 type names struct {
 	host   capability.Host
 	public bool
@@ -36,20 +39,20 @@ type names struct {
 // Ports lists ranges of ports.
 type Ports []capability.Ports
 
-// Has reports whether some range has the port.
+// Has reports whether one of the ranges contains the port.
 func (p Ports) Has(port uint16) bool {
 	return slices.ContainsFunc(p, func(r capability.Ports) bool { return r.Contains(port) })
 }
 
-// A Route allows connections with some peers. No ports stand for all, and with
-// no protocol either, for every protocol.
+// A Route allows connections with some peers. Without Ports, it allows every port.
+// Without both Ports and Protocol, it allows every IP protocol.
 type Route struct {
 	Peers    *netipx.IPSet
 	Ports    Ports
 	Protocol capability.Protocol
 }
 
-// A site is some names on some ports, which are all if there are none.
+// A site is a set of hosts and ports. If ports is nil, it includes every port.
 type site struct {
 	hosts  []capability.Host
 	ports  Ports
@@ -57,7 +60,10 @@ type site struct {
 }
 
 func (s site) has(t Target) bool {
-	return (s.ports == nil || s.ports.Has(t.Port)) && slices.ContainsFunc(s.hosts, func(h capability.Host) bool { return h.Matches(t.Name) })
+	if s.ports != nil && !s.ports.Has(t.Port) {
+		return false
+	}
+	return slices.ContainsFunc(s.hosts, func(h capability.Host) bool { return h.Matches(t.Name) })
 }
 
 // A read is a site whose requests the proxy reads.
@@ -68,7 +74,7 @@ type read struct {
 	upstream  Upstream
 }
 
-// Target is where a connection says that it wants to go.
+// Target is the destination that a connection asks for.
 type Target struct {
 	Name string
 	Port uint16
@@ -77,7 +83,7 @@ type Target struct {
 
 // Upstream says how a request is passed on.
 type Upstream struct {
-	// CABundle is empty for the node's roots.
+	// CABundle verifies the server. If it is empty, the node's roots do.
 	CABundle string
 	// Header and Value are the credential, if there is one, and Source is its secret.
 	Header, Value string
@@ -96,14 +102,17 @@ func (p *Policy) Routes(to netip.AddrPort) bool { return allows(p.Out, to.Addr()
 // Admits reports whether a peer may connect to a TCP port of the pod.
 func (p *Policy) Admits(peer netip.Addr, port uint16) bool { return allows(p.In, peer, port) }
 
-// reach returns the addresses that a name may lead to by itself, or nil if it is not granted.
+// reach returns the addresses that a name may resolve to without the help of a CIDR.
+// It returns nil if the name is not granted.
 func (p *Policy) reach(name string) (set *netipx.IPSet) {
 	for _, n := range p.names {
-		if n.host.Matches(name) && n.public {
-			set = p.public
-		} else if n.host.Matches(name) {
+		if !n.host.Matches(name) {
+			continue
+		}
+		if !n.public {
 			return p.ordinary
 		}
+		set = p.public
 	}
 	return set
 }
@@ -114,7 +123,8 @@ func (p *Policy) Resolves(name string) bool { return p.reach(name) != nil }
 // Tells reports whether DNS may give an address for a name.
 func (p *Policy) Tells(name string, address netip.Addr) bool {
 	set := p.reach(name)
-	return set != nil && (set.Contains(address) || slices.ContainsFunc(p.Out, func(r Route) bool { return r.Peers.Contains(address) }))
+	hasAddress := func(r Route) bool { return r.Peers.Contains(address) }
+	return set != nil && (set.Contains(address) || slices.ContainsFunc(p.Out, hasAddress))
 }
 
 // Reaches reports whether the proxy may dial an address that a name has resolved to.
@@ -128,7 +138,7 @@ func (p *Policy) Passes(t Target) bool {
 	return slices.ContainsFunc(p.sites, func(s site) bool { return s.has(t) })
 }
 
-// Opaque lists the names that may be dialled on a port without saying so.
+// Opaque lists the hosts that the pod may reach on a port without naming them in TLS or HTTP.
 func (p *Policy) Opaque(port uint16) (names []string) {
 	for _, s := range p.sites {
 		if s.opaque && s.ports.Has(port) {
@@ -147,8 +157,8 @@ func (p *Policy) Reads(t Target) bool {
 	return slices.ContainsFunc(p.reads, func(r read) bool { return r.has(t) })
 }
 
-// Request decides on a request, whose path is as it was sent. Of the grants
-// that allow it, the first with a credential counts.
+// Request reports whether a request is allowed. path must be as the pod sent it.
+// If several grants allow the request, the first one with a credential is used.
 func (p *Policy) Request(t Target, method capability.Method, path string) (upstream Upstream, ok bool) {
 	if !method.Grantable() {
 		return Upstream{}, false
@@ -166,7 +176,8 @@ func (p *Policy) Request(t Target, method capability.Method, path string) (upstr
 		if allowed && r.upstream.Header != "" {
 			return r.upstream, true
 		}
-		ok, upstream.CABundle = ok || allowed, cmp.Or(upstream.CABundle, r.upstream.CABundle)
+		ok = ok || allowed
+		upstream.CABundle = cmp.Or(upstream.CABundle, r.upstream.CABundle)
 	}
 	return upstream, ok
 }

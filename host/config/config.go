@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// DefaultPath is where the configuration is, unless PathEnv names a file.
+	// DefaultPath is the configuration file, unless PathEnv names another.
 	DefaultPath = "/etc/edera/config.toml"
 	// PathEnv is the environment variable that overrides DefaultPath.
 	PathEnv = "EDERA_CONFIG"
-	// MinZoneMemory is the least that the stock kernel boots in.
+	// MinZoneMemory is the least memory that the stock kernel can boot in.
 	MinZoneMemory = 192 * quantity.MiB
 )
 
@@ -40,7 +40,7 @@ type Config struct {
 	NodeAPI           NodeAPISettings
 }
 
-// ZoneSettings has what a zone gets unless its pod asks for something else.
+// ZoneSettings holds the defaults for zones. A pod can override some of them with annotations.
 type ZoneSettings struct {
 	Mode        hypervisor.Mode
 	Kernel      string
@@ -55,23 +55,23 @@ type ZoneSettings struct {
 	BootTimeout time.Duration
 }
 
-// Cmdline returns the command line of a guest kernel that needs some arguments of its own.
+// Cmdline returns a guest kernel's command line: the fixed arguments, then own, then KernelArgs.
 func (z ZoneSettings) Cmdline(own string) string {
-	// A panic must stop the domain. The self-tests of the kernel's ciphers would be a tenth of each boot.
+	// A panic must stop the domain. The kernel's cipher self-tests would take a tenth of the boot time.
 	return strings.TrimSpace("console=hvc0 loglevel=6 panic=-1 cryptomgr.notests " + own + " " + z.KernelArgs)
 }
 
 // PoolSettings says how many zones are booted ahead of their pods.
 type PoolSettings struct {
 	Size int
-	// RefillDelay is how long a pool is short before it boots more.
+	// RefillDelay is how long the pool stays below its size before it boots more spares.
 	RefillDelay time.Duration
 }
 
 // SharingSettings says when the PVH children of a snapshot map the same frames.
 type SharingSettings struct {
 	Enabled bool
-	// MinSize is the least memory that is worth a keeper.
+	// MinSize is the least shareable memory for which a snapshot gets a keeper.
 	MinSize quantity.Bytes
 }
 
@@ -85,15 +85,16 @@ type StoreSettings struct {
 type IdentitySettings struct {
 	TrustDomain     string
 	X509TTL, JWTTTL time.Duration
-	// SPIRESocket is empty for the embedded authority, to which the rest applies.
+	// SPIRESocket is a SPIRE agent's admin socket. If it is empty, the embedded
+	// authority issues identities. The other fields apply only to that authority.
 	SPIRESocket string
 }
 
 // NodeAPISettings says where a cluster's controller and gateways reach edera-node.
 type NodeAPISettings struct {
-	// Listen is empty for a node that is in no cluster.
+	// Listen is the address of the node API. It is empty on a node that is not in a cluster.
 	Listen string
-	// MetricsListen is where Prometheus reaches it, if anywhere.
+	// MetricsListen is the address that Prometheus scrapes. It may be empty.
 	MetricsListen string
 	TLSDir        string
 }
@@ -126,7 +127,8 @@ func Default() Config {
 func Load() (Config, error) {
 	path := cmp.Or(os.Getenv(PathEnv), DefaultPath)
 	text, err := os.ReadFile(path)
-	if err != nil && (!errors.Is(err, fs.ErrNotExist) || path != DefaultPath) {
+	noDefaultFile := path == DefaultPath && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !noDefaultFile {
 		return Config{}, fmt.Errorf("read the configuration: %w", err)
 	}
 	c, err := Parse(text)
@@ -139,11 +141,11 @@ func Load() (Config, error) {
 	return c, nil
 }
 
-// The variants of the kernel that are ours.
+// The kernel variants that this project builds.
 const (
 	StockKernel = "stock"
 	TunedKernel = "tuned"
-	// autoKernel is one that Load replaces with the best that is installed.
+	// autoKernel makes Load choose the tuned kernel if it is installed, and the stock kernel otherwise.
 	autoKernel = "auto"
 )
 
@@ -160,7 +162,7 @@ func (c Config) NodeSocket() string { return filepath.Join(c.StateDir, "node.soc
 // MetricsSocket is where edera-node serves its metrics to root.
 func (c Config) MetricsSocket() string { return filepath.Join(c.StateDir, "metrics.sock") }
 
-// Telemetry is where shims report what goes into them.
+// Telemetry is the socket on which shims report their measurements to edera-node.
 func (c Config) Telemetry() telemetry.Socket {
 	return telemetry.Socket(filepath.Join(c.StateDir, "telemetry.sock"))
 }
@@ -173,11 +175,11 @@ func (c Config) StoreOptions() block.Options {
 	return block.Options{Dir: c.StoreDir(), ImageSize: c.Store.ImageSize, Reserve: c.Store.Reserve}
 }
 
-// CapabilityDir has the node's capabilities and their secrets.
+// CapabilityDir holds the node's capabilities and their secrets.
 func (c Config) CapabilityDir() string { return filepath.Join(c.RootDir, "capabilities") }
 
-// IdentityDir has the keys of the embedded authority.
+// IdentityDir holds the keys of the embedded authority.
 func (c Config) IdentityDir() string { return filepath.Join(c.RootDir, "identity") }
 
-// ResourceDir has the sandbox API's resources, on a node that serves it alone.
+// ResourceDir holds the sandbox API's resources on a node that serves the API without Kubernetes.
 func (c Config) ResourceDir() string { return filepath.Join(c.RootDir, "resources") }

@@ -1,9 +1,8 @@
-// Package durable changes files so that a power cut leaves the old state or the
-// new one, and the new one once a function has returned.
+// Package durable changes files so that a power cut leaves either the old state or
+// the new one. Once a function has returned without an error, the new state is on disk.
 package durable
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 )
@@ -14,10 +13,11 @@ func Sync(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.Close())
+	defer f.Close()
+	return f.Sync()
 }
 
-// Rename flushes from, and then puts it in the place of to.
+// Rename flushes the file at from, renames it, and flushes the directory of to.
 func Rename(from, to string) error {
 	if err := Sync(from); err != nil {
 		return err
@@ -35,8 +35,11 @@ func WriteFile(path string, data []byte) error {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Close()); err != nil {
+	if _, err := f.Write(data); err != nil {
+		f.Close()
+		return err
+	}
+	if err := f.Close(); err != nil {
 		return err
 	}
 	return Rename(f.Name(), path)

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The runtime cannot discard the main thread, and /proc/self shows its
-// namespaces as those of the process, so it must never be given to Do.
+// Do must never run on the main thread, so the main goroutine keeps that thread.
+// Go cannot discard the main thread, and /proc/self shows its namespaces as those of the process.
 func init() { runtime.LockOSThread() }
 
 // Do calls fn on a thread that has joined the given namespaces. The thread is

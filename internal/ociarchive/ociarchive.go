@@ -25,7 +25,8 @@ type Image struct {
 
 var versioned = specs.Versioned{SchemaVersion: 2}
 
-// Blobs returns the image's manifest, and that with all it refers to by digest.
+// Blobs returns the descriptor of the image's manifest, and all of the image's
+// blobs by digest. They include the manifest.
 func (img Image) Blobs() (ocispec.Descriptor, map[digest.Digest][]byte) {
 	blobs := map[digest.Digest][]byte{}
 	add := func(mediaType string, data []byte) ocispec.Descriptor {

@@ -1,4 +1,4 @@
-// Package pki is a certificate authority that fits in a JSON value.
+// Package pki is a small certificate authority that can be saved as JSON.
 package pki
 
 import (
@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	rootLife = 20 * 365 * 24 * time.Hour
-	// skew allows for the clock of a zone, or of another node, being behind.
+	rootLifetime = 20 * 365 * 24 * time.Hour
+	// skew backdates certificates, because the clock of a zone or of another node may be behind.
 	skew = 5 * time.Minute
 )
 
@@ -40,13 +40,14 @@ func (k Key) MarshalText() ([]byte, error) {
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (k *Key) UnmarshalText(text []byte) error {
 	parsed, _ := x509.ParsePKCS8PrivateKey(decode(text))
-	if k.PrivateKey, _ = parsed.(*ecdsa.PrivateKey); k.PrivateKey == nil || k.Curve != elliptic.P256() {
+	k.PrivateKey, _ = parsed.(*ecdsa.PrivateKey)
+	if k.PrivateKey == nil || k.Curve != elliptic.P256() {
 		return errors.New("the key is not P-256 in PKCS #8 and PEM")
 	}
 	return nil
 }
 
-// Certificate is in PEM as text.
+// Certificate is an X.509 certificate. As text it is PEM.
 type Certificate struct{ *x509.Certificate }
 
 // PEM returns the certificate's text.
@@ -70,7 +71,7 @@ func decode(text []byte) []byte {
 	return nil
 }
 
-// Authority is a root that signs leaves.
+// Authority is a root certificate with its key. It signs leaf certificates.
 type Authority struct {
 	Certificate Certificate `json:"certificate"`
 	Key         Key         `json:"key,omitzero"`
@@ -83,51 +84,68 @@ func New(name string, uris ...*url.URL) (*Authority, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		// Clients look a root up by its subject, so no two may have the same.
-		Subject: pkix.Name{CommonName: name, SerialNumber: rand.Text()}, URIs: uris,
-		KeyUsage: x509.KeyUsageCertSign, BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true,
+		// Clients find a root by its subject, so each root needs a unique one.
+		Subject:               pkix.Name{CommonName: name, SerialNumber: rand.Text()},
+		URIs:                  uris,
+		KeyUsage:              x509.KeyUsageCertSign,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
 	}
 	a := &Authority{Certificate{template}, key}
-	a.Certificate.Certificate, err = a.sign(template, key.Public(), rootLife)
+	a.Certificate.Certificate, err = a.sign(template, key.Public(), rootLifetime)
 	return a, err
 }
 
-// Check fails for an authority from a file that could sign nothing.
+// Check returns an error if an authority that was read from a file is unable to sign.
 func (a *Authority) Check() error {
 	if a.Certificate.Certificate == nil || a.Key.PrivateKey == nil || !a.Key.PublicKey.Equal(a.Certificate.PublicKey) {
-		return errors.New("the certificate authority lacks its certificate, or the key of that")
+		return errors.New("the certificate authority has no certificate, or no key that matches it")
 	}
 	return nil
 }
 
-// Issue signs a certificate for the names in template, as a client and a server of TLS.
-func (a *Authority) Issue(template x509.Certificate, key Key, life time.Duration) (*x509.Certificate, error) {
-	template.KeyUsage, template.BasicConstraintsValid = x509.KeyUsageDigitalSignature, true
+// Issue signs a certificate for the names in template. It is valid for TLS clients and servers.
+func (a *Authority) Issue(template x509.Certificate, key Key, lifetime time.Duration) (*x509.Certificate, error) {
+	template.KeyUsage = x509.KeyUsageDigitalSignature
+	template.BasicConstraintsValid = true
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	// Some clients refuse an empty subject, and a name may be too long for one.
 	template.Subject = pkix.Name{Organization: []string{"edera"}}
-	return a.sign(&template, key.Public(), life)
+	return a.sign(&template, key.Public(), lifetime)
 }
 
-// WriteDir makes a directory with a new leaf, as tls.crt and tls.key, and the root as ca.crt.
-func (a *Authority) WriteDir(dir string, template x509.Certificate, life time.Duration) error {
+// WriteDir issues a certificate and writes it to dir as tls.crt and tls.key, with the root as ca.crt.
+func (a *Authority) WriteDir(dir string, template x509.Certificate, lifetime time.Duration) error {
 	key, err := NewKey()
 	if err != nil {
 		return err
 	}
-	leaf, err := a.Issue(template, key, life)
-	text, failure := key.MarshalText()
-	if err := errors.Join(err, failure, os.MkdirAll(dir, 0o700)); err != nil {
+	leaf, err := a.Issue(template, key, lifetime)
+	if err != nil {
 		return err
 	}
-	for name, data := range map[string][]byte{"ca.crt": a.Certificate.PEM(), "tls.crt": Certificate{leaf}.PEM(), "tls.key": text} {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	keyPEM, err := key.MarshalText()
+	if err != nil {
+		return err
 	}
-	return err
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	files := map[string][]byte{"ca.crt": a.Certificate.PEM(), "tls.crt": Certificate{leaf}.PEM(), "tls.key": keyPEM}
+	for name, data := range files {
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (a *Authority) sign(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
-	template.NotBefore, template.NotAfter = time.Now().Add(-skew), time.Now().Add(life)
+func (a *Authority) sign(
+	template *x509.Certificate, key crypto.PublicKey, lifetime time.Duration,
+) (*x509.Certificate, error) {
+	template.NotBefore = time.Now().Add(-skew)
+	template.NotAfter = time.Now().Add(lifetime)
 	der, err := x509.CreateCertificate(rand.Reader, template, a.Certificate.Certificate, key, a.Key.PrivateKey)
 	if err != nil {
 		return nil, err

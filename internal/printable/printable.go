@@ -7,7 +7,7 @@ import (
 	"unicode"
 )
 
-// Text escapes all but printable characters, tabs and the ends of lines.
+// Text escapes every unprintable character except tabs and line breaks.
 func Text(s string) string {
 	var out strings.Builder
 	for _, r := range strings.ReplaceAll(s, "\r\n", "\n") {
@@ -20,7 +20,7 @@ func Text(s string) string {
 	return out.String()
 }
 
-// Line is Text for the first limit bytes, on one line.
+// Line escapes the first limit bytes of s as Text does, and joins their lines into one.
 func Line(s string, limit int) string {
 	if len(s) > limit {
 		s = s[:limit] + "..."

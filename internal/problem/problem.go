@@ -1,5 +1,5 @@
-// Package problem makes errors whose text is for users, and whose kind survives
-// the way from a zone or a node to an HTTP response.
+// Package problem makes errors whose text is meant for users. Each has a kind,
+// which is preserved on the way from a zone or a node to an HTTP response.
 package problem
 
 import (
@@ -20,20 +20,20 @@ const (
 	Denied          Kind = "permission_denied"
 	NotFound        Kind = "not_found"
 	Exists          Kind = "already_exists"
-	// Conflict is a change that has lost a race with another.
+	// Conflict means that another writer changed the object first.
 	Conflict    Kind = "aborted"
 	WrongState  Kind = "failed_precondition"
 	Exhausted   Kind = "resource_exhausted"
 	NoSpace     Kind = "no_space"
 	Unsupported Kind = "unimplemented"
-	// Unavailable may pass by itself.
+	// Unavailable means a temporary failure, so the caller may try again.
 	Unavailable Kind = "unavailable"
 	TimedOut    Kind = "deadline_exceeded"
 	Cancelled   Kind = "canceled"
 	Internal    Kind = "internal"
 )
 
-// classes gives a kind to the errors of the runtime's lower layers.
+// classes maps the errors of the runtime's lower layers to kinds.
 var classes = []struct {
 	kind Kind
 	err  error
@@ -72,7 +72,7 @@ func (k Kind) Ignore(err error) error {
 	return err
 }
 
-// KindOf returns the outermost kind of an error, or Internal.
+// KindOf returns the outermost kind in an error's chain, or Internal if there is none.
 func KindOf(err error) Kind {
 	if p, ok := errors.AsType[problem](err); ok {
 		return p.kind

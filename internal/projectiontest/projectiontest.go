@@ -9,34 +9,67 @@ import (
 	"strings"
 )
 
-// Write makes or updates the volume, so that it has just these files.
+// dataLink is the symbolic link to the directory that holds the current files.
+const dataLink = "..data"
+
+// Write creates or updates the volume as the kubelet does, so that it holds exactly the given files.
 func Write(dir string, files map[string]string) error {
-	in := func(name string) string { return filepath.Join(dir, name) }
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	version, err := os.MkdirTemp(dir, "..version")
+	version, err := writeVersion(dir, files)
 	if err != nil {
 		return err
 	}
-	keep := map[string]bool{filepath.Base(version): true, "..data": true}
-	for name, text := range files {
-		path := filepath.Join(version, name)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644))
+	newLink := filepath.Join(dir, "..data_tmp")
+	if err := os.Symlink(version, newLink); err != nil {
+		return err
 	}
-	err = errors.Join(err, os.Chmod(version, 0o755), os.Symlink(filepath.Base(version), in("..data_tmp")), os.Rename(in("..data_tmp"), in("..data")))
+	if err := os.Rename(newLink, filepath.Join(dir, dataLink)); err != nil {
+		return err
+	}
+	keep := map[string]bool{version: true, dataLink: true}
 	for name := range files {
 		top, _, _ := strings.Cut(name, "/")
-		if failure := os.Symlink("..data/"+top, in(top)); !errors.Is(failure, fs.ErrExist) {
-			err = errors.Join(err, failure)
+		err := os.Symlink(filepath.Join(dataLink, top), filepath.Join(dir, top))
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
 		}
 		keep[top] = true
 	}
-	entries, _ := os.ReadDir(dir)
-	for _, e := range entries {
-		if !keep[e.Name()] {
-			err = errors.Join(err, os.RemoveAll(in(e.Name())))
+	return removeOthers(dir, keep)
+}
+
+// writeVersion writes the files into a new directory within dir, and returns that directory's name.
+func writeVersion(dir string, files map[string]string) (string, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	version, err := os.MkdirTemp(dir, "..version")
+	if err != nil {
+		return "", err
+	}
+	for name, text := range files {
+		path := filepath.Join(version, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return "", err
+		}
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			return "", err
 		}
 	}
-	return err
+	return filepath.Base(version), os.Chmod(version, 0o755)
+}
+
+func removeOthers(dir string, keep map[string]bool) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if keep[entry.Name()] {
+			continue
+		}
+		if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -24,8 +24,8 @@ const (
 	maxCPUs  = 4096
 )
 
-// Kubernetes' parser takes unbounded time over a large exponent, and tenants
-// write these values, so it sees only short ones.
+// Kubernetes' parser takes unbounded time on a large exponent, and tenants write
+// these values. So only a value that matches plausible is passed to it.
 var (
 	plausible = regexp.MustCompile(`^\+?[0-9.]{1,20}([A-Za-z]{0,2}|[eE][+-]?[0-9]{1,2})$`)
 	bare      = regexp.MustCompile(`^\+?[0-9.]+$`)
@@ -62,11 +62,11 @@ func ParseCPUs(s string) (int, error) {
 	return int(q.Value()), nil
 }
 
-// RoundUp returns the next multiple of unit.
+// RoundUp rounds b up to a multiple of unit.
 func (b Bytes) RoundUp(unit Bytes) Bytes { return (b + unit - 1) / unit * unit }
 
-// Minus subtracts, stopping at zero.
+// Minus returns b minus other, or zero if other is larger.
 func (b Bytes) Minus(other Bytes) Bytes { return b - min(b, other) }
 
-// String gives the size in whole MiB, so that sizes in a message compare at a glance.
+// String gives the size in whole MiB, so that the sizes in a message are easy to compare.
 func (b Bytes) String() string { return fmt.Sprintf("%d MiB", (b+MiB/2)/MiB) }

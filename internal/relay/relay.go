@@ -1,4 +1,4 @@
-// Package relay serves TCP connections, and joins them.
+// Package relay accepts TCP connections and copies data between pairs of them.
 package relay
 
 import (
@@ -11,13 +11,14 @@ import (
 )
 
 // Serve handles up to limit connections at once, and leaves the others waiting.
-// Once ctx ends it closes them all with the listener, and waits for their handlers.
+// When ctx ends, it closes the listener and all connections, and waits for the handlers.
 func Serve(ctx context.Context, listener net.Listener, limit int, handle func(net.Conn)) {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	for slots := make(chan struct{}, limit); ; {
+	slots := make(chan struct{}, limit)
+	for {
 		select {
 		case slots <- struct{}{}:
 		case <-ctx.Done():
@@ -26,8 +27,9 @@ func Serve(ctx context.Context, listener net.Listener, limit int, handle func(ne
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // For want of descriptors or memory.
+		}
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // The process is probably out of descriptors or memory.
 			<-slots
 			continue
 		}
@@ -40,15 +42,23 @@ func Serve(ctx context.Context, listener net.Listener, limit int, handle func(ne
 	}
 }
 
-// Join copies both ways until both have ended, one has failed, or ctx ends. It
-// closes the connections.
+// Join copies data in both directions until both have ended, one has failed, or
+// ctx ends. It closes both connections.
 func Join(ctx context.Context, a, b net.Conn) {
-	abort := func() { a.Close(); b.Close() }
+	abort := func() {
+		a.Close()
+		b.Close()
+	}
 	defer abort()
 	defer context.AfterFunc(ctx, abort)()
 	pass := func(to, from net.Conn) {
-		_, err := io.Copy(to, from)
-		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
+		if _, err := io.Copy(to, from); err != nil {
+			abort()
+			return
+		}
+		// Pass the end of the stream on, and leave the other direction open if that is possible.
+		half, ok := to.(interface{ CloseWrite() error })
+		if !ok || half.CloseWrite() != nil {
 			abort()
 		}
 	}

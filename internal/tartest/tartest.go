@@ -4,12 +4,11 @@ package tartest
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"maps"
 	"time"
 )
 
-// Time is when every entry was last changed.
+// Time is the modification time of every entry.
 var Time = time.Unix(1_700_000_000, 0)
 
 // Entry is one entry of a layer.
@@ -18,7 +17,7 @@ type Entry struct {
 	Content string
 }
 
-// File is a regular file. With a name that says so, it is a whiteout.
+// File is a regular file. It is a whiteout if its base name starts with ".wh.".
 func File(name, content string) Entry {
 	return Entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: int64(len(content))}, content}
 }
@@ -58,18 +57,20 @@ func (e Entry) Xattr(name, value string) Entry {
 	return e
 }
 
-// Layer returns the archive of the entries. It panics on one that tar cannot hold.
+// Layer returns the archive of the entries. It panics if tar cannot represent an entry.
 func Layer(entries ...Entry) []byte {
 	var archive bytes.Buffer
 	tw := tar.NewWriter(&archive)
-	var err error
 	for _, e := range entries {
 		e.Header.ModTime = Time
-		err = errors.Join(err, tw.WriteHeader(&e.Header))
-		_, failure := tw.Write([]byte(e.Content))
-		err = errors.Join(err, failure)
+		if err := tw.WriteHeader(&e.Header); err != nil {
+			panic(err)
+		}
+		if _, err := tw.Write([]byte(e.Content)); err != nil {
+			panic(err)
+		}
 	}
-	if err := errors.Join(err, tw.Close()); err != nil {
+	if err := tw.Close(); err != nil {
 		panic(err)
 	}
 	return archive.Bytes()

@@ -1,4 +1,4 @@
-// Package wire sends protocol buffers over a stream, each after its length.
+// Package wire sends protocol buffers over a stream. Each message is preceded by its length.
 package wire
 
 import (
@@ -11,7 +11,7 @@ import (
 
 const headerSize = 4
 
-// Write sends a message with one call of w.
+// Write sends a message with a single call of w.Write.
 func Write(w io.Writer, m proto.Message) error {
 	data, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, headerSize), m)
 	if err != nil {

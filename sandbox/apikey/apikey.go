@@ -13,7 +13,7 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// prefix is what some of E2B's clients insist on, with hexadecimal digits after it.
+// Some of E2B's clients require a key to be this prefix followed by hexadecimal digits.
 const prefix = "e2b_"
 
 // New returns a key, and sets its digest in the resource.
@@ -36,13 +36,13 @@ func Owner(credential string) (namespace, name string, ok bool) {
 	return parts[0], parts[1], true
 }
 
-// Matches reports whether a key is the resource's.
+// Matches reports whether key is the one whose digest the resource holds.
 func Matches(resource *api.APIKey, key string) bool { return Equal(digest(key), resource.Spec.SHA256) }
 
-// Equal takes the same time wherever two credentials differ.
+// Equal compares two credentials in constant time.
 func Equal(a, b string) bool { return hmac.Equal([]byte(a), []byte(b)) }
 
-// A Scope is what a token is good for, in one sandbox.
+// A Scope says what a token gives access to within its sandbox.
 type Scope string
 
 // The scopes.
@@ -51,7 +51,7 @@ const (
 	Ports    Scope = "ports"
 )
 
-// Token is good for as long as the key is.
+// Token returns a credential for one scope of one sandbox. It is valid for as long as the key is.
 func Token(resource *api.APIKey, sandbox string, scope Scope) string {
 	mac := hmac.New(sha256.New, []byte(resource.Spec.SHA256))
 	fmt.Fprint(mac, scope, "/", sandbox)

@@ -25,11 +25,12 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// Files is the Store of a single node: KIND/NAMESPACE/NAME.json for each object,
-// whose apiVersion is the version of its format. Many processes may use it at once.
+// Files is the Repository of a single node. It keeps each object in the file
+// KIND/NAMESPACE/NAME.json, whose apiVersion is the version of its format.
+// Many processes may use it at once.
 type Files struct {
 	Dir string
-	// Changed, if set, is told of each new generation that this process writes.
+	// Changed, if set, is called with each new generation of an object that this process writes.
 	Changed func(api.Object)
 }
 
@@ -42,7 +43,7 @@ func (f Files) path(kind, namespace, name string) string {
 	return filepath.Join(f.Dir, strings.ToLower(kind), namespace, name+".json")
 }
 
-// field returns the Spec or the Status of an object, which is invalid if it has none.
+// field returns the Spec or the Status of an object. The value is invalid if there is no such field.
 func field(o api.Object, name string) reflect.Value {
 	return reflect.ValueOf(o).Elem().FieldByName(name)
 }
@@ -61,28 +62,34 @@ func read(path string) ([]byte, error) {
 	var head metav1.TypeMeta
 	if err := json.Unmarshal(text, &head); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
-	} else if head.APIVersion != api.GroupVersion.String() {
+	}
+	if head.APIVersion != api.GroupVersion.String() {
 		return nil, fmt.Errorf("%s has the format %q, and this release reads %v", path, head.APIVersion, api.GroupVersion)
 	}
 	return text, nil
 }
 
-// Get implements Store.
+func notFound(o api.Object, name string) error {
+	return problem.NotFound.Errorf("there is no %s %.200q", KindOf(o), name)
+}
+
+// Get implements Repository.
 func (f Files) Get(_ context.Context, namespace, name string, into api.Object) error {
-	text, err := []byte(nil), fs.ErrNotExist
-	if document.IsName(namespace) && document.IsName(name) {
-		text, err = read(f.path(KindOf(into), namespace, name))
+	if !document.IsName(namespace) || !document.IsName(name) {
+		return notFound(into, name)
 	}
+	text, err := read(f.path(KindOf(into), namespace, name))
 	if errors.Is(err, fs.ErrNotExist) {
-		return problem.NotFound.Errorf("there is no %s %.200q", KindOf(into), name)
-	} else if err != nil {
+		return notFound(into, name)
+	}
+	if err != nil {
 		return err
 	}
 	assign(into, blank(into))
 	return json.Unmarshal(text, into)
 }
 
-// List implements Store.
+// List implements Repository.
 func (f Files) List(_ context.Context, namespace string, into runtime.Object) error {
 	if namespace == "" {
 		namespace = "*"
@@ -95,16 +102,20 @@ func (f Files) List(_ context.Context, namespace string, into runtime.Object) er
 	}
 	var items [][]byte
 	for _, name := range names {
-		if text, err := read(filepath.Join(f.Dir, name)); err == nil {
-			items = append(items, text)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		text, err := read(filepath.Join(f.Dir, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // The object has been deleted since the directory was read.
+		}
+		if err != nil {
 			return err
 		}
+		items = append(items, text)
 	}
 	return json.Unmarshal(fmt.Appendf(nil, `{"items":[%s]}`, bytes.Join(items, []byte(","))), into)
 }
 
-// write stores what edit makes of the present state, which is nil if there is none.
+// write saves the object that edit returns, and copies it into o. edit receives
+// the current object, or nil if there is none.
 func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object) (api.Object, error)) error {
 	if err := errors.Join(document.CheckName(o.GetNamespace()), document.CheckName(o.GetName())); err != nil {
 		return err
@@ -118,25 +129,26 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 		return err
 	}
 	defer lock.Close()
-	old, generation := blank(o), int64(0)
-	if err = f.Get(ctx, o.GetNamespace(), o.GetName(), old); err == nil {
-		generation = old.GetGeneration()
-	}
-	if problem.NotFound.Is(err) && o.GetUID() == "" {
+	old := blank(o)
+	err = f.Get(ctx, o.GetNamespace(), o.GetName(), old)
+	generation := old.GetGeneration()
+	switch {
+	case problem.NotFound.Is(err) && o.GetUID() == "":
 		old = nil
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if o.GetUID() != "" && o.GetUID() != old.GetUID() {
+	case o.GetUID() != "" && o.GetUID() != old.GetUID():
 		return problem.NotFound.Errorf("%s %q has been replaced", KindOf(o), o.GetName())
 	}
 	next, err := edit(old)
-	if err == nil {
-		err = save(path, next)
-	}
 	if err != nil {
 		return err
 	}
-	if assign(o, next); f.Changed != nil && next.GetGeneration() != generation {
+	if err := save(path, next); err != nil {
+		return err
+	}
+	assign(o, next)
+	if f.Changed != nil && next.GetGeneration() != generation {
 		f.Changed(o)
 	}
 	return nil
@@ -144,9 +156,12 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 
 func save(path string, o api.Object) error {
 	if o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0 {
-		return errors.Join(os.Remove(path), durable.Sync(filepath.Dir(path)))
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+		return durable.Sync(filepath.Dir(path))
 	}
-	version, _ := strconv.Atoi(o.GetResourceVersion()) // 0 for a new one.
+	version, _ := strconv.Atoi(o.GetResourceVersion()) // This gives 0 for a new object.
 	o.SetResourceVersion(strconv.Itoa(version + 1))
 	o.GetObjectKind().SetGroupVersionKind(api.GroupVersion.WithKind(KindOf(o)))
 	text, err := json.Marshal(o)
@@ -156,11 +171,11 @@ func save(path string, o api.Object) error {
 	return durable.WriteFile(path, text)
 }
 
-// Create implements Store.
+// Create implements Repository.
 func (f Files) Create(ctx context.Context, o api.Object) error {
 	return f.write(ctx, o, func(old api.Object) (api.Object, error) {
 		if old != nil {
-			return nil, problem.Exists.Errorf("there is a %s %q already", KindOf(o), o.GetName())
+			return nil, problem.Exists.Errorf("%s %q already exists", KindOf(o), o.GetName())
 		}
 		o.SetUID(types.UID(uuid.NewString()))
 		o.SetCreationTimestamp(metav1.Now().Rfc3339Copy())
@@ -169,17 +184,17 @@ func (f Files) Create(ctx context.Context, o api.Object) error {
 	})
 }
 
-// existing is write for an object that must be there.
+// existing is like write, but fails with NotFound if the object does not exist.
 func (f Files) existing(ctx context.Context, o api.Object, edit func(old api.Object) (api.Object, error)) error {
 	return f.write(ctx, o, func(old api.Object) (api.Object, error) {
 		if old == nil {
-			return nil, problem.NotFound.Errorf("there is no %s %q", KindOf(o), o.GetName())
+			return nil, notFound(o, o.GetName())
 		}
 		return edit(old)
 	})
 }
 
-// Update implements Store.
+// Update implements Repository.
 func (f Files) Update(ctx context.Context, o api.Object) error {
 	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
 		if old.GetResourceVersion() != o.GetResourceVersion() {
@@ -195,7 +210,7 @@ func (f Files) Update(ctx context.Context, o api.Object) error {
 	})
 }
 
-// SetStatus implements Store.
+// SetStatus implements Repository.
 func (f Files) SetStatus(ctx context.Context, o api.Object) error {
 	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
 		field(old, "Status").Set(field(o, "Status"))
@@ -203,7 +218,7 @@ func (f Files) SetStatus(ctx context.Context, o api.Object) error {
 	})
 }
 
-// Delete implements Store.
+// Delete implements Repository.
 func (f Files) Delete(ctx context.Context, o api.Object) error {
 	return f.existing(ctx, o, func(old api.Object) (api.Object, error) {
 		if old.GetDeletionTimestamp() == nil {

@@ -1,4 +1,4 @@
-// Package resource is where the resources of the sandbox API are kept.
+// Package resource defines the repository that keeps the resources of the sandbox API.
 package resource
 
 import (
@@ -16,12 +16,12 @@ import (
 type Repository interface {
 	// Get never returns an older state than the caller has seen.
 	Get(ctx context.Context, namespace, name string, into api.Object) error
-	// List takes "" for all namespaces. It may lag behind.
+	// List lists a namespace, or all namespaces for "". The result may be slightly out of date.
 	List(ctx context.Context, namespace string, into runtime.Object) error
 	Create(ctx context.Context, o api.Object) error
 	// Update leaves the status alone, and fails with Conflict if the object has changed.
 	Update(ctx context.Context, o api.Object) error
-	// SetStatus has no conflicts, since each object's status has one writer.
+	// SetStatus never fails with Conflict, because each object's status has only one writer.
 	SetStatus(ctx context.Context, o api.Object) error
 	Delete(ctx context.Context, o api.Object) error
 }
@@ -33,23 +33,27 @@ type Pointer[T any] interface {
 }
 
 // Get returns an object, or nil with an error.
-func Get[T any, P Pointer[T]](ctx context.Context, s Repository, namespace, name string) (P, error) {
+func Get[T any, P Pointer[T]](ctx context.Context, r Repository, namespace, name string) (P, error) {
 	o := P(new(T))
-	if err := s.Get(ctx, namespace, name, o); err != nil {
+	if err := r.Get(ctx, namespace, name, o); err != nil {
 		return nil, err
 	}
 	return o, nil
 }
 
-// Change edits the newest state of an object, as often as that takes.
-func Change[T any, P Pointer[T]](ctx context.Context, s Repository, namespace, name string, edit func(P) error) (P, error) {
+// Change reads an object, edits it and writes it back. After a conflict it starts
+// again, so edit may be called more than once.
+func Change[T any, P Pointer[T]](
+	ctx context.Context, r Repository, namespace, name string, edit func(P) error,
+) (P, error) {
 	for {
-		o, err := Get[T, P](ctx, s, namespace, name)
-		if err == nil {
-			err = edit(o)
+		o, err := Get[T, P](ctx, r, namespace, name)
+		if err != nil {
+			return nil, err
 		}
+		err = edit(o)
 		if err == nil {
-			err = s.Update(ctx, o)
+			err = r.Update(ctx, o)
 		}
 		if !problem.Conflict.Is(err) {
 			return o, err

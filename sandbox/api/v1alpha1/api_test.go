@@ -77,10 +77,10 @@ func readTemplate(text string) (spec SandboxTemplateSpec, err error) {
 
 func TestTemplateMistakesAreNamed(t *testing.T) {
 	for spec, want := range map[string]string{
-		"cpus: 2":                      "line 2: spec.image: it is required",
+		"cpus: 2":                      "line 2: spec.image: the field is required",
 		"image: a, cpus: two":          "spec.cpus: the value must be a whole number",
 		"image: a, memory: {limit: 1}": `spec.memory.limit: "1" is not a size`,
-		"image: a, memory: {request: 2Gi, limit: 1Gi}": "spec.memory.request: it is above the limit",
+		"image: a, memory: {request: 2Gi, limit: 1Gi}": "spec.memory.request: the request is above the limit",
 		"image: a, capabilities: {default: [A]}":       "spec.capabilities.default:",
 		"image: a, files: [{path: a/}]":                "spec.files[0].path:",
 		"image: a, virtBackend: hvm":                   "neither pv nor pvh",

@@ -83,7 +83,7 @@ type Size string
 
 var validSize = regexp.MustCompile(`^[1-9][0-9]{0,5}(Mi|Gi|M|G)$`)
 
-// Or returns the number of bytes, or another for an absent or malformed size.
+// Or returns the number of bytes. If the size is absent or malformed, it returns otherwise.
 func (s Size) Or(otherwise quantity.Bytes) quantity.Bytes {
 	if bytes, err := quantity.ParseBytes(string(s)); err == nil && validSize.MatchString(string(s)) {
 		return bytes
@@ -91,7 +91,7 @@ func (s Size) Or(otherwise quantity.Bytes) quantity.Bytes {
 	return otherwise
 }
 
-// Check says what is wrong with a size that is present.
+// Check returns a fault in the given field if the size is present but malformed.
 func (s Size) Check(field string) *document.Fault {
 	if s != "" && s.Or(0) == 0 {
 		return document.At(field, "%.40q is not a size such as 512Mi or 2Gi", s)
@@ -99,7 +99,7 @@ func (s Size) Check(field string) *document.Fault {
 	return nil
 }
 
-// Bytes returns the request and the limit.
+// Bytes returns the request and the limit, with their defaults applied.
 func (m Memory) Bytes() (request, limit quantity.Bytes) {
 	limit = m.Limit.Or(max(quantity.GiB, m.Request.Or(0)))
 	return m.Request.Or(min(64*quantity.MiB, limit)), limit
@@ -108,7 +108,7 @@ func (m Memory) Bytes() (request, limit quantity.Bytes) {
 // Check implements document.Checked.
 func (m *Memory) Check() *document.Fault {
 	if request, limit := m.Bytes(); request > limit {
-		return document.At("request", "it is above the limit")
+		return document.At("request", "the request is above the limit")
 	}
 	return cmp.Or(m.Request.Check("request"), m.Limit.Check("limit"))
 }
@@ -125,7 +125,7 @@ type File struct {
 // Check implements document.Checked.
 func (f *File) Check() *document.Fault {
 	if _, name := path.Split(f.Path); name == "" {
-		return document.At("path", "it needs the name of a file")
+		return document.At("path", "the path must end with the name of a file")
 	}
 	return nil
 }
@@ -166,22 +166,22 @@ func (g GrantPolicy) Permits(grant string) bool {
 func (s *SandboxTemplateSpec) Check() *document.Fault {
 	switch {
 	case s.Image == "":
-		return document.At("image", "it is required")
+		return document.At("image", "the field is required")
 	case !slices.Contains([]string{"", "pv", "pvh"}, s.VirtBackend):
 		return document.At("virtBackend", "%.40q is neither pv nor pvh", s.VirtBackend)
 	case s.CPUs < 0:
-		return document.At("cpus", "it is negative")
+		return document.At("cpus", "the value must not be negative")
 	case s.TimeoutSeconds < 0:
-		return document.At("timeoutSeconds", "it is negative")
+		return document.At("timeoutSeconds", "the value must not be negative")
 	}
 	return CheckEnv("env", s.Env)
 }
 
-// CheckEnv says what is wrong with an environment.
+// CheckEnv returns a fault in the given field if a variable cannot be passed to a process.
 func CheckEnv(field string, env map[string]string) *document.Fault {
 	for key, value := range env {
 		if key == "" || strings.ContainsAny(key, "=\x00") || strings.Contains(value, "\x00") {
-			return document.At(field, "%.60q cannot be a variable, or its value has a zero byte", key)
+			return document.At(field, "%.60q is not a valid variable name, or its value contains a zero byte", key)
 		}
 	}
 	return nil
