@@ -50,7 +50,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: APIKeySpec is a key, and its limits.
+            description: APIKeySpec holds the digest of a key, and the key's limits.
             properties:
               maxForkCount:
                 format: int32
@@ -58,17 +58,19 @@ spec:
                 minimum: 1
                 type: integer
               maxSandboxes:
-                description: MaxSandboxes counts the suspended ones too.
+                description: MaxSandboxes limits the number of the key's sandboxes,
+                  including suspended ones.
                 format: int32
                 minimum: 1
                 type: integer
               maxSnapshotBytes:
-                description: MaxSnapshotBytes counts suspended sandboxes too.
+                description: MaxSnapshotBytes limits the total size of the key's snapshots
+                  and suspended sandboxes.
                 maxLength: 8
                 pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                 type: string
               maxUploadBytes:
-                description: MaxUploadBytes bounds one request to a sandbox.
+                description: MaxUploadBytes limits the size of one request to a sandbox.
                 maxLength: 8
                 pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                 type: string

@@ -53,8 +53,9 @@ spec:
             type: object
           spec:
             description: |-
-              CapabilitySpec is capability.Spec in types that take any text, since one
-              object that cannot be decoded would keep a controller from listing the others.
+              CapabilitySpec lists what a capability allows. It mirrors capability.Spec with types
+              that accept any text, because one object that cannot be decoded would keep the
+              controller from listing the others.
             properties:
               egress:
                 items:
@@ -91,7 +92,7 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: 'it needs hosts, cidrs or internet: true'
+                  - message: 'the entry needs hosts, cidrs or internet: true'
                     rule: has(self.hosts) || has(self.cidrs) || self.?internet.orValue(false)
                 minItems: 1
                 type: array
@@ -102,7 +103,8 @@ spec:
                     caBundle:
                       type: string
                     credential:
-                      description: Credential is a header that dom0 adds.
+                      description: Credential is a header that dom0 adds to each allowed
+                        request.
                       properties:
                         header:
                           type: string

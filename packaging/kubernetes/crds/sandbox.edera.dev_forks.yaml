@@ -39,7 +39,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Fork makes copies of a running sandbox, once. They outlive it.
+        description: Fork makes copies of a running sandbox, once. The copies remain
+          when the Fork is deleted.
         properties:
           apiVersion:
             description: |-
@@ -59,15 +60,15 @@ spec:
           metadata:
             type: object
           spec:
-            description: ForkSpec is what a fork is to make.
+            description: ForkSpec says which sandbox to copy, and how many times.
             properties:
               child:
-                description: Child is for each of them. They have none of the parent's
-                  grants.
+                description: Child holds the settings of every child. Children do
+                  not inherit the parent's grants.
                 properties:
                   capabilities:
-                    description: Capabilities are granted beside the template's defaults,
-                      and it must allow them.
+                    description: Capabilities are granted in addition to the template's
+                      defaults. The template must allow them.
                     items:
                       type: string
                     maxItems: 64
@@ -75,33 +76,36 @@ spec:
                   env:
                     additionalProperties:
                       type: string
-                    description: Env is added to the source's, for each command.
+                    description: Env is added to the source's environment for each
+                      command.
                     type: object
                   metadata:
                     additionalProperties:
                       type: string
-                    description: Metadata is its owner's own.
+                    description: Metadata holds any keys and values that the sandbox's
+                      owner wants to attach.
                     type: object
                   renewOnUse:
-                    description: RenewOnUse makes the gateway renew it while it is
-                      in use.
+                    description: RenewOnUse makes the gateway renew the timeout while
+                      the sandbox is in use.
                     type: boolean
                   resumeOnUse:
-                    description: ResumeOnUse makes the gateway resume it for a request.
+                    description: ResumeOnUse makes the gateway resume a suspended
+                      sandbox when a request for it arrives.
                     type: boolean
                   startTimeoutSeconds:
-                    description: StartTimeoutSeconds fails it if its first pod is
-                      not running by then.
+                    description: StartTimeoutSeconds, if set, fails the sandbox if
+                      its first pod is not running within that time.
                     format: int32
                     minimum: 1
                     type: integer
                   suspendOnTimeout:
-                    description: SuspendOnTimeout suspends it then, where it would
-                      be deleted.
+                    description: SuspendOnTimeout suspends the sandbox at its timeout
+                      instead of deleting it.
                     type: boolean
                   timeoutSeconds:
-                    description: TimeoutSeconds ends it that long after it has started,
-                      resumed or been renewed.
+                    description: TimeoutSeconds, if set, ends the sandbox that long
+                      after it last started, resumed or was renewed.
                     format: int32
                     minimum: 1
                     type: integer
@@ -116,8 +120,9 @@ spec:
                 minimum: 1
                 type: integer
               keep:
-                description: Keep keeps the Snapshot, which has the fork's name, once
-                  they have started.
+                description: |-
+                  Keep, if set, keeps the fork's Snapshot after the children have started. The
+                  Snapshot has the fork's name.
                 properties:
                   alias:
                     maxLength: 128
@@ -132,7 +137,8 @@ spec:
                 minLength: 1
                 type: string
               ttlSecondsAfterFinished:
-                description: TTLSecondsAfterFinished deletes the Fork.
+                description: TTLSecondsAfterFinished, if set, deletes the Fork that
+                  long after it has finished.
                 format: int32
                 minimum: 1
                 type: integer
@@ -141,13 +147,13 @@ spec:
             - sandbox
             type: object
             x-kubernetes-validations:
-            - message: its sandbox and count cannot change
+            - message: the sandbox and the count cannot change
               rule: self.sandbox == oldSelf.sandbox && self.count == oldSelf.count
           status:
-            description: ForkStatus is how a fork stands.
+            description: ForkStatus is the observed state of a fork.
             properties:
               children:
-                description: Children is set once all have been created.
+                description: Children is set once all of the children have been created.
                 items:
                   description: Child is one sandbox of a fork.
                   properties:
@@ -156,7 +162,7 @@ spec:
                     name:
                       type: string
                     reason:
-                      description: Reason and Message are set for one that has failed.
+                      description: Reason and Message are set if the child has failed.
                       type: string
                     started:
                       type: boolean
@@ -224,16 +230,16 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               message:
-                description: Message says why it has failed, or what it is waiting
-                  for.
+                description: Message says why the object has failed, or what it is
+                  waiting for.
                 type: string
               observedGeneration:
-                description: ObservedGeneration is the last one whose spec has been
-                  carried out.
+                description: ObservedGeneration is the latest generation whose spec
+                  has been carried out.
                 format: int64
                 type: integer
               phase:
-                description: Phase says where an object stands.
+                description: Phase is the stage that an object has reached.
                 type: string
               reason:
                 description: Reason is the kind of the error that has led to Failed.

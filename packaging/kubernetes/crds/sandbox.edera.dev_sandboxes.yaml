@@ -38,8 +38,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Sandbox is a zone that runs commands. While it is suspended it
-          has no pod.
+        description: |-
+          Sandbox is an isolated environment that runs commands. It runs in a pod, has no
+          pod while it is suspended, and gets a new pod when it resumes.
         properties:
           apiVersion:
             description: |-
@@ -59,11 +60,11 @@ spec:
           metadata:
             type: object
           spec:
-            description: SandboxSpec is what a sandbox is to be.
+            description: SandboxSpec is the desired state of a sandbox.
             properties:
               capabilities:
-                description: Capabilities are granted beside the template's defaults,
-                  and it must allow them.
+                description: Capabilities are granted in addition to the template's
+                  defaults. The template must allow them.
                 items:
                   type: string
                 maxItems: 64
@@ -71,40 +72,42 @@ spec:
               env:
                 additionalProperties:
                   type: string
-                description: Env is added to the source's, for each command.
+                description: Env is added to the source's environment for each command.
                 type: object
               metadata:
                 additionalProperties:
                   type: string
-                description: Metadata is its owner's own.
+                description: Metadata holds any keys and values that the sandbox's
+                  owner wants to attach.
                 type: object
               renewOnUse:
-                description: RenewOnUse makes the gateway renew it while it is in
-                  use.
+                description: RenewOnUse makes the gateway renew the timeout while
+                  the sandbox is in use.
                 type: boolean
               renewedAt:
                 description: RenewedAt starts the timeout again.
                 format: date-time
                 type: string
               resumeOnUse:
-                description: ResumeOnUse makes the gateway resume it for a request.
+                description: ResumeOnUse makes the gateway resume a suspended sandbox
+                  when a request for it arrives.
                 type: boolean
               snapshot:
                 maxLength: 200
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: it cannot change
+                - message: the value cannot change
                   rule: self == oldSelf
               startTimeoutSeconds:
-                description: StartTimeoutSeconds fails it if its first pod is not
-                  running by then.
+                description: StartTimeoutSeconds, if set, fails the sandbox if its
+                  first pod is not running within that time.
                 format: int32
                 minimum: 1
                 type: integer
               suspendOnTimeout:
-                description: SuspendOnTimeout suspends it then, where it would be
-                  deleted.
+                description: SuspendOnTimeout suspends the sandbox at its timeout
+                  instead of deleting it.
                 type: boolean
               suspended:
                 description: Suspended saves the sandbox and frees its memory. Clearing
@@ -115,11 +118,11 @@ spec:
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: it cannot change
+                - message: the value cannot change
                   rule: self == oldSelf
               timeoutSeconds:
-                description: TimeoutSeconds ends it that long after it has started,
-                  resumed or been renewed.
+                description: TimeoutSeconds, if set, ends the sandbox that long after
+                  it last started, resumed or was renewed.
                 format: int32
                 minimum: 1
                 type: integer
@@ -129,12 +132,12 @@ spec:
                 type: boolean
             type: object
             x-kubernetes-validations:
-            - message: it needs either a template or a snapshot
+            - message: the spec needs either a template or a snapshot
               rule: has(self.template) != has(self.snapshot)
-            - message: its source cannot change
+            - message: the source cannot change
               rule: has(self.template) == has(oldSelf.template)
           status:
-            description: SandboxStatus is how a sandbox stands.
+            description: SandboxStatus is the observed state of a sandbox.
             properties:
               conditions:
                 items:
@@ -197,60 +200,64 @@ spec:
                 x-kubernetes-list-type: map
               defaults:
                 description: Defaults are the template's default grants, as they were
-                  at the start.
+                  when the sandbox started.
                 items:
                   type: string
                 type: array
               granted:
-                description: Granted is what is in force.
+                description: Granted lists the grants that are in force.
                 items:
                   type: string
                 type: array
               life:
-                description: Life numbers its present pod, or its next.
+                description: Life is the number of the sandbox's current pod or, if
+                  it has none, of its next pod.
                 format: int32
                 type: integer
               message:
-                description: Message says why it has failed, or what it is waiting
-                  for.
+                description: Message says why the object has failed, or what it is
+                  waiting for.
                 type: string
               node:
-                description: Node is where its pod is.
+                description: Node names the node that runs the sandbox's pod.
                 type: string
               observedGeneration:
-                description: ObservedGeneration is the last one whose spec has been
-                  carried out.
+                description: ObservedGeneration is the latest generation whose spec
+                  has been carried out.
                 format: int64
                 type: integer
               obsolete:
-                description: Obsolete is what it has resumed from, until that has
-                  been removed.
+                description: Obsolete lists the snapshots that the sandbox has resumed
+                  from and that have not been removed yet.
                 items:
                   description: Stored says where saved memory and disks are.
                   properties:
                     bytes:
-                      description: Bytes is its size without its image.
+                      description: Bytes is the size of the snapshot, not counting
+                        its container image.
                       format: int64
                       type: integer
                     cpu:
-                      description: CPU is the label of the nodes that can restore
-                        it.
+                      description: CPU is the value of the CPU label on the nodes
+                        that can restore the snapshot.
                       type: string
                     name:
-                      description: Name is the one that the nodes' stores have it
-                        under.
+                      description: Name is the snapshot's name in the stores of the
+                        nodes.
                       type: string
                     nodes:
-                      description: Nodes may have it. The first is where it was taken.
+                      description: Nodes lists the nodes that may have a copy. The
+                        snapshot was taken on the first.
                       items:
                         type: string
                       minItems: 1
                       type: array
                     reference:
-                      description: Reference is set once the registry has it.
+                      description: Reference is set once the snapshot has been pushed
+                        to the registry.
                       type: string
                     taken:
-                      description: Taken is set once it is whole.
+                      description: Taken is set once the snapshot is complete.
                       format: date-time
                       type: string
                   required:
@@ -259,8 +266,8 @@ spec:
                   type: object
                 type: array
               origin:
-                description: Origin is what the first sandbox of a lineage took from
-                  its template.
+                description: Origin holds what a sandbox took from its template. Its
+                  snapshots and their children inherit it.
                 properties:
                   cpus:
                     description: CPUs is the number of vCPUs.
@@ -272,20 +279,24 @@ spec:
                       type: string
                     type: object
                   image:
-                    description: Image may be any. Its entry point is not run.
+                    description: Image may be any container image. Its entry point
+                      is not run.
                     minLength: 1
                     type: string
                   memory:
-                    description: Memory is that of a sandbox's processes.
+                    description: Memory is the memory request and limit for a sandbox's
+                      processes.
                     properties:
                       limit:
-                        description: Limit is 1Gi if absent.
+                        description: |-
+                          Limit is the most memory that the processes may use. The default is 1Gi, or
+                          the request if that is larger.
                         maxLength: 8
                         pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                         type: string
                       request:
-                        description: Request is what the scheduler counts; 64Mi if
-                          absent.
+                        description: Request is the memory that the scheduler reserves.
+                          The default is 64Mi.
                         maxLength: 8
                         pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                         type: string
@@ -296,7 +307,8 @@ spec:
                   template:
                     type: string
                   user:
-                    description: User runs the commands that name none; root if absent.
+                    description: User runs each command that does not name a user.
+                      The default is root.
                     type: string
                   virtBackend:
                     enum:
@@ -308,35 +320,40 @@ spec:
                 - template
                 type: object
               phase:
-                description: Phase says where an object stands.
+                description: Phase is the stage that an object has reached.
                 type: string
               reason:
                 description: Reason is the kind of the error that has led to Failed.
                 type: string
               saved:
-                description: Saved is what it resumes from.
+                description: Saved is the snapshot that the sandbox will resume from.
                 properties:
                   bytes:
-                    description: Bytes is its size without its image.
+                    description: Bytes is the size of the snapshot, not counting its
+                      container image.
                     format: int64
                     type: integer
                   cpu:
-                    description: CPU is the label of the nodes that can restore it.
+                    description: CPU is the value of the CPU label on the nodes that
+                      can restore the snapshot.
                     type: string
                   name:
-                    description: Name is the one that the nodes' stores have it under.
+                    description: Name is the snapshot's name in the stores of the
+                      nodes.
                     type: string
                   nodes:
-                    description: Nodes may have it. The first is where it was taken.
+                    description: Nodes lists the nodes that may have a copy. The snapshot
+                      was taken on the first.
                     items:
                       type: string
                     minItems: 1
                     type: array
                   reference:
-                    description: Reference is set once the registry has it.
+                    description: Reference is set once the snapshot has been pushed
+                      to the registry.
                     type: string
                   taken:
-                    description: Taken is set once it is whole.
+                    description: Taken is set once the snapshot is complete.
                     format: date-time
                     type: string
                 required:

@@ -56,10 +56,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: SandboxSessionSpec is what a session is to run.
+            description: SandboxSessionSpec describes the command of a session, and
+              the sandbox that runs it.
             properties:
               activeDeadlineSeconds:
-                description: ActiveDeadlineSeconds fails it that long after its creation.
+                description: ActiveDeadlineSeconds, if set, fails a session that has
+                  not finished that long after its creation.
                 format: int32
                 minimum: 1
                 type: integer
@@ -84,14 +86,14 @@ spec:
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: it cannot change
+                - message: the value cannot change
                   rule: self == oldSelf
               template:
                 maxLength: 200
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: it cannot change
+                - message: the value cannot change
                   rule: self == oldSelf
               ttlSecondsAfterFinished:
                 format: int32
@@ -101,12 +103,12 @@ spec:
             - command
             type: object
             x-kubernetes-validations:
-            - message: it needs either a template or a snapshot
+            - message: the spec needs either a template or a snapshot
               rule: has(self.template) != has(self.snapshot)
-            - message: it cannot change
+            - message: the value cannot change
               rule: self == oldSelf
           status:
-            description: SandboxSessionStatus is how a session stands.
+            description: SandboxSessionStatus is the observed state of a session.
             properties:
               conditions:
                 items:
@@ -171,19 +173,20 @@ spec:
                 format: int32
                 type: integer
               message:
-                description: Message says why it has failed, or what it is waiting
-                  for.
+                description: Message says why the object has failed, or what it is
+                  waiting for.
                 type: string
               observedGeneration:
-                description: ObservedGeneration is the last one whose spec has been
-                  carried out.
+                description: ObservedGeneration is the latest generation whose spec
+                  has been carried out.
                 format: int64
                 type: integer
               output:
-                description: Output is the last 16 KiB of both streams.
+                description: Output is the last 16 KiB of the command's standard output
+                  and standard error.
                 type: string
               phase:
-                description: Phase says where an object stands.
+                description: Phase is the stage that an object has reached.
                 type: string
               reason:
                 description: Reason is the kind of the error that has led to Failed.

@@ -55,20 +55,22 @@ spec:
           metadata:
             type: object
           spec:
-            description: SandboxTemplateSpec is a template. A change reaches new sandboxes
-              and new grants.
+            description: SandboxTemplateSpec describes a template. A change affects
+              only new sandboxes and new grants.
             properties:
               capabilities:
-                description: Grants names capabilities of the template's namespace.
+                description: GrantPolicy names capabilities of the template's namespace.
                 properties:
                   allowed:
-                    description: Allowed is what may be added.
+                    description: Allowed lists the further capabilities that a sandbox
+                      may be granted.
                     items:
                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                       type: string
                     type: array
                   default:
-                    description: Default is what each sandbox starts with.
+                    description: Default lists the capabilities that each sandbox
+                      starts with.
                     items:
                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                       type: string
@@ -87,14 +89,14 @@ spec:
               files:
                 description: Files are written before the sandbox is ready.
                 items:
-                  description: File is a file of text.
+                  description: File is a text file that is written into each new sandbox.
                   properties:
                     content:
                       type: string
                     executable:
                       type: boolean
                     path:
-                      description: Path is within /home/sandbox unless it is absolute.
+                      description: Path is absolute, or relative to /home/sandbox.
                       minLength: 1
                       type: string
                   required:
@@ -104,19 +106,24 @@ spec:
                 maxItems: 100
                 type: array
               image:
-                description: Image may be any. Its entry point is not run.
+                description: Image may be any container image. Its entry point is
+                  not run.
                 minLength: 1
                 type: string
               memory:
-                description: Memory is that of a sandbox's processes.
+                description: Memory is the memory request and limit for a sandbox's
+                  processes.
                 properties:
                   limit:
-                    description: Limit is 1Gi if absent.
+                    description: |-
+                      Limit is the most memory that the processes may use. The default is 1Gi, or
+                      the request if that is larger.
                     maxLength: 8
                     pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                     type: string
                   request:
-                    description: Request is what the scheduler counts; 64Mi if absent.
+                    description: Request is the memory that the scheduler reserves.
+                      The default is 64Mi.
                     maxLength: 8
                     pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                     type: string
@@ -125,13 +132,15 @@ spec:
                 - message: the request is above the limit
                   rule: '!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))'
               timeoutSeconds:
-                description: TimeoutSeconds is for requests to the gateway that give
-                  none; 300 if absent.
+                description: |-
+                  TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
+                  that gives none. The default is 300.
                 format: int32
                 minimum: 1
                 type: integer
               user:
-                description: User runs the commands that name none; root if absent.
+                description: User runs each command that does not name a user. The
+                  default is root.
                 type: string
               virtBackend:
                 enum:

@@ -62,23 +62,26 @@ spec:
           metadata:
             type: object
           spec:
-            description: SnapshotSpec is what a snapshot is to be.
+            description: SnapshotSpec says which sandbox to save, and how long to
+              keep the snapshot.
             properties:
               alias:
-                description: Alias is a name for the gateway's users. A newer snapshot
-                  that has it deletes this one.
+                description: Alias is a name for the gateway's users. This snapshot
+                  is deleted when a newer one has the same alias.
                 maxLength: 128
                 type: string
               sandbox:
-                description: Sandbox is saved as soon as it is running, and goes on.
+                description: Sandbox names the sandbox to save. It is saved as soon
+                  as it is running, and keeps running afterwards.
                 maxLength: 63
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: it cannot change
+                - message: the value cannot change
                   rule: self == oldSelf
               ttlSeconds:
-                description: TTLSeconds deletes it that long after it was saved.
+                description: TTLSeconds, if set, deletes the snapshot that long after
+                  it was saved.
                 format: int32
                 minimum: 1
                 type: integer
@@ -86,7 +89,7 @@ spec:
             - sandbox
             type: object
           status:
-            description: SnapshotStatus is how a snapshot stands.
+            description: SnapshotStatus is the observed state of a snapshot.
             properties:
               conditions:
                 items:
@@ -148,17 +151,17 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               message:
-                description: Message says why it has failed, or what it is waiting
-                  for.
+                description: Message says why the object has failed, or what it is
+                  waiting for.
                 type: string
               observedGeneration:
-                description: ObservedGeneration is the last one whose spec has been
-                  carried out.
+                description: ObservedGeneration is the latest generation whose spec
+                  has been carried out.
                 format: int64
                 type: integer
               origin:
-                description: Origin is what the first sandbox of a lineage took from
-                  its template.
+                description: Origin holds what a sandbox took from its template. Its
+                  snapshots and their children inherit it.
                 properties:
                   cpus:
                     description: CPUs is the number of vCPUs.
@@ -170,20 +173,24 @@ spec:
                       type: string
                     type: object
                   image:
-                    description: Image may be any. Its entry point is not run.
+                    description: Image may be any container image. Its entry point
+                      is not run.
                     minLength: 1
                     type: string
                   memory:
-                    description: Memory is that of a sandbox's processes.
+                    description: Memory is the memory request and limit for a sandbox's
+                      processes.
                     properties:
                       limit:
-                        description: Limit is 1Gi if absent.
+                        description: |-
+                          Limit is the most memory that the processes may use. The default is 1Gi, or
+                          the request if that is larger.
                         maxLength: 8
                         pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                         type: string
                       request:
-                        description: Request is what the scheduler counts; 64Mi if
-                          absent.
+                        description: Request is the memory that the scheduler reserves.
+                          The default is 64Mi.
                         maxLength: 8
                         pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
                         type: string
@@ -194,7 +201,8 @@ spec:
                   template:
                     type: string
                   user:
-                    description: User runs the commands that name none; root if absent.
+                    description: User runs each command that does not name a user.
+                      The default is root.
                     type: string
                   virtBackend:
                     enum:
@@ -206,10 +214,10 @@ spec:
                 - template
                 type: object
               phase:
-                description: Phase says where an object stands.
+                description: Phase is the stage that an object has reached.
                 type: string
               pod:
-                description: Pod is the one that it is taken of.
+                description: Pod names the pod that the snapshot is taken from.
                 type: string
               reason:
                 description: Reason is the kind of the error that has led to Failed.
@@ -222,26 +230,31 @@ spec:
                 description: Stored says where saved memory and disks are.
                 properties:
                   bytes:
-                    description: Bytes is its size without its image.
+                    description: Bytes is the size of the snapshot, not counting its
+                      container image.
                     format: int64
                     type: integer
                   cpu:
-                    description: CPU is the label of the nodes that can restore it.
+                    description: CPU is the value of the CPU label on the nodes that
+                      can restore the snapshot.
                     type: string
                   name:
-                    description: Name is the one that the nodes' stores have it under.
+                    description: Name is the snapshot's name in the stores of the
+                      nodes.
                     type: string
                   nodes:
-                    description: Nodes may have it. The first is where it was taken.
+                    description: Nodes lists the nodes that may have a copy. The snapshot
+                      was taken on the first.
                     items:
                       type: string
                     minItems: 1
                     type: array
                   reference:
-                    description: Reference is set once the registry has it.
+                    description: Reference is set once the snapshot has been pushed
+                      to the registry.
                     type: string
                   taken:
-                    description: Taken is set once it is whole.
+                    description: Taken is set once the snapshot is complete.
                     format: date-time
                     type: string
                 required:

@@ -18,7 +18,7 @@ type APIKey struct {
 	Spec APIKeySpec `json:"spec"`
 }
 
-// APIKeyList is a list of them.
+// APIKeyList is a list of APIKey objects.
 // +kubebuilder:object:root=true
 type APIKeyList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -27,19 +27,19 @@ type APIKeyList struct {
 	Items []APIKey `json:"items"`
 }
 
-// APIKeySpec is a key, and its limits.
+// APIKeySpec holds the digest of a key, and the key's limits.
 type APIKeySpec struct {
 	// SHA256 is the key's digest. Tokens for single sandboxes are derived from it, so keep it secret.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	SHA256 string `json:"sha256"`
-	// MaxSandboxes counts the suspended ones too.
+	// MaxSandboxes limits the number of the key's sandboxes, including suspended ones.
 	// +kubebuilder:validation:Minimum=1
 	MaxSandboxes int32 `json:"maxSandboxes"`
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	MaxForkCount int32 `json:"maxForkCount"`
-	// MaxSnapshotBytes counts suspended sandboxes too.
+	// MaxSnapshotBytes limits the total size of the key's snapshots and suspended sandboxes.
 	MaxSnapshotBytes Size `json:"maxSnapshotBytes"`
-	// MaxUploadBytes bounds one request to a sandbox.
+	// MaxUploadBytes limits the size of one request to a sandbox.
 	MaxUploadBytes Size `json:"maxUploadBytes"`
 }

@@ -26,7 +26,7 @@ type Capability struct {
 	Status CapabilityStatus `json:"status,omitzero"`
 }
 
-// CapabilityList is a list of them.
+// CapabilityList is a list of Capability objects.
 // +kubebuilder:object:root=true
 type CapabilityList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -35,8 +35,9 @@ type CapabilityList struct {
 	Items []Capability `json:"items"`
 }
 
-// CapabilitySpec is capability.Spec in types that take any text, since one
-// object that cannot be decoded would keep a controller from listing the others.
+// CapabilitySpec lists what a capability allows. It mirrors capability.Spec with types
+// that accept any text, because one object that cannot be decoded would keep the
+// controller from listing the others.
 type CapabilitySpec struct {
 	// +kubebuilder:validation:MinItems=1
 	Egress []Egress `json:"egress,omitempty"`
@@ -47,7 +48,7 @@ type CapabilitySpec struct {
 }
 
 // Egress allows connections from the pod.
-// +kubebuilder:validation:XValidation:rule="has(self.hosts) || has(self.cidrs) || self.?internet.orValue(false)",message="it needs hosts, cidrs or internet: true"
+// +kubebuilder:validation:XValidation:rule="has(self.hosts) || has(self.cidrs) || self.?internet.orValue(false)",message="the entry needs hosts, cidrs or internet: true"
 type Egress struct {
 	// +kubebuilder:validation:MinItems=1
 	Hosts []string `json:"hosts,omitempty"`
@@ -92,7 +93,7 @@ type Rule struct {
 	Paths []string `json:"paths,omitempty"`
 }
 
-// Credential is a header that dom0 adds.
+// Credential is a header that dom0 adds to each allowed request.
 type Credential struct {
 	SecretKeyRef SecretKeyRef `json:"secretKeyRef"`
 	Header       string       `json:"header,omitempty"`
@@ -119,7 +120,8 @@ func (c *Capability) Parse() (capability.Capability, error) {
 	if err != nil {
 		return capability.Capability{}, err
 	}
-	text := fmt.Appendf(nil, "{apiVersion: %s, kind: Capability, metadata: {name: %q}, spec: %s}", GroupVersion, c.Name, spec)
+	text := fmt.Appendf(nil, "{apiVersion: %s, kind: Capability, metadata: {name: %q}, spec: %s}",
+		GroupVersion, c.Name, spec)
 	file, err := capability.Parse(text, c.Namespace)
 	if err != nil {
 		return capability.Capability{}, err

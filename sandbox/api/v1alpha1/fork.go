@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Fork makes copies of a running sandbox, once. They outlive it.
+// Fork makes copies of a running sandbox, once. The copies remain when the Fork is deleted.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:categories=edera
@@ -29,7 +29,7 @@ type Fork struct {
 // Progress implements Reconciled.
 func (f *Fork) Progress() *Progress { return &f.Status.Progress }
 
-// ForkList is a list of them.
+// ForkList is a list of Fork objects.
 // +kubebuilder:object:root=true
 type ForkList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -38,11 +38,11 @@ type ForkList struct {
 	Items []Fork `json:"items"`
 }
 
-// MaxForkCount bounds the children of a fork.
+// MaxForkCount is the most children that one fork may have.
 const MaxForkCount = 100
 
-// ForkSpec is what a fork is to make.
-// +kubebuilder:validation:XValidation:rule="self.sandbox == oldSelf.sandbox && self.count == oldSelf.count",message="its sandbox and count cannot change"
+// ForkSpec says which sandbox to copy, and how many times.
+// +kubebuilder:validation:XValidation:rule="self.sandbox == oldSelf.sandbox && self.count == oldSelf.count",message="the sandbox and the count cannot change"
 type ForkSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
@@ -50,17 +50,18 @@ type ForkSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	Count int32 `json:"count"`
-	// Child is for each of them. They have none of the parent's grants.
+	// Child holds the settings of every child. Children do not inherit the parent's grants.
 	// +optional
 	Child Settings `json:"child,omitzero"`
-	// Keep keeps the Snapshot, which has the fork's name, once they have started.
+	// Keep, if set, keeps the fork's Snapshot after the children have started. The
+	// Snapshot has the fork's name.
 	Keep *Keep `json:"keep,omitempty"`
-	// TTLSecondsAfterFinished deletes the Fork.
+	// TTLSecondsAfterFinished, if set, deletes the Fork that long after it has finished.
 	// +kubebuilder:validation:Minimum=1
 	TTLSecondsAfterFinished int32 `json:"ttlSecondsAfterFinished,omitempty"`
 }
 
-// Keep has the fields of a SnapshotSpec.
+// Keep holds the settings of a kept Snapshot. They mean the same as in a SnapshotSpec.
 type Keep struct {
 	// +kubebuilder:validation:MaxLength=128
 	Alias string `json:"alias,omitempty"`
@@ -68,12 +69,12 @@ type Keep struct {
 	TTLSeconds int32 `json:"ttlSeconds,omitempty"`
 }
 
-// ForkStatus is how a fork stands.
+// ForkStatus is the observed state of a fork.
 type ForkStatus struct {
-	// The phases are Saving, Running, Succeeded, and Failed if any child has.
+	// The phases are Saving, Running, Succeeded and Failed. A fork fails if any child fails.
 	Progress `json:",inline"`
 
-	// Children is set once all have been created.
+	// Children is set once all of the children have been created.
 	Children []Child `json:"children,omitempty"`
 	Started  int32   `json:"started,omitempty"`
 }
@@ -82,7 +83,7 @@ type ForkStatus struct {
 type Child struct {
 	Name    string `json:"name"`
 	Started bool   `json:"started,omitempty"`
-	// Reason and Message are set for one that has failed.
+	// Reason and Message are set if the child has failed.
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 }

@@ -1,5 +1,5 @@
-// Package v1alpha1 has the resources of sandbox.edera.dev. Kubernetes keeps them
-// in a cluster, and package store on a single node.
+// Package v1alpha1 defines the resources of sandbox.edera.dev. In a cluster,
+// Kubernetes keeps them. On a single node, package resource does.
 //
 // +kubebuilder:object:generate=true
 // +groupName=sandbox.edera.dev
@@ -14,13 +14,13 @@ import (
 // Group is the name of the API group.
 const Group = "sandbox.edera.dev"
 
-// GroupVersion is that of this package.
+// GroupVersion is the API group and version of these resources.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
 const (
-	// Finalizer holds an object until what it has on nodes is gone.
+	// Finalizer delays an object's deletion until its pods and snapshots have left the nodes.
 	Finalizer = Group + "/cleanup"
-	// SandboxLabel has, on a pod, the name of its sandbox.
+	// SandboxLabel is a label of a pod. It names the pod's sandbox.
 	SandboxLabel = Group + "/sandbox"
 	// KeyLabel names the APIKey whose limits an object counts against.
 	KeyLabel = Group + "/key"
@@ -33,7 +33,7 @@ const (
 	RuntimeLabel = Group + "/runtime"
 	// CPULabel is the same on nodes that can restore each other's snapshots.
 	CPULabel = Group + "/cpu"
-	// AddressAnnotation has the HOST:PORT of a node's API, where that is not the usual one.
+	// AddressAnnotation gives the HOST:PORT of a node's API, if it differs from the default.
 	AddressAnnotation = Group + "/address"
 )
 
@@ -44,16 +44,16 @@ const (
 	Ready = "Ready"
 	// Durable is true for a snapshot or a suspended sandbox that is in the registry.
 	Durable = "Durable"
-	// Complete is true for a fork or a session that has ended well.
+	// Complete is true for a fork or a session that has succeeded.
 	Complete = "Complete"
 	// Stalled is present while a step keeps failing. Its reason is the kind of the error.
 	Stalled = "Stalled"
 )
 
-// Phase says where an object stands.
+// Phase is the stage that an object has reached.
 type Phase string
 
-// The phases. Each kind has some of them.
+// The phases. Each kind uses only some of them.
 const (
 	Pending    Phase = "Pending"
 	Running    Phase = "Running"
@@ -66,16 +66,16 @@ const (
 	Failed     Phase = "Failed"
 )
 
-// Progress is what the status of each kind begins with.
+// Progress holds the status fields that sandboxes, snapshots, forks and sessions share.
 type Progress struct {
 	Phase Phase `json:"phase,omitempty"`
 	// Since is when the phase began.
 	Since *metav1.Time `json:"since,omitempty"`
 	// Reason is the kind of the error that has led to Failed.
 	Reason string `json:"reason,omitempty"`
-	// Message says why it has failed, or what it is waiting for.
+	// Message says why the object has failed, or what it is waiting for.
 	Message string `json:"message,omitempty"`
-	// ObservedGeneration is the last one whose spec has been carried out.
+	// ObservedGeneration is the latest generation whose spec has been carried out.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// +listType=map
 	// +listMapKey=type

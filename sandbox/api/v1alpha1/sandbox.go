@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Sandbox is a zone that runs commands. While it is suspended it has no pod.
+// Sandbox is an isolated environment that runs commands. It runs in a pod, has no
+// pod while it is suspended, and gets a new pod when it resumes.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=sbx,categories=edera
@@ -30,7 +31,7 @@ type Sandbox struct {
 // Progress implements Reconciled.
 func (s *Sandbox) Progress() *Progress { return &s.Status.Progress }
 
-// SandboxList is a list of them.
+// SandboxList is a list of Sandbox objects.
 // +kubebuilder:object:root=true
 type SandboxList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -39,9 +40,9 @@ type SandboxList struct {
 	Items []Sandbox `json:"items"`
 }
 
-// SandboxSpec is what a sandbox is to be.
-// +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.snapshot)",message="it needs either a template or a snapshot"
-// +kubebuilder:validation:XValidation:rule="has(self.template) == has(oldSelf.template)",message="its source cannot change"
+// SandboxSpec is the desired state of a sandbox.
+// +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.snapshot)",message="the spec needs either a template or a snapshot"
+// +kubebuilder:validation:XValidation:rule="has(self.template) == has(oldSelf.template)",message="the source cannot change"
 type SandboxSpec struct {
 	Source   `json:",inline"`
 	Settings `json:",inline"`
@@ -55,67 +56,67 @@ type SandboxSpec struct {
 type Source struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=200
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="it cannot change"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
 	Template string `json:"template,omitempty"`
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=200
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="it cannot change"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
 	Snapshot string `json:"snapshot,omitempty"`
 }
 
-// Settings are what a sandbox has beyond its source.
+// Settings are the properties of a sandbox that do not come from its source.
 type Settings struct {
-	// Env is added to the source's, for each command.
+	// Env is added to the source's environment for each command.
 	Env map[string]string `json:"env,omitempty"`
-	// Metadata is its owner's own.
+	// Metadata holds any keys and values that the sandbox's owner wants to attach.
 	Metadata map[string]string `json:"metadata,omitempty"`
-	// Capabilities are granted beside the template's defaults, and it must allow them.
+	// Capabilities are granted in addition to the template's defaults. The template must allow them.
 	// +kubebuilder:validation:MaxItems=64
 	Capabilities []string `json:"capabilities,omitempty"`
 	// WithoutDefaults leaves the template's default grants out.
 	WithoutDefaults bool `json:"withoutDefaults,omitempty"`
 
-	// TimeoutSeconds ends it that long after it has started, resumed or been renewed.
+	// TimeoutSeconds, if set, ends the sandbox that long after it last started, resumed or was renewed.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
-	// SuspendOnTimeout suspends it then, where it would be deleted.
+	// SuspendOnTimeout suspends the sandbox at its timeout instead of deleting it.
 	SuspendOnTimeout bool `json:"suspendOnTimeout,omitempty"`
-	// RenewOnUse makes the gateway renew it while it is in use.
+	// RenewOnUse makes the gateway renew the timeout while the sandbox is in use.
 	RenewOnUse bool `json:"renewOnUse,omitempty"`
-	// ResumeOnUse makes the gateway resume it for a request.
+	// ResumeOnUse makes the gateway resume a suspended sandbox when a request for it arrives.
 	ResumeOnUse bool `json:"resumeOnUse,omitempty"`
-	// StartTimeoutSeconds fails it if its first pod is not running by then.
+	// StartTimeoutSeconds, if set, fails the sandbox if its first pod is not running within that time.
 	// +kubebuilder:validation:Minimum=1
 	StartTimeoutSeconds int32 `json:"startTimeoutSeconds,omitempty"`
 }
 
-// SandboxStatus is how a sandbox stands.
+// SandboxStatus is the observed state of a sandbox.
 type SandboxStatus struct {
 	// The phases are Pending, Running, Suspending, Suspended, Resuming and Failed.
 	Progress `json:",inline"`
 
 	Origin *Origin `json:"origin,omitempty"`
-	// Defaults are the template's default grants, as they were at the start.
+	// Defaults are the template's default grants, as they were when the sandbox started.
 	Defaults []string `json:"defaults,omitempty"`
-	// Granted is what is in force.
+	// Granted lists the grants that are in force.
 	Granted []string `json:"granted,omitempty"`
-	// Life numbers its present pod, or its next.
+	// Life is the number of the sandbox's current pod or, if it has none, of its next pod.
 	Life int32 `json:"life,omitempty"`
-	// Node is where its pod is.
+	// Node names the node that runs the sandbox's pod.
 	Node string `json:"node,omitempty"`
-	// Saved is what it resumes from.
+	// Saved is the snapshot that the sandbox will resume from.
 	Saved *Stored `json:"saved,omitempty"`
-	// Obsolete is what it has resumed from, until that has been removed.
+	// Obsolete lists the snapshots that the sandbox has resumed from and that have not been removed yet.
 	Obsolete []Stored `json:"obsolete,omitempty"`
 }
 
-// Origin is what the first sandbox of a lineage took from its template.
+// Origin holds what a sandbox took from its template. Its snapshots and their children inherit it.
 type Origin struct {
 	Template string `json:"template"`
 	Machine  `json:",inline"`
 }
 
-// PodName is that of the sandbox's present pod, or its next.
+// PodName returns the name of the sandbox's current pod or, if it has none, of its next pod.
 func (s *Sandbox) PodName() string { return fmt.Sprint(s.Name, "-", s.Status.Life) }
 
 // Wanted lists the grants that the spec asks for, sorted.
@@ -128,7 +129,7 @@ func (s *Sandbox) Wanted() []string {
 	return slices.Compact(grants)
 }
 
-// Deadline is when a running sandbox times out, if it does.
+// Deadline returns when a running sandbox times out. ok is false if it has no timeout.
 func (s *Sandbox) Deadline() (deadline time.Time, ok bool) {
 	from := s.CreationTimestamp.Time
 	for _, t := range []*metav1.Time{s.Status.Since, s.Spec.RenewedAt} {
@@ -136,6 +137,6 @@ func (s *Sandbox) Deadline() (deadline time.Time, ok bool) {
 			from = t.Time
 		}
 	}
-	// Those times have lost their fraction of a second.
+	// Kubernetes rounds these times down to whole seconds, so one second is added.
 	return from.Add(time.Duration(s.Spec.TimeoutSeconds)*time.Second + time.Second), s.Spec.TimeoutSeconds > 0
 }

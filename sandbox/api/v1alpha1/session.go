@@ -25,7 +25,7 @@ type SandboxSession struct {
 // Progress implements Reconciled.
 func (s *SandboxSession) Progress() *Progress { return &s.Status.Progress }
 
-// SandboxSessionList is a list of them.
+// SandboxSessionList is a list of SandboxSession objects.
 // +kubebuilder:object:root=true
 type SandboxSessionList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -34,9 +34,9 @@ type SandboxSessionList struct {
 	Items []SandboxSession `json:"items"`
 }
 
-// SandboxSessionSpec is what a session is to run.
-// +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.snapshot)",message="it needs either a template or a snapshot"
-// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="it cannot change"
+// SandboxSessionSpec describes the command of a session, and the sandbox that runs it.
+// +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.snapshot)",message="the spec needs either a template or a snapshot"
+// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
 type SandboxSessionSpec struct {
 	Source `json:",inline"`
 	// Command is a program and its arguments. It is never run twice.
@@ -45,19 +45,19 @@ type SandboxSessionSpec struct {
 	Env     map[string]string `json:"env,omitempty"`
 	// +kubebuilder:validation:MaxItems=64
 	Capabilities []string `json:"capabilities,omitempty"`
-	// ActiveDeadlineSeconds fails it that long after its creation.
+	// ActiveDeadlineSeconds, if set, fails a session that has not finished that long after its creation.
 	// +kubebuilder:validation:Minimum=1
 	ActiveDeadlineSeconds int32 `json:"activeDeadlineSeconds,omitempty"`
 	// +kubebuilder:validation:Minimum=1
 	TTLSecondsAfterFinished int32 `json:"ttlSecondsAfterFinished,omitempty"`
 }
 
-// SandboxSessionStatus is how a session stands.
+// SandboxSessionStatus is the observed state of a session.
 type SandboxSessionStatus struct {
 	// The phases are Pending, Running, Succeeded and Failed.
 	Progress `json:",inline"`
 
 	ExitCode *int32 `json:"exitCode,omitempty"`
-	// Output is the last 16 KiB of both streams.
+	// Output is the last 16 KiB of the command's standard output and standard error.
 	Output string `json:"output,omitempty"`
 }

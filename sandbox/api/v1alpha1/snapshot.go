@@ -28,7 +28,7 @@ type Snapshot struct {
 // Progress implements Reconciled.
 func (s *Snapshot) Progress() *Progress { return &s.Status.Progress }
 
-// SnapshotList is a list of them.
+// SnapshotList is a list of Snapshot objects.
 // +kubebuilder:object:root=true
 type SnapshotList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -37,45 +37,45 @@ type SnapshotList struct {
 	Items []Snapshot `json:"items"`
 }
 
-// SnapshotSpec is what a snapshot is to be.
+// SnapshotSpec says which sandbox to save, and how long to keep the snapshot.
 type SnapshotSpec struct {
-	// Sandbox is saved as soon as it is running, and goes on.
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="it cannot change"
+	// Sandbox names the sandbox to save. It is saved as soon as it is running, and keeps running afterwards.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Sandbox string `json:"sandbox"`
-	// Alias is a name for the gateway's users. A newer snapshot that has it deletes this one.
+	// Alias is a name for the gateway's users. This snapshot is deleted when a newer one has the same alias.
 	// +kubebuilder:validation:MaxLength=128
 	Alias string `json:"alias,omitempty"`
-	// TTLSeconds deletes it that long after it was saved.
+	// TTLSeconds, if set, deletes the snapshot that long after it was saved.
 	// +kubebuilder:validation:Minimum=1
 	TTLSeconds int32 `json:"ttlSeconds,omitempty"`
 }
 
-// SnapshotStatus is how a snapshot stands.
+// SnapshotStatus is the observed state of a snapshot.
 type SnapshotStatus struct {
 	// The phases are Pending, Saving, Saved and Failed.
 	Progress `json:",inline"`
 
 	Origin *Origin `json:"origin,omitempty"`
-	// Pod is the one that it is taken of.
+	// Pod names the pod that the snapshot is taken from.
 	Pod    string  `json:"pod,omitempty"`
 	Stored *Stored `json:"stored,omitempty"`
 }
 
 // Stored says where saved memory and disks are.
 type Stored struct {
-	// Name is the one that the nodes' stores have it under.
+	// Name is the snapshot's name in the stores of the nodes.
 	Name string `json:"name"`
-	// Nodes may have it. The first is where it was taken.
+	// Nodes lists the nodes that may have a copy. The snapshot was taken on the first.
 	// +kubebuilder:validation:MinItems=1
 	Nodes []string `json:"nodes"`
-	// Taken is set once it is whole.
+	// Taken is set once the snapshot is complete.
 	Taken *metav1.MicroTime `json:"taken,omitempty"`
-	// Bytes is its size without its image.
+	// Bytes is the size of the snapshot, not counting its container image.
 	Bytes int64 `json:"bytes,omitempty"`
-	// CPU is the label of the nodes that can restore it.
+	// CPU is the value of the CPU label on the nodes that can restore the snapshot.
 	CPU string `json:"cpu,omitempty"`
-	// Reference is set once the registry has it.
+	// Reference is set once the snapshot has been pushed to the registry.
 	Reference string `json:"reference,omitempty"`
 }

@@ -28,7 +28,7 @@ type SandboxTemplate struct {
 	Spec SandboxTemplateSpec `json:"spec"`
 }
 
-// SandboxTemplateList is a list of them.
+// SandboxTemplateList is a list of SandboxTemplate objects.
 // +kubebuilder:object:root=true
 type SandboxTemplateList struct {
 	metav1.TypeMeta `json:",inline"`
@@ -37,7 +37,7 @@ type SandboxTemplateList struct {
 	Items []SandboxTemplate `json:"items"`
 }
 
-// SandboxTemplateSpec is a template. A change reaches new sandboxes and new grants.
+// SandboxTemplateSpec describes a template. A change affects only new sandboxes and new grants.
 type SandboxTemplateSpec struct {
 	Machine `json:",inline" yaml:",inline"`
 	// Files are written before the sandbox is ready.
@@ -45,14 +45,15 @@ type SandboxTemplateSpec struct {
 	Files []File `json:"files,omitempty" yaml:"files"`
 	// +optional
 	Capabilities GrantPolicy `json:"capabilities,omitzero" yaml:"capabilities"`
-	// TimeoutSeconds is for requests to the gateway that give none; 300 if absent.
+	// TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
+	// that gives none. The default is 300.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty" yaml:"timeoutSeconds"`
 }
 
 // Machine is the part of a template that stays with a sandbox and its snapshots.
 type Machine struct {
-	// Image may be any. Its entry point is not run.
+	// Image may be any container image. Its entry point is not run.
 	// +kubebuilder:validation:MinLength=1
 	Image string `json:"image" yaml:"image"`
 	// +optional
@@ -62,17 +63,18 @@ type Machine struct {
 	CPUs int32 `json:"cpus,omitempty" yaml:"cpus"`
 	// +kubebuilder:validation:Enum=pv;pvh
 	VirtBackend string `json:"virtBackend,omitempty" yaml:"virtBackend"`
-	// User runs the commands that name none; root if absent.
+	// User runs each command that does not name a user. The default is root.
 	User string            `json:"user,omitempty" yaml:"user"`
 	Env  map[string]string `json:"env,omitempty" yaml:"env"`
 }
 
-// Memory is that of a sandbox's processes.
+// Memory is the memory request and limit for a sandbox's processes.
 // +kubebuilder:validation:XValidation:rule="!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))",message="the request is above the limit"
 type Memory struct {
-	// Request is what the scheduler counts; 64Mi if absent.
+	// Request is the memory that the scheduler reserves. The default is 64Mi.
 	Request Size `json:"request,omitempty" yaml:"request"`
-	// Limit is 1Gi if absent.
+	// Limit is the most memory that the processes may use. The default is 1Gi, or
+	// the request if that is larger.
 	Limit Size `json:"limit,omitempty" yaml:"limit"`
 }
 
@@ -113,9 +115,9 @@ func (m *Memory) Check() *document.Fault {
 	return cmp.Or(m.Request.Check("request"), m.Limit.Check("limit"))
 }
 
-// File is a file of text.
+// File is a text file that is written into each new sandbox.
 type File struct {
-	// Path is within /home/sandbox unless it is absolute.
+	// Path is absolute, or relative to /home/sandbox.
 	// +kubebuilder:validation:MinLength=1
 	Path       string `json:"path" yaml:"path"`
 	Content    string `json:"content" yaml:"content"`
@@ -132,11 +134,11 @@ func (f *File) Check() *document.Fault {
 
 // GrantPolicy names capabilities of the template's namespace.
 type GrantPolicy struct {
-	// Default is what each sandbox starts with.
+	// Default lists the capabilities that each sandbox starts with.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
 	Default []string `json:"default,omitempty" yaml:"default"`
-	// Allowed is what may be added.
+	// Allowed lists the further capabilities that a sandbox may be granted.
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
 	Allowed []string `json:"allowed,omitempty" yaml:"allowed"`
 }
