@@ -108,7 +108,7 @@ func (e *Egress) Check() *document.Fault {
 	case !named && len(e.CIDRs) == 0 && !e.Internet:
 		return document.At("", "the entry needs hosts, cidrs or internet: true")
 	case named && e.Protocol == UDP:
-		return document.At("protocol", "UDP is not supported for hosts, because its packets carry no host name; use cidrs")
+		return document.At("protocol", "UDP is not supported for hosts, because it carries no host name; use cidrs")
 	case e.Opaque && (!named || len(e.Ports) == 0):
 		return document.At("opaque", "an opaque entry needs both hosts and ports")
 	case e.Opaque && slices.ContainsFunc(e.Hosts, Host.IsWildcard):
@@ -144,7 +144,8 @@ func (h *HTTP) Check() *document.Fault {
 var ownHeaders = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}
 
 func canCarryCredential(header string) bool {
-	return httpguts.ValidHeaderFieldName(header) && !slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(header))
+	return httpguts.ValidHeaderFieldName(header) &&
+		!slices.Contains(ownHeaders, textproto.CanonicalMIMEHeaderKey(header))
 }
 
 // Check implements document.Checked.

@@ -34,7 +34,7 @@ func Compile(namespace *capability.Namespace, grants []string, node []netip.Addr
 		}
 	}
 	if rules := p.size(); rules > MaxRules {
-		return nil, fmt.Errorf("the capabilities have %d ranges of addresses and ports, but a pod may have at most %d: %w",
+		return nil, fmt.Errorf("the capabilities have %d address and port ranges, but a pod may have only %d: %w",
 			rules, MaxRules, errdefs.ErrResourceExhausted)
 	}
 	return p, nil

@@ -208,7 +208,8 @@ func (r *reader) kindOf(root *yaml.Node) (Kind, bool) {
 	case i < 0:
 		r.add(kind.Line, "kind", "%.60q is not %s", kind.Value, r.kindNames(" or "))
 	case version.Value != r.kinds[i].apiVersion:
-		r.add(version.Line, "apiVersion", "a %s must have %s, not %.60q", kind.Value, r.kinds[i].apiVersion, version.Value)
+		r.add(version.Line, "apiVersion", "a %s must have %s, not %.60q",
+			kind.Value, r.kinds[i].apiVersion, version.Value)
 	case member(root, "metadata").Kind == 0:
 		r.add(root.Line, "metadata.name", "the field is required")
 	default:

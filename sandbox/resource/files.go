@@ -64,7 +64,8 @@ func read(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if head.APIVersion != api.GroupVersion.String() {
-		return nil, fmt.Errorf("%s has the format %q, and this release reads %v", path, head.APIVersion, api.GroupVersion)
+		return nil, fmt.Errorf("%s has the format %q, but this release reads %v",
+			path, head.APIVersion, api.GroupVersion)
 	}
 	return text, nil
 }

@@ -99,8 +99,14 @@ type Reconciled interface {
 // AddToScheme registers the resources.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
-		&Sandbox{}, &SandboxList{}, &SandboxTemplate{}, &SandboxTemplateList{}, &SandboxSession{}, &SandboxSessionList{},
-		&Snapshot{}, &SnapshotList{}, &Fork{}, &ForkList{}, &Capability{}, &CapabilityList{}, &APIKey{}, &APIKeyList{})
+		&Sandbox{}, &SandboxList{},
+		&SandboxTemplate{}, &SandboxTemplateList{},
+		&SandboxSession{}, &SandboxSessionList{},
+		&Snapshot{}, &SnapshotList{},
+		&Fork{}, &ForkList{},
+		&Capability{}, &CapabilityList{},
+		&APIKey{}, &APIKeyList{},
+	)
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }
