@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -76,27 +75,22 @@ type confined struct {
 	four, six string
 }
 
+// The rules themselves are tested without Xen, in shim/egress. This test shows that they apply to a real zone.
 func TestCapabilities(t *testing.T) {
 	leavesNothing(t)
 	useNetwork(t, "dual", pointToPoint)
 	c := confined{outside: newOutside(t)}
 	c.define(t,
 		"by-cidr", "egress: [{cidrs: ["+siteA+", '"+siteA6+"'], ports: [80]}]",
-		"by-name", "egress: [hosts: [A.test., six.test, '*.wild.test', linklocal.test, node.test]]",
+		"by-name", "egress: [hosts: [a.test]]",
 		"api", "http: [{hosts: [api.test], rules: [{methods: [GET], paths: [/v1/**, /endless]}], TOKEN}]",
-		"internet", "egress: [internet: true]",
-		"link-local", "egress: [cidrs: ["+linkLocal+"]]",
-		"visitors", "ingress: [{cidrs: [203.0.113.0/24], ports: [80]}]")
+		"internet", "egress: [internet: true]")
 	c.pod = runPod(t, restricted(), privilegedPod)
 	c.root = c.startWorkload(t, privileged, c.trusting(t))
 	c.four, c.six = c.address(t), c.status(t).GetNetwork().GetAdditionalIps()[0].GetIp()
 
 	t.Run("StartsClosed", c.startsClosed)
-	t.Run("CIDR", c.byCIDR)
-	t.Run("Names", c.byName)
-	t.Run("HTTP", c.byRequest)
-	t.Run("Reserved", c.reserved)
-	t.Run("Inbound", c.inbound)
+	t.Run("Granted", c.granted)
 	t.Run("Revoke", c.revoke)
 	t.Run("CommandLine", c.commandLine)
 	t.Run("OwnFirewall", c.ownFirewall)
@@ -106,67 +100,22 @@ func TestCapabilities(t *testing.T) {
 
 func (c confined) startsClosed(t *testing.T) {
 	c.capture(t)
-	c.cannotGet(t, "http://"+siteA, "http://["+siteA6+"]", "https://a.test", serveOnNode(t, "10.77.0.1"))
+	c.cannotGet(t, "http://"+siteA, "http://["+siteA6+"]", "https://a.test")
 	equal(t, "the packets that have got out", c.captured(t, c.four)+c.captured(t, c.six), 0)
 	c.wasDenied(t, "tcp "+siteA+":80", "tcp ["+siteA6+"]:80", "dns a.test")
 }
 
-func (c confined) byCIDR(t *testing.T) {
-	c.granting(t, "by-cidr", func() {
-		c.gets(t, "http://"+siteA, "200", "for "+c.four)
+// granted checks what the shim gives the filter: the pod's addresses, its name
+// server, the authority that its containers trust, and the node's addresses.
+func (c confined) granted(t *testing.T) {
+	c.granting(t, "internet api", func() {
 		c.gets(t, "http://["+siteA6+"]", "200", "for "+c.six)
-		c.cannotGet(t, "http://"+siteB, "http://["+siteB6+"]", "https://a.test,"+siteA, "http://a.test")
+		c.gets(t, "https://api.test/v1/x", "200 api.test for "+c.four+", token true")
+		c.cannotGet(t, serveOnNode(t, nodeOutside))
 	})
 	c.cannotGet(t, "http://"+siteA)
-}
-
-func (c confined) byName(t *testing.T) {
-	c.granting(t, "by-name", func() {
-		c.gets(t, "https://a.test", "200 a.test for "+c.four)
-		c.gets(t, "http://x.wild.test", "200 x.wild.test for "+c.four)
-		c.gets(t, "https://six.test", "200 six.test for "+c.six)
-		c.cannotGet(t, "https://b.test", "https://api.test,"+siteA, "http://api.test,"+siteA, "http://"+siteA, "http://a.test:8080")
-	})
-	c.wasDenied(t, "dns b.test", "tls api.test:443", "http GET http://api.test/")
-}
-
-func (c confined) byRequest(t *testing.T) {
-	c.granting(t, "api", func() {
-		c.gets(t, "https://api.test/v1/x", "200 api.test for "+c.four+", token true")
-		c.gets(t, "https://api.test/admin", "403 edera: GET https://api.test/admin is denied")
-		contains(t, "another method", c.ask(t, "fetch", "POST,https://api.test/v1/x"), "403")
-		c.cannotGet(t, "http://api.test/v1/x", "https://a.test,"+siteA)
-	})
-}
-
-func (c confined) reserved(t *testing.T) {
-	node := serveOnNode(t, nodeOutside)
-	serveHTTP(t, listen(t, nodeOutside+":80"), c.outside)
-	c.granting(t, "internet by-name api", func() {
-		c.gets(t, "https://b.test", "200 b.test", "token false")
-		c.gets(t, "http://["+siteB6+"]", "200")
-		c.gets(t, "https://api.test/v1/x", "token true")
-		c.cannotGet(t, node, serveOnNode(t, "10.77.0.1"), "http://"+linkLocal, "http://linklocal.test", "http://linklocal.test,"+linkLocal,
-			"http://node.test", "http://node.test,"+nodeOutside)
-		c.granting(t, "link-local", func() { c.gets(t, "http://linklocal.test", "200") })
-	})
-	c.wasDenied(t, "dns linklocal.test at "+linkLocal, "tcp node.test at "+nodeOutside+":80")
-}
-
-func (c confined) inbound(t *testing.T) {
-	visit := func() error {
-		return nsenter.Do(func() error {
-			conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", c.four+":80")
-			if err == nil {
-				conn.Close()
-			}
-			return err
-		}, c.ns)
-	}
-	contains(t, "what the node fetches over IPv6", fetch(t, "http://["+c.six+"]/read/etc/hostname"), c.config.GetHostname())
-	fails(t, visit(), "refused")
-	c.granting(t, "visitors", func() { check(t, visit()) })
-	c.wasDenied(t, "tcp "+c.four+":80 from "+nameServer)
+	hostname := fetch(t, "http://["+c.six+"]/read/etc/hostname")
+	contains(t, "what the node fetches over IPv6", hostname, c.config.GetHostname())
 }
 
 func (c confined) revoke(t *testing.T) {

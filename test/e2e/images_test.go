@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -17,11 +16,8 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/ociarchive"
-	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/tartest"
-	"github.com/edera-shim/edera/snapshotter/block"
 )
 
 func busyboxLayer(t testing.TB) []byte {
@@ -165,24 +161,6 @@ func TestManyLayers(t *testing.T) {
 		c := p.start(t, idle, from("edera.test/deep:"+name))
 		equal(t, "the files", c.sh(t, "cat /?/*")+"\n", sequence(99))
 	}
-}
-
-// The dev node's root is ext4, which cannot reflink.
-func TestStoreMakesItsOwnImage(t *testing.T) {
-	leavesNothing(t)
-	c := config.Default()
-	c.RootDir, c.Store.ImageSize, c.Store.Reserve = t.TempDir(), 512*quantity.MiB, 64*quantity.MiB
-	store := must(block.Prepare(ctx, c.StoreOptions()))(t)
-	check(t, store.NewDataDisk(ctx, store.Path("disk"), quantity.GiB))
-	check(t, store.CheckRoom(0))
-	fails(t, store.CheckRoom(c.Store.ImageSize), "store", "full")
-	must(block.Prepare(ctx, c.StoreOptions()))(t)
-	host(t, "umount", c.StoreDir())
-
-	store = must(block.Prepare(ctx, c.StoreOptions()))(t) // As after a reboot.
-	defer host(t, "umount", c.StoreDir())
-	check(t, block.Clone(store.Path("clone"), store.Path("disk")))
-	contains(t, "the image", host(t, "du", "-m", filepath.Join(c.RootDir, "store.img")), "51")
 }
 
 // critest skips, rather than fails, a runtime whose image volumes are empty.

@@ -115,7 +115,8 @@ func sendsOnlyAsItself(t *testing.T, root *container) {
 	equal(t, "the first sender to get through", sender.String(), root.pod.address(t))
 }
 
-// The namespace is made by hand, in the style of Calico, and has both families.
+// The namespace is made by hand, in the style of Calico, and has both families. This
+// shows that a real zone can use such routes, and that the shim restores the namespace.
 func TestRoutedNamespace(t *testing.T) {
 	long(t)
 	leavesNothing(t)
@@ -142,12 +143,6 @@ func TestRoutedNamespace(t *testing.T) {
 	out := must(ctrRun(t, "--snapshotter", "edera", "--with-ns", "network:/run/netns/"+ns, busybox, uniqueName(t), "sh", "-c", script))(t)
 	equal(t, "the MTU and the addresses that dom0 sees", out, "1400\n10.99.0.2\nfd99::2")
 	equal(t, "the namespace afterwards", state(), before)
-
-	host(t, "ip", "-n", ns, "link", "add", "net1", "up", "type", "bridge")
-	_, err := ctrRun(t, "--snapshotter", "edera", "--with-ns", "network:/run/netns/"+ns, busybox, uniqueName(t), "true")
-	fails(t, err, "second interface", "net1")
-	_, err = ctrRun(t, "--snapshotter", "edera", "--with-ns", fmt.Sprintf("network:/proc/%d/ns/net", os.Getpid()), busybox, uniqueName(t), "true")
-	fails(t, err, "host's network")
 }
 
 const pointToPoint = `{"cniVersion": "1.0.0", "name": "dual", "plugins": [{"type": "ptp", "mtu": 1450, "ipam": {

@@ -30,7 +30,6 @@ const (
 	siteC      = "203.0.113.12"
 	siteA6     = "2001:db8::10"
 	siteB6     = "2001:db8::11"
-	linkLocal  = "169.254.7.7"
 	// nodeOutside is dom0's own.
 	nodeOutside = "203.0.113.1"
 
@@ -39,9 +38,7 @@ const (
 )
 
 // Any other name under .test has the addresses of site A.
-var siteNames = map[string][]string{
-	"b.test.": {siteB}, "c.test.": {siteC}, "six.test.": {siteA6}, "linklocal.test.": {linkLocal}, "node.test.": {nodeOutside},
-}
+var siteNames = map[string][]string{"b.test.": {siteB}, "c.test.": {siteC}}
 
 // An outside is a network namespace behind dom0, which stands for the internet.
 // It serves DNS, and HTTP and HTTPS on all of its addresses.
@@ -60,18 +57,18 @@ func newOutside(t testing.TB) *outside {
 	host(t, "ip", "netns", "add", name)
 	t.Cleanup(func() { host(t, "sh", "-ec", "ip link del voutside; ip netns del $0", name) })
 	var addresses string
-	for _, a := range []string{nameServer + "/24", siteA + "/24", siteB + "/24", siteC + "/24", linkLocal, siteA6 + "/64 nodad", siteB6 + "/64 nodad"} {
+	for _, a := range []string{nameServer + "/24", siteA + "/24", siteB + "/24", siteC + "/24", siteA6 + "/64 nodad", siteB6 + "/64 nodad"} {
 		addresses += "address add " + a + " dev eth0\n"
 	}
 	host(t, "sh", "-ec", `printf %s "$1" | ip -batch -; printf %s "$2" | ip -n $0 -batch -`, name,
 		"link add voutside up type veth peer eth0 netns "+name+"\naddress add "+nodeOutside+"/24 dev voutside\n"+
-			"address add 2001:db8::1/64 dev voutside nodad\nroute add "+linkLocal+" dev voutside\n",
+			"address add 2001:db8::1/64 dev voutside nodad\n",
 		"link set lo up\nlink set eth0 up\n"+addresses+"route add default via "+nodeOutside+"\nroute add default via 2001:db8::1\n")
 	o := &outside{ns: must(os.Open("/run/netns/" + name))(t), authority: must(pki.New("the outside"))(t), files: t.TempDir()}
 	t.Cleanup(func() { o.ns.Close() })
 
 	key := must(pki.NewKey())(t)
-	leaf := must(o.authority.Issue(x509.Certificate{DNSNames: []string{"a.test", "b.test", "c.test", "api.test", "six.test", "*.wild.test"}}, key, 24*patience))(t)
+	leaf := must(o.authority.Issue(x509.Certificate{DNSNames: []string{"a.test", "b.test", "c.test", "api.test"}}, key, 24*patience))(t)
 	serveHTTP(t, o.listen(t, ":80"), o)
 	serveHTTP(t, tls.NewListener(o.listen(t, ":443"), &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Raw}, PrivateKey: key.PrivateKey}}}), o)
 	names := &dns.Server{Handler: o}
