@@ -27,35 +27,42 @@ import (
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
 
-// Differ applies layers to the snapshots of a Snapshotter. It declines all
-// others with errdefs.ErrNotImplemented, so that containerd tries its next differ.
+// Differ applies layers to the containerd snapshots of a Snapshotter. It declines
+// all others with errdefs.ErrNotImplemented, so that containerd tries its next differ.
 type Differ struct {
 	Snapshotter *Snapshotter
 	Content     content.Store
-	// CheckRoom fails if the store cannot take that much more.
+	// CheckRoom fails if the store has no room for that many more bytes.
 	CheckRoom func(quantity.Bytes) error
 }
 
 func (d *Differ) ours(mounts []mount.Mount) (rootfs.Active, error) {
 	active, ok := rootfs.Parse(mounts)
 	if !ok || filepath.Dir(active.Dir) != d.Snapshotter.dir("") {
-		return active, fmt.Errorf("not an active snapshot of the edera snapshotter: %w", errdefs.ErrNotImplemented)
+		return active, fmt.Errorf("not an active containerd snapshot of the edera snapshotter: %w",
+			errdefs.ErrNotImplemented)
 	}
 	return active, nil
 }
 
 // Apply implements diff.Applier.
-func (d *Differ) Apply(ctx context.Context, desc ocispec.Descriptor, mounts []mount.Mount, _ ...diff.ApplyOpt) (ocispec.Descriptor, error) {
+func (d *Differ) Apply(
+	ctx context.Context, desc ocispec.Descriptor, mounts []mount.Mount, _ ...diff.ApplyOpt,
+) (ocispec.Descriptor, error) {
 	active, err := d.ours(mounts)
 	if err != nil {
 		return ocispec.Descriptor{}, err
 	}
-	if _, err := images.DiffCompression(ctx, desc.MediaType); err != nil || strings.HasSuffix(desc.MediaType, "+encrypted") {
-		return ocispec.Descriptor{}, fmt.Errorf("layers of type %s are not supported: %w", desc.MediaType, errdefs.ErrInvalidArgument)
+	_, err = images.DiffCompression(ctx, desc.MediaType)
+	if err != nil || strings.HasSuffix(desc.MediaType, "+encrypted") {
+		return ocispec.Descriptor{}, fmt.Errorf("layers of type %s are not supported: %w",
+			desc.MediaType, errdefs.ErrInvalidArgument)
 	}
 	target := rootfs.LayerFile(active.Dir)
 	if _, err := os.Stat(target); err == nil {
-		return ocispec.Descriptor{}, fmt.Errorf("applying a second layer to one snapshot is not supported: %w", errdefs.ErrFailedPrecondition)
+		return ocispec.Descriptor{}, fmt.Errorf(
+			"applying a second layer to one containerd snapshot is not supported: %w",
+			errdefs.ErrFailedPrecondition)
 	}
 	blob, err := d.Content.ReaderAt(ctx, desc)
 	if err != nil {
@@ -69,11 +76,13 @@ func (d *Differ) Apply(ctx context.Context, desc ocispec.Descriptor, mounts []mo
 	}
 	defer archive.Close()
 
-	digester, meter := digest.Canonical.Digester(), &meter{checkRoom: d.CheckRoom}
+	digester := digest.Canonical.Digester()
+	meter := &meter{checkRoom: d.CheckRoom}
 	stream := io.TeeReader(archive, io.MultiWriter(meter, digester.Hash()))
 	draft := target + ".new"
 	defer os.Remove(draft)
-	if err = layer.FromTar(ctx, draft, stream, active.Layers); err == nil {
+	err = layer.FromTar(ctx, draft, stream, active.Layers)
+	if err == nil {
 		_, err = io.Copy(io.Discard, stream) // The padding counts in the digest.
 	}
 	if err == nil {
@@ -85,13 +94,19 @@ func (d *Differ) Apply(ctx context.Context, desc ocispec.Descriptor, mounts []mo
 	if err != nil {
 		return ocispec.Descriptor{}, fmt.Errorf("convert layer %s: %w", desc.Digest, err)
 	}
-	return ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: digester.Digest(), Size: int64(meter.total)}, nil
+	return ocispec.Descriptor{
+		MediaType: ocispec.MediaTypeImageLayer,
+		Digest:    digester.Digest(),
+		Size:      int64(meter.total),
+	}, nil
 }
 
-// Compare implements diff.Comparer, for checkpoints alone. containerd asks for
-// a container's changes to go with one, but they are in it already, on the pod's
-// disk, so the answer is an empty layer.
-func (d *Differ) Compare(ctx context.Context, _, upper []mount.Mount, opts ...diff.Opt) (ocispec.Descriptor, error) {
+// Compare implements diff.Comparer, but only for checkpoints. containerd asks for
+// a container's changes to store them with a checkpoint. The checkpoint already
+// has them, on the pod's disk, so the answer is an empty layer.
+func (d *Differ) Compare(
+	ctx context.Context, _, upper []mount.Mount, opts ...diff.Opt,
+) (ocispec.Descriptor, error) {
 	if _, err := d.ours(upper); err != nil {
 		return ocispec.Descriptor{}, err
 	}
@@ -102,7 +117,8 @@ func (d *Differ) Compare(ctx context.Context, _, upper []mount.Mount, opts ...di
 		}
 	}
 	if !strings.HasPrefix(config.Reference, "checkpoint-rw-") {
-		return ocispec.Descriptor{}, fmt.Errorf("a diff of a container's root filesystem is not supported: dom0 never reads a pod's disk: %w",
+		return ocispec.Descriptor{}, fmt.Errorf(
+			"a diff of a container's root filesystem is not supported: dom0 never reads a pod's disk: %w",
 			errdefs.ErrFailedPrecondition)
 	}
 	var empty bytes.Buffer
@@ -111,13 +127,18 @@ func (d *Differ) Compare(ctx context.Context, _, upper []mount.Mount, opts ...di
 	if err := errors.Join(err, compressor.Close()); err != nil {
 		return ocispec.Descriptor{}, err
 	}
-	desc := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayerGzip, Digest: digest.FromBytes(empty.Bytes()), Size: int64(empty.Len())}
-	// containerd does not tell a proxy of the caller's lease. The blob is always the same.
+	desc := ocispec.Descriptor{
+		MediaType: ocispec.MediaTypeImageLayerGzip,
+		Digest:    digest.FromBytes(empty.Bytes()),
+		Size:      int64(empty.Len()),
+	}
+	// containerd does not pass the caller's lease to a proxy plugin, so a label
+	// protects the blob from collection. It is always the same blob.
 	keep := content.WithLabels(map[string]string{"containerd.io/gc.root": "the diff of an edera checkpoint"})
 	return desc, content.WriteBlob(ctx, d.Content, config.Reference, &empty, desc, keep)
 }
 
-// meter counts a layer's bytes, and stops one that would eat the store's reserve.
+// meter counts a layer's bytes, and stops a layer that would use up the store's reserve.
 type meter struct {
 	checkRoom      func(quantity.Bytes) error
 	total, cleared quantity.Bytes
@@ -125,7 +146,8 @@ type meter struct {
 
 func (m *meter) Write(p []byte) (int, error) {
 	const step = 16 * quantity.MiB
-	if m.total += quantity.Bytes(len(p)); m.total > m.cleared {
+	m.total += quantity.Bytes(len(p))
+	if m.total > m.cleared {
 		if err := m.checkRoom(step); err != nil {
 			return 0, err
 		}

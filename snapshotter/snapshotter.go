@@ -1,6 +1,6 @@
 // Package snapshotter is the "edera" snapshotter and differ of containerd. A
-// committed snapshot is one EROFS file. An active one is only metadata: what a
-// container writes goes to the disk of its pod.
+// committed containerd snapshot is one layer, kept as an EROFS file. An active one
+// is only metadata, because a container's writes go to the disk of its pod.
 package snapshotter
 
 import (
@@ -27,7 +27,7 @@ type Snapshotter struct {
 	meta *storage.MetaStore
 }
 
-// New keeps snapshots under root.
+// New returns a Snapshotter that keeps its layers under root.
 func New(root string) (*Snapshotter, error) {
 	s := &Snapshotter{root: root}
 	if err := os.MkdirAll(s.dir(""), 0o700); err != nil {
@@ -40,8 +40,10 @@ func New(root string) (*Snapshotter, error) {
 
 func (s *Snapshotter) dir(id string) string { return filepath.Join(s.root, "snapshots", id) }
 
-// transact returns what fn returns within a transaction.
-func transact[T any](ctx context.Context, s *Snapshotter, writable bool, fn func(context.Context) (T, error)) (result T, err error) {
+// transact calls fn in a transaction, and returns its result.
+func transact[T any](
+	ctx context.Context, s *Snapshotter, writable bool, fn func(context.Context) (T, error),
+) (result T, err error) {
 	err = s.meta.WithTransaction(ctx, writable, func(ctx context.Context) error {
 		result, err = fn(ctx)
 		return err
@@ -57,7 +59,7 @@ func (s *Snapshotter) Stat(ctx context.Context, key string) (snapshots.Info, err
 	})
 }
 
-// Usage implements snapshots.Snapshotter. An active snapshot has none.
+// Usage implements snapshots.Snapshotter. An active containerd snapshot uses no space.
 func (s *Snapshotter) Usage(ctx context.Context, key string) (snapshots.Usage, error) {
 	return transact(ctx, s, false, func(ctx context.Context) (snapshots.Usage, error) {
 		_, _, usage, err := storage.GetInfo(ctx, key)
@@ -100,7 +102,9 @@ func (s *Snapshotter) View(ctx context.Context, key, parent string, opts ...snap
 	return s.create(ctx, snapshots.KindView, key, parent, opts)
 }
 
-func (s *Snapshotter) create(ctx context.Context, kind snapshots.Kind, key, parent string, opts []snapshots.Opt) ([]mount.Mount, error) {
+func (s *Snapshotter) create(
+	ctx context.Context, kind snapshots.Kind, key, parent string, opts []snapshots.Opt,
+) ([]mount.Mount, error) {
 	return transact(ctx, s, true, func(ctx context.Context) ([]mount.Mount, error) {
 		snapshot, err := storage.CreateSnapshot(ctx, kind, key, parent, opts...)
 		if err != nil {
@@ -108,7 +112,13 @@ func (s *Snapshotter) create(ctx context.Context, kind snapshots.Kind, key, pare
 		}
 		// A transaction that never ended may have used this id before.
 		dir := s.dir(snapshot.ID)
-		if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o755), durable.Sync(s.dir(""))); err != nil {
+		if err := os.RemoveAll(dir); err != nil {
+			return nil, err
+		}
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return nil, err
+		}
+		if err := durable.Sync(s.dir("")); err != nil {
 			return nil, err
 		}
 		return s.mounts(key, snapshot)
@@ -118,8 +128,8 @@ func (s *Snapshotter) create(ctx context.Context, kind snapshots.Kind, key, pare
 func (s *Snapshotter) mounts(key string, snapshot storage.Snapshot) ([]mount.Mount, error) {
 	var layers []string
 	for _, id := range snapshot.ParentIDs {
-		// A snapshot that was committed with no layer applied adds nothing.
-		// One that has lost its directory is damage, and an error.
+		// A parent that was committed without a layer has an empty directory, and
+		// adds nothing. A missing directory means damage, and is an error.
 		entries, err := os.ReadDir(s.dir(id))
 		if err != nil {
 			return nil, err
@@ -131,7 +141,7 @@ func (s *Snapshotter) mounts(key string, snapshot storage.Snapshot) ([]mount.Mou
 	if snapshot.Kind == snapshots.KindView {
 		return rootfs.View(layers, s.dir(snapshot.ID)), nil
 	}
-	// CRI makes an active snapshot for an image volume, but mounts it in dom0 and never writes to it.
+	// CRI makes an active containerd snapshot for an image volume, but mounts it in dom0 and never writes to it.
 	if strings.Contains(key, "/image-volumes/") {
 		return rootfs.Volume(layers, s.dir(snapshot.ID)), nil
 	}
@@ -146,7 +156,8 @@ func (s *Snapshotter) Commit(ctx context.Context, name, key string, opts ...snap
 			return err
 		}
 		if rootfs.InZone(s.dir(id)) {
-			return fmt.Errorf("committing a container's root filesystem is not supported: its changes are on the disk of its pod: %w",
+			return fmt.Errorf(
+				"committing a container's root filesystem is not supported: its changes are on the disk of its pod: %w",
 				errdefs.ErrFailedPrecondition)
 		}
 		if info, err := os.Stat(rootfs.LayerFile(s.dir(id))); err == nil {
@@ -172,9 +183,9 @@ func (s *Snapshotter) Remove(ctx context.Context, key string) error {
 	return os.RemoveAll(s.dir(id))
 }
 
-// Cleanup removes the directories that a crash has left without a snapshot.
+// Cleanup removes the directories that a crash has left without a containerd snapshot.
 func (s *Snapshotter) Cleanup(ctx context.Context) error {
-	// Writable, to keep out a create that has made its directory but not committed.
+	// A writable transaction waits for any create that has made its directory but has not committed yet.
 	return s.meta.WithTransaction(ctx, true, func(ctx context.Context) error {
 		live, err := storage.IDMap(ctx)
 		if err != nil && !errdefs.IsNotFound(err) {

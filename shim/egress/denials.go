@@ -36,7 +36,7 @@ type Denial struct {
 
 // denials is safe for concurrent use. The zero value is empty.
 type denials struct {
-	// notify, if set, is told the kind of each.
+	// notify, if set, is called with the kind of each denial.
 	notify func(kind string)
 
 	mu     sync.Mutex
@@ -46,7 +46,8 @@ type denials struct {
 
 // add records a denial, and returns it as an error.
 func (d *denials) add(ctx context.Context, kind, target, reason string) error {
-	attempt, now := Attempt{kind, printable.Line(target, maxTarget), reason}, time.Now()
+	attempt := Attempt{kind, printable.Line(target, maxTarget), reason}
+	now := time.Now()
 	log.G(ctx).WithField("kind", kind).WithField("target", attempt.Target).Warn("denied: " + reason)
 	if d.notify != nil {
 		d.notify(kind)
@@ -57,18 +58,20 @@ func (d *denials) add(ctx context.Context, kind, target, reason string) error {
 		d.recent = map[Attempt]*Denial{}
 	}
 	if len(d.recent) == maxDenials && d.recent[attempt] == nil {
-		// The first stay, so that no flood can hide how it all began.
+		// The oldest quarter is kept, so that a flood of denials cannot hide the first ones.
 		for _, old := range d.sorted()[maxDenials/4 : maxDenials/2] {
 			delete(d.recent, old.Attempt)
 		}
 	}
 	denial := cmp.Or(d.recent[attempt], &Denial{Attempt: attempt, First: now})
-	denial.Count, denial.Last, d.recent[attempt] = denial.Count+1, now, denial
+	denial.Count++
+	denial.Last = now
+	d.recent[attempt] = denial
 	d.total++
 	return &deniedError{attempt}
 }
 
-// sorted has the oldest first. The caller holds mu.
+// sorted returns the denials, oldest first. The caller holds mu.
 func (d *denials) sorted() (list []Denial) {
 	for _, denial := range d.recent {
 		list = append(list, *denial)
@@ -77,7 +80,7 @@ func (d *denials) sorted() (list []Denial) {
 	return list
 }
 
-// list also counts those that have been forgotten.
+// list returns the remembered denials, and a total that includes the forgotten ones.
 func (d *denials) list() (_ []Denial, total uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -91,9 +94,9 @@ func (e *deniedError) Error() string { return fmt.Sprintf("%s is denied: %s", e.
 // The reasons that more than one kind of attempt can have.
 const (
 	notGranted = "no capability grants it"
-	reserved   = "it is a reserved address or the node's, and no CIDR names it"
+	reserved   = "the address is reserved or belongs to the node, and no CIDR names it"
 	nameless   = "it names no host, and no CIDR grants it"
-	tooMany    = "the pod has too many open"
+	tooMany    = "the pod has too many open connections and requests"
 )
 
 func (d *denials) addPacket(ctx context.Context, p firewall.Packet) {
@@ -105,11 +108,13 @@ func (d *denials) addPacket(ctx context.Context, p firewall.Packet) {
 	case firewall.Inbound:
 		target += " from " + p.Source.String()
 	case firewall.Forged:
-		target, reason = target+" from "+p.Source.String(), "its source is not the pod's address"
+		target += " from " + p.Source.String()
+		reason = "its source is not the pod's address"
 	case firewall.Stray:
 		reason = "it belongs to no connection"
 	case firewall.Flood:
-		target, reason = "the shim", "the pod sends queries or opens connections too fast"
+		target = "the shim"
+		reason = "the pod sends queries or opens connections too fast"
 	}
 	_ = d.add(ctx, p.Protocol, target, reason)
 }

@@ -20,8 +20,8 @@ const (
 	maxQuery = 1024
 )
 
-// lookedUp has the types that are passed on. Those of service bindings are not
-// among them: they would tell clients to encrypt the name in their handshake.
+// lookedUp lists the record types that the proxy looks up. SVCB and HTTPS are
+// left out, because they would tell clients to encrypt the name in their handshake.
 var lookedUp = []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeCNAME, dns.TypeMX, dns.TypeSRV, dns.TypeTXT}
 
 func (p *proxy) serveDNSOverUDP(ctx context.Context, socket net.PacketConn) {
@@ -45,21 +45,24 @@ func (p *proxy) serveDNSOverUDP(ctx context.Context, socket net.PacketConn) {
 }
 
 func (p *proxy) serveDNSOverTCP(ctx context.Context, client net.Conn) {
-	conn, query := dns.Conn{Conn: client}, make([]byte, maxQuery)
+	conn := dns.Conn{Conn: client}
+	query := make([]byte, maxQuery)
 	for client.SetDeadline(time.Now().Add(greetingTimeout)) == nil {
 		n, err := conn.Read(query)
 		if err != nil {
 			return
 		}
-		if reply := p.answer(ctx, query[:n], dns.MaxMsgSize); reply == nil {
+		reply := p.answer(ctx, query[:n], dns.MaxMsgSize)
+		if reply == nil {
 			return
-		} else if _, err := conn.Write(reply); err != nil {
+		}
+		if _, err := conn.Write(reply); err != nil {
 			return
 		}
 	}
 }
 
-// answer returns at most size bytes, and nil for what is no query.
+// answer returns a reply of at most size bytes, or nil if packed is not a valid query.
 func (p *proxy) answer(ctx context.Context, packed []byte, size int) []byte {
 	var query dns.Msg
 	if query.Unpack(packed) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
@@ -78,7 +81,7 @@ func (p *proxy) resolve(ctx context.Context, q dns.Question) (code int, records 
 	rules := p.flows.policy.Load()
 	name, ok := capability.HostName(q.Name)
 	if !ok || !rules.Resolves(name) {
-		// On its way to a granted name, a client tries that with each search domain.
+		// A client first tries a granted name with each search domain. That is not worth a denial.
 		searching := slices.ContainsFunc(p.searches, func(domain string) bool {
 			short, cut := strings.CutSuffix(name, "."+domain)
 			return ok && cut && rules.Resolves(short)

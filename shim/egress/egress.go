@@ -22,15 +22,15 @@ import (
 	"github.com/edera-shim/edera/shim/network"
 )
 
-// Options describes what a Filter is for.
+// Options describes the pod that a Filter confines.
 type Options struct {
 	Network *network.Namespace
 	// NIC is the zone's interface.
 	NIC        string
 	ResolvConf []byte
-	// Authority is the one that the pod's containers trust.
+	// Authority is the certificate authority that the pod's containers trust.
 	Authority *pki.Authority
-	// Denied is told the kind of each denial.
+	// Denied is called with the kind of each denial.
 	Denied func(kind string)
 }
 
@@ -43,8 +43,8 @@ type Filter struct {
 	cleanup  undo.Stack
 }
 
-// Start cuts the zone off, until Set. It comes before the zone's interface is
-// connected. ctx has the logger.
+// Start blocks all of the zone's traffic until Set is called. Call it before the
+// zone's interface is connected. Denials are logged with the logger of ctx.
 func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 	f := &Filter{network: pod.Network}
 	servers, searches := nameServers(pod.ResolvConf)
@@ -53,7 +53,12 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 	f.proxy.flows.set(&policy.Policy{})
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
-		if f.cleanup.Push(func() error { stop(); return nil }); err != nil {
+		// This is pushed last, so that Close stops the servers first.
+		f.cleanup.Push(func() error {
+			stop()
+			return nil
+		})
+		if err != nil {
 			err = errors.Join(fmt.Errorf("restrict the pod's network: %w", err), f.Close())
 		}
 	}()
@@ -61,7 +66,8 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 	return f, pod.Network.Do(func() error {
 		link := firewall.Link{NIC: pod.NIC}
 		for _, local := range []netip.Addr{policy.Local4, policy.Local6} {
-			family := firewall.Family{Pod: slices.DeleteFunc(slices.Clone(pod.Network.Addresses), func(a netip.Addr) bool { return a.Is4() != local.Is4() })}
+			otherFamily := func(a netip.Addr) bool { return a.Is4() != local.Is4() }
+			family := firewall.Family{Pod: slices.DeleteFunc(slices.Clone(pod.Network.Addresses), otherFamily)}
 			if len(family.Pod) == 0 {
 				continue
 			}
@@ -76,10 +82,12 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 		}
 		f.cleanup.Push(log.Close)
 		f.servers.Go(func() { log.Read(func(p firewall.Packet) { f.proxy.denials.addPacket(ctx, p) }) })
-		if f.firewall, err = firewall.New(link); err == nil {
-			f.cleanup.Push(f.firewall.Close)
+		f.firewall, err = firewall.New(link)
+		if err != nil {
+			return err
 		}
-		return err
+		f.cleanup.Push(f.firewall.Close)
+		return nil
 	})
 }
 
@@ -99,7 +107,8 @@ func nameServers(resolvConf []byte) (servers []netip.AddrPort, searches []string
 	return servers, searches
 }
 
-// listen serves on an address that it gives the calling thread's namespace.
+// listen adds local to the calling thread's namespace, starts the DNS servers
+// and the proxy on it, and records their ports in family.
 func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.Family) error {
 	remove, err := network.AddLocal(local)
 	if err != nil {
@@ -121,14 +130,16 @@ func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.
 	}
 	family.DNSOverUDP = netip.AddrPortFrom(local, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
 	f.servers.Go(func() { f.proxy.serveDNSOverUDP(ctx, socket) })
-	return errors.Join(
-		serve(&family.DNSOverTCP, maxQueries, func(conn net.Conn) { f.proxy.serveDNSOverTCP(ctx, conn) }),
-		serve(&family.Proxy, maxConnections, func(conn net.Conn) {
-			zone := conn.(*net.TCPConn)
-			if dialled, err := network.OriginalDestination(zone); err == nil {
-				f.proxy.handle(ctx, zone, dialled)
-			}
-		}))
+	err = serve(&family.DNSOverTCP, maxQueries, func(conn net.Conn) { f.proxy.serveDNSOverTCP(ctx, conn) })
+	if err != nil {
+		return err
+	}
+	return serve(&family.Proxy, maxConnections, func(conn net.Conn) {
+		zone := conn.(*net.TCPConn)
+		if dialled, err := network.OriginalDestination(zone); err == nil {
+			f.proxy.handle(ctx, zone, dialled)
+		}
+	})
 }
 
 func (f *Filter) dial(ctx context.Context, protocol string, to netip.AddrPort) (conn net.Conn, err error) {
@@ -150,7 +161,7 @@ func (f *Filter) dial(ctx context.Context, protocol string, to netip.AddrPort) (
 // Set puts a policy in force, for open connections too. After a failure the
 // zone is cut off for good. Calls must not overlap.
 func (f *Filter) Set(p *policy.Policy) error {
-	// The proxy first, so that it knows of each port that is diverted to it.
+	// The proxy gets the policy first, so that it knows every port that the firewall diverts to it.
 	f.proxy.flows.set(p)
 	err := f.firewall.Set(p)
 	if err != nil {
@@ -159,14 +170,14 @@ func (f *Filter) Set(p *policy.Policy) error {
 	return err
 }
 
-// Denials lists what was refused, oldest first. total counts also what has been
-// forgotten, and the packets that came too fast to be listed.
+// Denials lists the refused attempts, oldest first. total also counts those that
+// were dropped from the list, and the packets that came too fast to be logged.
 func (f *Filter) Denials() (_ []Denial, total uint64) {
 	list, total := f.proxy.denials.list()
 	return list, total + f.firewall.Unlogged()
 }
 
-// Close gives the namespace back as it was. The zone must be gone.
+// Close restores the namespace. The zone must be gone.
 func (f *Filter) Close() error {
 	defer f.servers.Wait()
 	return f.network.Do(f.cleanup.Run)

@@ -23,7 +23,8 @@ func TestFilterStartsClosed(t *testing.T) {
 	f := newFixture(t)
 	capture := f.Capture(t)
 	f.cannotGet(t, siteA4, siteA6, "https://a.test", "http://"+nt.Gateway4)
-	f.wasDenied(t, "tcp "+nt.At(nt.SiteA4, 80), "tcp "+nt.At(nt.SiteA6, 80), "dns a.test", "tcp "+nt.At(nt.Gateway4, 80))
+	f.wasDenied(t, "tcp "+nt.At(nt.SiteA4, 80), "tcp "+nt.At(nt.SiteA6, 80), "tcp "+nt.At(nt.Gateway4, 80))
+	f.wasDenied(t, "dns a.test")
 	hosttest.Equal(t, "the packets that got out", capture.Count(t, nt.Pod4)+capture.Count(t, nt.Pod6), 0)
 	// The name was asked for with both types of address.
 	_, total := f.filter.Denials()
@@ -48,7 +49,8 @@ func TestFilterGrantsByName(t *testing.T) {
 	f.gets(t, "https://a.test", "200 a.test for "+nt.Pod4)
 	f.gets(t, "http://x.wild.test", "200 x.wild.test for "+nt.Pod4)
 	f.gets(t, "https://six.test", "200 six.test for "+nt.Pod6)
-	f.cannotGet(t, "https://b.test", "https://api.test at "+nt.SiteA4, "http://api.test at "+nt.SiteA4, siteA4, "http://a.test:8080")
+	f.cannotGet(t, "https://b.test", "https://api.test at "+nt.SiteA4, "http://api.test at "+nt.SiteA4)
+	f.cannotGet(t, siteA4, "http://a.test:8080")
 	f.wasDenied(t, "dns b.test", "tls api.test:443", "http GET http://api.test/", "tcp "+nt.At(nt.SiteA4, 8080))
 }
 

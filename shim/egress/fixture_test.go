@@ -102,7 +102,8 @@ func (f *fixture) serveOutside(t *testing.T) {
 	key := hosttest.Must(pki.NewKey())(t)
 	names := []string{"a.test", "b.test", "api.test", "six.test"}
 	leaf := hosttest.Must(f.public.Issue(x509.Certificate{DNSNames: names}, key, time.Hour))(t)
-	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf.Raw}, PrivateKey: key.PrivateKey}}}
+	certificate := tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key.PrivateKey}
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}}
 	server := &http.Server{Handler: http.HandlerFunc(serveSite), ErrorLog: stdlog.New(io.Discard, "", 0)}
 	t.Cleanup(func() { server.Close() })
 	for _, all := range []string{"0.0.0.0", "::"} {
@@ -111,7 +112,8 @@ func (f *fixture) serveOutside(t *testing.T) {
 		go server.Serve(plain)  //nolint:errcheck // It ends with Close.
 		go server.Serve(secure) //nolint:errcheck // It ends with Close.
 	}
-	resolver := &dns.Server{PacketConn: f.Outside.ListenUDP(t, nt.At(nameServer, 53)), Handler: dns.HandlerFunc(serveNames)}
+	socket := f.Outside.ListenUDP(t, nt.At(nameServer, 53))
+	resolver := &dns.Server{PacketConn: socket, Handler: dns.HandlerFunc(serveNames)}
 	go resolver.ActivateAndServe() //nolint:errcheck // It ends with its socket.
 }
 
@@ -151,10 +153,13 @@ func (f *fixture) grant(t *testing.T, names ...string) {
 	credential := fmt.Sprintf("caBundle: %q, credential: {secretKeyRef: {name: s, key: k}}", f.public.Certificate.PEM())
 	for _, name := range names {
 		spec := strings.ReplaceAll(specs[name], "TOKEN", credential)
-		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}", capability.APIVersion, spec)
+		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}",
+			capability.APIVersion, spec)
 		namespace.Capabilities[name] = hosttest.Must(capability.Parse([]byte(text), "default"))(t).Capabilities[0].Spec
 	}
-	node := []netip.Addr{netip.MustParseAddr(nt.Gateway4), netip.MustParseAddr(nt.Gateway6), netip.MustParseAddr(publicNode)}
+	node := []netip.Addr{
+		netip.MustParseAddr(nt.Gateway4), netip.MustParseAddr(nt.Gateway6), netip.MustParseAddr(publicNode),
+	}
 	hosttest.Check(t, f.filter.Set(hosttest.Must(policy.Compile(namespace, names, node))(t)))
 }
 
@@ -200,7 +205,11 @@ func (f *fixture) request(t *testing.T, method, target string) (*http.Response, 
 		}
 		return f.Zone.Dial(ctx, "tcp", net.JoinHostPort(host, port))
 	}
-	transport := &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}
+	transport := &http.Transport{
+		DialContext:       dial,
+		TLSClientConfig:   &tls.Config{RootCAs: roots},
+		DisableKeepAlives: true,
+	}
 	return transport.RoundTrip(hosttest.Must(http.NewRequestWithContext(t.Context(), method, url, nil))(t))
 }
 

@@ -10,17 +10,17 @@ import (
 // maxFlows bounds the connections and requests that the proxy has open.
 const maxFlows = 1024
 
-// A flow is something that goes on for only as long as the policy allows it.
+// A flow is a connection or request that stays open only while the policy allows it.
 type flow struct {
 	allowed func(*policy.Policy) bool
 	// cut must not block.
 	cut func()
-	// server is set for a connection to one. These are cut last, or the zone
-	// could take the end of a download for a clean one.
+	// server is set for a connection to a server. These are cut last, or the
+	// zone could mistake a download that was cut for a complete one.
 	server bool
 }
 
-// flows holds the policy in force, and all that depends on it.
+// flows holds the policy in force, and the flows that depend on it.
 type flows struct {
 	policy atomic.Pointer[policy.Policy]
 
@@ -48,7 +48,7 @@ func (s *flows) add(f *flow) (done func(), reason string) {
 	}, ""
 }
 
-// set returns once all that the new policy does not allow has been cut.
+// set puts a policy in force. It returns once it has cut every flow that the policy forbids.
 func (s *flows) set(p *policy.Policy) {
 	var first, last []*flow
 	s.mu.Lock()

@@ -22,13 +22,13 @@ const (
 	tlsHandshake    = 0x16
 )
 
-// A greeting is how a connection begins.
+// A greeting is the start of a connection: a TLS ClientHello, the head of an HTTP request, or other bytes.
 type greeting struct {
 	// kind is tls or http, or tcp for anything else.
 	kind string
 	// name is empty if the client has given no host name.
 	name string
-	// read is all that has been taken from the connection.
+	// read has all bytes that were read from the connection.
 	read []byte
 }
 
@@ -63,7 +63,7 @@ func hostName(text string) string {
 
 func hostOf(r *http.Request) string { return hostName((&url.URL{Host: r.Host}).Hostname()) }
 
-// mute is as much of a connection as it takes to read a ClientHello.
+// mute is a connection that cannot write, which is enough to parse a ClientHello.
 type mute struct {
 	net.Conn
 	input io.Reader

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	leafLife  = 24 * time.Hour
-	maxLeaves = 256
+	leafLifetime = 24 * time.Hour
+	maxLeaves    = 256
 )
 
 // leaves makes the certificates with which the proxy stands in for servers.
@@ -25,14 +25,14 @@ type leaves struct {
 func (l *leaves) get(name string) (tls.Certificate, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c, ok := l.byName[name]; ok && time.Until(c.Leaf.NotAfter) > leafLife/2 {
+	if c, ok := l.byName[name]; ok && time.Until(c.Leaf.NotAfter) > leafLifetime/2 {
 		return c, nil
 	}
 	key, err := pki.NewKey()
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	leaf, err := l.authority.Issue(x509.Certificate{DNSNames: []string{name}}, key, leafLife)
+	leaf, err := l.authority.Issue(x509.Certificate{DNSNames: []string{name}}, key, leafLifetime)
 	if err != nil {
 		return tls.Certificate{}, err
 	}

@@ -22,7 +22,7 @@ const (
 )
 
 // A proxy answers a zone's DNS, and takes the connections that are granted by
-// name. It never dials an address for the zone's saying that a name is there.
+// name. It resolves each name itself, and never trusts the address that the zone dialled for it.
 type proxy struct {
 	dial     dialer
 	resolver *resolver
@@ -52,16 +52,17 @@ func (p *proxy) handle(ctx context.Context, zone *net.TCPConn, dialled netip.Add
 	}
 }
 
-// reset also drops what the zone has not been sent yet.
+// reset closes a connection with a TCP reset, and drops any data that is not sent yet.
 func reset(conn *net.TCPConn) {
 	_ = conn.SetLinger(0) // It may be closed already.
 	conn.Close()
 }
 
 func (p *proxy) route(ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort) error {
-	// With these the server may be the first to speak.
+	// With an opaque host the server may speak first, so the proxy does not wait for a greeting.
 	for _, name := range p.flows.policy.Load().Opaque(dialled.Port()) {
-		if addresses, _ := p.resolver.addresses(ctx, name, dialled.Addr()); slices.Contains(addresses, dialled.Addr()) {
+		addresses, _ := p.resolver.addresses(ctx, name, dialled.Addr())
+		if slices.Contains(addresses, dialled.Addr()) {
 			return p.pass(ctx, zone, dialled, greeting{kind: "tcp", name: name}, func(rules *policy.Policy) bool {
 				return slices.Contains(rules.Opaque(dialled.Port()), name)
 			})
@@ -90,11 +91,17 @@ func (p *proxy) route(ctx context.Context, zone *net.TCPConn, dialled netip.Addr
 	return p.pass(ctx, zone, dialled, g, func(rules *policy.Policy) bool { return rules.Passes(target) })
 }
 
-// pass joins the zone to the host of its greeting or, without one, to what it has dialled.
-func (p *proxy) pass(ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool) (err error) {
+// pass joins the zone to the host that its greeting names. If the greeting
+// names none, it joins the zone to the address that the zone dialled.
+func (p *proxy) pass(
+	ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool,
+) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	cut := func() { reset(zone); cancel() }
+	cut := func() {
+		reset(zone)
+		cancel()
+	}
 	done, reason := p.flows.add(&flow{allowed: allowed, cut: cut})
 	if done == nil {
 		return p.denials.add(ctx, g.kind, describe(g.name, dialled), reason)
@@ -103,8 +110,11 @@ func (p *proxy) pass(ctx context.Context, zone *net.TCPConn, dialled netip.AddrP
 	var server net.Conn
 	if g.name == "" {
 		server, err = p.dial(ctx, "tcp", dialled)
-	} else if server, done, err = p.dialName(ctx, g.name, dialled, cut); err == nil {
-		defer done()
+	} else {
+		server, done, err = p.dialName(ctx, g.name, dialled, cut)
+		if err == nil {
+			defer done()
+		}
 	}
 	if err != nil {
 		return err
@@ -121,10 +131,12 @@ func describe(name string, dialled netip.AddrPort) string {
 	return fmt.Sprint(name, ":", dialled.Port())
 }
 
-// dialName connects to a name, at the address that the zone has dialled if that
-// is one of the name's. Until done, a policy that forbids the address closes
-// the connection, after calling cut.
-func (p *proxy) dialName(ctx context.Context, name string, dialled netip.AddrPort, cut func()) (_ net.Conn, done func(), err error) {
+// dialName connects to a name. It prefers the address that the zone dialled, if
+// the name has that address. Until done is called, a new policy that forbids the
+// address calls cut and then closes the connection.
+func (p *proxy) dialName(
+	ctx context.Context, name string, dialled netip.AddrPort, cut func(),
+) (_ net.Conn, done func(), err error) {
 	addresses, err := p.resolver.addresses(ctx, name, dialled.Addr())
 	if err != nil {
 		return nil, nil, err
@@ -144,7 +156,11 @@ func (p *proxy) dialName(ctx context.Context, name string, dialled netip.AddrPor
 		if conn, err = p.dial(ctx, "tcp", to); err != nil {
 			continue
 		}
-		done, reason := p.flows.add(&flow{allowed: allowed, cut: func() { cut(); conn.Close() }, server: true})
+		cutBoth := func() {
+			cut()
+			conn.Close()
+		}
+		done, reason := p.flows.add(&flow{allowed: allowed, cut: cutBoth, server: true})
 		if done == nil {
 			conn.Close()
 			return nil, nil, p.denials.add(ctx, "tcp", describe(name, dialled), reason)

@@ -22,30 +22,30 @@ type reader struct {
 	waiting chan net.Conn
 }
 
-// quiet is for the log of net/http, which a zone could fill.
+// quiet discards the log of net/http, which a zone could flood.
 var quiet = stdlog.New(io.Discard, "", 0)
 
-// A visit is one connection from the zone.
-type visit struct {
+// A zoneConn is one connection from the zone.
+type zoneConn struct {
 	net.Conn
 	zone    *net.TCPConn
 	input   io.Reader
 	dialled netip.AddrPort
-	// target is what the connection began with.
+	// target is the site that the connection's greeting named.
 	target policy.Target
 	end    context.CancelFunc
 }
 
-func (v *visit) Read(p []byte) (int, error) { return v.input.Read(p) }
+func (c *zoneConn) Read(p []byte) (int, error) { return c.input.Read(p) }
 
-func (v *visit) Close() error {
-	defer v.end()
-	return v.Conn.Close()
+func (c *zoneConn) Close() error {
+	defer c.end()
+	return c.Conn.Close()
 }
 
-type visitKey struct{}
+type zoneConnKey struct{}
 
-func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
+func zoneConnOf(ctx context.Context) *zoneConn { return ctx.Value(zoneConnKey{}).(*zoneConn) }
 
 // run serves requests until ctx ends.
 func (r *reader) run(ctx context.Context, handler http.Handler) {
@@ -53,30 +53,40 @@ func (r *reader) run(ctx context.Context, handler http.Handler) {
 		Handler: handler, ErrorLog: quiet, DisableGeneralOptionsHandler: true,
 		ReadHeaderTimeout: greetingTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxGreeting,
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: 32, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 256 << 10, MaxReceiveBufferPerStream: 256 << 10,
+			MaxConcurrentStreams:          32,
+			MaxReadFrameSize:              16 << 10,
+			MaxReceiveBufferPerConnection: 256 << 10,
+			MaxReceiveBufferPerStream:     256 << 10,
 		},
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if secure, ok := conn.(*tls.Conn); ok {
 				conn = secure.NetConn()
 			}
-			return context.WithValue(ctx, visitKey{}, conn)
+			return context.WithValue(ctx, zoneConnKey{}, conn)
 		},
 	}
 	_ = server.Serve(queue{ctx, r.waiting}) // It fails when ctx ends.
 }
 
 // serve returns once the server has closed the connection.
-func (r *reader) serve(ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, target policy.Target) error {
+func (r *reader) serve(
+	ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, target policy.Target,
+) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	var conn net.Conn = &visit{Conn: zone, zone: zone, input: io.MultiReader(bytes.NewReader(g.read), zone), dialled: dialled, target: target, end: end}
+	input := io.MultiReader(bytes.NewReader(g.read), zone)
+	var conn net.Conn = &zoneConn{Conn: zone, zone: zone, input: input, dialled: dialled, target: target, end: end}
 	if target.TLS {
 		leaf, err := r.leaves.get(target.Name)
 		if err != nil {
 			return err
 		}
-		conn = tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{leaf}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true})
+		conn = tls.Server(conn, &tls.Config{
+			Certificates:           []tls.Certificate{leaf},
+			NextProtos:             []string{"h2", "http/1.1"},
+			SessionTicketsDisabled: true,
+		})
 	}
 	select {
 	case r.waiting <- conn:

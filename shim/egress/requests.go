@@ -18,41 +18,45 @@ import (
 	"github.com/edera-shim/edera/capability/policy"
 )
 
-// overrides would have some servers act on another method, path or host than was checked.
+// overrides lists the headers that make some servers use another method, path
+// or host than the one that was checked. The proxy removes them.
 var overrides = []string{
-	"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url", "X-Original-Host", "X-Host",
+	"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
+	"X-Original-Url", "X-Rewrite-Url", "X-Original-Host", "X-Host",
 }
 
-// requests checks those of a zone, and passes them on.
+// requests is the handler that checks a zone's HTTP requests, and passes them on.
 type requests struct {
 	*proxy
 
 	mu sync.Mutex
-	// transports has one for each CA bundle.
+	// transports has one transport for each CA bundle.
 	transports map[string]*http.Transport
 }
 
 func (h *requests) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := visitOf(r.Context())
-	target, method, path := v.target, capability.Method(r.Method), r.URL.EscapedPath()
+	c := zoneConnOf(r.Context())
+	method, path := capability.Method(r.Method), r.URL.EscapedPath()
+	target := c.target
 	target.Name = hostOf(r)
 	address := siteURL(target)
 	deny := func(reason string) {
 		// The query is left out, since it may have the workload's secrets.
-		refuse(w, r, h.denials.add(r.Context(), "http", fmt.Sprintf("%s %s://%s%s", r.Method, address.Scheme, cmp.Or(r.Host, v.dialled.String()), path), reason))
+		attempt := fmt.Sprintf("%s %s://%s%s", r.Method, address.Scheme, cmp.Or(r.Host, c.dialled.String()), path)
+		refuse(w, r, h.denials.add(r.Context(), "http", attempt, reason))
 	}
 	switch upgrade := r.Header.Get("Upgrade"); {
 	case target.Name == "":
 		deny(nameless)
 		return
-	case target.TLS && target.Name != v.target.Name:
+	case target.TLS && target.Name != c.target.Name:
 		deny("its host is not that of its TLS handshake")
 		return
 	case r.URL.Opaque != "":
 		deny("it has no path")
 		return
 	case upgrade != "" && !strings.EqualFold(upgrade, "websocket"):
-		r.Header.Del("Upgrade") // After one to HTTP/2, further requests would go unchecked.
+		r.Header.Del("Upgrade") // After an upgrade to HTTP/2, further requests would go unchecked.
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())
@@ -60,11 +64,14 @@ func (h *requests) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	upstream, _ := h.flows.policy.Load().Request(target, method, path)
 	done, reason := h.flows.add(&flow{
 		allowed: func(rules *policy.Policy) bool {
-			// What was opened with a credential ends with it, but outlives its rotation.
+			// A request with a credential is cut if the credential is revoked, but not if its value changes.
 			now, ok := rules.Request(target, method, path)
 			return ok && (upstream.Header == "" || now.Source == upstream.Source)
 		},
-		cut: func() { reset(v.zone); cancel() },
+		cut: func() {
+			reset(c.zone)
+			cancel()
+		},
 	})
 	if done == nil {
 		deny(reason)
@@ -74,8 +81,10 @@ func (h *requests) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	(&httputil.ReverseProxy{
 		Transport: h.transport(upstream.CABundle), FlushInterval: -1, ErrorLog: quiet, ErrorHandler: refuse,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.User, r.Out.Host = address.Scheme, address.Host, nil, ""
-			r.Out.URL.RawQuery = r.In.URL.RawQuery // It is not ours to judge.
+			r.Out.URL.Scheme, r.Out.URL.Host = address.Scheme, address.Host
+			r.Out.URL.User = nil
+			r.Out.Host = ""
+			r.Out.URL.RawQuery = r.In.URL.RawQuery // Rules do not cover the query, so it is passed on unchanged.
 			for _, name := range overrides {
 				r.Out.Header.Del(name)
 			}
@@ -118,9 +127,19 @@ func (h *requests) transport(caBundle string) *http.Transport {
 		return t
 	}
 	t := &http.Transport{
-		DialContext: h.dialServer, TLSClientConfig: &tls.Config{}, ForceAttemptHTTP2: true, DisableCompression: true,
-		TLSHandshakeTimeout: dialTimeout, IdleConnTimeout: idleTimeout, MaxIdleConns: 32, MaxIdleConnsPerHost: 8, MaxResponseHeaderBytes: 4 * maxGreeting,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: 1 << 20, MaxReceiveBufferPerStream: 256 << 10},
+		DialContext:            h.dialServer,
+		TLSClientConfig:        &tls.Config{},
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		TLSHandshakeTimeout:    dialTimeout,
+		IdleConnTimeout:        idleTimeout,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    8,
+		MaxResponseHeaderBytes: 4 * maxGreeting,
+		HTTP2: &http.HTTP2Config{
+			MaxReceiveBufferPerConnection: 1 << 20,
+			MaxReceiveBufferPerStream:     256 << 10,
+		},
 	}
 	if caBundle != "" {
 		t.TLSClientConfig.RootCAs = x509.NewCertPool()
@@ -130,13 +149,13 @@ func (h *requests) transport(caBundle string) *http.Transport {
 	return t
 }
 
-// dialServer gets the values of the context of the request that wants the connection.
+// dialServer connects to a server. ctx has the values of the request that needs the connection.
 func (h *requests) dialServer(ctx context.Context, _, address string) (net.Conn, error) {
 	name, _, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	conn, done, err := h.dialName(ctx, name, visitOf(ctx).dialled, func() {})
+	conn, done, err := h.dialName(ctx, name, zoneConnOf(ctx).dialled, func() {})
 	if err != nil {
 		return nil, err
 	}

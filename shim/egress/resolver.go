@@ -21,11 +21,11 @@ const (
 	minTTL, maxTTL = 5 * time.Second, time.Minute
 )
 
-// dialer connects as the pod.
+// dialer connects from the pod's address.
 type dialer func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error)
 
-// A resolver asks the pod's name servers. It makes each query anew, so that
-// nothing of the zone's leaves but a name and a type.
+// A resolver asks the pod's name servers. It builds each query itself, so that
+// only a name and a record type leave the zone.
 type resolver struct {
 	servers []netip.AddrPort
 	dial    dialer
@@ -53,19 +53,24 @@ func (r *resolver) query(ctx context.Context, name string, kind uint16) (answer,
 	if err != nil {
 		return answer{}, fmt.Errorf("look up %s: %w", name, err)
 	}
-	a, ttl := answer{code: reply.Rcode}, maxTTL
+	a := answer{code: reply.Rcode}
+	ttl := maxTTL
 	for _, record := range reply.Answer {
 		// Aliases are left out, so that the zone never needs to ask about their targets.
 		h := record.Header()
-		if ttl = min(ttl, time.Duration(h.Ttl)*time.Second); h.Rrtype == kind && len(a.records) < maxRecords {
-			h.Name, h.Ttl, a.records = question.Name, uint32(minTTL.Seconds()), append(a.records, record)
+		ttl = min(ttl, time.Duration(h.Ttl)*time.Second)
+		if h.Rrtype == kind && len(a.records) < maxRecords {
+			h.Name = question.Name
+			h.Ttl = uint32(minTTL.Seconds())
+			a.records = append(a.records, record)
 		}
 	}
 	if a.records == nil {
 		ttl = minTTL
 	}
-	// Only addresses are of use to the proxy, and of a known size.
-	if a.expires = time.Now().Add(max(ttl, minTTL)); kind == dns.TypeA || kind == dns.TypeAAAA {
+	a.expires = time.Now().Add(max(ttl, minTTL))
+	// Only addresses are cached: the proxy needs no other records, and their size is known.
+	if kind == dns.TypeA || kind == dns.TypeAAAA {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.cache == nil || len(r.cache) == maxCached {
@@ -79,11 +84,12 @@ func (r *resolver) query(ctx context.Context, name string, kind uint16) (answer,
 func (r *resolver) exchange(ctx context.Context, query *dns.Msg) (reply *dns.Msg, err error) {
 	err = errors.New("the pod has no name server")
 	for _, server := range r.servers {
-		if reply, err = r.ask(ctx, "udp", server, query); err == nil && reply.Truncated {
+		reply, err = r.ask(ctx, "udp", server, query)
+		if err == nil && reply.Truncated {
 			reply, err = r.ask(ctx, "tcp", server, query)
 		}
 		if err == nil && reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
-			err = fmt.Errorf("%v has answered %s", server, dns.RcodeToString[reply.Rcode])
+			err = fmt.Errorf("%v answered %s", server, dns.RcodeToString[reply.Rcode])
 		}
 		if err == nil {
 			break
@@ -105,7 +111,7 @@ func (r *resolver) ask(ctx context.Context, network string, server netip.AddrPor
 	return reply, err
 }
 
-// addresses returns those of a name in the family of like.
+// addresses returns a name's addresses of the same family as like.
 func (r *resolver) addresses(ctx context.Context, name string, like netip.Addr) (list []netip.Addr, err error) {
 	kind := dns.TypeAAAA
 	if like.Is4() {

@@ -13,10 +13,11 @@ func awaitCarrier(ctx context.Context, nic string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	updates := make(chan netlink.LinkUpdate)
-	if err := netlink.LinkSubscribeWithOptions(updates, ctx.Done(), netlink.LinkSubscribeOptions{ListExisting: true}); err != nil {
+	options := netlink.LinkSubscribeOptions{ListExisting: true}
+	if err := netlink.LinkSubscribeWithOptions(updates, ctx.Done(), options); err != nil {
 		return fmt.Errorf("watch %s: %w", nic, err)
 	}
-	// The sender ends only when nothing blocks it, so the channel is read to its end.
+	// Read until the channel is closed. Otherwise the library's goroutine would block on it forever.
 	up := false
 	for update := range updates {
 		if link := update.Attrs(); link.Name == nic && link.OperState == netlink.OperUp {

@@ -1,5 +1,5 @@
-// Package network connects a zone's two interfaces in dom0: one to its shim
-// alone, the other to the pod's network namespace.
+// Package network connects a zone's two interfaces in dom0. The control link
+// leads only to the zone's shim, and the other leads to the pod's network namespace.
 package network
 
 import (
@@ -34,14 +34,17 @@ type Control struct {
 	nic string
 }
 
-// NewControl makes a control link of an interface in dom0's first namespace.
+// NewControl moves an interface from dom0's first namespace into a new one, as a control link.
 func NewControl(nic string) (*Control, error) {
 	ns, err := nsenter.NewNetwork()
 	if err != nil {
 		return nil, err
 	}
 	err = adopt(nic, ns, func(link netlink.Link) error {
-		return errors.Join(netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(agent.HostAddress)}), netlink.LinkSetUp(link))
+		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(agent.HostAddress)}); err != nil {
+			return err
+		}
+		return netlink.LinkSetUp(link)
 	})
 	if err != nil {
 		ns.Close()
@@ -80,34 +83,43 @@ func (c *Control) Listen(ctx context.Context, address netip.AddrPort) (listener 
 	return listener, err
 }
 
-// Close lets go of the namespace.
+// Close releases the namespace.
 func (c *Control) Close() error { return c.ns.Close() }
 
 // adopt moves a zone's interface into ns and calls configure there, with the
-// link still down. It keeps its name, which is unique on the node: it drops
-// back into the first namespace if ns goes away before the domain does.
+// link still down. The interface keeps its name, which is unique on the node,
+// because it returns to the first namespace if ns goes away before the domain does.
 func adopt(nic string, ns *os.File, configure func(netlink.Link) error) error {
 	link, err := netlink.LinkByName(nic)
 	if err == nil {
 		err = netlink.LinkSetNsFd(link, int(ns.Fd()))
 	}
 	if err == nil {
-		err = nsenter.Do(func() error {
-			if link, err = netlink.LinkByName(nic); err != nil {
-				return err
-			}
-			err := errors.Join(netlink.LinkSetHardwareAddr(link, agent.MAC), netlink.LinkSetARPOff(link))
-			// No link-local address, so that the host has none on the link.
-			if failure := sysctl("ipv6/conf/"+nic+"/addr_gen_mode", "1"); !errors.Is(failure, os.ErrNotExist) {
-				err = errors.Join(err, failure)
-			}
-			return errors.Join(err, configure(link))
-		}, ns)
+		err = nsenter.Do(func() error { return prepareLink(nic, configure) }, ns)
 	}
 	if err != nil {
 		return fmt.Errorf("connect %s: %w", nic, err)
 	}
 	return nil
+}
+
+// prepareLink applies the settings that both of a zone's links have, and then calls configure.
+func prepareLink(nic string, configure func(netlink.Link) error) error {
+	link, err := netlink.LinkByName(nic)
+	if err != nil {
+		return err
+	}
+	if err := netlink.LinkSetHardwareAddr(link, agent.MAC); err != nil {
+		return err
+	}
+	if err := netlink.LinkSetARPOff(link); err != nil {
+		return err
+	}
+	// The host gets no IPv6 link-local address on the link. A kernel without IPv6 lacks the setting.
+	if err := sysctl("ipv6/conf/"+nic+"/addr_gen_mode", "1"); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return configure(link)
 }
 
 const sysctlDir = "/proc/sys/net/"

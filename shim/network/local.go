@@ -16,13 +16,19 @@ import (
 // Do calls fn on a thread in the namespace, as nsenter.Do does.
 func (p *Namespace) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
 
-// AddLocal gives the calling thread's namespace an address of its own. remove
-// must be called in the same one.
+// AddLocal adds an address to loopback in the calling thread's namespace.
+// remove must be called in the same namespace.
 func AddLocal(address netip.Addr) (remove func() error, err error) {
-	own := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(address, address.BitLen())), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}
+	own := &netlink.Addr{
+		IPNet: ipNet(netip.PrefixFrom(address, address.BitLen())),
+		Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE,
+	}
 	lo, err := netlink.LinkByName("lo")
 	if err == nil {
-		err = errors.Join(netlink.LinkSetUp(lo), netlink.AddrReplace(lo, own))
+		err = netlink.LinkSetUp(lo)
+	}
+	if err == nil {
+		err = netlink.AddrReplace(lo, own)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("add the address %v: %w", address, err)
@@ -30,17 +36,20 @@ func AddLocal(address netip.Addr) (remove func() error, err error) {
 	return func() error { return netlink.AddrDel(lo, own) }, nil
 }
 
-// NodeAddresses returns those of dom0 itself.
+// NodeAddresses returns the addresses of dom0 itself.
 func NodeAddresses() (addresses []netip.Addr, err error) {
 	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return nil, fmt.Errorf("list the node's addresses: %w", err)
 	}
-	// kube-proxy parks the addresses of all Services there.
+	// In IPVS mode, kube-proxy puts the addresses of all Services on this interface.
 	services, _ := netlink.LinkByName("kube-ipvs0")
 	for _, a := range list {
-		// A neighbour is free to take the node's link-local address on another link.
-		if ip := addrOf(a.IP); !ip.IsLoopback() && (ip.Is4() || !ip.IsLinkLocalUnicast()) && (services == nil || a.LinkIndex != services.Attrs().Index) {
+		ip := addrOf(a.IP)
+		isService := services != nil && a.LinkIndex == services.Attrs().Index
+		// An IPv6 link-local address does not identify the node: a host on another link may have it too.
+		isLinkLocal := ip.Is6() && ip.IsLinkLocalUnicast()
+		if !ip.IsLoopback() && !isLinkLocal && !isService {
 			addresses = append(addresses, ip)
 		}
 	}
@@ -53,12 +62,14 @@ func OriginalDestination(conn *net.TCPConn) (dialled netip.AddrPort, err error) 
 	if err != nil {
 		return dialled, err
 	}
-	// Each option's answer begins with a struct sockaddr. These calls have room for one.
+	// The option's value is a struct sockaddr. Package unix has no call for that,
+	// so these are calls for other structs that are large enough.
 	closed := raw.Control(func(fd uintptr) {
 		if conn.LocalAddr().(*net.TCPAddr).IP.To4() != nil {
 			var answer *unix.IPv6Mreq
 			answer, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST)
-			dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(answer.Multiaddr[4:])), binary.BigEndian.Uint16(answer.Multiaddr[2:]))
+			address := netip.AddrFrom4([4]byte(answer.Multiaddr[4:]))
+			dialled = netip.AddrPortFrom(address, binary.BigEndian.Uint16(answer.Multiaddr[2:]))
 			return
 		}
 		var answer *unix.IPv6MTUInfo

@@ -18,7 +18,7 @@ import (
 // Namespace is a network namespace that CNI has set up.
 type Namespace struct {
 	// Guest is what the zone must configure to stand in for the namespace. It
-	// is nil if that has only loopback.
+	// is nil if the namespace has only loopback.
 	Guest     *agent.Network
 	Addresses []netip.Addr
 
@@ -28,7 +28,7 @@ type Namespace struct {
 	restore undo.Stack
 }
 
-// OpenNamespace reads a namespace. What a zone could not mirror is an error.
+// OpenNamespace reads a namespace. It fails if a zone could not mirror the configuration.
 func OpenNamespace(path string) (*Namespace, error) {
 	ns, err := os.Open(path)
 	if err != nil {
@@ -109,7 +109,7 @@ func (p *Namespace) readRoutes(family int) error {
 		case len(r.MultiPath) > 0:
 			return unsupported("the multipath route to %v", r.Dst)
 		case r.Type != unix.RTN_UNICAST || r.LinkIndex != p.uplink.Attrs().Index:
-			continue // Refusals take effect here.
+			continue // Routes such as blackholes apply in this namespace, so the zone needs no copy.
 		case family == netlink.FAMILY_V6 && r.Dst.IP.IsLinkLocalUnicast():
 			continue
 		}

@@ -45,12 +45,18 @@ func (p *Namespace) Route(ctx context.Context, nic string) error {
 		}
 		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 			drop := netlink.NewRule()
-			drop.Family, drop.Priority, drop.IifName, drop.Type = family, dropPriority, nic, unix.FR_ACT_BLACKHOLE
+			drop.Family = family
+			drop.Priority = dropPriority
+			drop.IifName = nic
+			drop.Type = unix.FR_ACT_BLACKHOLE
 			if err := p.addRule(drop); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 				return err
 			}
 		}
-		if err := errors.Join(netlink.LinkSetMTU(link, p.uplink.Attrs().MTU), netlink.LinkSetUp(link)); err != nil {
+		if err := netlink.LinkSetMTU(link, p.uplink.Attrs().MTU); err != nil {
+			return err
+		}
+		if err := netlink.LinkSetUp(link); err != nil {
 			return err
 		}
 		for _, address := range p.Addresses {
@@ -69,7 +75,7 @@ func (p *Namespace) set(path, value string) error {
 		return err
 	}
 	p.restore.Push(func() error {
-		// Those of an interface go with it.
+		// An interface's settings disappear with the interface.
 		if err := sysctl(path, string(old)); !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
@@ -88,15 +94,17 @@ func (p *Namespace) addRule(rule *netlink.Rule) error {
 
 // handOver gives one of the uplink's addresses to the zone.
 func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netlink.Link) error {
-	host, family := ipNet(netip.PrefixFrom(address, address.BitLen())), netlink.FAMILY_V4
+	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
+	family := netlink.FAMILY_V4
 	if address.Is6() {
 		family = netlink.FAMILY_V6
 	}
 	// An IPv6 address gets its local route only after duplicate detection.
 	var local []netlink.Route
 	err := poll.Until(ctx, 30*time.Second, "the address to become usable", func() (_ bool, err error) {
-		local, err = netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL},
-			netlink.RT_FILTER_TABLE|netlink.RT_FILTER_DST|netlink.RT_FILTER_TYPE)
+		filter := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL}
+		const fields = netlink.RT_FILTER_TABLE | netlink.RT_FILTER_DST | netlink.RT_FILTER_TYPE
+		local, err = netlink.RouteListFiltered(family, filter, fields)
 		return len(local) > 0, err
 	})
 	if err != nil {
@@ -114,17 +122,23 @@ func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netli
 	}
 	p.restore.Push(func() error { return netlink.NeighDel(proxy) })
 
-	// This route goes away with the zone's interface. Its metric beats that of
-	// the uplink's own route to a prefix as long.
-	if err := netlink.RouteReplace(&netlink.Route{LinkIndex: zone.Attrs().Index, Dst: host, Scope: netlink.SCOPE_LINK, Priority: 1}); err != nil {
+	// This route goes away with the zone's interface. Its low metric makes it
+	// win if the uplink has a route to the same single address.
+	toZone := &netlink.Route{LinkIndex: zone.Attrs().Index, Dst: host, Scope: netlink.SCOPE_LINK, Priority: 1}
+	if err := netlink.RouteReplace(toZone); err != nil {
 		return err
 	}
 	allow := netlink.NewRule()
-	allow.Family, allow.Priority, allow.IifName, allow.Src, allow.Table = family, allowPriority, zone.Attrs().Name, host, unix.RT_TABLE_MAIN
+	allow.Family = family
+	allow.Priority = allowPriority
+	allow.IifName = zone.Attrs().Name
+	allow.Src = host
+	allow.Table = unix.RT_TABLE_MAIN
 	return p.addRule(allow)
 }
 
 // Close gives the namespace its addresses and settings back.
 func (p *Namespace) Close() error {
-	return errors.Join(nsenter.Do(p.restore.Run, p.ns), p.ns.Close())
+	err := nsenter.Do(p.restore.Run, p.ns)
+	return errors.Join(err, p.ns.Close())
 }

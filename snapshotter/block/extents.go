@@ -27,7 +27,7 @@ func Data(f *os.File) (extents []Extent, err error) {
 	}
 }
 
-// Sharing returns how much of a file some other file has too, and how much it has alone.
+// Sharing returns how many bytes of a file are shared with other files, and how many are its own.
 func Sharing(f *os.File) (shared, private quantity.Bytes, err error) {
 	// FS_IOC_FIEMAP, with the structures of linux/fiemap.h.
 	const fiemap, isShared = 0xc020660b, 0x2000
@@ -39,7 +39,8 @@ func Sharing(f *os.File) (shared, private quantity.Bytes, err error) {
 			flags, _, _, _           uint32
 		}
 	}
-	for m.count = uint32(len(m.extents)); ; {
+	m.count = uint32(len(m.extents))
+	for {
 		m.length = math.MaxInt64 - m.start
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fiemap, uintptr(unsafe.Pointer(&m))); errno != 0 {
 			return 0, 0, &os.PathError{Op: "fiemap", Path: f.Name(), Err: errno}
@@ -48,7 +49,8 @@ func Sharing(f *os.File) (shared, private quantity.Bytes, err error) {
 			return shared, private, nil
 		}
 		for _, e := range m.extents[:m.mapped] {
-			if m.start = e.logical + e.length; e.flags&isShared != 0 {
+			m.start = e.logical + e.length
+			if e.flags&isShared != 0 {
 				shared += quantity.Bytes(e.length)
 			} else {
 				private += quantity.Bytes(e.length)

@@ -17,13 +17,14 @@ type Extent struct {
 	Length int64 `json:"length"`
 }
 
-// create makes a new file with fill, or nothing.
+// create makes a new file and calls fill on it. If that fails, it removes the file.
 func create(path string, fill func(*os.File) error) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(fill(f), f.Close()); err != nil {
+	err = fill(f)
+	if err := errors.Join(err, f.Close()); err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil
@@ -49,8 +50,8 @@ func CloneOpen(path string, src *os.File) error {
 	})
 }
 
-// Concat makes a new file of the given ones, each starting on a block of its
-// own, and returns where they lie. It shares the blocks of those in the store.
+// Concat joins files into a new one, and returns the extent of each. Every part
+// starts on a block boundary. Parts that are in the store share their blocks with the new file.
 func Concat(path string, parts []string) (extents []Extent, err error) {
 	err = create(path, func(dst *os.File) error {
 		var offset int64

@@ -44,7 +44,8 @@ func sharing(t *testing.T, path string) (shared, private int) {
 func checkSharing(t *testing.T, path string, wantShared, wantPrivate int) {
 	t.Helper()
 	if shared, private := sharing(t, path); shared != wantShared || private != wantPrivate {
-		t.Errorf("%s has %d shared and %d private bytes, want %d and %d", path, shared, private, wantShared, wantPrivate)
+		t.Errorf("%s has %d shared and %d private bytes, want %d and %d",
+			path, shared, private, wantShared, wantPrivate)
 	}
 }
 

@@ -12,9 +12,11 @@ import (
 // last user closes it, so not even a killed process can leave one behind. It
 // bypasses dom0's page cache: the guest has its own.
 func Attach(path string, readOnly bool) (*os.File, error) {
-	mode, flags := os.O_RDWR, uint32(unix.LO_FLAGS_AUTOCLEAR|unix.LO_FLAGS_DIRECT_IO)
+	mode := os.O_RDWR
+	flags := uint32(unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO)
 	if readOnly {
-		mode, flags = os.O_RDONLY, flags|unix.LO_FLAGS_READ_ONLY
+		mode = os.O_RDONLY
+		flags |= unix.LO_FLAGS_READ_ONLY
 	}
 	file, err := os.OpenFile(path, mode, 0)
 	if err != nil {
@@ -27,11 +29,12 @@ func Attach(path string, readOnly bool) (*os.File, error) {
 	}
 	defer control.Close()
 
-	// Another process may take a free device between the two steps.
+	config := &unix.LoopConfig{Fd: uint32(file.Fd()), Size: 512, Info: unix.LoopInfo64{Flags: flags}}
+	// Another process may take the free device before it is configured.
 	const attempts = 1000
 	for range attempts {
 		var device *os.File
-		device, err = configureFree(control, mode, &unix.LoopConfig{Fd: uint32(file.Fd()), Size: 512, Info: unix.LoopInfo64{Flags: flags}})
+		device, err = configureFree(control, mode, config)
 		if err == nil {
 			return device, nil
 		}

@@ -28,7 +28,8 @@ func Prepare(ctx context.Context, o Options) (*Store, error) {
 			return nil, err
 		} else if !ok {
 			if err := makeImage(ctx, image, o.ImageSize); err != nil {
-				return nil, fmt.Errorf("%s cannot reflink, so the store needs an image of store.image_size, %v: %w", dir, o.ImageSize, err)
+				return nil, fmt.Errorf("%s has no reflinks, so the store needs an image of %v (store.image_size): %w",
+					dir, o.ImageSize, err)
 			}
 		}
 	}
@@ -38,7 +39,10 @@ func Prepare(ctx context.Context, o Options) (*Store, error) {
 		}
 	}
 	if format := filepath.Join(dir, formatFile); !exists(format) {
-		if err := errors.Join(os.Chmod(dir, 0o700), copyByBlock(dir)); err != nil {
+		if err := os.Chmod(dir, 0o700); err != nil {
+			return nil, err
+		}
+		if err := copyByBlock(dir); err != nil {
 			return nil, err
 		}
 		if err := durable.WriteFile(format, []byte(formatVersion+"\n")); err != nil {
@@ -67,8 +71,8 @@ func canReflink(dir string) (bool, error) {
 	return err == nil, err
 }
 
-// makeImage allocates all of the image now. Were the filesystem under a sparse
-// one to fill, XFS would go on promising space, and then fail every disk in it.
+// makeImage allocates all of the image now. If the filesystem under a sparse
+// image filled up, XFS would still report free space, and every disk in it would fail.
 func makeImage(ctx context.Context, path string, size quantity.Bytes) error {
 	f, err := os.OpenFile(path+".new", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -121,7 +125,8 @@ func copyByBlock(dir string) error {
 	}
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), getAttributes, uintptr(unsafe.Pointer(&attr)))
 	if errno == 0 {
-		attr.flags, attr.cowExtentSize = attr.flags|hasCowExtentSize, Size
+		attr.flags |= hasCowExtentSize
+		attr.cowExtentSize = Size
 		_, _, errno = unix.Syscall(unix.SYS_IOCTL, f.Fd(), setAttributes, uintptr(unsafe.Pointer(&attr)))
 	}
 	if errno != 0 {

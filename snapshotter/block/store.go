@@ -42,7 +42,8 @@ type Options struct {
 func Open(o Options) (*Store, error) {
 	version, err := os.ReadFile(filepath.Join(o.Dir, formatFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no store in %s: edera-node sets it up when it starts: %w", o.Dir, errdefs.ErrFailedPrecondition)
+		return nil, fmt.Errorf("there is no store in %s: edera-node sets it up when it starts: %w",
+			o.Dir, errdefs.ErrFailedPrecondition)
 	} else if err != nil {
 		return nil, err
 	}
@@ -58,12 +59,13 @@ func (s *Store) Path(elem ...string) string {
 	return filepath.Join(append([]string{s.dir}, elem...)...)
 }
 
-// CheckRoom fails unless the store can take size more and keep its reserve.
+// CheckRoom fails unless the store has room for size more bytes beside its reserve.
 // Disks are sparse, so a store that filled up would fail the writes of every pod.
 func (s *Store) CheckRoom(size quantity.Bytes) error {
 	_, free, err := s.Space()
 	if err == nil && free < s.reserve+size {
-		err = fmt.Errorf("the store in %s is full: %v are free, %v are needed, and store.reserve keeps %v for running pods: %w",
+		err = fmt.Errorf(
+			"the store in %s is full: %v are free, %v are needed, and store.reserve keeps %v for running pods: %w",
 			s.dir, free, size, s.reserve, errdefs.ErrResourceExhausted)
 	}
 	return err
@@ -75,7 +77,8 @@ func (s *Store) Space() (size, free quantity.Bytes, err error) {
 	if err := unix.Statfs(s.dir, &st); err != nil {
 		return 0, 0, &os.PathError{Op: "statfs", Path: s.dir, Err: err}
 	}
-	return quantity.Bytes(st.Blocks) * quantity.Bytes(st.Bsize), quantity.Bytes(st.Bavail) * quantity.Bytes(st.Bsize), nil
+	unit := quantity.Bytes(st.Bsize)
+	return quantity.Bytes(st.Blocks) * unit, quantity.Bytes(st.Bavail) * unit, nil
 }
 
 // CheckReflink fails unless a file can be written to the store, and cloned.

@@ -20,7 +20,7 @@ func (s *Store) ZoneDir(id uuid.UUID) string { return s.Path("zones", id.String(
 // Zones lists the zones that have a directory.
 func (s *Store) Zones() ([]uuid.UUID, error) { return UUIDs(s.Path("zones")) }
 
-// Names lists a directory. One that is absent is empty.
+// Names lists a directory. A missing directory counts as empty.
 func Names(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -32,7 +32,7 @@ func Names(dir string) (names []string, err error) {
 	return names, err
 }
 
-// UUIDs is Names for a directory of zones.
+// UUIDs lists the entries of a directory whose names are UUIDs.
 func UUIDs(dir string) (ids []uuid.UUID, err error) {
 	names, err := Names(dir)
 	for _, name := range names {
@@ -69,13 +69,17 @@ func (s *Store) makeTemplate(ctx context.Context, path string, size quantity.Byt
 	}
 	draft := s.Path("templates", "new")
 	defer os.Remove(draft)
-	if err := errors.Join(os.WriteFile(draft, nil, 0o600), os.Truncate(draft, int64(size))); err != nil {
+	if err := os.WriteFile(draft, nil, 0o600); err != nil {
+		return err
+	}
+	if err := os.Truncate(draft, int64(size)); err != nil {
 		return err
 	}
 	// A disk is only ever used together with the memory of the kernel that
-	// mounted it, so a journal and spare superblocks would have nothing to mend.
+	// mounted it, so a journal and spare superblocks would have nothing to repair.
 	err = run(ctx, "mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-i", "8192",
-		"-O", "^has_journal,^resize_inode,sparse_super2", "-E", "num_backup_sb=0,packed_meta_blocks=1,lazy_itable_init=1", draft)
+		"-O", "^has_journal,^resize_inode,sparse_super2",
+		"-E", "num_backup_sb=0,packed_meta_blocks=1,lazy_itable_init=1", draft)
 	if err != nil {
 		return err
 	}

@@ -16,11 +16,13 @@ import (
 func mkfs(ctx context.Context, args ...string) (*exec.Cmd, func() error) {
 	var output bytes.Buffer
 	// Without inline data, and unsorted, mkfs writes in one pass.
-	cmd := exec.CommandContext(ctx, "mkfs.erofs", append([]string{"--quiet", "-b4096", "-Enoinline_data"}, args...)...)
+	args = append([]string{"--quiet", "-b4096", "-Enoinline_data"}, args...)
+	cmd := exec.CommandContext(ctx, "mkfs.erofs", args...)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	return cmd, func() error {
 		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("mkfs.erofs, from erofs-utils 1.8.2 or later: %w: %.1000s", err, strings.TrimSpace(output.String()))
+			return fmt.Errorf("mkfs.erofs, from erofs-utils 1.8.2 or later: %w: %.1000s",
+				err, strings.TrimSpace(output.String()))
 		}
 		return nil
 	}
@@ -45,7 +47,8 @@ func FromTar(ctx context.Context, path string, layer io.Reader, lower []string) 
 		done <- err
 	}()
 	buffered := bufio.NewWriterSize(w, 64<<10)
-	if err = normalize(buffered, layer, below.layers); err == nil {
+	err = normalize(buffered, layer, below.layers)
+	if err == nil {
 		err = buffered.Flush()
 	}
 	w.Close()

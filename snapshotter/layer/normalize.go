@@ -94,10 +94,11 @@ func (d *node) hide(name string) {
 func relative(name string) string { return path.Join(".", path.Clean("/"+name)) }
 
 // parent finds or makes the directory of name, following the layer's own links.
-// It returns the name without them.
+// It also returns the name with those links resolved.
 func (n *normalizer) parent(name string) (dir *node, resolved string, err error) {
 	for range maxSymlinks {
-		if name = relative(name); len(name) > maxPath {
+		name = relative(name)
+		if len(name) > maxPath {
 			return nil, "", errors.New("the path is too long")
 		}
 		parts := strings.Split(name, "/")
@@ -113,8 +114,10 @@ func (n *normalizer) parent(name string) (dir *node, resolved string, err error)
 				dir.children[part] = newDir(true)
 				n.names += len(part) + 200
 			}
-			if dir = dir.children[part]; dir.symlink != "" {
-				if name = path.Join(dir.symlink, path.Join(parts[i+1:]...)); !path.IsAbs(dir.symlink) {
+			dir = dir.children[part]
+			if dir.symlink != "" {
+				name = path.Join(dir.symlink, path.Join(parts[i+1:]...))
+				if !path.IsAbs(dir.symlink) {
 					name = path.Join(path.Join(parts[:i]...), name)
 				}
 				break
@@ -140,7 +143,8 @@ func (n *normalizer) add(h *tar.Header, content io.Reader) error {
 		return err
 	}
 	base := path.Base(name)
-	if n.names += len(base) + len(h.Linkname) + 100; n.names > maxNames {
+	n.names += len(base) + len(h.Linkname) + 100
+	if n.names > maxNames {
 		return errors.New("the layer has too many files")
 	}
 	switch hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix); {
@@ -161,16 +165,20 @@ func (n *normalizer) add(h *tar.Header, content io.Reader) error {
 		return n.write(name, h, nil)
 	}
 
-	old, file := dir.children[base], &node{}
+	old := dir.children[base]
+	file := &node{}
 	switch h.Typeflag {
 	case tar.TypeDir:
-		if file = newDir(false); old != nil && old.children != nil {
-			file, old.implicit = old, false
+		file = newDir(false)
+		if old != nil && old.children != nil {
+			file = old
+			file.implicit = false
 		} else if old != nil {
-			dir.hide(base) // The file that it replaces had replaced what is below.
+			dir.hide(base) // The directory replaces a file, which had already hidden the layers below.
 		}
 	case tar.TypeSymlink:
-		if file.symlink = h.Linkname; h.Linkname == "" {
+		file.symlink = h.Linkname
+		if h.Linkname == "" {
 			return errors.New("the symbolic link is empty")
 		}
 	case tar.TypeLink:
@@ -219,7 +227,8 @@ func (n *normalizer) linkTarget(target string) (*node, string, error) {
 	return file, name, n.write(name, h, content)
 }
 
-// hides reports whether the layer so far hides a file below, whose parent it has.
+// hides reports whether the entries so far hide a file of the layers below. The
+// file's parent directory must be in this layer.
 func (n *normalizer) hides(name string) bool {
 	dir := n.root
 	for part := range strings.SplitSeq(name, "/") {
@@ -232,7 +241,7 @@ func (n *normalizer) hides(name string) bool {
 }
 
 // finish writes what could not be known before the end of the layer, for a
-// directory and all in it. hidden means that nothing of it shows from below.
+// directory and its contents. hidden means that the layers below contribute nothing to it.
 func (n *normalizer) finish(name string, dir *node, hidden bool) (err error) {
 	if dir.implicit {
 		var h *tar.Header
@@ -260,7 +269,8 @@ func (n *normalizer) finish(name string, dir *node, hidden bool) (err error) {
 		}
 	}
 	for _, marker := range markers {
-		if err := n.write(path.Join(name, marker), &tar.Header{Typeflag: tar.TypeReg, ModTime: time.Unix(0, 0)}, nil); err != nil {
+		h := &tar.Header{Typeflag: tar.TypeReg, ModTime: time.Unix(0, 0)}
+		if err := n.write(path.Join(name, marker), h, nil); err != nil {
 			return err
 		}
 	}
@@ -304,8 +314,9 @@ func (n *normalizer) write(name string, h *tar.Header, content io.Reader) error 
 	return err
 }
 
-// keepsXattr drops what containerd's own unpacking does: trusted.*, which
-// includes overlayfs's, and those of other systems.
+// keepsXattr reports whether an extended attribute is kept. Like containerd, it
+// drops trusted.*, which includes those of overlayfs, and those of other operating systems.
 func keepsXattr(name string) bool {
-	return strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "security.") || strings.HasPrefix(name, "system.posix_acl_")
+	return strings.HasPrefix(name, "user.") || strings.HasPrefix(name, "security.") ||
+		strings.HasPrefix(name, "system.posix_acl_")
 }

@@ -73,7 +73,8 @@ func (s stack) lookup(name string) (found *tar.Header, in fs.FS, err error) {
 			if !info.IsDir() {
 				break
 			}
-			if merged = append(merged, layer); stat.Xattrs["trusted.overlay.opaque"] == "y" {
+			merged = append(merged, layer)
+			if stat.Xattrs["trusted.overlay.opaque"] == "y" {
 				break
 			}
 		}
@@ -99,7 +100,8 @@ func headerOf(layer fs.FS, name string, info fs.FileInfo, stat *erofs.Stat) (h *
 			h.Mode |= mode
 		}
 	}
-	h.Uid, h.Gid, h.PAXRecords = int(stat.UID), int(stat.GID), map[string]string{}
+	h.Uid, h.Gid = int(stat.UID), int(stat.GID)
+	h.PAXRecords = map[string]string{}
 	h.Devmajor, h.Devminor = int64(stat.Rdev>>8&0xfff), int64(stat.Rdev&0xff|stat.Rdev>>12&0xfff00)
 	for key, value := range stat.Xattrs {
 		h.PAXRecords[xattrPrefix+key] = value

@@ -39,7 +39,8 @@ type Remote struct {
 func Open(reference string, plain bool) (*Remote, error) {
 	repository, err := remote.NewRepository(reference)
 	if err != nil {
-		return nil, fmt.Errorf("%q is not of the form HOST/REPOSITORY:TAG: %w: %w", reference, err, errdefs.ErrInvalidArgument)
+		return nil, fmt.Errorf("%q is not of the form HOST/REPOSITORY:TAG: %w: %w",
+			reference, err, errdefs.ErrInvalidArgument)
 	}
 	logins, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
 	if err != nil {
@@ -60,7 +61,9 @@ func isLoopback(registry string) bool {
 }
 
 // Push sends the blobs that the repository lacks, and returns their size.
-func (r *Remote) Push(ctx context.Context, s *snapshot.Snapshot, progress transfer.Progress) (manifest ocispec.Descriptor, sent quantity.Bytes, err error) {
+func (r *Remote) Push(
+	ctx context.Context, s *snapshot.Snapshot, progress transfer.Progress,
+) (manifest ocispec.Descriptor, sent quantity.Bytes, err error) {
 	manifest, err = transfer.Pack(ctx, s, func(ctx context.Context, desc ocispec.Descriptor, data []byte) error {
 		if desc.MediaType == ocispec.MediaTypeImageManifest {
 			return r.repository.PushReference(ctx, desc, bytes.NewReader(data), r.reference)
@@ -90,7 +93,8 @@ func (r *Remote) Delete(ctx context.Context) error {
 	if err == nil {
 		err = r.repository.Delete(ctx, manifest)
 	}
-	if refused, ok := errors.AsType[*errcode.ErrorResponse](err); errors.Is(err, errdef.ErrNotFound) || ok && refused.StatusCode == http.StatusMethodNotAllowed {
+	refused, ok := errors.AsType[*errcode.ErrorResponse](err)
+	if errors.Is(err, errdef.ErrNotFound) || ok && refused.StatusCode == http.StatusMethodNotAllowed {
 		return nil
 	}
 	return err

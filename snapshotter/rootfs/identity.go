@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 )
 
-// DigestFile is where the snapshot in dir has the digest of its layer's archive.
+// DigestFile returns the file that has the digest of the archive of the layer in dir.
 func DigestFile(dir string) string { return filepath.Join(dir, "layer.digest") }
 
-// ImageID identifies the contents of the snapshot's image, on any node.
+// ImageID identifies the contents of the container's image. It is the same on every node.
 func (a Active) ImageID() (string, error) {
 	var digests []string
 	for _, layer := range a.Layers {
@@ -30,8 +30,8 @@ func imageID(digests ...string) string {
 }
 
 // StandIn returns the only layer of an image that stands in for another. CRI
-// creates no container without an image, though a restored zone has the real
-// one on a disk of its own.
+// needs an image to create a container, although a restored zone already has the
+// real one on a disk of its own.
 func StandIn(id string) []byte {
 	var layer bytes.Buffer
 	tw := tar.NewWriter(&layer)

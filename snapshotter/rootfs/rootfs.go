@@ -11,24 +11,24 @@ import (
 	"github.com/containerd/containerd/v2/core/mount"
 )
 
-// Mount types. No kernel knows WritableType: it stands for the pod's disk, so
-// that whoever mounts an active snapshot in dom0 gets an error, rather than a
-// place to write that no container would see.
+// Mount types. WritableType stands for the pod's disk, and no kernel knows it. So
+// mounting an active containerd snapshot in dom0 fails, instead of giving a place
+// to write that no container would see.
 const (
 	WritableType = "edera"
 	LayerType    = "erofs"
 )
 
-// Active is an active snapshot.
+// Active is an active containerd snapshot: a container's root filesystem.
 type Active struct {
-	// Dir is the snapshot's own directory.
+	// Dir is its own directory.
 	Dir string
 	// Layers has the EROFS files below it, topmost first.
 	Layers []string
 }
 
-// Mounts has the shape of containerd's own EROFS snapshotter, which containerd
-// can read in user space when it looks up a container's users and groups.
+// Mounts returns mounts like those of containerd's own EROFS snapshotter, which
+// containerd can read in user space when it looks up a container's users and groups.
 func (a Active) Mounts() []mount.Mount {
 	mounts := append([]mount.Mount{{Type: WritableType, Source: a.Dir}}, layerMounts(a.Layers)...)
 	options := []string{"upperdir={{ mount 0 }}/upper", "workdir={{ mount 0 }}/work"}
@@ -50,14 +50,15 @@ func Parse(mounts []mount.Mount) (a Active, ok bool) {
 	return a, true
 }
 
-// ForeignLayers returns the layers of a snapshot of containerd's own EROFS
-// snapshotter with a disk for its changes. The pod's disk takes that one's place.
+// ForeignLayers returns the layers in the mounts of containerd's own EROFS snapshotter,
+// if those mounts have a disk for the container's changes. The pod's disk replaces that disk.
 func ForeignLayers(mounts []mount.Mount) (layers []string, ok bool) {
 	if len(mounts) < 3 || mounts[0].Type != "ext4" || mounts[len(mounts)-1].Type != "format/mkdir/overlay" {
 		return nil, false
 	}
 	for _, m := range mounts[1 : len(mounts)-1] {
-		if m.Type != LayerType || slices.ContainsFunc(m.Options, func(o string) bool { return o != "ro" && o != "loop" }) {
+		unknownOption := slices.ContainsFunc(m.Options, func(o string) bool { return o != "ro" && o != "loop" })
+		if m.Type != LayerType || unknownOption {
 			return nil, false
 		}
 		layers = append(layers, m.Source)
@@ -77,12 +78,13 @@ func View(layers []string, emptyDir string) []mount.Mount {
 	return append(layerMounts(layers), overlay(fmt.Sprintf("lowerdir={{ overlay 0 %d }}", len(layers)-1)))
 }
 
-// Volume is View for CRI, which mounts only what containerd's mount manager has
-// left over. Of a single layer that would be nothing, and the volume empty.
+// Volume is View for CRI's image volumes. CRI mounts only what containerd's mount
+// manager leaves over. For a single layer that would be nothing, so a bind mount is added.
 func Volume(layers []string, emptyDir string) []mount.Mount {
 	mounts := View(layers, emptyDir)
 	if len(layers) == 1 {
-		return append(mounts, mount.Mount{Type: "format/bind", Source: "{{ mount 0 }}", Options: []string{"ro", "rbind"}})
+		bind := mount.Mount{Type: "format/bind", Source: "{{ mount 0 }}", Options: []string{"ro", "rbind"}}
+		return append(mounts, bind)
 	}
 	return mounts
 }
@@ -98,15 +100,15 @@ func overlay(options ...string) mount.Mount {
 	return mount.Mount{Type: "format/overlay", Source: "overlay", Options: options}
 }
 
-// LayerFile is where the snapshot in dir has its layer, once one was applied.
+// LayerFile returns the EROFS file of the containerd snapshot in dir. It exists once a layer is applied.
 func LayerFile(dir string) string { return filepath.Join(dir, "layer.erofs") }
 
 func inZoneFile(dir string) string { return filepath.Join(dir, "in-zone") }
 
-// MarkInZone records that a container's changes to the snapshot go to a pod's disk.
+// MarkInZone records that a container's changes to this root filesystem go to a pod's disk.
 func (a Active) MarkInZone() error { return os.WriteFile(inZoneFile(a.Dir), nil, 0o600) }
 
-// InZone reports whether the snapshot in dir was marked, and so lacks its contents.
+// InZone reports whether MarkInZone was called for dir, which then lacks the container's changes.
 func InZone(dir string) bool {
 	_, err := os.Stat(inZoneFile(dir))
 	return err == nil

@@ -18,11 +18,11 @@ import (
 
 // Catalog keeps each snapshot as a directory of reflinks. None refers to another,
 // and the filesystem counts the users of each block, so they can be removed in
-// any order. Many processes may use the store at once.
+// any order. Many processes may use the catalog at once.
 type Catalog struct{ *block.Store }
 
-func (s Catalog) dir(namespace, name string) (string, error) {
-	return s.Path("snapshots", namespace, name), errors.Join(CheckName(namespace), CheckName(name))
+func (c Catalog) dir(namespace, name string) (string, error) {
+	return c.Path("snapshots", namespace, name), errors.Join(CheckName(namespace), CheckName(name))
 }
 
 // Snapshot is an open snapshot. It stays whole even if it is removed or replaced.
@@ -42,8 +42,8 @@ func (s *Snapshot) Close() {
 }
 
 // Open opens a snapshot, and checks its manifest and the sizes of its files.
-func (s Catalog) Open(namespace, name string) (*Snapshot, error) {
-	dir, err := s.dir(namespace, name)
+func (c Catalog) Open(namespace, name string) (*Snapshot, error) {
+	dir, err := c.dir(namespace, name)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (s Catalog) Open(namespace, name string) (*Snapshot, error) {
 		if err == nil {
 			return snapshot, nil
 		}
-		// Otherwise the name has moved on, and its old files were going away.
+		// If the name now leads elsewhere, the snapshot was replaced or removed meanwhile, so try again.
 		if now, _ := os.Stat(dir); now != nil && os.SameFile(opened, now) {
 			return nil, fmt.Errorf("snapshot %s/%s: %w", namespace, name, err)
 		}
@@ -82,7 +82,8 @@ func open(root *os.Root) (_ *Snapshot, err error) {
 	}
 	for name, want := range s.Files() {
 		var info fs.FileInfo
-		if s.files[name], err = root.Open(name); err == nil {
+		s.files[name], err = root.Open(name)
+		if err == nil {
 			info, err = s.files[name].Stat()
 		}
 		if err == nil && quantity.Bytes(info.Size()) != want {
@@ -112,42 +113,44 @@ func (s *Snapshot) CheckRemainder() error {
 	return err
 }
 
-// Sizes returns what the snapshot shares with other snapshots, pods and images,
-// and what it has alone, which its removal would free.
+// Sizes returns how many bytes the snapshot shares with other snapshots, pods and
+// images, and how many are its own. Removing the snapshot would free the latter.
 func (s *Snapshot) Sizes() (shared, private quantity.Bytes, err error) {
 	for _, f := range s.files {
 		fileShared, filePrivate, err := block.Sharing(f)
 		if err != nil {
 			return 0, 0, err
 		}
-		shared, private = shared+fileShared, private+filePrivate
+		shared += fileShared
+		private += filePrivate
 	}
 	return shared, private, nil
 }
 
-// Namespaces lists those that have, or have had, a snapshot.
-func (s Catalog) Namespaces() ([]string, error) { return block.Names(s.Path("snapshots")) }
+// Namespaces lists the namespaces that have, or have had, a snapshot.
+func (c Catalog) Namespaces() ([]string, error) { return block.Names(c.Path("snapshots")) }
 
 // Names lists the snapshots of a namespace.
-func (s Catalog) Names(namespace string) ([]string, error) {
+func (c Catalog) Names(namespace string) ([]string, error) {
 	if err := CheckName(namespace); err != nil {
 		return nil, err
 	}
-	return block.Names(s.Path("snapshots", namespace))
+	return block.Names(c.Path("snapshots", namespace))
 }
 
-// Remove removes a snapshot, damaged or not. Pods that came from it go on.
-func (s Catalog) Remove(namespace, name string) error {
-	dir, err := s.dir(namespace, name)
+// Remove removes a snapshot, damaged or not. Pods that were restored from it keep running.
+func (c Catalog) Remove(namespace, name string) error {
+	dir, err := c.dir(namespace, name)
 	if err != nil {
 		return err
 	}
-	// By way of a draft, so that it is never seen in part.
-	trash, err := s.NewDraft()
+	// The directory first moves into a draft, so that nobody sees a partly removed snapshot.
+	trash, err := c.NewDraft()
 	if err != nil {
 		return err
 	}
-	if err = os.Rename(dir, trash.Path("removed")); errors.Is(err, fs.ErrNotExist) {
+	err = os.Rename(dir, trash.Path("removed"))
+	if errors.Is(err, fs.ErrNotExist) {
 		err = notFound(namespace, name)
 	} else if err == nil {
 		err = durable.Sync(filepath.Dir(dir))

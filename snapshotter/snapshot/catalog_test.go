@@ -18,13 +18,13 @@ import (
 var check = snapshottest.Check
 
 func TestReadersSeeOnlyWholeSnapshots(t *testing.T) {
-	store := snapshottest.Catalog(t)
-	snapshottest.Put(t, store, "moving", nil)
+	catalog := snapshottest.Catalog(t)
+	snapshottest.Put(t, catalog, "moving", nil)
 	done := make(chan struct{})
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		for {
-			s, err := store.Open("default", "moving")
+			s, err := catalog.Open("default", "moving")
 			if err == nil {
 				err = s.CheckRemainder()
 				s.Close()
@@ -40,36 +40,39 @@ func TestReadersSeeOnlyWholeSnapshots(t *testing.T) {
 		}
 	})
 	for range 20 {
-		snapshottest.Put(t, store, "moving", nil)
+		snapshottest.Put(t, catalog, "moving", nil)
 	}
 	close(done)
 	reader.Wait()
 
-	open := snapshottest.Put(t, store, "moving", nil)
-	check(t, store.Remove("default", "moving"), open.CheckRemainder())
-	if _, err := store.Open("default", "moving"); !errdefs.IsNotFound(err) || !errdefs.IsNotFound(store.Remove("default", "moving")) {
+	open := snapshottest.Put(t, catalog, "moving", nil)
+	check(t, catalog.Remove("default", "moving"), open.CheckRemainder())
+	_, err := catalog.Open("default", "moving")
+	if !errdefs.IsNotFound(err) || !errdefs.IsNotFound(catalog.Remove("default", "moving")) {
 		t.Errorf("after the removal, Open = %v", err)
 	}
-	if drafts, _ := block.Names(store.Path("drafts")); len(drafts) > 0 {
+	if drafts, _ := block.Names(catalog.Path("drafts")); len(drafts) > 0 {
 		t.Errorf("left behind: %v", drafts)
 	}
 }
 
 func TestCollectTakesOnlyAbandonedDrafts(t *testing.T) {
-	store := snapshottest.Catalog(t)
-	live, err := store.NewDraft()
-	check(t, err, os.MkdirAll(store.Path("drafts", "abandoned", "snapshot"), 0o700), store.Collect())
-	if drafts, _ := block.Names(store.Path("drafts")); len(drafts) != 1 || slices.Contains(drafts, "abandoned") {
+	catalog := snapshottest.Catalog(t)
+	live, err := catalog.NewDraft()
+	check(t, err, os.MkdirAll(catalog.Path("drafts", "abandoned", "snapshot"), 0o700), catalog.Collect())
+	if drafts, _ := block.Names(catalog.Path("drafts")); len(drafts) != 1 || slices.Contains(drafts, "abandoned") {
 		t.Errorf("the drafts are %v", drafts)
 	}
 	check(t, live.Discard())
 }
 
 func TestNamesAreNeverPaths(t *testing.T) {
-	store := snapshottest.Catalog(t)
+	catalog := snapshottest.Catalog(t)
 	for _, name := range []string{"", ".", "..", "../default/x", "a/b", "-rf", "a\n", strings.Repeat("x", 129)} {
-		_, err := store.Open("default", name)
-		if _, other := store.Open(name, "x"); !errdefs.IsInvalidArgument(err) || !errdefs.IsInvalidArgument(other) || !errdefs.IsInvalidArgument(store.Remove("default", name)) {
+		_, err := catalog.Open("default", name)
+		_, other := catalog.Open(name, "x")
+		removal := catalog.Remove("default", name)
+		if !errdefs.IsInvalidArgument(err) || !errdefs.IsInvalidArgument(other) || !errdefs.IsInvalidArgument(removal) {
 			t.Errorf("with %q, Open = %v and %v", name, err, other)
 		}
 	}

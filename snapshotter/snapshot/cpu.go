@@ -24,9 +24,11 @@ func CPUFeatures() (names []string) {
 // CheckCPU fails if this node lacks a feature that the snapshot's node had.
 func (m *Manifest) CheckCPU() error {
 	have := CPUFeatures()
-	missing := slices.DeleteFunc(slices.Clone(m.Zone.CPUFeatures), func(name string) bool { return slices.Contains(have, name) })
+	present := func(name string) bool { return slices.Contains(have, name) }
+	missing := slices.DeleteFunc(slices.Clone(m.Zone.CPUFeatures), present)
 	if len(missing) > 0 {
-		return fmt.Errorf("it was taken with CPU features that this node lacks: %.300q: %w", strings.Join(missing, " "), errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("it was taken with CPU features that this node lacks: %.300q: %w",
+			strings.Join(missing, " "), errdefs.ErrFailedPrecondition)
 	}
 	return nil
 }

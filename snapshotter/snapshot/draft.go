@@ -13,23 +13,23 @@ import (
 	"github.com/edera-shim/edera/internal/flock"
 )
 
-// Draft is a snapshot in the making. Nobody sees it before Commit, and Collect
+// Draft is a snapshot that is being written. Nobody sees it before Commit, and Collect
 // removes it if its process dies.
 type Draft struct {
-	store Catalog
+	catalog Catalog
 	// dir is locked, and has the snapshot's directory inside it. After a
-	// Commit over an old snapshot, it has that.
+	// Commit that replaces a snapshot, it has the old snapshot instead.
 	dir  string
 	lock *os.File
 }
 
-func (s Catalog) drafts() (string, error) {
-	return s.Path("drafts"), os.MkdirAll(s.Path("drafts"), 0o700)
+func (c Catalog) drafts() (string, error) {
+	return c.Path("drafts"), os.MkdirAll(c.Path("drafts"), 0o700)
 }
 
 // NewDraft starts a snapshot. The caller must call Discard, after Commit too.
-func (s Catalog) NewDraft() (*Draft, error) {
-	drafts, err := s.drafts()
+func (c Catalog) NewDraft() (*Draft, error) {
+	drafts, err := c.drafts()
 	if err != nil {
 		return nil, err
 	}
@@ -39,11 +39,12 @@ func (s Catalog) NewDraft() (*Draft, error) {
 		return nil, err
 	}
 	defer busy.Close()
-	d := &Draft{store: s}
+	d := &Draft{catalog: c}
 	if d.dir, err = os.MkdirTemp(drafts, ""); err != nil {
 		return nil, err
 	}
-	if d.lock, err = flock.Try(d.dir); err == nil {
+	d.lock, err = flock.Try(d.dir)
+	if err == nil {
 		err = os.Mkdir(d.Path(""), 0o700)
 	}
 	if err != nil {
@@ -75,30 +76,50 @@ func (d *Draft) Seal(m *Manifest) (*Snapshot, error) {
 
 // Commit makes a sealed draft durable, and gives it its name in one step.
 func (d *Draft) Commit(s *Snapshot) error {
-	target, err := d.store.dir(s.Namespace, s.Name)
+	target, err := d.catalog.dir(s.Namespace, s.Name)
 	if err != nil {
 		return err
 	}
 	for _, f := range s.files {
-		err = errors.Join(err, f.Sync())
+		if err := f.Sync(); err != nil {
+			return err
+		}
 	}
-	namespace := filepath.Dir(target)
-	if err := errors.Join(err, durable.Sync(d.Path(manifestFile)), durable.Sync(d.Path("")), os.MkdirAll(namespace, 0o700)); err != nil {
+	if err := syncAll(d.Path(manifestFile), d.Path("")); err != nil {
 		return err
 	}
-	// The name may come and go between the two.
-	for {
-		if err = unix.Renameat2(unix.AT_FDCWD, d.Path(""), unix.AT_FDCWD, target, unix.RENAME_NOREPLACE); !errors.Is(err, fs.ErrExist) {
-			break
-		}
-		if err = unix.Renameat2(unix.AT_FDCWD, d.Path(""), unix.AT_FDCWD, target, unix.RENAME_EXCHANGE); !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
+	namespace := filepath.Dir(target)
+	if err := os.MkdirAll(namespace, 0o700); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := replace(d.Path(""), target); err != nil {
 		return &os.LinkError{Op: "rename", Old: d.Path(""), New: target, Err: err}
 	}
-	return errors.Join(durable.Sync(namespace), durable.Sync(filepath.Dir(namespace)), durable.Sync(d.store.Path()))
+	return syncAll(namespace, filepath.Dir(namespace), d.catalog.Path())
+}
+
+// replace renames a directory to target. If target exists, the two change places.
+func replace(dir, target string) error {
+	// Another process may create or remove target between the two calls.
+	for {
+		err := unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, target, unix.RENAME_NOREPLACE)
+		if !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		err = unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, target, unix.RENAME_EXCHANGE)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+}
+
+func syncAll(paths ...string) error {
+	for _, path := range paths {
+		if err := durable.Sync(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Discard removes what is left of the draft.
@@ -108,8 +129,8 @@ func (d *Draft) Discard() error {
 }
 
 // Collect removes the drafts of processes that have died.
-func (s Catalog) Collect() error {
-	drafts, err := s.drafts()
+func (c Catalog) Collect() error {
+	drafts, err := c.drafts()
 	if err != nil {
 		return err
 	}
@@ -121,7 +142,8 @@ func (s Catalog) Collect() error {
 	quiet.Close()
 	for _, entry := range entries {
 		d := &Draft{dir: filepath.Join(drafts, entry.Name())}
-		if d.lock, _ = flock.Try(d.dir); d.lock != nil {
+		d.lock, _ = flock.Try(d.dir)
+		if d.lock != nil {
 			err = errors.Join(err, d.Discard())
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// Version is that of the stored format.
+// Version is the version of the stored format.
 const Version = 1
 
 // The numbers of a zone's disks.
@@ -52,7 +52,7 @@ type Manifest struct {
 	Created   time.Time `json:"created"`
 	// Ancestors has the ids of the snapshots that led to this one, nearest first.
 	Ancestors []string `json:"ancestors"`
-	// Suspended means that the pod did not go on, and may be resumed.
+	// Suspended means that the pod stopped when the snapshot was taken, and may be resumed.
 	Suspended bool `json:"suspended"`
 
 	Pod        SavedPod    `json:"pod"`
@@ -69,16 +69,16 @@ type SavedPod struct {
 	// Sandbox is what a resumed pod has in common with the suspended one.
 	Sandbox string                         `json:"sandbox"`
 	Config  Message[*cri.PodSandboxConfig] `json:"config"`
-	// Restores counts those that the pod's processes have been through.
+	// Restores counts the restores that the pod's processes have been through.
 	Restores int `json:"restores"`
 	// Handles is the last handle that was given to a process.
 	Handles uint32 `json:"handles"`
-	// Authority is the one that a restricted pod trusts. It is made for the
-	// first pod of a lineage, and goes wherever its snapshots go.
+	// Authority is the certificate authority that a restricted pod trusts. It is
+	// made for the first pod of a lineage, and is copied into all its snapshots.
 	Authority *pki.Authority `json:"authority,omitempty"`
 }
 
-// SavedZone is what it takes to make a domain for the saved memory.
+// SavedZone has the settings that are needed to make a domain for the saved memory.
 type SavedZone struct {
 	Mode        hypervisor.Mode `json:"virtBackend"`
 	Kernel      string          `json:"kernelVariant"`
@@ -110,7 +110,7 @@ type State string
 
 // The states of a container.
 const (
-	// Running goes on where it was.
+	// Running continues from where it was.
 	Running State = "running"
 	// Finished had exited with 0, and reports that again without running.
 	Finished State = "finished"
@@ -118,14 +118,14 @@ const (
 	Failed State = "failed"
 )
 
-// Container is the last of a pod's containers to have had its name.
+// Container is a saved container. If several in the pod had the same name, it is the latest.
 type Container struct {
 	Name    string  `json:"name"`
 	State   State   `json:"state"`
 	Image   string  `json:"image"`
 	Process Process `json:"process"`
 
-	// The rest is of a running one.
+	// The remaining fields are set only for a running container.
 	Handle      uint32         `json:"handle,omitempty"`
 	Pid         uint32         `json:"pid,omitempty"`
 	OOMKills    uint64         `json:"oomKills,omitempty"`
@@ -161,7 +161,7 @@ func (m *Message[M]) UnmarshalJSON(text []byte) error {
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, m.Value)
 }
 
-// Files lists the snapshot's files, but for its manifest, with their sizes.
+// Files lists the snapshot's files other than its manifest, with their sizes.
 func (m *Manifest) Files() map[string]quantity.Bytes {
 	files := map[string]quantity.Bytes{MemoryFile: m.Zone.Remainder}
 	for _, d := range m.Disks {
@@ -170,7 +170,7 @@ func (m *Manifest) Files() map[string]quantity.Bytes {
 	return files
 }
 
-// Running lists the containers that go on in a restored pod.
+// Running lists the containers that keep running in a restored pod.
 func (m *Manifest) Running() []Container {
 	return slices.DeleteFunc(slices.Clone(m.Containers), func(c Container) bool { return c.State != Running })
 }
@@ -180,11 +180,11 @@ var (
 	validID   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// CheckName checks the name of a snapshot or a namespace, which becomes a file's.
+// CheckName checks the name of a snapshot or a namespace, which becomes a file name.
 func CheckName(name string) error {
 	if len(name) > 128 || !validName.MatchString(name) {
-		return fmt.Errorf("%.140q is not a name of up to 128 letters, digits, dots, dashes and underscores that begins with a letter or digit: %w",
-			name, errdefs.ErrInvalidArgument)
+		return fmt.Errorf("%.140q is not a name of up to 128 letters, digits, dots, dashes and underscores "+
+			"that begins with a letter or digit: %w", name, errdefs.ErrInvalidArgument)
 	}
 	return nil
 }
@@ -198,13 +198,14 @@ func ParseManifest(text []byte) (*Manifest, error) {
 	if len(text) > maxManifest {
 		return nil, damaged("its manifest is above %d bytes", maxManifest)
 	}
-	// Alone first, since another version may mean other things by the rest.
+	// The version is read first, because the other fields may differ in another version.
 	var head struct{ Version int }
 	if err := json.Unmarshal(text, &head); err != nil {
 		return nil, damaged("its manifest: %v", err)
 	}
 	if head.Version != Version {
-		return nil, fmt.Errorf("it has format version %d, and this release reads version %d: %w", head.Version, Version, errdefs.ErrFailedPrecondition)
+		return nil, fmt.Errorf("it has format version %d, and this release reads version %d: %w",
+			head.Version, Version, errdefs.ErrFailedPrecondition)
 	}
 	m := &Manifest{}
 	err := json.Unmarshal(text, m)
@@ -220,15 +221,18 @@ func ParseManifest(text []byte) (*Manifest, error) {
 func (m *Manifest) check() error {
 	z := m.Zone
 	_, err := hypervisor.ParseMode(string(z.Mode))
-	switch err = errors.Join(err, CheckName(m.Namespace), CheckName(m.Name), CheckName(m.ID), CheckName(m.Pod.Sandbox), CheckName(z.Kernel)); {
+	for _, name := range []string{m.Namespace, m.Name, m.ID, m.Pod.Sandbox, z.Kernel} {
+		err = errors.Join(err, CheckName(name))
+	}
+	switch {
 	case err != nil:
 		return err
 	case z.VCPUs < 1 || z.VCPUs > 4096 || z.Memory < quantity.MiB || z.Memory > z.Peak || z.Peak > maxFileSize:
-		return fmt.Errorf("no zone has %d vCPUs, %v of memory and a peak of %v", z.VCPUs, z.Memory, z.Peak)
+		return fmt.Errorf("a zone cannot have %d vCPUs, %v of memory and a peak of %v", z.VCPUs, z.Memory, z.Peak)
 	case z.Remainder == 0 || z.Remainder > 2*z.Memory:
-		return fmt.Errorf("a zone of %v leaves no remainder of %v", z.Memory, z.Remainder)
+		return fmt.Errorf("a zone of %v cannot have a memory file of %v", z.Memory, z.Remainder)
 	case z.Shareable%hypervisor.PageSize != 0 || z.Shareable > maxFileSize:
-		return fmt.Errorf("no zone shares %d bytes", uint64(z.Shareable))
+		return fmt.Errorf("a zone cannot share %d bytes", uint64(z.Shareable))
 	case len(m.Ancestors) > MaxAncestors || m.Pod.Config.Value.GetMetadata() == nil:
 		return errors.New("the lineage or the pod is malformed")
 	}
@@ -241,18 +245,28 @@ func (m *Manifest) check() error {
 			d.Image != "" && (d.Number < FirstImageDisk || !validID.MatchString(d.Image)) {
 			return fmt.Errorf("disk %d is malformed", d.Number)
 		}
-		disks[d.Number], images[d.Image] = true, d.Image != ""
+		disks[d.Number] = true
+		images[d.Image] = d.Image != ""
 	}
 	if !disks[DataDisk] || !disks[SwapDisk] {
 		return errors.New("a disk is missing")
 	}
 	names := map[string]bool{}
 	for _, c := range m.Containers {
-		if names[c.Name] || c.Name == "" || !images[c.Image] || c.State != Running && c.State != Finished && c.State != Failed ||
-			c.State == Running && (c.Handle == 0 || c.Handle > m.Pod.Handles || c.Config.Value.GetMetadata().GetName() != c.Name) {
+		if names[c.Name] || !images[c.Image] || !c.wellFormed(m.Pod.Handles) {
 			return fmt.Errorf("container %.100q is malformed", c.Name)
 		}
 		names[c.Name] = true
 	}
 	return m.checkVolumes()
+}
+
+func (c Container) wellFormed(lastHandle uint32) bool {
+	if c.Name == "" {
+		return false
+	}
+	if c.State == Running {
+		return c.Handle != 0 && c.Handle <= lastHandle && c.Config.Value.GetMetadata().GetName() == c.Name
+	}
+	return c.State == Finished || c.State == Failed
 }

@@ -26,10 +26,10 @@ const (
 // OnHost reports whether the volume's data stays outside the zone.
 func (k VolumeKind) OnHost() bool { return k == Share || k == Block }
 
-// Volume is one that the zone knows of.
+// Volume is a volume that the zone has been given.
 type Volume struct {
 	Kind VolumeKind `json:"kind"`
-	// Name is that of an EmptyDir in its pod.
+	// Name is the name of an EmptyDir in its pod.
 	Name string `json:"name,omitempty"`
 	// ReadOnly is set for a Block that the zone cannot write.
 	ReadOnly bool `json:"readOnly,omitempty"`
@@ -40,9 +40,9 @@ func VolumeDisk(volume uint32) uint32 { return FirstImageDisk + MaxImages + volu
 
 // Mount is a container's use of a volume.
 type Mount struct {
-	// Path is where the container has it.
+	// Path is the mount point in the container.
 	Path string `json:"path"`
-	// Source is where the host had it, for messages alone.
+	// Source was the path on the host. It is used only in messages.
 	Source   string     `json:"source"`
 	Kind     VolumeKind `json:"kind"`
 	Volume   uint32     `json:"volume"`

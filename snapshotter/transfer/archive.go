@@ -47,20 +47,33 @@ func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Pro
 		_, err := tw.Write(data)
 		return err
 	}
-	manifest, err := Pack(ctx, s, func(_ context.Context, desc ocispec.Descriptor, data []byte) error { return add(blobPath(desc), data) }, progress)
+	addBlob := func(_ context.Context, desc ocispec.Descriptor, data []byte) error { return add(blobPath(desc), data) }
+	manifest, err := Pack(ctx, s, addBlob, progress)
 	if err != nil {
 		return err
 	}
-	index, err := json.Marshal(ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, Manifests: []ocispec.Descriptor{manifest}})
+	index, err := json.Marshal(ocispec.Index{
+		Versioned: specs.Versioned{SchemaVersion: 2},
+		Manifests: []ocispec.Descriptor{manifest},
+	})
+	if err != nil {
+		return err
+	}
+	if err := add(ocispec.ImageIndexFile, index); err != nil {
+		return err
+	}
 	layout := fmt.Appendf(nil, `{"imageLayoutVersion":%q}`, ocispec.ImageLayoutVersion)
-	if err := errors.Join(err, add(ocispec.ImageIndexFile, index), add(ocispec.ImageLayoutFile, layout), tw.Close()); err != nil {
+	if err := add(ocispec.ImageLayoutFile, layout); err != nil {
+		return err
+	}
+	if err := tw.Close(); err != nil {
 		return err
 	}
 	return durable.Rename(f.Name(), file)
 }
 
-// OpenArchive opens what Export has written, or a checkpoint of containerd's
-// with that inside. Nothing is extracted, and f must stay open.
+// OpenArchive opens an archive that Export wrote, or a containerd checkpoint that
+// contains one. Nothing is extracted, so f must stay open.
 func OpenArchive(ctx context.Context, f io.ReaderAt, size int64) (*Artifact, error) {
 	entries, err := indexTar(io.NewSectionReader(f, 0, size))
 	if inner := entries["checkpoint/"+CheckpointFile]; inner != nil {
@@ -69,19 +82,23 @@ func OpenArchive(ctx context.Context, f io.ReaderAt, size int64) (*Artifact, err
 	if err != nil {
 		return nil, err
 	}
-	var index ocispec.Index
-	if entry := entries[ocispec.ImageIndexFile]; entry == nil {
+	indexEntry := entries[ocispec.ImageIndexFile]
+	if indexEntry == nil {
 		return nil, invalid("it has no %s: it is truncated, or not a snapshot", ocispec.ImageIndexFile)
-	} else if err := json.NewDecoder(io.LimitReader(entry, maxManifest)).Decode(&index); err != nil || len(index.Manifests) != 1 {
+	}
+	var index ocispec.Index
+	err = json.NewDecoder(io.LimitReader(indexEntry, maxManifest)).Decode(&index)
+	if err != nil || len(index.Manifests) != 1 {
 		return nil, invalid("its %s is damaged, or does not name one manifest", ocispec.ImageIndexFile)
 	}
-	return Open(ctx, Source{Manifest: index.Manifests[0], Fetch: func(_ context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
+	fetch := func(_ context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
 		entry := entries[blobPath(desc)]
 		if entry == nil {
 			return nil, invalid("the archive is damaged: it lacks the blob")
 		}
 		return io.NopCloser(io.NewSectionReader(entry, 0, entry.Size())), nil
-	}})
+	}
+	return Open(ctx, Source{Manifest: index.Manifests[0], Fetch: fetch})
 }
 
 // indexTar finds the regular files of an archive.

@@ -57,7 +57,7 @@ func (c chunk) size() (n int64) {
 // during the call.
 type Sink func(ctx context.Context, desc ocispec.Descriptor, data []byte) error
 
-// Progress is told how much of the data has been dealt with.
+// Progress is called with the amount of data that has been transferred so far.
 type Progress func(done, total quantity.Bytes)
 
 // split cuts a file's extents at the borders of chunks.
@@ -69,9 +69,11 @@ func split(file string, extents []block.Extent) (chunks []chunk) {
 				current = e.Offset / chunkSize
 				chunks = append(chunks, chunk{File: file})
 			}
-			last, n := &chunks[len(chunks)-1], min(e.Length, chunkSize-e.Offset%chunkSize)
+			last := &chunks[len(chunks)-1]
+			n := min(e.Length, chunkSize-e.Offset%chunkSize)
 			last.Extents = append(last.Extents, block.Extent{Offset: e.Offset, Length: n})
-			e.Offset, e.Length = e.Offset+n, e.Length-n
+			e.Offset += n
+			e.Length -= n
 		}
 	}
 	return chunks
@@ -86,7 +88,7 @@ func totalSize(chunks []chunk) (total quantity.Bytes) {
 
 // Pack gives a snapshot to a sink, each blob once, and returns the manifest.
 func Pack(ctx context.Context, s *snapshot.Snapshot, sink Sink, progress Progress) (ocispec.Descriptor, error) {
-	// Its digests would otherwise vouch for the damage.
+	// Without this check, damaged memory would get valid digests.
 	if err := s.CheckRemainder(); err != nil {
 		return ocispec.Descriptor{}, fmt.Errorf("snapshot %s/%s: %w", s.Namespace, s.Name, err)
 	}
@@ -98,8 +100,13 @@ func Pack(ctx context.Context, s *snapshot.Snapshot, sink Sink, progress Progres
 		}
 		c.Chunks = append(c.Chunks, split(name, extents)...)
 	}
-	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest, ArtifactType: ArtifactType}
-	sent, buf := map[digest.Digest]bool{}, make([]byte, chunkSize)
+	manifest := ocispec.Manifest{
+		Versioned:    specs.Versioned{SchemaVersion: 2},
+		MediaType:    ocispec.MediaTypeImageManifest,
+		ArtifactType: ArtifactType,
+	}
+	sent := map[digest.Digest]bool{}
+	buf := make([]byte, chunkSize)
 	done, total := quantity.Bytes(0), totalSize(c.Chunks)
 	for i, chunk := range c.Chunks {
 		data := buf[:chunk.size()]
@@ -107,8 +114,10 @@ func Pack(ctx context.Context, s *snapshot.Snapshot, sink Sink, progress Progres
 			return ocispec.Descriptor{}, err
 		}
 		desc := describe(chunkType, data)
-		if c.Chunks[i].Digest = desc.Digest; !sent[desc.Digest] {
-			sent[desc.Digest], manifest.Layers = true, append(manifest.Layers, desc)
+		c.Chunks[i].Digest = desc.Digest
+		if !sent[desc.Digest] {
+			sent[desc.Digest] = true
+			manifest.Layers = append(manifest.Layers, desc)
 			if err := send(ctx, sink, desc, data); err != nil {
 				return ocispec.Descriptor{}, err
 			}

@@ -34,64 +34,68 @@ func export(t testing.TB, s *snapshot.Snapshot) []byte {
 }
 
 // importInto stores an archive as other/copy, and returns that with its data disk.
-func importInto(t testing.TB, store snapshot.Catalog, archive []byte) (*snapshot.Manifest, []byte, error) {
+func importInto(t testing.TB, catalog snapshot.Catalog, archive []byte) (*snapshot.Manifest, []byte, error) {
 	artifact, err := OpenArchive(t.Context(), bytes.NewReader(archive), int64(len(archive)))
 	if err == nil {
-		err = artifact.Unpack(t.Context(), store, "other", "copy", quiet)
+		err = artifact.Unpack(t.Context(), catalog, "other", "copy", quiet)
 	}
-	if drafts, _ := block.Names(store.Path("drafts")); len(drafts) > 0 {
+	if drafts, _ := block.Names(catalog.Path("drafts")); len(drafts) > 0 {
 		t.Errorf("left behind: %v", drafts)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := store.Open("other", "copy")
+	s, err := catalog.Open("other", "copy")
 	check(t, err)
 	defer s.Close()
 	return s.Manifest, dataDisk(t, s), s.CheckRemainder()
 }
 
 func dataDisk(t testing.TB, s *snapshot.Snapshot) []byte {
-	data, err := io.ReadAll(io.NewSectionReader(s.File(snapshot.DiskFile(snapshot.DataDisk)), 0, int64(snapshottest.DiskSize)))
+	disk := s.File(snapshot.DiskFile(snapshot.DataDisk))
+	data, err := io.ReadAll(io.NewSectionReader(disk, 0, int64(snapshottest.DiskSize)))
 	check(t, err)
 	return data
 }
 
 func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
-	random, store := rand.New(rand.NewPCG(7, 7)), snapshottest.Catalog(t)
+	random, catalog := rand.New(rand.NewPCG(7, 7)), snapshottest.Catalog(t)
 	for range 5 {
 		data := map[int64]string{chunkSize - 3: "across a border"}
 		for range random.IntN(20) {
 			data[random.Int64N(int64(snapshottest.DiskSize)-20000)] = strings.Repeat("x", random.IntN(20000))
 		}
-		s := snapshottest.Put(t, store, "original", data)
+		s := snapshottest.Put(t, catalog, "original", data)
 		archive := export(t, s)
 		if random.IntN(2) == 0 { // As containerd wraps it.
-			archive = tartest.Layer(tartest.File("spec.dump", "{}"), tartest.File("checkpoint/"+CheckpointFile, string(archive)))
+			archive = tartest.Layer(tartest.File("spec.dump", "{}"),
+				tartest.File("checkpoint/"+CheckpointFile, string(archive)))
 		}
-		m, disk, err := importInto(t, store, archive)
+		m, disk, err := importInto(t, catalog, archive)
 		check(t, err)
 		if !bytes.Equal(disk, dataDisk(t, s)) || m.ID != s.ID {
 			t.Fatalf("the disk with %d texts has changed", len(data))
 		}
-		if was, is := s.Pod.Authority, m.Pod.Authority; !is.Certificate.Equal(was.Certificate.Certificate) || !is.Key.Equal(was.Key.PrivateKey) {
+		was, is := s.Pod.Authority, m.Pod.Authority
+		if !is.Certificate.Equal(was.Certificate.Certificate) || !is.Key.Equal(was.Key.PrivateKey) {
 			t.Error("the pod's authority has changed")
 		}
-		if config := m.Containers[0].Config.Value; m.Pod.Config.Value.GetLogDirectory()+config.GetLogPath() != "" || len(config.GetMounts()) > 0 {
+		config := m.Containers[0].Config.Value
+		if m.Pod.Config.Value.GetLogDirectory()+config.GetLogPath() != "" || len(config.GetMounts()) > 0 {
 			t.Errorf("the archive has brought in paths of the host: %v", config)
 		}
 	}
 }
 
 func TestNoFlippedByteChangesASnapshot(t *testing.T) {
-	random, store := rand.New(rand.NewPCG(8, 8)), snapshottest.Catalog(t)
-	s := snapshottest.Put(t, store, "original", map[int64]string{0: strings.Repeat("data", 1024)})
+	random, catalog := rand.New(rand.NewPCG(8, 8)), snapshottest.Catalog(t)
+	s := snapshottest.Put(t, catalog, "original", map[int64]string{0: strings.Repeat("data", 1024)})
 	archive, want, refused := export(t, s), dataDisk(t, s), 0
 	for range 60 {
 		damaged := bytes.Clone(archive)
 		damaged[random.IntN(len(damaged))] ^= 1
 		// A flip in tar's padding does no harm.
-		if m, disk, err := importInto(t, store, damaged); err != nil {
+		if m, disk, err := importInto(t, catalog, damaged); err != nil {
 			refused++
 		} else if !bytes.Equal(disk, want) || m.Zone.Memory != s.Zone.Memory {
 			t.Fatal("a damaged archive has been imported")
@@ -103,9 +107,9 @@ func TestNoFlippedByteChangesASnapshot(t *testing.T) {
 }
 
 func TestCommonPartsAreTheSameBlobs(t *testing.T) {
-	store, blobs := snapshottest.Catalog(t), map[string]int{}
+	catalog, blobs := snapshottest.Catalog(t), map[string]int{}
 	for _, last := range []string{"one", "two"} {
-		s := snapshottest.Put(t, store, "name", map[int64]string{0: "common", chunkSize: last})
+		s := snapshottest.Put(t, catalog, "name", map[int64]string{0: "common", chunkSize: last})
 		_, err := Pack(t.Context(), s, func(_ context.Context, desc ocispec.Descriptor, data []byte) error {
 			if desc.MediaType == chunkType {
 				blobs[string(bytes.TrimRight(data, "\x00"))+" "+desc.Digest.String()]++
@@ -149,7 +153,8 @@ func versionOne(t testing.TB) []byte {
 func TestVersionOneStillOpens(t *testing.T) {
 	m, disk, err := importInto(t, snapshottest.Catalog(t), versionOne(t))
 	check(t, err)
-	if !bytes.HasPrefix(disk[chunkSize:], []byte("version one")) || m.Running()[0].Process.Args[0] != "true" || m.Pod.Config.Value.GetMetadata().GetName() != "agent" {
+	if !bytes.HasPrefix(disk[chunkSize:], []byte("version one")) || m.Running()[0].Process.Args[0] != "true" ||
+		m.Pod.Config.Value.GetMetadata().GetName() != "agent" {
 		t.Errorf("got %+v", m)
 	}
 }
@@ -158,7 +163,8 @@ func FuzzOpenArchive(f *testing.F) {
 	f.Add(versionOne(f))
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		if artifact, err := OpenArchive(t.Context(), bytes.NewReader(archive), int64(len(archive))); err == nil {
-			check(t, checkChunks(artifact.chunks, artifact.Manifest.Files()), snapshot.CheckName(artifact.Manifest.Name))
+			check(t, checkChunks(artifact.chunks, artifact.Manifest.Files()))
+			check(t, snapshot.CheckName(artifact.Manifest.Name))
 		}
 	})
 }

@@ -19,7 +19,7 @@ import (
 // Limits on the descriptions in an artifact.
 const maxManifest, maxConfig = 4 << 20, 128 << 20
 
-// Source is an artifact. Nothing that it returns is trusted.
+// Source is where an artifact is read from. Nothing that it returns is trusted.
 type Source struct {
 	Manifest ocispec.Descriptor
 	Fetch    func(context.Context, ocispec.Descriptor) (io.ReadCloser, error)
@@ -72,7 +72,7 @@ type Artifact struct {
 	chunks   []chunk
 }
 
-// Open reads all of an artifact but its data.
+// Open reads and checks an artifact's descriptions. It does not read the data.
 func Open(ctx context.Context, source Source) (*Artifact, error) {
 	var (
 		manifest ocispec.Manifest
@@ -116,15 +116,21 @@ func checkChunks(chunks []chunk, files map[string]quantity.Bytes) error {
 	return nil
 }
 
-// Unpack stores the snapshot, whole or not at all. An empty name keeps its own.
-func (a *Artifact) Unpack(ctx context.Context, store snapshot.Catalog, namespace, name string, progress Progress) (err error) {
+// Unpack adds the snapshot to a catalog, whole or not at all. If name is empty,
+// the snapshot keeps the name that it has.
+func (a *Artifact) Unpack(
+	ctx context.Context, catalog snapshot.Catalog, namespace, name string, progress Progress,
+) (err error) {
 	m := a.Manifest
 	m.Namespace, m.Name = namespace, cmp.Or(name, m.Name)
-	total := totalSize(a.chunks)
-	if err := errors.Join(snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name), store.CheckRoom(total)); err != nil {
+	if err := errors.Join(snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name)); err != nil {
 		return err
 	}
-	draft, err := store.NewDraft()
+	total := totalSize(a.chunks)
+	if err := catalog.CheckRoom(total); err != nil {
+		return err
+	}
+	draft, err := catalog.NewDraft()
 	if err != nil {
 		return err
 	}
@@ -139,15 +145,19 @@ func (a *Artifact) Unpack(ctx context.Context, store snapshot.Catalog, namespace
 			return err
 		}
 	}
-	buf, done := make([]byte, chunkSize), quantity.Bytes(0)
+	buf := make([]byte, chunkSize)
+	var done quantity.Bytes
 	for _, c := range a.chunks {
-		data := buf[:c.size()]
-		// Others may have been filling the store too.
-		err := errors.Join(store.CheckRoom(chunkSize), a.source.read(ctx, ocispec.Descriptor{MediaType: chunkType, Digest: c.Digest, Size: c.size()}, data))
-		if err == nil {
-			err = c.copy(data, files[c.File], (*os.File).WriteAt)
+		// Other processes may be filling the store too.
+		if err := catalog.CheckRoom(chunkSize); err != nil {
+			return err
 		}
-		if err != nil {
+		data := buf[:c.size()]
+		desc := ocispec.Descriptor{MediaType: chunkType, Digest: c.Digest, Size: c.size()}
+		if err := a.source.read(ctx, desc, data); err != nil {
+			return err
+		}
+		if err := c.copy(data, files[c.File], (*os.File).WriteAt); err != nil {
 			return err
 		}
 		done += quantity.Bytes(len(data))
@@ -162,16 +172,20 @@ func (a *Artifact) Unpack(ctx context.Context, store snapshot.Catalog, namespace
 	return draft.Commit(s)
 }
 
-// dropHostSettings removes what would make containerd act on this node's files,
-// ports or cgroups at the word of whoever made the artifact.
+// dropHostSettings removes the settings that name this node's files, ports or
+// cgroups. The artifact is not trusted, and containerd would act on them.
 func dropHostSettings(m *snapshot.Manifest) {
 	pod := m.Pod.Config.Value
-	pod.LogDirectory, pod.PortMappings = "", nil
+	pod.LogDirectory = ""
+	pod.PortMappings = nil
 	if pod.GetLinux() != nil {
 		pod.Linux.CgroupParent = ""
 	}
 	for _, c := range m.Running() {
 		config := c.Config.Value
-		config.LogPath, config.Mounts, config.Devices, config.CDIDevices = "", nil, nil, nil
+		config.LogPath = ""
+		config.Mounts = nil
+		config.Devices = nil
+		config.CDIDevices = nil
 	}
 }

@@ -94,11 +94,16 @@ func familyOf(a netip.Addr) byte {
 
 func family(a netip.Addr) clause { return meta(expr.MetaKeyNFPROTO, expr.CmpOpEq, []byte{familyOf(a)}) }
 
-// Where the source is in the header of a packet. The destination follows it.
+// The offsets of the source address in an IP header. The destination address follows it.
 const sourceOffset4, sourceOffset6 = 12, 8
 
 func header(offset, length int) expr.Any {
-	return &expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: uint32(offset), Len: uint32(length)}
+	return &expr.Payload{
+		DestRegister: register,
+		Base:         expr.PayloadBaseNetworkHeader,
+		Offset:       uint32(offset),
+		Len:          uint32(length),
+	}
 }
 
 func source(a netip.Addr) clause {
@@ -119,7 +124,8 @@ func tracked(key expr.CtKey, value byte) clause {
 
 func status(bit uint32) clause {
 	masked := &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: 4, Mask: native(bit), Xor: native(0)}
-	return append(with(&expr.Ct{Register: register, Key: expr.CtKeySTATUS}), compare(masked, expr.CmpOpNeq, native(0))...)
+	load := with(&expr.Ct{Register: register, Key: expr.CtKeySTATUS})
+	return append(load, compare(masked, expr.CmpOpNeq, native(0))...)
 }
 
 // connectionOf and dialled look at the first packet of a connection, and so
@@ -127,19 +133,31 @@ func status(bit uint32) clause {
 func connectionOf(protocol byte) clause { return tracked(expr.CtKeyPROTOCOL, protocol) }
 
 func dialled(ports capability.Ports) clause {
-	return within(&expr.Ct{Register: register, Key: expr.CtKeyPROTODST}, portBytes(ports.First), portBytes(ports.Last))
+	load := &expr.Ct{Register: register, Key: expr.CtKeyPROTODST}
+	return within(load, portBytes(ports.First), portBytes(ports.Last))
 }
 
 func limit(perSecond uint32) clause {
-	return with(&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: 5 * perSecond})
+	return with(&expr.Limit{
+		Type:  expr.LimitTypePkts,
+		Rate:  uint64(perSecond),
+		Unit:  expr.LimitTimeSecond,
+		Burst: 5 * perSecond,
+	})
 }
 
 func mark(value uint32) clause {
-	return with(&expr.Immediate{Register: register, Data: native(value)}, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: register})
+	return with(
+		&expr.Immediate{Register: register, Data: native(value)},
+		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: register},
+	)
 }
 
 func markConnection(value uint32) clause {
-	return with(&expr.Immediate{Register: register, Data: native(value)}, &expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: register})
+	return with(
+		&expr.Immediate{Register: register, Data: native(value)},
+		&expr.Ct{Key: expr.CtKeyMARK, SourceRegister: true, Register: register},
+	)
 }
 
 func connectionMarked(value uint32) clause {
@@ -147,14 +165,26 @@ func connectionMarked(value uint32) clause {
 }
 
 func logAs(cause Cause) clause {
-	return with(&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX | 1<<unix.NFTA_LOG_QTHRESHOLD, Group: logGroup, QThreshold: 1, Data: []byte(cause)})
+	const fields = 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX | 1<<unix.NFTA_LOG_QTHRESHOLD
+	return with(&expr.Log{Key: fields, Group: logGroup, QThreshold: 1, Data: []byte(cause)})
 }
 
 func rewriteDestination(to netip.AddrPort) clause {
-	return with(&expr.Immediate{Register: register, Data: to.Addr().AsSlice()}, &expr.Immediate{Register: portRegister, Data: portBytes(to.Port())},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(familyOf(to.Addr())), RegAddrMin: register, RegProtoMin: portRegister})
+	return with(
+		&expr.Immediate{Register: register, Data: to.Addr().AsSlice()},
+		&expr.Immediate{Register: portRegister, Data: portBytes(to.Port())},
+		&expr.NAT{
+			Type:        expr.NATTypeDestNAT,
+			Family:      uint32(familyOf(to.Addr())),
+			RegAddrMin:  register,
+			RegProtoMin: portRegister,
+		},
+	)
 }
 
 func rewriteSource(to netip.Addr) clause {
-	return with(&expr.Immediate{Register: register, Data: to.AsSlice()}, &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(familyOf(to)), RegAddrMin: register})
+	return with(
+		&expr.Immediate{Register: register, Data: to.AsSlice()},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(familyOf(to)), RegAddrMin: register},
+	)
 }

@@ -24,35 +24,36 @@ const (
 	socketBuffer = 16 << 20
 )
 
-// Link is what stays the same for the life of a zone.
+// Link describes the zone's link. It does not change while the zone runs.
 type Link struct {
 	// NIC is the zone's interface, which need not be in the namespace yet.
 	NIC      string
 	Families []Family
 }
 
-// Family is IPv4 or IPv6.
+// Family has the link's addresses for either IPv4 or IPv6.
 type Family struct {
 	// Pod has the zone's addresses.
 	Pod []netip.Addr
-	// The shim's listeners, which have one address.
+	// These are the shim's listeners. They all have the same IP address.
 	Proxy, DNSOverTCP, DNSOverUDP netip.AddrPort
 }
 
 // Firewall is safe for concurrent use.
 //
 // It has two tables. The filter belongs to the shim's netlink socket, and the
-// kernel removes it with that. The gate outlives the shim, and drops whatever
-// the filter has not marked. So a zone without its shim is cut off at once.
+// kernel removes it when that closes. The gate outlives the shim, and drops every packet
+// that the filter has not marked. So a zone without its shim is cut off at once.
 type Firewall struct {
 	link         Link
 	gate, filter *nftables.Table
 
 	mu   sync.Mutex
 	conn *nftables.Conn
-	// routeChains are those that the next Set has no use for.
+	// routeChains belong to the routes of the current policy. The next Set deletes them.
 	routeChains []*nftables.Chain
-	// edition numbers the rules in force, from a start that no other user of marks is likely to have.
+	// edition numbers the rules in force, and marks the connections that they have
+	// allowed. It starts at a value that no other program is likely to use as a mark.
 	edition uint32
 	counted uint64
 	closed  bool
@@ -60,7 +61,7 @@ type Firewall struct {
 
 var errClosed = errors.New("the pod's firewall is closed")
 
-// New cuts the zone off, until Set. It acts on the calling thread's namespace.
+// New blocks all of the zone's traffic until Set is called. It acts on the calling thread's namespace.
 func New(link Link) (*Firewall, error) {
 	f := &Firewall{
 		link:    link,
@@ -70,7 +71,13 @@ func New(link Link) (*Firewall, error) {
 	}
 	var err error
 	f.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
-		err := errors.Join(socket.SetReadBuffer(socketBuffer), socket.SetWriteBuffer(socketBuffer), addOwnedTable(socket, f.filter))
+		err := socket.SetReadBuffer(socketBuffer)
+		if err == nil {
+			err = socket.SetWriteBuffer(socketBuffer)
+		}
+		if err == nil {
+			err = addOwnedTable(socket, f.filter)
+		}
 		if err != nil {
 			socket.Close()
 		}
@@ -80,7 +87,8 @@ func New(link Link) (*Firewall, error) {
 		return nil, fmt.Errorf("make the pod's firewall: %w", err)
 	}
 	f.conn.AddObj(f.unlogged())
-	gate := builder{f.conn, f.conn.AddTable(f.gate)}.hook("gate", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw+1)
+	b := builder{f.conn, f.conn.AddTable(f.gate)}
+	gate := b.hook("gate", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw+1)
 	gate.add(from(link.NIC), meta(expr.MetaKeyMARK, expr.CmpOpNeq, native(checked)), drop)
 	if err := f.conn.Flush(); err != nil {
 		return nil, errors.Join(fmt.Errorf("make the pod's firewall: %w", err), f.conn.CloseLasting())
@@ -88,7 +96,8 @@ func New(link Link) (*Firewall, error) {
 	return f, nil
 }
 
-// addOwnedTable is here because the library cannot set the flags of a table.
+// addOwnedTable adds a table that the kernel removes when the socket closes.
+// The nftables library cannot set that flag.
 func addOwnedTable(socket *netlink.Conn, table *nftables.Table) error {
 	const owner = 0x2 // NFT_TABLE_F_OWNER
 	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{
@@ -98,9 +107,10 @@ func addOwnedTable(socket *netlink.Conn, table *nftables.Table) error {
 	if err != nil {
 		return err
 	}
+	const newTable = unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_NEWTABLE
 	_, err = socket.SendMessages([]netlink.Message{
 		message(unix.NFNL_MSG_BATCH_BEGIN, 0, 0, unix.NFNL_SUBSYS_NFTABLES, nil),
-		message(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWTABLE, netlink.Acknowledge|netlink.Excl, uint8(table.Family), 0, attributes),
+		message(newTable, netlink.Acknowledge|netlink.Excl, uint8(table.Family), 0, attributes),
 		message(unix.NFNL_MSG_BATCH_END, 0, 0, unix.NFNL_SUBSYS_NFTABLES, nil),
 	})
 	if err == nil {
@@ -110,14 +120,16 @@ func addOwnedTable(socket *netlink.Conn, table *nftables.Table) error {
 }
 
 // message is a request to netfilter, which begins with a struct nfgenmsg.
-func message(kind netlink.HeaderType, flags netlink.HeaderFlags, family uint8, resource uint16, attributes []byte) netlink.Message {
+func message(
+	kind netlink.HeaderType, flags netlink.HeaderFlags, family uint8, resource uint16, attributes []byte,
+) netlink.Message {
 	return netlink.Message{
 		Header: netlink.Header{Type: kind, Flags: netlink.Request | flags},
 		Data:   append(binary.BigEndian.AppendUint16([]byte{family, unix.NFNETLINK_V0}, resource), attributes...),
 	}
 }
 
-// Set replaces the rules at one stroke. Open connections are judged again at
+// Set replaces the rules atomically. Open connections are checked again at
 // their next packet. After a failure the zone is cut off for good.
 func (f *Firewall) Set(p *policy.Policy) error {
 	f.mu.Lock()
@@ -148,7 +160,7 @@ func (f *Firewall) Unlogged() uint64 {
 	return f.count()
 }
 
-// count keeps the last reading for when the filter is gone. The caller holds mu.
+// count reads the counter, or returns its last value once the filter is gone. The caller holds mu.
 func (f *Firewall) count() uint64 {
 	if !f.closed {
 		object, _ := f.conn.GetObject(f.unlogged())
@@ -167,5 +179,6 @@ func (f *Firewall) Close() error {
 	f.count()
 	f.closed = true
 	f.conn.DelTable(f.gate)
-	return errors.Join(f.conn.Flush(), f.conn.CloseLasting())
+	err := f.conn.Flush()
+	return errors.Join(err, f.conn.CloseLasting())
 }

@@ -119,7 +119,8 @@ func TestAllDNSGoesToTheShim(t *testing.T) {
 
 func TestWhichConnectionsGoToTheProxy(t *testing.T) {
 	forEachFamily(t, func(t *testing.T, f *fixture, a addresses) {
-		f.set(t, fmt.Sprintf("egress: [{cidrs: [%q]}, {hosts: [a.test], ports: [80]}], http: [hosts: [api.test]]", a.siteA))
+		const spec = "egress: [{cidrs: [%q]}, {hosts: [a.test], ports: [80]}], http: [hosts: [api.test]]"
+		f.set(t, fmt.Sprintf(spec, a.siteA))
 		// A CIDR needs no name, but the proxy reads every connection to a port that has HTTP rules.
 		f.Zone.Reaches(t, nt.At(a.siteA, 80), a.pod)
 		for _, address := range []string{nt.At(a.siteB, 80), nt.At(a.siteA, 443), nt.At(a.siteB, 443)} {
@@ -198,7 +199,8 @@ func TestTheLargestPolicyFits(t *testing.T) {
 	peers := rules.Out[0].Peers
 	rules.Out = nil
 	for i := range policy.MaxRules / 2 {
-		rules.Out = append(rules.Out, policy.Route{Peers: peers, Ports: policy.Ports{capability.Port(uint16(8080 - i))}})
+		ports := policy.Ports{capability.Port(uint16(8080 - i))}
+		rules.Out = append(rules.Out, policy.Route{Peers: peers, Ports: ports})
 	}
 	slices.Reverse(rules.Out)
 	hosttest.Check(t, f.firewall.Set(rules))

@@ -38,10 +38,10 @@ func newFixture(t *testing.T) *fixture {
 	for _, site := range []string{nt.SiteA4, nt.SiteA6, nt.SiteB4, nt.SiteB6} {
 		f.Outside.ServeEcho(t, nt.At(site, 80), nt.At(site, 443), nt.At(site, 8080))
 	}
-	link := Link{NIC: f.NIC, Families: []Family{f.listen(t, nt.Pod4, policy.Local4), f.listen(t, nt.Pod6, policy.Local6)}}
+	families := []Family{f.listen(t, nt.Pod4, policy.Local4), f.listen(t, nt.Pod6, policy.Local6)}
 	f.readLog(t)
 	hosttest.Check(t, f.Pod.Do(func() (err error) {
-		f.firewall, err = New(link)
+		f.firewall, err = New(Link{NIC: f.NIC, Families: families})
 		return err
 	}))
 	t.Cleanup(func() { hosttest.Check(t, f.Pod.Do(f.firewall.Close)) })
@@ -86,7 +86,8 @@ func (f *fixture) readLog(t *testing.T) {
 		log.Read(func(p Packet) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			f.denied = append(f.denied, denial(p.Cause, p.Protocol, p.Source.String(), p.Destination.String(), int(p.Port)))
+			text := denial(p.Cause, p.Protocol, p.Source.String(), p.Destination.String(), int(p.Port))
+			f.denied = append(f.denied, text)
 		})
 	})
 }
@@ -103,7 +104,9 @@ func (f *fixture) logged() []string {
 
 func (f *fixture) awaitDenial(t *testing.T, want string) {
 	t.Helper()
-	err := poll.Until(t.Context(), nt.Patience, want, func() (bool, error) { return slices.Contains(f.logged(), want), nil })
+	err := poll.Until(t.Context(), nt.Patience, want, func() (bool, error) {
+		return slices.Contains(f.logged(), want), nil
+	})
 	if err != nil {
 		t.Fatalf("%v; the log has %q", err, f.logged())
 	}
@@ -114,7 +117,8 @@ func compile(t *testing.T, spec string) *policy.Policy {
 	t.Helper()
 	namespace := &capability.Namespace{}
 	if spec != "" {
-		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}", capability.APIVersion, spec)
+		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}",
+			capability.APIVersion, spec)
 		file := hosttest.Must(capability.Parse([]byte(text), "default"))(t)
 		namespace.Capabilities = map[string]capability.Spec{"c": file.Capabilities[0].Spec}
 	}
@@ -138,4 +142,3 @@ func forEachFamily(t *testing.T, test func(*testing.T, *fixture, addresses)) {
 		t.Run(name, func(t *testing.T) { test(t, newFixture(t), a) })
 	}
 }
-

@@ -2,7 +2,6 @@ package firewall
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -36,7 +35,7 @@ const (
 	Flood    Cause = "flood"
 )
 
-// Packet is one that was denied.
+// Packet describes a denied packet.
 type Packet struct {
 	Cause               Cause
 	Protocol            string
@@ -48,7 +47,7 @@ type Packet struct {
 // A Log receives the denied packets of a namespace.
 type Log struct{ socket *netlink.Conn }
 
-// OpenLog acts on the calling thread's namespace.
+// OpenLog opens the log of the calling thread's namespace.
 func OpenLog() (*Log, error) {
 	socket, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
@@ -61,7 +60,13 @@ func OpenLog() (*Log, error) {
 	if err == nil {
 		_, err = socket.Execute(message(logConfigure, netlink.Acknowledge, unix.AF_UNSPEC, logGroup, attributes))
 	}
-	if err := errors.Join(err, socket.SetReadBuffer(socketBuffer), socket.SetOption(netlink.NoENOBUFS, true)); err != nil {
+	if err == nil {
+		err = socket.SetReadBuffer(socketBuffer)
+	}
+	if err == nil {
+		err = socket.SetOption(netlink.NoENOBUFS, true)
+	}
+	if err != nil {
 		socket.Close()
 		return nil, fmt.Errorf("listen for denied packets: %w", err)
 	}
@@ -96,9 +101,14 @@ func (l *Log) Read(denied func(Packet)) {
 // Close ends Read.
 func (l *Log) Close() error { return l.socket.Close() }
 
-var protocolNames = map[byte]string{unix.IPPROTO_TCP: "tcp", unix.IPPROTO_UDP: "udp", unix.IPPROTO_ICMP: "icmp", unix.IPPROTO_ICMPV6: "icmp"}
+var protocolNames = map[byte]string{
+	unix.IPPROTO_TCP:    "tcp",
+	unix.IPPROTO_UDP:    "udp",
+	unix.IPPROTO_ICMP:   "icmp",
+	unix.IPPROTO_ICMPV6: "icmp",
+}
 
-// parse takes what it can from the start of an IP packet.
+// parse fills in the fields that the start of an IP packet shows. The packet may be cut short.
 func (p *Packet) parse(data []byte) {
 	var (
 		number  byte
@@ -106,13 +116,19 @@ func (p *Packet) parse(data []byte) {
 	)
 	switch {
 	case len(data) >= 20 && data[0]>>4 == 4:
-		p.Source, p.Destination = netip.AddrFrom4([4]byte(data[sourceOffset4:])), netip.AddrFrom4([4]byte(data[sourceOffset4+4:]))
-		number, payload = data[9], data[min(4*int(data[0]&0xf), len(data)):]
+		p.Source = netip.AddrFrom4([4]byte(data[sourceOffset4:]))
+		p.Destination = netip.AddrFrom4([4]byte(data[sourceOffset4+4:]))
+		number = data[9]
+		headerLength := 4 * int(data[0]&0xf)
+		payload = data[min(headerLength, len(data)):]
 	case len(data) >= 40 && data[0]>>4 == 6:
-		p.Source, p.Destination = netip.AddrFrom16([16]byte(data[sourceOffset6:])), netip.AddrFrom16([16]byte(data[sourceOffset6+16:]))
-		number, payload = data[6], data[40:]
+		p.Source = netip.AddrFrom16([16]byte(data[sourceOffset6:]))
+		p.Destination = netip.AddrFrom16([16]byte(data[sourceOffset6+16:]))
+		number = data[6]
+		payload = data[40:]
 	}
-	if p.Protocol = protocolNames[number]; p.Protocol == "" {
+	p.Protocol = protocolNames[number]
+	if p.Protocol == "" {
 		p.Protocol = fmt.Sprint("ip-", number)
 	}
 	if len(payload) >= 4 && (number == unix.IPPROTO_TCP || number == unix.IPPROTO_UDP) {

@@ -15,15 +15,17 @@ import (
 
 // Rates are per second, and each allows a burst of five seconds' worth.
 const (
-	// logRate is that of denied packets for each cause. The rest are only counted.
+	// logRate limits the denied packets that are logged for each cause. The rest are only counted.
 	logRate = 50
-	// serviceRate is that of DNS queries, and that of connections to the shim.
+	// serviceRate limits DNS queries and, separately, new connections to the shim.
 	serviceRate = 200
 )
 
 var (
 	dnsPort        = capability.Port(53)
 	localMulticast = netipx.RangeOfPrefix(netip.MustParsePrefix("ff02::/16"))
+
+	protocolNumbers = map[capability.Protocol]byte{capability.TCP: unix.IPPROTO_TCP, capability.UDP: unix.IPPROTO_UDP}
 )
 
 // write adds all rules of the filter, and returns the chains of the policy's routes.
@@ -41,7 +43,7 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	forged, stray, flood := deny(Forged, drop), deny(Stray, drop), deny(Flood, drop)
 	outbound, inbound := deny(Outbound, reject.jump()), deny(Inbound, reject.jump())
 
-	// A connection is judged once under each set of rules.
+	// An allowed connection is marked, so that it is checked only once for each edition of the rules.
 	f.edition++
 	allow := append(markConnection(f.edition), accept...)
 	out, outRoutes := routes(b, "out", expr.CtKeyDST, p.Out, allow)
@@ -62,7 +64,7 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	forward.add(fromZone, stray)
 	forward.add(drop)
 
-	// Neighbours must not reach the proxy, which would lend them the pod's credentials.
+	// Neighbours must not reach the proxy, which would add the pod's credentials to their requests.
 	input := b.hook("input", nftables.ChainHookInput, *nftables.ChainPriorityFilter)
 	diverted := b.chain("diverted")
 	diverted.add(protocol(unix.IPPROTO_TCP), answered, accept)
@@ -78,21 +80,24 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	return append(outRoutes, inRoutes...)
 }
 
-// routes makes a chain that applies allow to the connections that some
-// route has. peer says which end of a connection is not the pod.
-func routes(b builder, name string, peer expr.CtKey, list []policy.Route, allow clause) (_ chain, parts []*nftables.Chain) {
+// routes makes a chain that applies allow to the connections that match
+// a route. peer says which end of a connection is not the pod.
+func routes(
+	b builder, name string, peer expr.CtKey, list []policy.Route, allow clause,
+) (_ chain, parts []*nftables.Chain) {
 	all := b.chain(name)
 	for i, route := range list {
 		c := b.chain(fmt.Sprint(name, "-", i))
 		parts = append(parts, c.Chain)
 		for _, r := range route.Peers.Ranges() {
-			all.add(family(r.From()), within(&expr.Ct{Register: register, Key: peer}, r.From().AsSlice(), r.To().AsSlice()), c.jump())
+			inRange := within(&expr.Ct{Register: register, Key: peer}, r.From().AsSlice(), r.To().AsSlice())
+			all.add(family(r.From()), inRange, c.jump())
 		}
 		if route.Ports == nil && route.Protocol == "" {
 			c.add(allow)
 			continue
 		}
-		for name, number := range map[capability.Protocol]byte{capability.TCP: unix.IPPROTO_TCP, capability.UDP: unix.IPPROTO_UDP} {
+		for name, number := range protocolNumbers {
 			if route.Protocol != "" && route.Protocol != name {
 				continue
 			}
@@ -107,7 +112,8 @@ func routes(b builder, name string, peer expr.CtKey, list []policy.Route, allow 
 	return all, parts
 }
 
-// checkSource comes before all else, and marks what it lets through for the gate.
+// checkSource adds the first chain that a packet meets. It drops the zone's
+// packets that have another source address, and marks the rest for the gate.
 func (f *Firewall) checkSource(b builder, forged clause) {
 	c := b.hook("source", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
 	c.add(notFrom(f.link.NIC), accept)
@@ -116,7 +122,7 @@ func (f *Firewall) checkSource(b builder, forged clause) {
 			c.add(source(address), mark(checked), accept)
 		}
 	}
-	// A kernel looks for routers by itself. That is no attempt at anything.
+	// The zone's kernel looks for routers by itself, so these packets are dropped without a denial.
 	c.add(protocol(unix.IPPROTO_ICMPV6), destination6(localMulticast), drop)
 	c.add(forged)
 }

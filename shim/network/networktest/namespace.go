@@ -41,7 +41,9 @@ func New(t testing.TB) *Namespace {
 	// A new namespace inherits the machine's IPv4 settings. Its reverse-path
 	// filter could drop a packet that the code under test should have dropped.
 	// Duplicate address detection would only make the tests wait.
-	settings := []string{"ipv4/ip_forward", "ipv4/conf/all/rp_filter", "ipv4/conf/default/rp_filter", "ipv6/conf/default/accept_dad"}
+	settings := []string{
+		"ipv4/ip_forward", "ipv4/conf/all/rp_filter", "ipv4/conf/default/rp_filter", "ipv6/conf/default/accept_dad",
+	}
 	for _, setting := range settings {
 		hosttest.Check(t, n.Do(func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte("0"), 0) }))
 	}

@@ -31,7 +31,8 @@ var vifs atomic.Int32
 func (n *Namespace) AddVif(t testing.TB, name string) (nic string) {
 	t.Helper()
 	nic = fmt.Sprintf("vif%d.0", vifs.Add(1))
-	Node(t).IP(t, fmt.Sprintf("link add %s type veth peer name %s address %s arp off netns %s", nic, name, agent.MAC, n.Path()))
+	peer := fmt.Sprintf("name %s address %s arp off netns %s", name, agent.MAC, n.Path())
+	Node(t).IP(t, "link add "+nic+" type veth peer "+peer)
 	return nic
 }
 

@@ -39,16 +39,23 @@ const DiskSize = 20 * quantity.MiB
 
 // Put stores a snapshot in the namespace "default", whose memory is its name and
 // whose data disk has the given texts, by offset. It stays open until the test ends.
-func Put(t testing.TB, store snapshot.Catalog, name string, data map[int64]string) *snapshot.Snapshot {
+func Put(t testing.TB, catalog snapshot.Catalog, name string, data map[int64]string) *snapshot.Snapshot {
 	t.Helper()
 	image := strings.Repeat("ab", 32)
 	m := &snapshot.Manifest{
 		ID: "id", Namespace: "default", Name: name,
-		Pod:   snapshot.SavedPod{ID: "pod", Sandbox: "sandbox", Handles: 1},
-		Zone:  snapshot.SavedZone{Mode: hypervisor.PV, Kernel: "stock", VCPUs: 1, Memory: quantity.GiB, Peak: quantity.GiB},
-		Disks: []snapshot.Disk{{Number: 0, Size: DiskSize}, {Number: 1, Size: DiskSize}, {Number: 2, Size: DiskSize, Image: image}},
+		Pod: snapshot.SavedPod{ID: "pod", Sandbox: "sandbox", Handles: 1},
+		Zone: snapshot.SavedZone{
+			Mode: hypervisor.PV, Kernel: "stock", VCPUs: 1, Memory: quantity.GiB, Peak: quantity.GiB,
+		},
+		Disks: []snapshot.Disk{
+			{Number: 0, Size: DiskSize},
+			{Number: 1, Size: DiskSize},
+			{Number: 2, Size: DiskSize, Image: image},
+		},
 		Containers: []snapshot.Container{{
-			Name: "app", State: snapshot.Running, Image: image, Handle: 1, Process: snapshot.Process{Args: []string{"true"}},
+			Name: "app", State: snapshot.Running, Image: image, Handle: 1,
+			Process: snapshot.Process{Args: []string{"true"}},
 		}},
 	}
 	m.Pod.Config.Value = &cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Name: "agent"}, LogDirectory: "/etc"}
@@ -58,7 +65,7 @@ func Put(t testing.TB, store snapshot.Catalog, name string, data map[int64]strin
 	var err error
 	m.Pod.Authority, err = pki.New("test")
 	Check(t, err)
-	draft, err := store.NewDraft()
+	draft, err := catalog.NewDraft()
 	Check(t, err)
 	defer func() { Check(t, draft.Discard()) }()
 	for file, size := range m.Files() {
