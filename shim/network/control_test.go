@@ -144,7 +144,7 @@ func TestServePortsJoinsClientsToTheZone(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var server sync.WaitGroup
-	server.Go(func() { link.ServePorts(ctx, listener) })
+	server.Go(func() { network.ServePorts(ctx, listener, link.Control) })
 
 	conn := hosttest.Must(node.Dial(ctx, "tcp", listener.Addr().String()))(t)
 	defer conn.Close()
