@@ -1,4 +1,4 @@
-"""The end of "make demo": fork.py with three forks, telling what it does."""
+"""The last part of "make demo". It runs the steps of fork.py with three forks, and prints each step."""
 
 import sys
 import time
@@ -19,7 +19,7 @@ say(f"{sandbox} is installing a package")
 first = sandbox.snapshot(name="agent-minimal")
 sandbox.kill()
 instance = first.start()
-say(f"{instance} goes on with that, from a snapshot")
+say(f"{instance} continues the installation from a snapshot")
 instance.exec(command="agent.py --until-decision-point", check=True)
 say(f"it has written: {instance.files.read('output.txt').strip()}")
 snapshot, forks = instance.fork(count=3)

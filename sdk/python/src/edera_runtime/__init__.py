@@ -1,11 +1,11 @@
 """Sandboxes for AI agents that can be suspended and forked.
 
-The gateway is the one that EDERA_API_URL and EDERA_API_KEY name, unless a Client is given.
+The SDK takes the gateway's URL and key from EDERA_API_URL and EDERA_API_KEY, unless you pass a Client.
 """
 
-from ._aio import AsyncCommand, AsyncCommands, AsyncFiles, AsyncSandbox, AsyncSnapshot
+from ._blocking import Command, Commands, Files, Sandbox, Snapshot
 from ._client import Client
-from ._commands import Command, Commands
+from ._commands import AsyncCommand, AsyncCommands
 from ._errors import (
     AuthenticationError,
     CommandError,
@@ -20,8 +20,8 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._files import Files
-from ._sandbox import Sandbox, Snapshot
+from ._files import AsyncFiles
+from ._sandbox import AsyncSandbox, AsyncSnapshot
 from ._types import Capability, CommandInfo, CommandResult, Denial, FileInfo, Metrics, Output, SandboxInfo
 
 __all__ = [

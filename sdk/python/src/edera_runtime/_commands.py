@@ -1,18 +1,19 @@
-"""Commands. They live in the sandbox, so they outlive this process, a suspend and a fork."""
+"""Commands. They run in the sandbox, so they survive this process, a suspend and a fork."""
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import builtins
 import codecs
 import contextlib
-import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._errors import CommandError, CommandTimeoutError, EderaError, NotFoundError, StateError, UnavailableError
+from ._gateway import Reply
 from ._inside import Inside
-from ._types import CommandInfo, CommandOptions, CommandResult, Output, names
+from ._types import CommandInfo, CommandOptions, CommandResult, Output, check_keywords, names
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,160 +22,184 @@ _SERVICE = "process.Process/"
 _INPUT_CHUNK = 256 << 10
 _STREAMS: tuple[Literal["stdout", "stderr"], ...] = ("stdout", "stderr")
 
-Events = Generator[Any, None, None]
 Listener = Callable[[str], object]
 
 
 class RunOptions(CommandOptions, total=False):
-    """The further keywords of run and exec."""
+    """The additional keywords of run and exec."""
 
     stdin: str | bytes
     timeout: float
-    """The seconds after which the command is killed, and CommandTimeoutError raised."""
+    """After this many seconds, the command is killed and CommandTimeoutError is raised."""
     check: bool
-    """Raises CommandError for a status other than 0."""
+    """If this is true, an exit code other than 0 raises CommandError."""
     on_stdout: Listener
     on_stderr: Listener
 
 
-class Command:
-    """A command that is running, or has ended lately."""
+class AsyncCommand:
+    """A command that is running or has recently ended."""
 
-    def __init__(self, inside: Inside, pid: int, events: Events | None = None) -> None:
-        self._inside, self._events = inside, events
+    def __init__(self, inside: Inside, pid: int, events: Reply | None = None) -> None:
+        self._inside = inside
+        self._events = events
         self.pid = pid
         self.exit_code: int | None = None
-        """Set once output() or wait() has come to the end."""
+        """This is None until output() or wait() has seen the command end."""
 
     def __repr__(self) -> str:
-        return f"Command(pid={self.pid})"
+        return f"AsyncCommand(pid={self.pid})"
 
-    def _call(self, method: str, **fields: Any) -> None:
-        self._inside.call(_SERVICE + method, {"process": {"pid": self.pid}, **fields})
+    async def _call(self, method: str, **fields: Any) -> None:
+        await self._inside.call(_SERVICE + method, {"process": {"pid": self.pid}, **fields})
 
-    def output(self) -> Generator[Output, None, None]:
-        """Yields what it has written so far, up to the last MiB, and then the rest as it comes."""
-        request = {"process": {"pid": self.pid}}
-        events = self._events or self._inside.client.stream(f"/{_SERVICE}Connect", request, self._inside.headers())
+    async def output(self) -> AsyncGenerator[Output, None]:
+        """Yields up to the last MiB of the output so far, and then new output as it arrives."""
+        events = self._events
         self._events = None
+        if events is None:
+            request = {"process": {"pid": self.pid}}
+            events = await self._inside.gateway.stream(f"/{_SERVICE}Connect", request, self._inside.headers())
         decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in _STREAMS}
-        with contextlib.closing(events):
-            for message in events:
+        async with contextlib.aclosing(events):
+            while (message := await events.message()) is not None:
                 event = message.get("event", {})
-                data, ended = event.get("data", {}), "end" in event
+                ended = "end" in event
+                data = event.get("data", {})
                 data.setdefault("stdout", data.get("pty", ""))
                 for stream in _STREAMS:
                     if text := decoders[stream].decode(base64.b64decode(data.get(stream, "")), final=ended):
                         yield Output(stream, text)
                 if ended:
                     self.exit_code = event["end"].get("exitCode", 0)
+                    # The connection can be reused only once the response has been read to its end.
+                    with contextlib.suppress(EderaError):
+                        if await events.message() is None:
+                            await events.piece()
                     return
         raise UnavailableError(f"the sandbox has stopped reporting on command {self.pid}: wait for it again")
 
-    def wait(
+    async def wait(
         self, *, check: bool = False, on_stdout: Listener | None = None, on_stderr: Listener | None = None
     ) -> CommandResult:
+        """Waits for the command to end, and returns its exit code and output. Listeners may be async."""
+        listeners = {"stdout": on_stdout, "stderr": on_stderr}
         texts: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        with contextlib.closing(self.output()) as pieces:
-            for piece in pieces:
+        async with contextlib.aclosing(self.output()) as pieces:
+            async for piece in pieces:
                 texts[piece.stream].append(piece.text)
-                if listener := on_stdout if piece.stream == "stdout" else on_stderr:
-                    listener(piece.text)
+                listener = listeners[piece.stream]
+                returned = listener(piece.text) if listener else None
+                if asyncio.iscoroutine(returned):
+                    await returned
         result = CommandResult(self.exit_code or 0, "".join(texts["stdout"]), "".join(texts["stderr"]))
         if check and result.exit_code:
             raise CommandError(result)
         return result
 
-    def send(self, data: str | bytes) -> None:
+    async def send(self, data: str | bytes) -> None:
         """Writes to the input of a command that was started with stdin=True."""
         data = data.encode() if isinstance(data, str) else data
         for start in range(0, len(data), _INPUT_CHUNK):
-            self._call("SendInput", input={"stdin": base64.b64encode(data[start : start + _INPUT_CHUNK]).decode()})
+            chunk = base64.b64encode(data[start : start + _INPUT_CHUNK]).decode()
+            await self._call("SendInput", input={"stdin": chunk})
 
-    def close_stdin(self) -> None:
-        self._call("CloseStdin")
+    async def close_stdin(self) -> None:
+        """Ends the command's input."""
+        await self._call("CloseStdin")
 
-    def kill(self) -> bool:
-        """Kills it with all that it has started. Returns whether any of that was running."""
+    async def kill(self) -> bool:
+        """Kills the command and every process that it started. Returns whether any of them was running."""
         try:
-            self._call("SendSignal", signal="SIGNAL_SIGKILL")
+            await self._call("SendSignal", signal="SIGNAL_SIGKILL")
         except NotFoundError:
             return False
         return True
 
 
-class Commands:
-    """A string is a shell script, and a sequence is a program with its arguments."""
+class AsyncCommands:
+    """Runs commands. A string is a shell script, and a sequence is a program with its arguments."""
 
     def __init__(self, inside: Inside) -> None:
         self._inside = inside
 
-    def _start(self, command: str | Sequence[str], stdin: bool, options: CommandOptions) -> tuple[int, Events]:
+    async def _start(self, command: str | Sequence[str], stdin: bool, options: CommandOptions) -> Reply:
         program, *args = ["/bin/bash", "-c", command] if isinstance(command, str) else command or [""]
         process = {"cmd": program, "args": args, "envs": dict(options.get("env", {})), "cwd": options.get("cwd")}
         headers = self._inside.headers(options.get("user"))
         headers["Edera-Capabilities"] = ",".join(names(options.get("capability")))
-        events = self._inside.client.stream(f"/{_SERVICE}Start", {"process": process, "stdin": stdin}, headers)
-        return next(events)["event"]["start"]["pid"], events
+        return await self._inside.gateway.stream(f"/{_SERVICE}Start", {"process": process, "stdin": stdin}, headers)
 
-    def start(self, command: str | Sequence[str], *, stdin: bool = False, **options: Unpack[CommandOptions]) -> Command:
-        """Starts a command, and leaves it running."""
+    async def start(
+        self, command: str | Sequence[str], *, stdin: bool = False, **options: Unpack[CommandOptions]
+    ) -> AsyncCommand:
+        """Starts a command and leaves it running."""
         check_keywords(options, CommandOptions)
-        pid, events = self._start(command, stdin, options)
-        events.close()
-        return self.get(pid)
+        async with contextlib.aclosing(await self._start(command, stdin, options)) as events:
+            return self.get(await _pid(events))
 
-    def run(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
-        """Runs a command to its end. What it has put in the background goes on."""
+    async def run(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
+        """Runs a command until it ends. Processes that it started in the background keep running.
+
+        Listeners run in the event loop and may be async. Cancelling the call leaves the command running.
+        """
         check_keywords(options, RunOptions)
-        stdin, timeout = options.get("stdin"), options.get("timeout")
-        pid, events = self._start(command, stdin is not None, options)
-        running, late, failures = Command(self._inside, pid, events), threading.Event(), []
+        stdin = options.get("stdin")
+        timeout = options.get("timeout")
+        failures: builtins.list[Exception] = []
+        timed_out = False
 
-        def feed(data: str | bytes) -> None:
-            try:
-                running.send(data)
-                running.close_stdin()
-            except (StateError, NotFoundError):
-                pass  # A command need not read all of its input.
-            except EderaError as error:
-                failures.append(error)
-                expire()  # It would wait for the rest for ever.
-
-        def expire() -> None:
-            late.set()
+        async def kill() -> None:
             with contextlib.suppress(EderaError):
-                running.kill()
+                await running.kill()
 
-        killer = threading.Timer(timeout or 0, expire)
-        killer.daemon = True
-        if timeout is not None:
-            killer.start()
-        if stdin is not None:
-            threading.Thread(target=feed, args=(stdin,), daemon=True).start()
-        try:
-            result = running.wait(on_stdout=options.get("on_stdout"), on_stderr=options.get("on_stderr"))
-        finally:
-            killer.cancel()
+        async def expire() -> None:
+            nonlocal timed_out
+            timed_out = True
+            await kill()
+
+        async def feed(data: str | bytes) -> None:
+            try:
+                await running.send(data)
+                await running.close_stdin()
+            except (StateError, NotFoundError):
+                pass  # A command may exit without reading all of its input.
+            except Exception as error:
+                failures.append(error)
+                await kill()  # Otherwise the command would wait forever for the rest of its input.
+
+        transport = self._inside.gateway.transport
+        async with contextlib.AsyncExitStack() as stack:
+            events = await self._start(command, stdin is not None, options)
+            stack.push_async_callback(events.aclose)
+            running = AsyncCommand(self._inside, await _pid(events), events)
+            if timeout is not None:
+                await stack.enter_async_context(transport.background(expire, timeout))
+            if stdin is not None:
+                await stack.enter_async_context(transport.background(lambda: feed(stdin)))
+            result = await running.wait(on_stdout=options.get("on_stdout"), on_stderr=options.get("on_stderr"))
         if failures:
             raise failures[0]
-        if late.is_set():
+        if timed_out:
             raise CommandTimeoutError(timeout or 0, result)
         if options.get("check") and result.exit_code:
             raise CommandError(result)
         return result
 
-    def get(self, pid: int) -> Command:
-        """Returns a command by its pid, which is the same in a fork."""
-        return Command(self._inside, pid)
+    def get(self, pid: int) -> AsyncCommand:
+        """Returns the command with this pid. A command has the same pid in a fork."""
+        return AsyncCommand(self._inside, pid)
 
-    def list(self) -> builtins.list[CommandInfo]:
-        """Lists those that are running."""
-        running = self._inside.call(_SERVICE + "List", {}).get("processes", [])
+    async def list(self) -> builtins.list[CommandInfo]:
+        """Lists the commands that are running."""
+        result = await self._inside.call(_SERVICE + "List", {})
+        running = result.get("processes", [])
         return [CommandInfo(c["pid"], [c["config"]["cmd"], *c["config"].get("args", [])]) for c in running]
 
 
-def check_keywords(given: Any, known: Any) -> None:
-    """Does for **options what Python does for named parameters."""
-    if unknown := sorted(given.keys() - known.__optional_keys__):
-        raise TypeError(f"unexpected keyword {unknown[0]!r}; there are {', '.join(sorted(known.__optional_keys__))}")
+async def _pid(events: Reply) -> int:
+    """Reads the first message of a new command's stream."""
+    message = await events.message()
+    if message is None:
+        raise UnavailableError("the sandbox did not report whether the command started: see commands.list()")
+    return int(message["event"]["start"]["pid"])

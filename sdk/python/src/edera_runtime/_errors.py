@@ -9,7 +9,7 @@ from ._types import CommandResult
 
 
 class EderaError(Exception):
-    """The base of them all."""
+    """The base class of the SDK's exceptions."""
 
 
 class AuthenticationError(EderaError):
@@ -53,7 +53,7 @@ class CommandError(EderaError):
 
 
 class CommandTimeoutError(EderaError, TimeoutError):
-    """A command was killed for taking too long. result has its output until then."""
+    """A command was killed for taking too long. The result attribute holds its output up to then."""
 
     def __init__(self, timeout: float, result: CommandResult) -> None:
         super().__init__(f"the command was killed after {timeout} s: raise timeout, or use commands.start()")
@@ -61,14 +61,16 @@ class CommandTimeoutError(EderaError, TimeoutError):
 
 
 class ForkError(EderaError):
-    """Some copies of a fork could not start. The others are running, and are in sandboxes."""
+    """Some copies of a fork could not start. The sandboxes attribute holds the copies that did start."""
 
     def __init__(self, snapshot: Any, sandboxes: Sequence[Any], errors: Sequence[EderaError]) -> None:
         super().__init__(
             f"{len(errors)} of {len(errors) + len(sandboxes)} copies could not start, the first because {errors[0]}. "
             "Use or kill the others, which are in this exception's sandboxes."
         )
-        self.snapshot, self.sandboxes, self.errors = snapshot, list(sandboxes), list(errors)
+        self.snapshot = snapshot
+        self.sandboxes = list(sandboxes)
+        self.errors = list(errors)
 
 
 _KINDS: dict[str, type[EderaError]] = {
@@ -89,4 +91,6 @@ _KINDS: dict[str, type[EderaError]] = {
 
 def from_body(body: dict[str, Any]) -> EderaError:
     """Reads an error of the REST API, or of the Connect protocol."""
-    return _KINDS.get(str(body.get("error_code") or body.get("code")), EderaError)(body.get("message", body))
+    code = str(body.get("error_code") or body.get("code"))
+    kind = _KINDS.get(code, EderaError)
+    return kind(body.get("message", body))

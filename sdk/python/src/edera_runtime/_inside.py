@@ -1,4 +1,4 @@
-"""The way to one sandbox's commands and files."""
+"""Requests that the gateway passes on to one sandbox, for its commands and files."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import base64
 from dataclasses import dataclass
 from typing import Any
 
-from ._client import Client
+from ._gateway import Gateway
 
 
 @dataclass(frozen=True)
 class Inside:
-    client: Client
+    gateway: Gateway
     sandbox_id: str
 
     def headers(self, user: str | None = None) -> dict[str, str]:
@@ -20,5 +20,5 @@ class Inside:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{user}:".encode()).decode()
         return headers
 
-    def call(self, method: str, request: Any, user: str | None = None) -> Any:
-        return self.client.call("POST", "/" + method, request, self.headers(user))
+    async def call(self, method: str, request: Any, user: str | None = None) -> Any:
+        return await self.gateway.call("POST", "/" + method, request, self.headers(user))

@@ -5,20 +5,33 @@ from __future__ import annotations
 import builtins
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import quote, urlencode
 
-from ._client import Client, segment
-from ._commands import Commands, RunOptions, check_keywords
+from ._client import Client
+from ._commands import AsyncCommands, RunOptions
 from ._errors import ForkError, InvalidArgumentError, NotFoundError, StateError, from_body
-from ._files import Files
+from ._files import AsyncFiles
+from ._gateway import Gateway, segment
 from ._inside import Inside
-from ._types import Capabilities, CommandResult, Denial, Metrics, SandboxInfo, StartOptions, moment, names
+from ._transport import Transport
+from ._transport_asyncio import AsyncioTransport
+from ._types import (
+    Capabilities,
+    CommandResult,
+    Denial,
+    Metrics,
+    SandboxInfo,
+    StartOptions,
+    check_keywords,
+    moment,
+    names,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# Nobody asks for a fork's snapshot, so nobody can be expected to delete it.
+# A fork's unnamed snapshot expires, because callers often ignore it and would never delete it.
 _FORK_SNAPSHOT_TTL = 3600
 
 
@@ -30,32 +43,38 @@ def _info(body: dict[str, Any]) -> SandboxInfo:
     )
 
 
-class Sandbox:
-    """A Linux machine of its own. A with block kills it at its end."""
+class AsyncSandbox:
+    """An isolated Linux machine. An async with block kills the sandbox when the block ends."""
+
+    _transport: ClassVar[Transport] = AsyncioTransport()
 
     def __init__(self, sandbox_id: str, *, client: Client | None = None) -> None:
-        """Refers to a sandbox as it is, without a request."""
-        self.sandbox_id, self.client = sandbox_id, client or Client()
+        """Refers to an existing sandbox. This sends no request and does not resume the sandbox."""
+        self.sandbox_id = sandbox_id
+        self.client = client or Client()
+        self._gateway = Gateway(self.client, self._transport)
         self._path = "/sandboxes/" + segment(sandbox_id)
-        inside = Inside(self.client, segment(sandbox_id))
-        self.commands, self.files = Commands(inside), Files(inside)
+        inside = Inside(self._gateway, segment(sandbox_id))
+        self.commands = AsyncCommands(inside)
+        self.files = AsyncFiles(inside)
 
     def __repr__(self) -> str:
-        return f"Sandbox({self.sandbox_id!r})"
+        return f"AsyncSandbox({self.sandbox_id!r})"
 
-    def __enter__(self) -> Sandbox:
+    async def __aenter__(self) -> AsyncSandbox:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.kill()
+    async def __aexit__(self, *_: object) -> None:
+        await self.kill()
 
     @classmethod
-    def create(
+    async def create(
         cls, template: str = "base", *, client: Client | None = None, **options: Unpack[StartOptions]
-    ) -> Sandbox:
+    ) -> AsyncSandbox:
         """Starts a sandbox from a template, or from the id or name of a snapshot."""
         check_keywords(options, StartOptions)
-        if (on_timeout := options.get("on_timeout", "kill")) not in ("kill", "suspend"):
+        on_timeout = options.get("on_timeout", "kill")
+        if on_timeout not in ("kill", "suspend"):
             raise InvalidArgumentError(f'on_timeout is {on_timeout!r}, and must be "kill" or "suspend"')
         client = client or Client()
         request = {
@@ -69,47 +88,51 @@ class Sandbox:
             "capabilities": names(options.get("capabilities")),
             "allow_internet_access": options.get("default_capabilities", True),
         }
-        return cls(client.call("POST", "/v2/sandboxes", request)["sandboxID"], client=client)
+        body = await Gateway(client, cls._transport).call("POST", "/v2/sandboxes", request)
+        return cls(body["sandboxID"], client=client)
 
     @classmethod
-    def resume(cls, sandbox_id: str, *, timeout: int | None = None, client: Client | None = None) -> Sandbox:
-        """Returns a sandbox that is running, resuming it if it is suspended."""
+    async def resume(cls, sandbox_id: str, *, timeout: int | None = None, client: Client | None = None) -> AsyncSandbox:
+        """Returns a running sandbox. It resumes the sandbox first if that is suspended."""
         sandbox = cls(sandbox_id, client=client)
-        sandbox.client.call("POST", f"/v2{sandbox._path}/connect", {"timeout": timeout})
+        await sandbox._gateway.call("POST", f"/v2{sandbox._path}/connect", {"timeout": timeout})
         return sandbox
 
-    @staticmethod
-    def list(*, metadata: Mapping[str, str] | None = None, client: Client | None = None) -> builtins.list[SandboxInfo]:
-        """Lists those of the key's namespace that have all of the metadata, newest first."""
+    @classmethod
+    async def list(
+        cls, *, metadata: Mapping[str, str] | None = None, client: Client | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """Lists the sandboxes in the key's namespace that have all of the given metadata, newest first."""
         pairs = urlencode({quote(key): quote(value) for key, value in (metadata or {}).items()})
-        return [_info(body) for body in (client or Client()).pages("/v2/sandboxes", {"metadata": pairs})]
+        gateway = Gateway(client or Client(), cls._transport)
+        return [_info(body) for body in await gateway.pages("/v2/sandboxes", {"metadata": pairs})]
 
-    def exec(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
-        """The same as commands.run."""
-        return self.commands.run(command, **options)
+    async def exec(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
+        """Does the same as commands.run."""
+        return await self.commands.run(command, **options)
 
-    def info(self) -> SandboxInfo:
-        return _info(self.client.call("GET", self._path))
+    async def info(self) -> SandboxInfo:
+        return _info(await self._gateway.call("GET", self._path))
 
-    def kill(self) -> None:
-        """Ends it for good, if it has not ended."""
+    async def kill(self) -> None:
+        """Ends the sandbox permanently. It does nothing if the sandbox has already ended."""
         with contextlib.suppress(NotFoundError):
-            self.client.call("DELETE", self._path)
+            await self._gateway.call("DELETE", self._path)
 
-    def suspend(self) -> None:
-        """Saves it and frees its memory, if it is running. It then has no timeout."""
+    async def suspend(self) -> None:
+        """Saves a running sandbox and frees its memory. A suspended sandbox has no timeout."""
         with contextlib.suppress(StateError):
-            self.client.call("POST", self._path + "/pause")
+            await self._gateway.call("POST", self._path + "/pause")
 
-    def set_timeout(self, seconds: int) -> None:
-        self.client.call("POST", self._path + "/timeout", {"timeout": seconds})
+    async def set_timeout(self, seconds: int) -> None:
+        await self._gateway.call("POST", self._path + "/timeout", {"timeout": seconds})
 
-    def snapshot(self, name: str | None = None, *, ttl: int | None = None) -> Snapshot:
-        """Saves its memory and files; it goes on. An older snapshot of that name is deleted."""
-        body = self.client.call("POST", self._path + "/snapshots", {"name": name, "ttl": ttl})
-        return Snapshot(body["snapshotID"], name, client=self.client)
+    async def snapshot(self, name: str | None = None, *, ttl: int | None = None) -> AsyncSnapshot:
+        """Saves the sandbox's memory and files, and leaves it running. It replaces a snapshot of the same name."""
+        body = await self._gateway.call("POST", self._path + "/snapshots", {"name": name, "ttl": ttl})
+        return AsyncSnapshot(body["snapshotID"], name, client=self.client)
 
-    def fork(
+    async def fork(
         self,
         count: int = 1,
         *,
@@ -117,12 +140,12 @@ class Sandbox:
         capabilities: Capabilities = None,
         metadata: Mapping[str, str] | None = None,
         timeout: int | None = None,
-    ) -> tuple[Snapshot, builtins.list[Sandbox]]:
-        """Returns a snapshot, and copies that have started from it.
+    ) -> tuple[AsyncSnapshot, builtins.list[AsyncSandbox]]:
+        """Takes a snapshot, starts copies from it, and returns both.
 
-        The snapshot is deleted after an hour unless it has a name. The copies have the template's
-        default capabilities if this sandbox has, and those that are given here. If some cannot
-        start, ForkError has both the others and the errors.
+        The snapshot is deleted after an hour unless it has a name. The copies get the capabilities
+        that are given here, and the template's default capabilities if this sandbox has them. If
+        some copies cannot start, ForkError holds their errors and the copies that did start.
         """
         request = {
             "count": count,
@@ -131,66 +154,74 @@ class Sandbox:
             "metadata": dict(metadata or {}),
             "snapshot": {"name": name, "ttl": None if name else _FORK_SNAPSHOT_TTL},
         }
-        results, headers = self.client.exchange("POST", self._path + "/fork", request)
-        snapshot = Snapshot(headers["Edera-Snapshot-Id"], name, client=self.client)
-        copies = [Sandbox(r["sandbox"]["sandboxID"], client=self.client) for r in results if "sandbox" in r]
+        results, headers = await self._gateway.request("POST", self._path + "/fork", request)
+        snapshot = AsyncSnapshot(headers["Edera-Snapshot-Id"], name, client=self.client)
+        copies = [AsyncSandbox(r["sandbox"]["sandboxID"], client=self.client) for r in results if "sandbox" in r]
         if errors := [from_body(r["error"]) for r in results if "error" in r]:
             raise ForkError(snapshot, copies, errors)
         return snapshot, copies
 
-    def grant(self, capability: Capabilities) -> None:
+    async def grant(self, capability: Capabilities) -> None:
+        """Grants one or more capabilities that the template allows."""
         for name in names(capability):
-            self.client.call("PUT", f"{self._path}/capabilities/{name}")
+            await self._gateway.call("PUT", f"{self._path}/capabilities/{name}")
 
-    def revoke(self, capability: Capabilities) -> None:
-        """Returns once the connections that it allowed are cut."""
+    async def revoke(self, capability: Capabilities) -> None:
+        """Revokes capabilities, and returns once the connections that they allowed are closed."""
         for name in names(capability):
-            self.client.call("DELETE", f"{self._path}/capabilities/{name}")
+            await self._gateway.call("DELETE", f"{self._path}/capabilities/{name}")
 
-    def denials(self) -> builtins.list[Denial]:
-        """Lists what it was refused since it started or resumed."""
-        denials = self.client.call("GET", self._path + "/denials")
+    async def denials(self) -> builtins.list[Denial]:
+        """Lists what the sandbox was not allowed to reach since it started or resumed."""
+        denials = await self._gateway.call("GET", self._path + "/denials")
         return [Denial(d["kind"], d["target"], d["reason"], d["count"]) for d in denials]
 
-    def metrics(self) -> Metrics:
-        for m in self.client.call("GET", self._path + "/metrics"):
+    async def metrics(self) -> Metrics:
+        for m in await self._gateway.call("GET", self._path + "/metrics"):
             return Metrics(m["cpuUsedPct"], m["memUsed"], m["memTotal"], m["diskUsed"], m["diskTotal"])
         raise StateError("the sandbox is not running: resume it first")
 
-    def endpoint(self, port: int) -> tuple[str, dict[str, str]]:
+    async def endpoint(self, port: int) -> tuple[str, dict[str, str]]:
         """Returns a URL that leads to an HTTP port of the sandbox, and the headers that each request needs."""
-        token = self.client.call("GET", self._path)["trafficAccessToken"]
+        body = await self._gateway.call("GET", self._path)
+        token = body["trafficAccessToken"]
         headers = {"E2b-Sandbox-Id": self.sandbox_id, "E2b-Sandbox-Port": str(port), "E2b-Traffic-Access-Token": token}
         return self.client.url, headers
 
 
-class Snapshot:
-    """A sandbox's memory and files at one instant. A with block deletes it at its end."""
+class AsyncSnapshot:
+    """A sandbox's memory and files at one instant. An async with block deletes the snapshot when it ends."""
+
+    _transport: ClassVar[Transport] = AsyncioTransport()
 
     def __init__(self, snapshot_id: str, name: str | None = None, *, client: Client | None = None) -> None:
-        """Refers to a snapshot by its id or its name, without a request."""
-        self.snapshot_id, self.name, self.client = snapshot_id, name, client or Client()
+        """Refers to an existing snapshot by its id or its name. This sends no request."""
+        self.snapshot_id = snapshot_id
+        self.name = name
+        self.client = client or Client()
+        self._gateway = Gateway(self.client, self._transport)
 
     def __repr__(self) -> str:
-        return f"Snapshot({self.snapshot_id!r}, {self.name!r})"
+        return f"AsyncSnapshot({self.snapshot_id!r}, {self.name!r})"
 
-    def __enter__(self) -> Snapshot:
+    async def __aenter__(self) -> AsyncSnapshot:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.delete()
+    async def __aexit__(self, *_: object) -> None:
+        await self.delete()
 
-    @staticmethod
-    def list(*, client: Client | None = None) -> builtins.list[Snapshot]:
+    @classmethod
+    async def list(cls, *, client: Client | None = None) -> builtins.list[AsyncSnapshot]:
+        """Lists the snapshots in the key's namespace."""
         client = client or Client()
-        bodies = client.pages("/snapshots", {})
-        return [Snapshot(b["snapshotID"], next(iter(b["names"]), None), client=client) for b in bodies]
+        bodies = await Gateway(client, cls._transport).pages("/snapshots", {})
+        return [AsyncSnapshot(b["snapshotID"], next(iter(b["names"]), None), client=client) for b in bodies]
 
-    def start(self, **options: Unpack[StartOptions]) -> Sandbox:
-        """Starts a new sandbox, whose processes go on from where they were."""
-        return Sandbox.create(self.snapshot_id, client=self.client, **options)
+    async def start(self, **options: Unpack[StartOptions]) -> AsyncSandbox:
+        """Starts a new sandbox whose processes continue from where the snapshot was taken."""
+        return await AsyncSandbox.create(self.snapshot_id, client=self.client, **options)
 
-    def delete(self) -> None:
-        """Sandboxes that came from it go on."""
+    async def delete(self) -> None:
+        """Deletes the snapshot. Sandboxes that were started from it keep running."""
         with contextlib.suppress(NotFoundError):
-            self.client.call("DELETE", "/templates/" + segment(self.snapshot_id))
+            await self._gateway.call("DELETE", "/templates/" + segment(self.snapshot_id))

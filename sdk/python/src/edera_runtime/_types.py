@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,29 @@ def names(capabilities: Capabilities) -> list[str]:
 
 
 def moment(text: str) -> datetime:
-    """Reads a time of RFC 3339, which Python 3.10 cannot."""
+    """Parses an RFC 3339 time. Python 3.10's fromisoformat accepts neither Z nor nanoseconds."""
     return datetime.fromisoformat(re.sub(r"\.\d+", "", text).replace("Z", "+00:00"))
+
+
+def check_keywords(given: Any, known: Any) -> None:
+    """Raises TypeError if **options has a keyword that its TypedDict does not declare."""
+    if unknown := sorted(given.keys() - known.__optional_keys__):
+        raise TypeError(f"unexpected keyword {unknown[0]!r}; there are {', '.join(sorted(known.__optional_keys__))}")
 
 
 class StartOptions(TypedDict, total=False):
     """The keywords that every way to start a sandbox takes."""
 
     timeout: int
-    """The seconds without use after which it ends. The template has the default."""
+    """The sandbox ends after this many idle seconds. The template sets the default."""
     on_timeout: Literal["kill", "suspend"]
-    """One that is suspended by its timeout wakes on its next use."""
+    """A sandbox that its timeout suspended resumes on its next use."""
     env: Mapping[str, str]
     metadata: Mapping[str, str]
     capabilities: Capabilities
-    """Granted beside the template's defaults."""
+    """These are granted in addition to the template's default capabilities."""
     default_capabilities: bool
-    """False leaves those out."""
+    """If this is false, the template's default capabilities are not granted."""
 
 
 class CommandOptions(TypedDict, total=False):
@@ -56,7 +62,7 @@ class CommandOptions(TypedDict, total=False):
     cwd: str
     user: str
     capability: Capabilities
-    """Granted to the whole sandbox until the command ends."""
+    """These are granted to the whole sandbox until the command ends."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Output:
 @dataclass(frozen=True)
 class CommandResult:
     exit_code: int
-    """128 plus the signal, for a command that was killed."""
+    """If a signal killed the command, this is 128 plus the signal's number."""
     stdout: str
     stderr: str
 
