@@ -2,13 +2,15 @@
 
 import os
 import subprocess
+import sys
+import sysconfig
 import time
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent.parent
-# It only tells a hang from a slow machine.
+# This limit only tells a hang from a slow machine.
 PATIENCE = 2400
 
 
@@ -37,7 +39,7 @@ class Release:
         return self.file("*.deb").name.split("_")[1]
 
     def attempt(self, script, *args, stdin=""):
-        """Runs a script in the checkout, with what leads to its node if that is up."""
+        """Runs a script in the checkout, with the environment of the checkout's node if that is up."""
         prelude = 'eval "$(bin/devnode env 2>/dev/null)"; unset PYTHONPATH MAKEFLAGS; set -euo pipefail\n'
         argv = ["bash", "-c", prelude + script, "bash", *map(str, args)]
         return subprocess.run(argv, cwd=self.checkout, input=stdin, capture_output=True, text=True, timeout=PATIENCE)
@@ -46,6 +48,12 @@ class Release:
         result = self.attempt(script, *args, stdin=stdin)
         assert result.returncode == 0, f"{script} {args}:\n{result.stdout[-4000:]}\n{result.stderr[-4000:]}"
         return result.stdout.strip()
+
+    def make_venv(self, path):
+        """Makes a virtual environment that sees this interpreter's httpx, so that pip needs no index."""
+        self.sh('"$1" -m venv "$2"', sys.executable, path)
+        (packages,) = path.glob("lib/python*/site-packages")
+        (packages / "tools.pth").write_text(sysconfig.get_path("purelib") + "\n")
 
     def on_node(self, script, *args):
         return self.sh('bin/devnode run bash -euo pipefail -c "$@"', script, "bash", *args)
@@ -70,7 +78,7 @@ def release(request, tmp_path_factory):
 
 @pytest.fixture
 def node(release, request):
-    """For a test that boots something. It is stopped afterwards, unless KEEP is set."""
+    """Serves a test that boots a node. The node is stopped afterwards, unless KEEP is set."""
     failed = request.session.testsfailed
     yield release
     if request.session.testsfailed > failed:

@@ -54,7 +54,7 @@ def join(node, pattern, *options):
     assert node.sh("kubectl get nodes -l sandbox.edera.dev/runtime=true -o name") == "node/localhost"
     findings = json.loads(node.on_node("edera doctor -o json"))
     assert [f["check"] for f in findings if f["status"] != "ok"] == ["mitigations"]
-    # Of a disk of 40 GiB.
+    # The whole disk has 40 GiB.
     assert int(node.on_node("df -BG --output=size /var/lib/edera | tr -dc 0-9")) >= 28
 
 
@@ -71,7 +71,7 @@ def test_bios(node):
 
     mark = run("parent", {})
     overhead = int(node.sh("kubectl get pod parent -o 'jsonpath={.spec.overhead.memory}'").removesuffix("Mi"))
-    # Its container has a few.
+    # The pod's container uses a few MiB on top of the overhead.
     eventually(
         "the overhead", lambda: json.loads(node.on_node("edera ls -o json"))[0]["memoryBytes"] >> 20 <= overhead + 8
     )
@@ -129,11 +129,12 @@ def check_chart(node):
 
 
 def check_gateway(node, tmp_path):
-    # The admin's machine is no node.
+    # The admin creates the key on a machine that is not a node.
     script = 'dpkg-deb -x "$1" "$2"; "$2/usr/bin/edera" key create first --manifest "$2/key.json"'
     key = node.sh(script, node.file("*.deb"), tmp_path)
     node.sh('kubectl apply -f "$1/key.json" -f -', tmp_path, stdin=TEMPLATE % node.version)
-    node.sh('python -m venv "$1/venv"; "$1/venv/bin/pip" install --no-index "$2"', tmp_path, node.file("*.whl"))
+    node.make_venv(tmp_path / "venv")
+    node.sh('"$1/venv/bin/pip" install --no-index "$2"', tmp_path, node.file("*.whl"))
     authority = save_secret(node, "edera-gateway-tls", tmp_path / "gateway") / "ca.crt"
     with forwarded(node, "service/edera-gateway", 443) as port:
         script = 'EDERA_API_URL=https://localhost:$1 EDERA_API_KEY=$2 SSL_CERT_FILE=$3 "$4/venv/bin/python" -'

@@ -22,11 +22,13 @@ def script_of(page):
 
 def test_quick_start_and_readme(node):
     quick_start, readme = (script_of(node.checkout / page) for page in ("docs/quickstart.md", "README.md"))
-    # That one runs in CI, and would run for a quarter of an hour here.
+    # CI already runs "make test", which would take a quarter of an hour here.
     readme, count = re.subn(r"^make test\b.*", "", readme, flags=re.MULTILINE)
     assert count == 1
     assert "make test" in (ROOT / ".ci/run").read_text()
-    # As for a reader, who needs the node for what follows the demo.
-    output = node.sh("export KEEP=1\n" + quick_start + "\n" + readme)
+    # The quick start's own "python3 -m venv" keeps what this directory already has.
+    node.make_venv(node.checkout / ".venv")
+    # Like a reader, the test keeps the node up for the examples that follow the demo.
+    output = node.sh("export KEEP=1 PIP_NO_INDEX=1\n" + quick_start + "\n" + readme)
     for line in ("hello from a zone", "shared by all, and tried by 1", "still here", "denied: example.org"):
         assert line in output
