@@ -27,11 +27,12 @@ import (
 type rig struct {
 	resource.Files
 	*testing.T
-	world *world
-	home  string
-	url   string
-	key   string
-	queue atomic.Pointer[engine.Queue]
+	world  *world
+	home   string
+	url    string
+	client *http.Client
+	key    string
+	queue  atomic.Pointer[engine.Queue]
 	// crash kills the engine, which then starts again.
 	crash atomic.Pointer[context.CancelFunc]
 }
@@ -48,7 +49,8 @@ func (*rig) Capability(_ context.Context, _, name string) (capability.Spec, erro
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{T: t, home: t.TempDir()}
-	r.world, r.Files = newWorld(r.home), resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) { r.queue.Load().Add(o) }}
+	r.world = newWorld(r.home)
+	r.Files = resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) { r.queue.Load().Add(o) }}
 	r.queue.Store(new(engine.NewQueue()))
 	stopped := make(chan struct{})
 	go func() {
@@ -63,7 +65,9 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() { <-stopped })
 	server := httptest.NewServer(New(r, Options{Domain: "sandboxes.test:8800", StartTimeout: time.Minute}))
 	t.Cleanup(server.Close)
-	r.url, r.key = server.URL, r.tenant("team", func(*api.APIKeySpec) {})
+	r.url = server.URL
+	r.client = server.Client()
+	r.key = r.tenant("team", func(*api.APIKeySpec) {})
 	return r
 }
 
@@ -102,14 +106,15 @@ func (r *rig) send(route string, body io.Reader, headers ...string) response {
 	method, path, _ := strings.Cut(route, " ")
 	request, err := http.NewRequestWithContext(r.Context(), method, r.url+path, body)
 	r.check(err)
-	if request.Header.Set("Content-Type", "application/json"); len(headers) == 0 {
+	request.Header.Set("Content-Type", "application/json")
+	if len(headers) == 0 {
 		request.Header.Set(keyHeader, r.key)
 	}
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	request.Host = request.Header.Get("Host")
-	resp, err := http.DefaultClient.Do(request)
+	resp, err := r.client.Do(request)
 	r.check(err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)

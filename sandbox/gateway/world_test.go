@@ -39,10 +39,14 @@ type fakePod struct {
 }
 
 func newWorld(home string) *world {
-	return &world{
-		workspace: workspace.New(workspace.Options{Home: home, Reaper: children()}),
-		pods:      map[string]*fakePod{}, snapshots: map[string]bool{}, trouble: func(string) error { return nil },
-	}
+	w := newFakeNode()
+	w.workspace = workspace.New(workspace.Options{Home: home, Reaper: children()})
+	return w
+}
+
+// newFakeNode returns a world that has no workspace.
+func newFakeNode() *world {
+	return &world{pods: map[string]*fakePod{}, snapshots: map[string]bool{}, trouble: func(string) error { return nil }}
 }
 
 func (w *world) locked(act func()) {

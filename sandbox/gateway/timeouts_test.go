@@ -1,0 +1,248 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edera-shim/edera/internal/problem"
+	"github.com/edera-shim/edera/internal/wire"
+	"github.com/edera-shim/edera/node/nodeapi"
+	workspace "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/resource"
+)
+
+// A timedRig is a rig on synctest's clock. It uses no sockets, which would stop that
+// clock, and it can play a node that is slow, drained or unreachable.
+type timedRig struct {
+	*rig
+	timed *timedWorld
+}
+
+type timedWorld struct {
+	*world
+	stuck, draining, unreachable atomic.Bool
+}
+
+func (w *timedWorld) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
+	pod, err := w.world.Get(ctx, s)
+	if pod.State == engine.Started && w.stuck.Load() {
+		pod.State = engine.Starting
+		pod.Message = "no room yet"
+	}
+	pod.Draining = w.draining.Load()
+	return pod, err
+}
+
+func (w *timedWorld) Transfer(context.Context, nodeapi.Transfer) error {
+	return w.change("push", func() error { return nil })
+}
+
+// Dial leads to a workspace that answers a call at once, except that a download takes an hour.
+func (w *timedWorld) Dial(context.Context, nodeapi.Address) (net.Conn, error) {
+	ours, theirs := net.Pipe()
+	go func() {
+		defer theirs.Close()
+		var call workspace.Call
+		if wire.Read(theirs, &call, workspace.MaxReply) != nil {
+			return
+		}
+		if call.GetMethod() == string(workspace.Download) {
+			time.Sleep(time.Hour)
+		}
+		_ = wire.Write(theirs, &workspace.Reply{Done: true})
+	}()
+	return ours, nil
+}
+
+func (r timedRig) Node(context.Context, string) (nodeapi.Node, error) {
+	if r.timed.unreachable.Load() {
+		return nil, problem.Unavailable.Errorf("the node is of another release")
+	}
+	return r.timed, nil
+}
+
+// direct is a transport that passes requests straight to the gateway.
+type direct struct{ http.Handler }
+
+func (d direct) RoundTrip(request *http.Request) (*http.Response, error) {
+	recorder := httptest.NewRecorder()
+	d.ServeHTTP(recorder, request)
+	return recorder.Result(), nil
+}
+
+func timed(t *testing.T, registry string, test func(timedRig)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		queue := engine.NewQueue()
+		r := timedRig{rig: &rig{T: t, url: "http://gateway.test"}}
+		r.world = newFakeNode()
+		r.timed = &timedWorld{world: r.world}
+		r.Files = resource.Files{Dir: t.TempDir(), Changed: queue.Add}
+		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: time.Minute})}}
+		r.key = r.tenant("team", func(*api.APIKeySpec) {})
+		go queue.Run(t.Context(), &engine.Engine{
+			Resources: r.Files,
+			Pods:      r.timed,
+			Node:      r.Node,
+			Registry:  registry,
+			Notify:    func(api.Object, bool, string, string) {},
+		})
+		test(r)
+	})
+}
+
+// after lets time pass, and then checks the phase of a sandbox. A deleted one has the phase "gone".
+func (r timedRig) after(d time.Duration, id string, want api.Phase) {
+	r.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	got := api.Phase("gone")
+	if s, err := resource.Get[api.Sandbox](r.Context(), r, "team", id); !problem.NotFound.Is(err) {
+		r.check(err)
+		got = s.Status.Phase
+	}
+	r.equal("the phase", got, want)
+}
+
+func TestStartTimeout(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		r.timed.stuck.Store(true)
+		began := time.Now()
+		r.expect(504, "has not started within 60 s: no room yet", "POST /sandboxes", "")
+		r.equal("that it has waited for the timeout", time.Since(began) >= time.Minute, true)
+		r.awaitContents(0, 0)
+	})
+}
+
+func TestResumeTimeoutKeepsTheSnapshot(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		s, path := r.create("")
+		r.expect(204, "", "POST "+path+"/pause", "")
+		r.timed.stuck.Store(true)
+		r.expect(504, "could not be resumed", "POST "+path+"/connect", "")
+		r.after(time.Hour, s.SandboxID, api.Suspended)
+		r.awaitContents(0, 1)
+		r.timed.stuck.Store(false)
+		r.expect(201, `"running"`, "POST "+path+"/connect", "")
+	})
+}
+
+func TestDeadlineKillsOrSuspends(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		killed, path := r.create(`{"timeout": 100}`)
+		paused, _ := r.create(`{"timeout": 100, "autoPause": true}`)
+		r.after(99*time.Second, paused.SandboxID, api.Running)
+		r.expect(204, "", "POST "+path+"/timeout", `{"timeout": 200}`)
+		r.after(3*time.Second, paused.SandboxID, api.Suspended)
+		r.after(195*time.Second, killed.SandboxID, api.Running)
+		r.after(4*time.Second, killed.SandboxID, "gone")
+		r.awaitContents(0, 1)
+	})
+}
+
+func TestAnOpenRequestHoldsOffTheIdleTimeout(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		s, _ := r.create(`{"timeout": 1000, "autoPause": true, "autoResume": {"enabled": true}}`)
+		r.expect(200, "", "GET /files?path=slow", "", s.headers()...)
+		r.after(890*time.Second, s.SandboxID, api.Running)
+		r.expect(204, "", "GET /health", "", s.headers()...) // This does not count as use.
+		r.after(115*time.Second, s.SandboxID, api.Suspended)
+		r.expect(200, "", "POST /process.Process/List", "{}", s.headers()...)
+		r.after(0, s.SandboxID, api.Running)
+	})
+}
+
+func TestSnapshotExpires(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		_, path := r.create("")
+		r.expect(201, "", "POST "+path+"/snapshots", `{"name": "brief", "ttl": 100}`)
+		time.Sleep(99 * time.Second)
+		r.expect(200, "brief", "GET /snapshots", "")
+		time.Sleep(3 * time.Second)
+		r.expect(200, "[]", "GET /snapshots", "")
+		r.awaitContents(1, 0)
+	})
+}
+
+func TestSessionDeadline(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		r.timed.stuck.Store(true)
+		session := &api.SandboxSession{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "job"}}
+		session.Spec.Template = "base"
+		session.Spec.Command = []string{"true"}
+		session.Spec.ActiveDeadlineSeconds = 50
+		session.Spec.TTLSecondsAfterFinished = 100
+		r.check(r.Create(r.Context(), session))
+		r.after(49*time.Second, "job", api.Pending)
+		r.after(3*time.Second, "job", "gone")
+		r.check(r.Get(r.Context(), "team", "job", session))
+		r.equal("the reason", session.Status.Reason, string(problem.TimedOut))
+		time.Sleep(102 * time.Second)
+		r.equal("that the session has expired", problem.NotFound.Is(r.Get(r.Context(), "team", "job", session)), true)
+	})
+}
+
+func TestDrainWaitsForThePushAndRetriesWithBackoff(t *testing.T) {
+	timed(t, "registry.test/snapshots", func(r timedRig) {
+		s, _ := r.create(`{"timeout": 3600}`)
+		var pushes atomic.Int32
+		r.world.locked(func() {
+			r.world.trouble = func(step string) error {
+				if step != "push" {
+					return nil
+				}
+				pushes.Add(1)
+				return problem.Unavailable.Errorf("the registry is down")
+			}
+		})
+		r.timed.draining.Store(true)
+		r.after(5*time.Minute, s.SandboxID, api.Suspending)
+		r.awaitContents(1, 1)
+		// There is a retry and a resync every 30 s, after some quicker retries at first.
+		if n := pushes.Load(); n < 10 || n > 40 {
+			r.Errorf("the push was tried %d times in five minutes", n)
+		}
+		r.failing("", "")
+		r.after(31*time.Second, s.SandboxID, api.Suspended)
+		r.awaitContents(0, 1)
+	})
+}
+
+// This is the state of a cluster whose controller and nodes are of different releases.
+func TestAnUnreachableNodeLosesNothing(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		running, runningPath := r.create(`{"timeout": 7200}`)
+		idle, _ := r.create(`{"timeout": 60, "autoPause": true}`)
+		asleep, asleepPath := r.create("")
+		r.expect(204, "", "POST "+asleepPath+"/pause", "")
+
+		r.timed.unreachable.Store(true)
+		r.expect(502, "another release", "GET /health", "", running.headers()...)
+		r.expect(504, "another release", "PUT "+runningPath+"/capabilities/github", "")
+		r.expect(504, "another release", "POST "+asleepPath+"/connect", "")
+		r.after(20*time.Minute, running.SandboxID, api.Running)
+		r.after(0, idle.SandboxID, api.Suspending)
+
+		r.timed.unreachable.Store(false)
+		r.after(time.Minute, running.SandboxID, api.Running)
+		r.after(0, idle.SandboxID, api.Suspended)
+		r.after(0, asleep.SandboxID, api.Suspended)
+		r.equal("that the failed grant is in force", strings.Contains(r.granted(running), "github"), false)
+		for _, s := range []sandboxView{running, idle, asleep} {
+			r.send("POST /sandboxes/"+s.SandboxID+"/connect", http.NoBody)
+			r.after(0, s.SandboxID, api.Running)
+		}
+		r.awaitContents(3, 0)
+	})
+}
