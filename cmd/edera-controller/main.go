@@ -1,4 +1,4 @@
-// Command edera-controller makes a cluster's sandboxes, snapshots and capabilities come true.
+// Command edera-controller reconciles a cluster's sandboxes, snapshots and capabilities.
 package main
 
 import (
@@ -28,16 +28,21 @@ func main() {
 
 func run() error {
 	var o controller.Options
-	flag.StringVar((*string)(&o.Credentials), "node-tls", "/etc/edera/tls", "the `directory` with ca.crt, tls.crt and tls.key for the node API")
-	flag.StringVar(&o.Registry, "registry", "", "where to push snapshots, as HOST/PATH")
-	flag.StringVar(&o.RuntimeClass, "runtime-class", "edera", "the RuntimeClass of sandboxes")
-	flag.StringVar(&o.LeaderNamespace, "leader-namespace", "", "the namespace of the lease by which replicas take turns")
-	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to answer /healthz")
-	copyTo := flag.String("copy-tls-to", "", "do nothing but keep a copy of --node-tls in this `directory`")
+	flag.StringVar((*string)(&o.Credentials), "node-tls", "/etc/edera/tls",
+		"the `directory` with ca.crt, tls.crt and tls.key for the node API")
+	flag.StringVar(&o.Registry, "registry", "", "the registry to push snapshots to, as HOST/PATH")
+	flag.StringVar(&o.RuntimeClass, "runtime-class", "edera", "the RuntimeClass of the sandboxes' pods")
+	flag.StringVar(&o.LeaderNamespace, "leader-namespace", "",
+		"the namespace of the Lease for leader election; without it, run only one replica")
+	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to serve /healthz")
+	copyTo := flag.String("copy-tls-to", "",
+		"only keep a copy of the --node-tls files in this `directory`, and do not run the controller")
 	showVersion := flag.Bool("version", false, "print the version and exit")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	} else if *showVersion {
+	}
+	if *showVersion {
 		fmt.Println("edera-controller", version.Version)
 		return nil
 	}
@@ -46,8 +51,10 @@ func run() error {
 	if *copyTo != "" {
 		return o.Credentials.KeepCopy(ctx, *copyTo)
 	}
-	if _, err := registry.Open(o.Registry+"/namespace:tag", false); o.Registry != "" && err != nil {
-		return fmt.Errorf("--registry: %w", err)
+	if o.Registry != "" {
+		if _, err := registry.Open(o.Registry+"/namespace:tag", false); err != nil {
+			return fmt.Errorf("--registry: %w", err)
+		}
 	}
 	log.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil)))
 	cluster, err := config.GetConfig()

@@ -37,17 +37,22 @@ func run() error {
 	var o gateway.Options
 	flag.StringVar(&o.Listen, "listen", "127.0.0.1:8800", "the `address` to serve on")
 	flag.StringVar(&o.TLSDir, "tls", "", "a `directory` with tls.crt and tls.key, for HTTPS")
-	flag.StringVar(&o.Domain, "domain", "", "the domain under which PORT-SANDBOX leads to this gateway, with its port if need be")
+	flag.StringVar(&o.Domain, "domain", "",
+		"the DOMAIN whose names PORT-SANDBOX.DOMAIN resolve to this gateway, optionally with :PORT")
 	flag.DurationVar(&o.StartTimeout, "start-timeout", 10*time.Minute, "how long a sandbox may take to start or resume")
-	backend := flag.String("backend", "node", "node or kubernetes")
-	credentials := flag.String("node-tls", "/etc/edera/tls", "for kubernetes, the `directory` with ca.crt, tls.crt and tls.key for the node API")
+	backend := flag.String("backend", "node", "where sandboxes run: node (this machine) or kubernetes")
+	credentials := flag.String("node-tls", "/etc/edera/tls",
+		"with --backend kubernetes, the `directory` with ca.crt, tls.crt and tls.key for the node API")
 	showVersion := flag.Bool("version", false, "print the version and exit")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	} else if *showVersion {
+	}
+	if *showVersion {
 		fmt.Println("edera-gateway", version.Version)
 		return nil
-	} else if o.StartTimeout < time.Second || o.StartTimeout > 24*time.Hour {
+	}
+	if o.StartTimeout < time.Second || o.StartTimeout > 24*time.Hour {
 		return errors.New("--start-timeout must be from 1s to 24h")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

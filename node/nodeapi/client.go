@@ -114,7 +114,7 @@ func call[Request proto.Message, Response any](
 	request Request,
 ) (*Response, error) {
 	if size := proto.Size(request); size > maxMessage {
-		return nil, problem.Invalid.Errorf("the request to the node has %d bytes, and the limit is %d", size, maxMessage)
+		return nil, problem.Invalid.Errorf("the call to the node has %d bytes, and the limit is %d", size, maxMessage)
 	}
 	l, err := c.connect(ctx)
 	if err != nil {

@@ -21,7 +21,8 @@ type handlers struct {
 }
 
 func (h handlers) Save(ctx context.Context, r *api.SaveRequest) (*api.SaveResponse, error) {
-	saved, err := h.node.Save(ctx, Save{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Suspend: r.GetSuspend()})
+	save := Save{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Suspend: r.GetSuspend()}
+	saved, err := h.node.Save(ctx, save)
 	return &api.SaveResponse{Cpu: saved.CPU, Taken: encodeTime(saved.Taken), Bytes: saved.Bytes}, err
 }
 

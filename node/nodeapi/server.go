@@ -23,7 +23,9 @@ func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node)
 	return serve(ctx, listener, c, node, pings)
 }
 
-func serve(ctx context.Context, listener net.Listener, c Credentials, node Node, pings keepalive.ServerParameters) error {
+func serve(
+	ctx context.Context, listener net.Listener, c Credentials, node Node, pings keepalive.ServerParameters,
+) error {
 	config := c.serverConfig(ClientName, http2)
 	server := grpc.NewServer(
 		grpc.Creds(handshaker{
@@ -68,7 +70,8 @@ func admit(ctx context.Context, socket net.Conn, config *tls.Config) (*tls.Conn,
 	secured := tls.Server(socket, config)
 	err := secured.HandshakeContext(ctx)
 	if err == nil && secured.ConnectionState().NegotiatedProtocol != http2 {
-		err = errors.New("it does not speak gRPC, so it is probably of an older release: upgrade the controller and gateways")
+		err = errors.New("it does not speak gRPC, so it is probably of an older release: " +
+			"upgrade the controller and the gateways")
 	}
 	if err != nil {
 		log.G(ctx).WithError(err).Warnf("the node API has refused the client at %v", socket.RemoteAddr())
@@ -77,12 +80,16 @@ func admit(ctx context.Context, socket net.Conn, config *tls.Config) (*tls.Conn,
 	return secured, nil
 }
 
-func interceptCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
+func interceptCall(
+	ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (_ any, err error) {
 	defer finish(ctx, &err)
 	return next(ctx, request)
 }
 
-func interceptStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
+func interceptStream(
+	server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler,
+) (err error) {
 	defer finish(stream.Context(), &err)
 	return next(server, stream)
 }

@@ -158,7 +158,8 @@ func decodeFile(request *api.MirrorRequest) (capability.File, error) {
 		file.Capabilities = append(file.Capabilities, c)
 	}
 	for _, secret := range request.GetSecrets() {
-		file.Secrets = append(file.Secrets, capability.Secret{Name: decodeName(secret.GetName()), Data: secret.GetData()})
+		name := decodeName(secret.GetName())
+		file.Secrets = append(file.Secrets, capability.Secret{Name: name, Data: secret.GetData()})
 	}
 	return file, nil
 }

@@ -1,11 +1,11 @@
-// Package controller is edera-controller: the engine on controller-runtime, with
-// Kubernetes' pods, and the cluster's capabilities on every node.
+// Package controller implements edera-controller. It runs the engine on
+// controller-runtime with Kubernetes' pods, and copies the cluster's capabilities
+// to every node.
 package controller
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"time"
 
@@ -41,53 +41,98 @@ type Options struct {
 	Credentials  nodeapi.Credentials
 	Registry     string
 	RuntimeClass string
-	// LeaderNamespace has the lease by which replicas take turns. With none, there must be one replica.
+	// LeaderNamespace holds the lease for leader election. If it is empty, only one replica may run.
 	LeaderNamespace string
-	// Probes is where to answer /healthz, if anywhere.
+	// Probes is the address at which to serve /healthz, or empty for none.
 	Probes string
 }
 
-// Run works until ctx ends.
+// Run runs the controller until ctx ends.
 func Run(ctx context.Context, config *rest.Config, o Options) error {
-	scheme, err := cluster.Scheme()
-	ours, failure := labels.Parse(api.SandboxLabel)
-	if err := errors.Join(err, failure, o.Credentials.Check()); err != nil {
+	if err := o.Credentials.Check(); err != nil {
 		return err
 	}
-	m, err := manager.New(config, manager.Options{
-		Scheme: scheme, Metrics: server.Options{BindAddress: "0"}, HealthProbeBindAddress: o.Probes,
-		LeaderElection: o.LeaderNamespace != "", LeaderElectionNamespace: o.LeaderNamespace, LeaderElectionID: name, LeaderElectionReleaseOnCancel: true,
-		// By default the controller exits once the API server, or its own node, has been slow for ten seconds.
-		LeaseDuration: new(time.Minute), RenewDeadline: new(50 * time.Second), RetryPeriod: new(5 * time.Second),
-		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: ours}}},
-	})
+	m, err := newManager(config, o)
 	if err != nil {
 		return err
 	}
 	backend := cluster.Backend{Client: m.GetClient(), Live: m.GetAPIReader(), Credentials: o.Credentials}
 	events := m.GetEventRecorder(name)
 	e := &engine.Engine{
-		Resources: backend, Node: backend.Node, Registry: o.Registry,
-		Pods: pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != ""},
+		Resources: backend,
+		Node:      backend.Node,
+		Registry:  o.Registry,
+		Pods:      pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != ""},
 		Notify: func(about api.Object, warning bool, reason, message string) {
-			kind := map[bool]string{true: corev1.EventTypeWarning, false: corev1.EventTypeNormal}[warning]
-			events.Eventf(about, nil, kind, reason, "Reconcile", "%.1000s", printable.Line(cmp.Or(message, "it is "+reason), 900))
+			kind := corev1.EventTypeNormal
+			if warning {
+				kind = corev1.EventTypeWarning
+			}
+			note := printable.Line(cmp.Or(message, "it is "+reason), 900)
+			events.Eventf(about, nil, kind, reason, "Reconcile", "%.1000s", note)
 		},
 	}
-	err = errors.Join(
-		m.AddHealthzCheck("ping", healthz.Ping),
-		m.GetFieldIndexer().IndexField(ctx, &api.Sandbox{}, nodeIndex, func(o client.Object) []string { return []string{o.(*api.Sandbox).Status.Node} }),
-		watch(m, &api.Sandbox{}).Owns(&corev1.Pod{}).
-			Watches(&corev1.Node{}, sandboxesOn(m.GetClient()), builder.WithPredicates(nodeChanged)).Complete(adapt(e.Sandboxes())),
-		watch(m, &api.Snapshot{}).Complete(adapt(e.Snapshots())),
-		watch(m, &api.Fork{}).Complete(adapt(e.Forks())),
-		watch(m, &api.SandboxSession{}).Complete(adapt(e.Sessions())),
-		mirror{backend, e.Notify}.register(m),
-	)
-	if err != nil {
+	if err := m.AddHealthzCheck("ping", healthz.Ping); err != nil {
+		return err
+	}
+	if err := registerEngine(ctx, m, e); err != nil {
+		return err
+	}
+	if err := (mirror{backend, e.Notify}).register(m); err != nil {
 		return err
 	}
 	return m.Start(ctx)
+}
+
+func newManager(config *rest.Config, o Options) (manager.Manager, error) {
+	scheme, err := cluster.Scheme()
+	if err != nil {
+		return nil, err
+	}
+	sandboxPods, err := labels.Parse(api.SandboxLabel)
+	if err != nil {
+		return nil, err
+	}
+	return manager.New(config, manager.Options{
+		Scheme:                        scheme,
+		Metrics:                       server.Options{BindAddress: "0"},
+		HealthProbeBindAddress:        o.Probes,
+		LeaderElection:                o.LeaderNamespace != "",
+		LeaderElectionNamespace:       o.LeaderNamespace,
+		LeaderElectionID:              name,
+		LeaderElectionReleaseOnCancel: true,
+		// With the defaults, the controller would exit once the API server, or its
+		// own node, had been slow for ten seconds.
+		LeaseDuration: new(time.Minute),
+		RenewDeadline: new(50 * time.Second),
+		RetryPeriod:   new(5 * time.Second),
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: sandboxPods}},
+		},
+	})
+}
+
+// registerEngine has the manager call each of the engine's reconcilers.
+func registerEngine(ctx context.Context, m manager.Manager, e *engine.Engine) error {
+	nodeOf := func(o client.Object) []string { return []string{o.(*api.Sandbox).Status.Node} }
+	if err := m.GetFieldIndexer().IndexField(ctx, &api.Sandbox{}, nodeIndex, nodeOf); err != nil {
+		return err
+	}
+	err := watch(m, &api.Sandbox{}).
+		Owns(&corev1.Pod{}).
+		Watches(&corev1.Node{}, sandboxesOn(m.GetClient()), builder.WithPredicates(nodeChanged)).
+		Complete(adapt(e.Sandboxes()))
+	if err != nil {
+		return err
+	}
+	if err := watch(m, &api.Snapshot{}).Complete(adapt(e.Snapshots())); err != nil {
+		return err
+	}
+	if err := watch(m, &api.Fork{}).Complete(adapt(e.Forks())); err != nil {
+		return err
+	}
+	return watch(m, &api.SandboxSession{}).Complete(adapt(e.Sessions()))
 }
 
 func options(workers int) controller.Options {
@@ -95,7 +140,9 @@ func options(workers int) controller.Options {
 }
 
 func watch(m manager.Manager, kind client.Object) *builder.Builder {
-	return builder.ControllerManagedBy(m).WithOptions(options(engine.Workers)).For(kind, builder.WithPredicates(predicate.GenerationChangedPredicate{}))
+	return builder.ControllerManagedBy(m).
+		WithOptions(options(engine.Workers)).
+		For(kind, builder.WithPredicates(predicate.GenerationChangedPredicate{}))
 }
 
 func adapt(r engine.Reconciler) reconcile.Func {
@@ -108,16 +155,20 @@ func adapt(r engine.Reconciler) reconcile.Func {
 	}
 }
 
-// nodeChanged leaves out the heartbeats.
+// nodeChanged ignores the updates of a Node that are only heartbeats.
 var nodeChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	old, now := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return old.Spec.Unschedulable != now.Spec.Unschedulable || cluster.Address(old) != cluster.Address(now) || !maps.Equal(old.Labels, now.Labels)
+	return old.Spec.Unschedulable != now.Spec.Unschedulable ||
+		cluster.Address(old) != cluster.Address(now) ||
+		!maps.Equal(old.Labels, now.Labels)
 }}
 
 func sandboxesOn(c client.Reader) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) (requests []reconcile.Request) {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) []reconcile.Request {
+		var requests []reconcile.Request
 		var list api.SandboxList
-		_ = c.List(ctx, &list, client.MatchingFields{nodeIndex: node.GetName()}) // From the cache, which fails only as it stops.
+		// The list comes from the cache, which fails only while it is stopping.
+		_ = c.List(ctx, &list, client.MatchingFields{nodeIndex: node.GetName()})
 		for _, s := range list.Items {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&s)})
 		}

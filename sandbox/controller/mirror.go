@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,21 +26,25 @@ import (
 )
 
 const (
-	// mirrorEvery is how soon a changed Secret reaches the nodes. Watching for
-	// that would take the right to list every Secret of the cluster.
+	// mirrorEvery is how soon a changed Secret reaches the nodes. To watch Secrets
+	// instead, the controller would need the right to list all of them.
 	mirrorEvery = time.Minute
 	nodeTimeout = 2 * time.Minute
 )
 
-// mirror gives every node all capabilities, since a pod needs its own before its
-// first packet, wherever it lands. It also labels the nodes with their CPUs.
+// mirror copies all capabilities to every node, because a pod may be scheduled
+// anywhere and needs its capabilities before it sends its first packet. It also
+// labels each node with its kind of CPU.
 type mirror struct {
 	cluster.Backend
 	notify func(o api.Object, warning bool, reason, message string)
 }
 
 func (m mirror) register(mgr manager.Manager) error {
-	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+	// Every change leads to the same request, since one run handles all capabilities and nodes.
+	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{{}}
+	})
 	return builder.ControllerManagedBy(mgr).Named("capability").WithOptions(options(1)).
 		Watches(&api.Capability{}, all, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&corev1.Node{}, all, builder.WithPredicates(nodeChanged)).
@@ -54,7 +57,8 @@ func (m mirror) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.R
 		return reconcile.Result{}, err
 	}
 	var file capability.File
-	secrets, faults := map[capability.Name]capability.Secret{}, make([]error, len(list.Items))
+	secrets := map[capability.Name]capability.Secret{}
+	faults := make([]error, len(list.Items))
 	for i := range list.Items {
 		c := &list.Items[i]
 		if c.DeletionTimestamp != nil {
@@ -62,18 +66,21 @@ func (m mirror) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.R
 		}
 		parsed, err := m.resolve(ctx, c, secrets)
 		if problem.Unavailable.Is(err) {
-			return reconcile.Result{}, err // To leave it out would revoke it.
-		} else if faults[i] = err; err == nil {
+			return reconcile.Result{}, err // Sending the file without this capability would revoke it.
+		}
+		faults[i] = err
+		if err == nil {
 			file.Capabilities = append(file.Capabilities, parsed)
 		}
 	}
 	for _, secret := range secrets {
 		file.Secrets = append(file.Secrets, secret)
 	}
-	sent := m.send(ctx, file)
-	err := sent
+	sendErr := m.send(ctx, file)
+	err := sendErr
 	for i := range list.Items {
-		err = errors.Join(err, client.IgnoreNotFound(m.report(ctx, &list.Items[i], faults[i], sent)))
+		reportErr := m.report(ctx, &list.Items[i], faults[i], sendErr)
+		err = errors.Join(err, client.IgnoreNotFound(reportErr))
 	}
 	if err != nil {
 		return reconcile.Result{}, err
@@ -82,7 +89,9 @@ func (m mirror) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.R
 }
 
 // resolve checks a capability, and adds to secrets the values that it needs and no others.
-func (m mirror) resolve(ctx context.Context, c *api.Capability, secrets map[capability.Name]capability.Secret) (capability.Capability, error) {
+func (m mirror) resolve(
+	ctx context.Context, c *api.Capability, secrets map[capability.Name]capability.Secret,
+) (capability.Capability, error) {
 	parsed, err := c.Parse()
 	if err != nil {
 		return parsed, problem.Invalid.Errorf("%w", err)
@@ -108,7 +117,7 @@ func (m mirror) resolve(ctx context.Context, c *api.Capability, secrets map[capa
 	return parsed, nil
 }
 
-// send leaves out the nodes that are not ready, which get their turn once they are.
+// send copies the file to the nodes that are ready. The others get it once they become ready.
 func (m mirror) send(ctx context.Context, file capability.File) error {
 	var list corev1.NodeList
 	if err := m.Client.List(ctx, &list, client.MatchingLabels{api.RuntimeLabel: "true"}); err != nil {
@@ -116,7 +125,10 @@ func (m mirror) send(ctx context.Context, file capability.File) error {
 	}
 	var group errgroup.Group
 	group.SetLimit(32)
-	for _, node := range slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return cluster.Address(&node) == "" }) {
+	for _, node := range list.Items {
+		if cluster.Address(&node) == "" {
+			continue
+		}
 		group.Go(func() error {
 			if err := m.sendTo(ctx, &node, file); err != nil {
 				return fmt.Errorf("node %s: %w", node.Name, err)
@@ -143,22 +155,31 @@ func (m mirror) sendTo(ctx context.Context, node *corev1.Node, file capability.F
 	return m.Client.Patch(ctx, node, client.MergeFrom(before))
 }
 
-func (m mirror) report(ctx context.Context, c *api.Capability, fault, sent error) error {
+// report updates a capability's finalizer and its Ready condition. fault is the
+// capability's own mistake, and sendErr is why a node did not get the file.
+func (m mirror) report(ctx context.Context, c *api.Capability, fault, sendErr error) error {
 	if c.DeletionTimestamp != nil {
-		if sent == nil && controllerutil.RemoveFinalizer(c, api.Finalizer) {
+		if sendErr == nil && controllerutil.RemoveFinalizer(c, api.Finalizer) {
 			return m.Client.Update(ctx, c)
 		}
 		return nil
-	} else if controllerutil.AddFinalizer(c, api.Finalizer) {
+	}
+	if controllerutil.AddFinalizer(c, api.Finalizer) {
 		if err := m.Client.Update(ctx, c); err != nil {
 			return err
 		}
 	}
-	ready := metav1.Condition{Type: api.Ready, Status: metav1.ConditionTrue, Reason: "OnAllNodes", ObservedGeneration: c.Generation}
-	if fault != nil {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "GrantsNothing", printable.Line(fault.Error(), 2048)
-	} else if sent != nil {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "NotOnAllNodes", printable.Line(sent.Error(), 2048)
+	ready := metav1.Condition{Type: api.Ready, Status: metav1.ConditionFalse, ObservedGeneration: c.Generation}
+	switch {
+	case fault != nil:
+		ready.Reason = "GrantsNothing"
+		ready.Message = printable.Line(fault.Error(), 2048)
+	case sendErr != nil:
+		ready.Reason = "NotOnAllNodes"
+		ready.Message = printable.Line(sendErr.Error(), 2048)
+	default:
+		ready.Status = metav1.ConditionTrue
+		ready.Reason = "OnAllNodes"
 	}
 	if !meta.SetStatusCondition(&c.Status.Conditions, ready) {
 		return nil

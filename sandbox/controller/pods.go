@@ -25,22 +25,23 @@ import (
 // guardLabel marks the pods that a drain must wait for.
 const guardLabel = api.Group + "/guarded"
 
-// hopeless has the reasons for a container's waiting that no wait will mend.
-var hopeless = []string{"ErrImageNeverPull", "InvalidImageName", "CreateContainerError"}
+// permanentReasons lists the reasons for a waiting container that will not go away by themselves.
+var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName", "CreateContainerError"}
 
-// pods implements engine.Pods.
+// pods implements engine.PodRunner.
 type pods struct {
 	cluster.Backend
 	runtimeClass string
-	// guarded keeps a drain from taking a pod before its sandbox is in the
-	// registry: by a disruption budget while it runs, and by a finalizer after.
+	// guarded keeps a drain from removing a pod before its sandbox is in the registry.
+	// A disruption budget protects the pod while it runs, and a finalizer afterwards.
 	guarded bool
 }
 
-// find returns nil for a sandbox that has no pod.
+// find returns a sandbox's pod, or nil if it has none.
 func find(ctx context.Context, from client.Reader, s *api.Sandbox) (*corev1.Pod, error) {
 	var pod corev1.Pod
-	if err := from.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.PodName()}, &pod); err != nil || !metav1.IsControlledBy(&pod, s) {
+	err := from.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.PodName()}, &pod)
+	if err != nil || !metav1.IsControlledBy(&pod, s) {
 		return nil, cluster.Translate(client.IgnoreNotFound(err))
 	}
 	return &pod, nil
@@ -49,7 +50,8 @@ func find(ctx context.Context, from client.Reader, s *api.Sandbox) (*corev1.Pod,
 func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
 	pod, err := find(ctx, p.Client, s)
 	if pod == nil && err == nil && s.Status.Phase == api.Running {
-		pod, err = find(ctx, p.Live, s) // Too grave to take the cache's word for.
+		// A missing pod fails the sandbox, so check that the cache is not just behind.
+		pod, err = find(ctx, p.Live, s)
 	}
 	if pod == nil {
 		return engine.PodStatus{Message: "it was deleted"}, err
@@ -75,10 +77,13 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 		case state.Running != nil:
 			result.State, result.Message = engine.Started, ""
 		case state.Terminated != nil:
-			result.State, result.Message = engine.Ended, fmt.Sprintf("%s, with the status %d %s", state.Terminated.Reason, state.Terminated.ExitCode, state.Terminated.Message)
+			ended := state.Terminated
+			result.State = engine.Ended
+			result.Message = fmt.Sprintf("%s, with the status %d %s", ended.Reason, ended.ExitCode, ended.Message)
 		case state.Waiting != nil:
-			result.Message = state.Waiting.Reason + ": " + cmp.Or(state.Waiting.Message, "see the events of pod "+pod.Name)
-			if slices.Contains(hopeless, state.Waiting.Reason) {
+			detail := cmp.Or(state.Waiting.Message, "see the events of pod "+pod.Name)
+			result.Message = state.Waiting.Reason + ": " + detail
+			if slices.Contains(permanentReasons, state.Waiting.Reason) {
 				result.State = engine.Ended
 			}
 		}
@@ -94,11 +99,13 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
 	pod := p.pod(s, from)
 	if p.guarded {
-		pod.Labels[guardLabel], pod.Finalizers = "true", []string{api.Finalizer}
+		pod.Labels[guardLabel] = "true"
+		pod.Finalizers = []string{api.Finalizer}
 		err := p.Client.Create(ctx, &policyv1.PodDisruptionBudget{
 			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "edera-sandboxes"},
 			Spec: policyv1.PodDisruptionBudgetSpec{
-				Selector: &metav1.LabelSelector{MatchLabels: map[string]string{guardLabel: "true"}}, MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
+				Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{guardLabel: "true"}},
+				MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
 			},
 		})
 		if client.IgnoreAlreadyExists(err) != nil {
@@ -107,7 +114,7 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 	}
 	err := cluster.Translate(p.Client.Create(ctx, pod))
 	if problem.Exists.Is(err) {
-		// The cache was behind, unless the pod is somebody else's.
+		// If the existing pod belongs to this sandbox, the cache was only behind.
 		if own, failure := find(ctx, p.Live, s); own != nil || failure != nil {
 			return failure
 		}
@@ -122,30 +129,40 @@ func (p pods) pod(s *api.Sandbox, from *api.Stored) *corev1.Pod {
 	}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: s.Namespace, Name: s.PodName(), Labels: map[string]string{api.SandboxLabel: s.Name}, Annotations: engine.Annotations(s, from),
+			Namespace:       s.Namespace,
+			Name:            s.PodName(),
+			Labels:          map[string]string{api.SandboxLabel: s.Name},
+			Annotations:     engine.Annotations(s, from),
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))},
 		},
 		Spec: corev1.PodSpec{
 			RuntimeClassName: &p.runtimeClass, Hostname: s.Name, RestartPolicy: corev1.RestartPolicyNever,
 			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-			// The workspace ignores SIGTERM. With 0, the object would go before the zone.
+			// The workspace ignores SIGTERM, so a longer wait is useless. With 0, the Pod
+			// object would be deleted before its zone has gone.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
 			Affinity:                      affinity(from),
 			Containers: []corev1.Container{{
-				Name: engine.ContainerName, Image: s.Status.Origin.Image, Command: []string{workspace.Path}, WorkingDir: "/",
-				// A restored container must have the bytes that it was saved with.
+				Name:       engine.ContainerName,
+				Image:      s.Status.Origin.Image,
+				Command:    []string{workspace.Path},
+				WorkingDir: "/",
+				// A restored container needs exactly the image that it was saved with.
 				ImagePullPolicy:          corev1.PullIfNotPresent,
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
-				Resources:                corev1.ResourceRequirements{Requests: memory(int64(request)), Limits: memory(int64(limit))},
+				Resources: corev1.ResourceRequirements{
+					Requests: memory(int64(request)),
+					Limits:   memory(int64(limit)),
+				},
 			}},
 		},
 	}
 }
 
-// affinity puts a pod where its snapshot is. With one that is in the registry,
-// that is only preferred, and any node of the same CPU will do.
+// affinity requires the node that has the pod's snapshot. If the snapshot is in the
+// registry, that node is only preferred, and any node with the same CPU is allowed.
 func affinity(from *api.Stored) *corev1.Affinity {
 	if from == nil {
 		return nil
@@ -154,11 +171,14 @@ func affinity(from *api.Stored) *corev1.Affinity {
 		return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}
 	}
 	home := corev1.NodeSelectorTerm{MatchFields: in("metadata.name", from.Nodes[0])}
-	nodes := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{home}}}
+	required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{home}}
+	nodes := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}
 	if from.Reference != "" {
-		required := nodes.RequiredDuringSchedulingIgnoredDuringExecution
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, corev1.NodeSelectorTerm{MatchExpressions: in(api.CPULabel, from.CPU)})
-		nodes.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{Weight: 50, Preference: home}}
+		sameCPU := corev1.NodeSelectorTerm{MatchExpressions: in(api.CPULabel, from.CPU)}
+		required.NodeSelectorTerms = append(required.NodeSelectorTerms, sameCPU)
+		nodes.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
+			{Weight: 50, Preference: home},
+		}
 	}
 	return &corev1.Affinity{NodeAffinity: nodes}
 }
@@ -171,7 +191,8 @@ func (p pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error)
 	if pod.DeletionTimestamp == nil {
 		err = p.Client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})
 	}
-	if before := pod.DeepCopy(); err == nil && controllerutil.RemoveFinalizer(pod, api.Finalizer) {
+	before := pod.DeepCopy()
+	if err == nil && controllerutil.RemoveFinalizer(pod, api.Finalizer) {
 		err = p.Client.Patch(ctx, pod, client.StrategicMergeFrom(before))
 	}
 	return false, cluster.Translate(client.IgnoreNotFound(err))

@@ -1,9 +1,9 @@
-// Package engine makes the resources of the sandbox API come true, on a single
-// node and in a cluster alike.
+// Package engine reconciles the resources of the sandbox API, both on a single node
+// and in a cluster.
 //
-// All that it knows is in their status. It writes there what it is about to do
-// before doing it, and every step may be repeated, so it can be killed at any
-// moment and loses or leaks nothing.
+// All of its state is in the status of those resources. It records there what it is
+// about to do before it does it, and every step may be repeated. So it can be killed
+// at any moment without losing or leaking anything.
 package engine
 
 import (
@@ -24,41 +24,41 @@ import (
 )
 
 const (
-	// soon is for an object that waits for another.
+	// soon is the polling interval of an object that waits for another object.
 	soon = time.Second
-	// stepTimeout bounds a step, the longest of which push and pull snapshots.
+	// stepTimeout bounds one step. The longest steps push and pull snapshots.
 	stepTimeout = time.Hour
-	// workspaceTimeout bounds what a sandbox is asked.
+	// workspaceTimeout bounds the calls to a sandbox's workspace.
 	workspaceTimeout = 2 * time.Minute
-	// keepFailed is how long the gateway has to see the failure of what it has made.
+	// keepFailed is how long a failed object of the gateway's stays, so that the gateway can read the failure.
 	keepFailed = time.Minute
 	maxMessage = 2048
 )
 
-// Engine is safe for concurrent use, on different objects.
+// Engine has the reconcilers. They may run concurrently on different objects.
 type Engine struct {
 	Resources resource.Repository
 	Pods      PodRunner
-	// Node fails with NotFound for one that has gone for good.
+	// Node finds a node by its name. It fails with NotFound if the node is gone for good.
 	Node func(ctx context.Context, name string) (nodeapi.Node, error)
 	// Registry is a prefix such as registry.example/snapshots, or empty for none.
 	Registry string
-	// Notify is told of each new phase and each failure.
+	// Notify is called for each new phase and each failure.
 	Notify func(o api.Object, warning bool, reason, message string)
 }
 
-// A Reconciler does what can be done for an object now. It wants to be called
-// again after a failure, after the given time unless that is 0, and when the
-// object's generation or its pod changes.
+// A Reconciler does whatever can be done for an object now. The caller must call it
+// again after a failure, after the returned time unless that is 0, and whenever the
+// object's metadata.generation or its pod changes.
 type Reconciler func(ctx context.Context, namespace, name string) (after time.Duration, err error)
 
-// step changes an object's status, or the world. It is repeated until the
-// status stays as it is. A step that updates the object itself does so first,
-// since that reloads the status.
+// A step changes an object's status, or something outside the object. It is repeated
+// until the status no longer changes. A step that updates the object itself must do
+// that first, because the update reloads the status.
 type step[P any] func(context.Context, P) (after time.Duration, err error)
 
-// reconciler runs advance for a live object, and finish for one that is being
-// deleted, until that has nothing left to wait for.
+// reconciler runs advance for a live object. For an object that is being deleted, it
+// runs finish until there is nothing left to wait for, and then removes the finalizer.
 func reconciler[T any, P interface {
 	*T
 	api.Reconciled
@@ -69,10 +69,11 @@ func reconciler[T any, P interface {
 			if err != nil {
 				return 0, problem.NotFound.Ignore(err)
 			}
-			live, held := o.GetDeletionTimestamp() == nil, slices.Contains(o.GetFinalizers(), api.Finalizer)
-			if !live && !held {
-				return 0, nil
-			} else if !held {
+			live := o.GetDeletionTimestamp() == nil
+			if !slices.Contains(o.GetFinalizers(), api.Finalizer) {
+				if !live {
+					return 0, nil
+				}
 				o.SetFinalizers(append(o.GetFinalizers(), api.Finalizer))
 				if err := e.Resources.Update(ctx, o); err != nil {
 					return 0, problem.NotFound.Ignore(err)
@@ -85,11 +86,13 @@ func reconciler[T any, P interface {
 			after, changed, err := run(ctx, e, o, next)
 			switch {
 			case problem.Conflict.Is(err), err == nil && changed:
+				continue
 			case err != nil || live || after > 0:
 				return after, err
 			default:
 				_, err := resource.Change(ctx, e.Resources, namespace, name, func(o P) error {
-					o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == api.Finalizer }))
+					ours := func(finalizer string) bool { return finalizer == api.Finalizer }
+					o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), ours))
 					return nil
 				})
 				return 0, problem.NotFound.Ignore(err)
@@ -98,12 +101,15 @@ func reconciler[T any, P interface {
 	}
 }
 
-// run runs a step, and saves what has become of the status.
-func run[P api.Reconciled](ctx context.Context, e *Engine, o P, next step[P]) (after time.Duration, changed bool, err error) {
+// run runs one step, and saves the status if it has changed.
+func run[P api.Reconciled](
+	ctx context.Context, e *Engine, o P, next step[P],
+) (after time.Duration, changed bool, err error) {
 	before := o.DeepCopyObject().(P)
 	limited, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if after, err = next(limited, o); ctx.Err() != nil || problem.Conflict.Is(err) {
+	after, err = next(limited, o)
+	if ctx.Err() != nil || problem.Conflict.Is(err) {
 		return 0, false, errors.Join(err, ctx.Err())
 	}
 	p := o.Progress()
@@ -125,22 +131,31 @@ func run[P api.Reconciled](ctx context.Context, e *Engine, o P, next step[P]) (a
 }
 
 func setCondition(o api.Reconciled, kind string, holds bool, reason, message string) (changed bool) {
-	c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: printable.Line(message, maxMessage), ObservedGeneration: o.GetGeneration()}
+	c := metav1.Condition{
+		Type:               kind,
+		Status:             metav1.ConditionFalse,
+		Reason:             reason,
+		Message:            printable.Line(message, maxMessage),
+		ObservedGeneration: o.GetGeneration(),
+	}
 	if holds {
 		c.Status = metav1.ConditionTrue
 	}
 	return meta.SetStatusCondition(&o.Progress().Conditions, c)
 }
 
-// enter begins a phase, and sets the condition that sums the object up.
+// enter moves an object into a phase, and updates its Ready or Complete condition.
 func enter(o api.Reconciled, phase api.Phase) {
 	p := o.Progress()
-	p.Phase, p.Since, p.Message = phase, new(metav1.Now()), ""
+	p.Phase = phase
+	p.Since = new(metav1.Now())
+	p.Message = ""
 	summarize(o)
 }
 
 func summarize(o api.Reconciled) {
-	switch p := o.Progress(); o.(type) {
+	p := o.Progress()
+	switch o.(type) {
 	case *api.Sandbox:
 		setCondition(o, api.Ready, p.Phase == api.Running, string(p.Phase), p.Message)
 	case *api.Snapshot:
@@ -150,34 +165,36 @@ func summarize(o api.Reconciled) {
 	}
 }
 
-// transient reports whether an error may pass by itself.
+// transient reports whether an error is temporary, so that the step should be retried.
 func transient(err error) bool {
 	return problem.Unavailable.Is(err) || problem.Conflict.Is(err) || problem.Cancelled.Is(err)
 }
 
-// fail ends an object for an error, unless there is none or it may pass.
+// fail moves an object to Failed because of err. It does nothing if err is nil or transient.
 func fail(o api.Reconciled, err error) (time.Duration, error) {
 	if err == nil || transient(err) {
 		return 0, err
 	}
 	enter(o, api.Failed)
 	p := o.Progress()
-	p.Reason, p.Message = string(problem.KindOf(err)), printable.Line(err.Error(), maxMessage)
+	p.Reason = string(problem.KindOf(err))
+	p.Message = printable.Line(err.Error(), maxMessage)
 	summarize(o)
 	return 0, nil
 }
 
-// expire deletes an object that has been in its phase for some time, unless that is 0.
+// expire deletes an object once it has been in its phase for ttl. A ttl of 0 means never.
 func (e *Engine) expire(ctx context.Context, o api.Reconciled, ttl time.Duration) (time.Duration, error) {
 	if ttl == 0 {
 		return 0, nil
-	} else if left := time.Until(o.Progress().Since.Add(ttl + time.Second)); left > 0 {
+	}
+	if left := time.Until(o.Progress().Since.Add(ttl + time.Second)); left > 0 {
 		return left, nil
 	}
 	return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, o))
 }
 
-// expireFailed removes what has failed out of the sight of the gateway's users.
+// expireFailed deletes a failed object that the gateway created, since its users cannot see it.
 func (e *Engine) expireFailed(ctx context.Context, o api.Reconciled) (time.Duration, error) {
 	if o.GetLabels()[api.KeyLabel] == "" {
 		return 0, nil

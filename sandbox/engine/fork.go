@@ -13,8 +13,8 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-// Forks returns their Reconciler. The names of all that a fork makes follow from
-// its own, so making any of it twice does no harm.
+// Forks returns the Reconciler of forks. A fork derives the names of its snapshot and
+// its children from its own name, so a repeated step creates nothing twice.
 func (e *Engine) Forks() Reconciler { return reconciler(e, e.advanceFork, e.dropSnapshot) }
 
 func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, error) {
@@ -40,20 +40,30 @@ func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, e
 	return e.expire(ctx, f, seconds(f.Spec.TTLSecondsAfterFinished))
 }
 
-// forkUID tells a fork's own from those of an earlier one of its name.
+// forkUID is the annotation that distinguishes a fork's objects from those of an
+// earlier fork with the same name.
 const forkUID = api.Group + "/fork-uid"
 
 func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 	labels := map[string]string{}
 	maps.Copy(labels, f.Labels)
 	labels[api.ForkLabel] = f.Name
-	return metav1.ObjectMeta{Namespace: f.Namespace, Name: name, Labels: labels, Annotations: map[string]string{forkUID: string(f.UID)}}
+	return metav1.ObjectMeta{
+		Namespace:   f.Namespace,
+		Name:        name,
+		Labels:      labels,
+		Annotations: map[string]string{forkUID: string(f.UID)},
+	}
 }
 
 // ensure creates an object, unless the fork has done so before.
 func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
 	err := e.Resources.Create(ctx, o)
-	if problem.Exists.Is(err) && e.Resources.Get(ctx, o.GetNamespace(), o.GetName(), o) == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
+	if !problem.Exists.Is(err) {
+		return err
+	}
+	getErr := e.Resources.Get(ctx, o.GetNamespace(), o.GetName(), o)
+	if getErr == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
 		return nil
 	}
 	return err
@@ -64,20 +74,27 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	if err != nil {
 		return fail(f, err)
 	}
-	if p := snapshot.Status.Progress; p.Phase == api.Failed {
+	p := snapshot.Status.Progress
+	if p.Phase == api.Failed {
 		return fail(f, problem.Kind(p.Reason).Errorf("%s", p.Message))
-	} else if stalled := meta.FindStatusCondition(p.Conditions, api.Stalled); stalled != nil {
+	}
+	if stalled := meta.FindStatusCondition(p.Conditions, api.Stalled); stalled != nil {
 		return 0, problem.Kind(stalled.Reason).Errorf("%s", stalled.Message)
-	} else if p.Phase != api.Saved {
+	}
+	if p.Phase != api.Saved {
 		return soon, nil
 	}
 	var children []api.Child
 	for _, name := range f.ChildNames() {
 		child := api.Child{Name: name}
-		err := e.ensure(ctx, f, &api.Sandbox{ObjectMeta: madeBy(f, name), Spec: api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.Spec.Child}})
+		err := e.ensure(ctx, f, &api.Sandbox{
+			ObjectMeta: madeBy(f, name),
+			Spec:       api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.Spec.Child},
+		})
 		if transient(err) {
 			return 0, err
-		} else if err != nil {
+		}
+		if err != nil {
 			child.Reason, child.Message = string(problem.KindOf(err)), err.Error()
 		}
 		children = append(children, child)
@@ -103,9 +120,11 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 			waiting++
 		}
 	}
-	if f.Status.Started = started; waiting > 0 {
+	f.Status.Started = started
+	if waiting > 0 {
 		return soon, nil
-	} else if started < f.Spec.Count {
+	}
+	if started < f.Spec.Count {
 		return fail(f, problem.Internal.Errorf("%d of %d children have failed", f.Spec.Count-started, f.Spec.Count))
 	}
 	enter(f, api.Succeeded)
@@ -127,10 +146,11 @@ func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child
 	return nil
 }
 
-// dropSnapshot deletes the fork's snapshot, unless that is of use and to be kept.
+// dropSnapshot deletes the fork's snapshot, unless the spec keeps it and the fork got as far as its children.
 func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
-	if err == nil && snapshot.Annotations[forkUID] == string(f.UID) && (f.Spec.Keep == nil || f.Status.Children == nil) {
+	keep := f.Spec.Keep != nil && f.Status.Children != nil
+	if err == nil && snapshot.Annotations[forkUID] == string(f.UID) && !keep {
 		err = e.Resources.Delete(ctx, snapshot)
 	}
 	return 0, problem.NotFound.Ignore(err)

@@ -9,10 +9,10 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// ContainerName is that of a sandbox's only container.
+// ContainerName is the name of a sandbox's only container.
 const ContainerName = "sandbox"
 
-// PodRunner runs the pod that a sandbox's PodName names.
+// PodRunner manages the pod of a sandbox, whose name is the sandbox's PodName.
 type PodRunner interface {
 	Get(context.Context, *api.Sandbox) (PodStatus, error)
 	// Create may return before the pod runs. from is nil for a cold start.
@@ -32,18 +32,18 @@ const (
 	Ended
 )
 
-// PodStatus is how a sandbox's pod stands.
+// PodStatus describes a sandbox's pod.
 type PodStatus struct {
 	State PodState
-	// Node is empty until it has been scheduled.
+	// Node is empty until the pod has been scheduled.
 	Node string
-	// Message says what it waits for, or why it has ended.
+	// Message says what the pod is waiting for, or why it has ended.
 	Message string
-	// Draining is true if its node is to be emptied.
+	// Draining is true if the pod's node is cordoned.
 	Draining bool
 }
 
-// Annotations returns those of a sandbox's pod.
+// Annotations returns the annotations of a sandbox's pod. from is nil for a cold start.
 func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
 	machine := s.Status.Origin.Machine
 	values := map[string]string{"identity": "spiffe", "capabilities": strings.Join(s.Status.Granted, ",")}

@@ -15,21 +15,22 @@ import (
 )
 
 const (
-	// Workers is how many objects are worked on at once. Most of that is waiting.
-	Workers            = 128
-	minRetry, maxRetry = 200 * time.Millisecond, 30 * time.Second
-	// resync stands in for a watch on pods.
+	// Workers is how many objects are reconciled at once. A worker spends most of its time waiting.
+	Workers  = 128
+	minRetry = 200 * time.Millisecond
+	maxRetry = 30 * time.Second
+	// resync is how often all objects are reconciled, because the Queue has no watch on pods.
 	resync = 30 * time.Second
 )
 
 type key struct{ kind, namespace, name string }
 
-// Queue runs an Engine where there is no Kubernetes to call it.
+// Queue calls an Engine's reconcilers on a single node, where there is no Kubernetes to do so.
 type Queue struct {
 	keys workqueue.TypedRateLimitingInterface[key]
 }
 
-// Backoff gives the pause after each failure of a Reconciler.
+// Backoff returns the rate limiter that sets the pause after each failure of a Reconciler.
 func Backoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[Key](minRetry, maxRetry)
 }
@@ -39,18 +40,27 @@ func NewQueue() Queue {
 	return Queue{workqueue.NewTypedRateLimitingQueue(Backoff[key]())}
 }
 
-// Add has an object looked at.
+// Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// Run returns once ctx has ended, and all work with it.
+// Run reconciles objects until ctx ends, and then waits for its workers.
 func (q Queue) Run(ctx context.Context, e *Engine) {
-	reconcilers := map[string]Reconciler{"Sandbox": e.Sandboxes(), "Snapshot": e.Snapshots(), "Fork": e.Forks(), "SandboxSession": e.Sessions()}
+	reconcilers := map[string]Reconciler{
+		"Sandbox":        e.Sandboxes(),
+		"Snapshot":       e.Snapshots(),
+		"Fork":           e.Forks(),
+		"SandboxSession": e.Sessions(),
+	}
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer q.keys.ShutDown()
 	for range Workers {
 		workers.Go(func() {
-			for k, closed := q.keys.Get(); !closed; k, closed = q.keys.Get() {
+			for {
+				k, closed := q.keys.Get()
+				if closed {
+					return
+				}
 				if reconcile, ok := reconcilers[k.kind]; ok && ctx.Err() == nil {
 					q.work(ctx, k, reconcile)
 				}
@@ -58,7 +68,8 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 			}
 		})
 	}
-	for tick := time.Tick(resync); ; {
+	tick := time.Tick(resync)
+	for {
 		if err := q.addAll(ctx, e.Resources); err != nil {
 			log.G(ctx).WithError(err).Error("list the resources")
 		}
@@ -76,17 +87,23 @@ func (q Queue) work(ctx context.Context, k key, reconcile Reconciler) {
 		q.keys.AddRateLimited(k)
 		return
 	}
-	if q.keys.Forget(k); after > 0 {
+	q.keys.Forget(k)
+	if after > 0 {
 		q.keys.AddAfter(k, after)
 	}
 }
 
 func (q Queue) addAll(ctx context.Context, objects resource.Repository) error {
-	for _, list := range []runtime.Object{&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}} {
+	lists := []runtime.Object{&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}}
+	for _, list := range lists {
 		if err := objects.List(ctx, "", list); err != nil {
 			return err
 		}
-		if err := meta.EachListItem(list, func(o runtime.Object) error { q.Add(o.(api.Object)); return nil }); err != nil {
+		err := meta.EachListItem(list, func(o runtime.Object) error {
+			q.Add(o.(api.Object))
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}

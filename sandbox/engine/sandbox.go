@@ -15,12 +15,12 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-// Sandboxes returns their Reconciler.
+// Sandboxes returns the Reconciler of sandboxes.
 //
 //	Pending ─► Running ─► Suspending ─► Suspended ─► Resuming ─► Running
 //
-// A suspend that fails goes back to Running, and a resume to Suspended. A
-// sandbox is Failed if it cannot start, or its pod ends by itself.
+// A failed suspend goes back to Running, and a failed resume goes back to Suspended.
+// A sandbox becomes Failed if it cannot start, or if its pod ends by itself.
 func (e *Engine) Sandboxes() Reconciler { return reconciler(e, e.advanceSandbox, e.finishSandbox) }
 
 func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
@@ -45,12 +45,13 @@ func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Durat
 	return 0, nil
 }
 
-// PodOf names the pod that a sandbox has in its present life.
+// PodOf returns the name of a sandbox's current pod. Each resume starts a new
+// generation of the pod, with a new name. Status.Life counts those generations.
 func PodOf(s *api.Sandbox) nodeapi.Name {
 	return nodeapi.Name{Namespace: s.Namespace, Name: s.PodName()}
 }
 
-// deletePod asks to be called again while the pod is there.
+// deletePod deletes the sandbox's pod. While the pod still exists, it returns the time until the next check.
 func (e *Engine) deletePod(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	if gone, err := e.Pods.Delete(ctx, s); !gone {
 		return 10 * soon, err
@@ -58,19 +59,21 @@ func (e *Engine) deletePod(ctx context.Context, s *api.Sandbox) (time.Duration, 
 	return 0, nil
 }
 
-// attend looks after a running sandbox.
+// attend reconciles a running sandbox: it checks its pod, its timeout and its grants.
 func (e *Engine) attend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	pod, err := e.Pods.Get(ctx, s)
 	if err != nil {
 		return 0, err
-	} else if pod.State == Absent || pod.State == Ended {
+	}
+	if pod.State == Absent || pod.State == Ended {
 		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
 	}
 	deadline, expires := s.Deadline()
 	expired := expires && time.Now().After(deadline)
 	switch {
 	case s.Spec.Suspended:
-		s.Status.Saved = &api.Stored{Name: fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life), Nodes: []string{s.Status.Node}}
+		name := fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life)
+		s.Status.Saved = &api.Stored{Name: name, Nodes: []string{s.Status.Node}}
 		enter(s, api.Suspending)
 		return 0, nil
 	case expired && !s.Spec.SuspendOnTimeout:
@@ -87,19 +90,22 @@ func (e *Engine) attend(ctx context.Context, s *api.Sandbox) (time.Duration, err
 		return after, err
 	}
 	s.Status.ObservedGeneration = s.Generation
-	// This comes last, and is no failure: the node that has them may be down for long.
-	s.Status.Obsolete = slices.DeleteFunc(s.Status.Obsolete, func(old api.Stored) bool { return e.remove(ctx, s.Namespace, old) == nil })
+	// Obsolete snapshots are removed last. A failure is not reported, because the node
+	// that has them may be down for a long time.
+	s.Status.Obsolete = slices.DeleteFunc(s.Status.Obsolete, func(old api.Stored) bool {
+		return e.remove(ctx, s.Namespace, old) == nil
+	})
 	if len(s.Status.Obsolete) > 0 && (after == 0 || after > time.Minute) {
 		after = time.Minute
 	}
 	return after, nil
 }
 
-// grant brings the grants in line with the spec, as far as the template allows.
-// What the sandbox has already, it may keep.
+// grant makes the sandbox's grants match its spec, as far as the template allows.
+// The sandbox keeps a grant that it already has, even if the template no longer allows it.
 func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 	wanted := s.Wanted()
-	// After a failure the pod may have some of the old, and some of the new.
+	// After a failure the pod may have a mix of old and new grants, so they are set again.
 	if slices.Equal(wanted, s.Status.Granted) && !meta.IsStatusConditionTrue(s.Status.Conditions, api.Stalled) {
 		return nil
 	}
@@ -128,22 +134,29 @@ func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
 	return refused
 }
 
-// TemplateOf returns an empty template, which grants nothing, for one that has been deleted.
-func TemplateOf(ctx context.Context, objects resource.Repository, namespace string, origin *api.Origin) (*api.SandboxTemplate, error) {
+// TemplateOf returns the template of an origin. If that has been deleted, it returns
+// an empty template, which allows no grants.
+func TemplateOf(
+	ctx context.Context, objects resource.Repository, namespace string, origin *api.Origin,
+) (*api.SandboxTemplate, error) {
 	template, err := resource.Get[api.SandboxTemplate](ctx, objects, namespace, origin.Template)
 	if problem.NotFound.Is(err) {
-		template, err = &api.SandboxTemplate{}, nil
+		template = &api.SandboxTemplate{}
 		template.Name = origin.Template
+		return template, nil
 	}
 	return template, err
 }
 
 // Refusal is the error for a grant that a template does not allow.
 func Refusal(template, grant string) error {
-	return problem.Denied.Errorf("the template %q does not allow the capability %.300q: its owner can add that to spec.capabilities.allowed", template, grant)
+	return problem.Denied.Errorf(
+		"the template %q does not allow the capability %.300q: its owner can add that to spec.capabilities.allowed",
+		template, grant)
 }
 
-// suspend saves the sandbox, pushes it, and only then deletes its pod, which a drain waits for.
+// suspend saves the sandbox and pushes the snapshot. Only then does it delete the pod,
+// so a drain, which waits for the pod, also waits for the push.
 func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	saved := s.Status.Saved
 	if saved.Taken == nil {
@@ -160,18 +173,24 @@ func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, er
 	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 		return after, err
 	}
-	s.Status.Life, s.Status.Node = s.Status.Life+1, ""
-	enter(s, api.Suspended)
+	enterSuspended(s)
 	return 0, nil
 }
 
-// rest looks after a suspended sandbox.
+// enterSuspended ends the current generation of a sandbox's pod, which must be gone.
+func enterSuspended(s *api.Sandbox) {
+	s.Status.Life++
+	s.Status.Node = ""
+	enter(s, api.Suspended)
+}
+
+// rest reconciles a suspended sandbox, and begins its resume once the spec asks for it.
 func (e *Engine) rest(ctx context.Context, s *api.Sandbox) error {
 	if s.Spec.Suspended && e.Registry != "" && s.Status.Saved.Reference == "" {
 		return e.push(ctx, s, s.Status.Saved)
 	}
 	setDurable(s, s.Status.Saved)
-	// A refusal must not keep it from waking. It is reported again once it runs.
+	// A refused grant must not prevent a resume. It is reported again once the sandbox runs.
 	err := e.grant(ctx, s)
 	switch {
 	case !s.Spec.Suspended && problem.Denied.Ignore(err) == nil:
@@ -188,13 +207,13 @@ func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, err
 	if err != nil {
 		return 0, err
 	}
-	// What was saved is kept until a pod has got as far as running.
+	// If the pod has ended, or the resume is called off before it runs, the sandbox keeps its snapshot.
 	if pod.State == Ended || s.Spec.Suspended && pod.State != Started {
 		if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 			return after, err
 		}
-		s.Status.Life, s.Status.Node = s.Status.Life+1, ""
-		if enter(s, api.Suspended); pod.State == Ended {
+		enterSuspended(s)
+		if pod.State == Ended {
 			err = problem.Internal.Errorf("its pod has ended: %s", pod.Message)
 		}
 		return 0, err
@@ -207,7 +226,8 @@ func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, err
 	if running, err := e.bringUp(ctx, s, pod, saved); !running {
 		return 0, err
 	}
-	s.Status.Saved, s.Status.Obsolete = nil, append(s.Status.Obsolete, *saved)
+	s.Status.Saved = nil
+	s.Status.Obsolete = append(s.Status.Obsolete, *saved)
 	meta.RemoveStatusCondition(&s.Status.Conditions, api.Durable)
 	enter(s, api.Running)
 	return 0, nil

@@ -18,11 +18,12 @@ import (
 
 const maxOutput = 16 << 10
 
-// Sessions returns their Reconciler. Each has a sandbox of its own name.
+// Sessions returns the Reconciler of sessions. Each session has a sandbox with the same name.
 func (e *Engine) Sessions() Reconciler { return reconciler(e, e.advanceSession, e.dropSandbox) }
 
 func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (time.Duration, error) {
-	phase, limit := s.Status.Phase, seconds(s.Spec.ActiveDeadlineSeconds)
+	phase := s.Status.Phase
+	limit := seconds(s.Spec.ActiveDeadlineSeconds)
 	switch {
 	case phase == api.Succeeded || phase == api.Failed:
 		if _, err := e.dropSandbox(ctx, s); err != nil {
@@ -34,12 +35,16 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 	}
 	sandbox, err := e.sandboxOf(ctx, s)
 	if phase == "" && problem.NotFound.Is(err) {
+		owner := metav1.NewControllerRef(s, api.GroupVersion.WithKind("SandboxSession"))
 		err = e.Resources.Create(ctx, &api.Sandbox{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: s.Namespace, Name: s.Name,
-				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("SandboxSession"))},
+				OwnerReferences: []metav1.OwnerReference{*owner},
 			},
-			Spec: api.SandboxSpec{Source: s.Spec.Source, Settings: api.Settings{Env: s.Spec.Env, Capabilities: s.Spec.Capabilities}},
+			Spec: api.SandboxSpec{
+				Source:   s.Spec.Source,
+				Settings: api.Settings{Env: s.Spec.Env, Capabilities: s.Spec.Capabilities},
+			},
 		})
 	}
 	switch {
@@ -51,7 +56,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 	case sandbox.Status.Phase == api.Failed:
 		return fail(s, problem.Kind(sandbox.Status.Reason).Errorf("%s", sandbox.Status.Message))
 	case sandbox.Status.Phase == api.Suspended && sandbox.Spec.Suspended:
-		sandbox.Spec.Suspended = false // A drain has moved it off its node.
+		sandbox.Spec.Suspended = false // A drain has suspended it, and the command must go on.
 		return soon, e.Resources.Update(ctx, sandbox)
 	case sandbox.Status.Phase != api.Running:
 		return soon, nil
@@ -62,7 +67,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 	return 2 * soon, nil
 }
 
-// sandboxOf fails with NotFound for one that is not the session's.
+// sandboxOf returns the session's sandbox. It fails with NotFound if that has another owner.
 func (e *Engine) sandboxOf(ctx context.Context, s *api.SandboxSession) (*api.Sandbox, error) {
 	sandbox, err := resource.Get[api.Sandbox](ctx, e.Resources, s.Namespace, s.Name)
 	if err == nil && !metav1.IsControlledBy(sandbox, s) {
@@ -79,29 +84,34 @@ func (e *Engine) dropSandbox(ctx context.Context, s *api.SandboxSession) (time.D
 	return 0, problem.NotFound.Ignore(err)
 }
 
-var errEnough = errors.New("the command has started")
+// errStarted ends the stream of a command's events after the first one.
+var errStarted = errors.New("the command has started")
 
-// runCommand starts the command, or looks whether it has ended. The sandbox knows it by a tag.
+// runCommand starts the session's command, or checks whether it has ended. The command
+// has a tag, by which a repeated step finds it and so does not start it twice.
 func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox *api.Sandbox) error {
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
-	client, tag := Workspace(e.Node, sandbox), "session-"+string(s.UID)
+	client := Workspace(e.Node, sandbox)
+	tag := "session-" + string(s.UID)
 	attach := &wire.CommandRequest{Process: &wire.Selector{Selector: &wire.Selector_Tag{Tag: tag}}}
 	if s.Status.Phase == api.Pending {
-		leave := func(*wire.CommandEvent) error { return errEnough }
+		leave := func(*wire.CommandEvent) error { return errStarted }
 		err := workspace.Stream(ctx, client, wire.Attach, attach, leave)
 		if problem.NotFound.Is(err) {
 			program := &wire.Program{Cmd: s.Spec.Command[0], Args: s.Spec.Command[1:], Envs: Env(sandbox, nil)}
-			err = workspace.Stream(ctx, client, wire.Start, &wire.StartRequest{Process: program, Tag: &tag, Stdin: new(false)}, leave)
+			start := &wire.StartRequest{Process: program, Tag: &tag, Stdin: new(false)}
+			err = workspace.Stream(ctx, client, wire.Start, start, leave)
 		}
-		if !errors.Is(err, errEnough) {
+		if !errors.Is(err, errStarted) {
 			return err
 		}
 		enter(s, api.Running)
 		return nil
 	}
 	running, err := workspace.Call(ctx, client, wire.List, &wire.Nothing{})
-	if err != nil || slices.ContainsFunc(running.GetProcesses(), func(c *wire.Commands_Command) bool { return c.GetTag() == tag }) {
+	tagged := func(c *wire.Commands_Command) bool { return c.GetTag() == tag }
+	if err != nil || slices.ContainsFunc(running.GetProcesses(), tagged) {
 		return err
 	}
 	var output []byte
@@ -109,15 +119,18 @@ func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox 
 	err = workspace.Stream(ctx, client, wire.Attach, attach, func(event *wire.CommandEvent) error {
 		data := event.GetEvent().GetData()
 		output = slices.Concat(output, data.GetStdout(), data.GetStderr())
-		output, end = output[max(0, len(output)-maxOutput):], event.GetEvent().GetEnd()
+		output = output[max(0, len(output)-maxOutput):]
+		end = event.GetEvent().GetEnd()
 		return nil
 	})
 	if err != nil {
 		return err
-	} else if end == nil {
+	}
+	if end == nil {
 		return problem.Internal.Errorf("the sandbox has lost the command")
 	}
-	s.Status.ExitCode, s.Status.Output = &end.ExitCode, strings.ToValidUTF8(string(output), "\ufffd")
+	s.Status.ExitCode = &end.ExitCode
+	s.Status.Output = strings.ToValidUTF8(string(output), "\ufffd")
 	if end.GetExitCode() != 0 {
 		return problem.Internal.Errorf("the command has exited with %d", end.GetExitCode())
 	}

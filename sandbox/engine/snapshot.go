@@ -11,7 +11,8 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-// Snapshots returns their Reconciler. One is Saved only once the registry has it, if there is one.
+// Snapshots returns the Reconciler of snapshots. If there is a registry, a snapshot
+// becomes Saved only once it has been pushed.
 func (e *Engine) Snapshots() Reconciler { return reconciler(e, e.advanceSnapshot, e.finishSnapshot) }
 
 func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
@@ -19,7 +20,7 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 	case s.Status.Phase == "":
 		enter(s, api.Pending)
 	case s.Status.Phase == api.Pending:
-		return e.aim(ctx, s)
+		return e.selectPod(ctx, s)
 	case s.Status.Phase == api.Failed:
 		return e.expireFailed(ctx, s)
 	case s.Status.Phase == api.Saved:
@@ -39,8 +40,8 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 	return 0, nil
 }
 
-// aim notes which pod is to be saved, and where.
-func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+// selectPod records which pod is to be saved, on which node, and under which name.
+func (e *Engine) selectPod(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
 	source, err := resource.Get[api.Sandbox](ctx, e.Resources, s.Namespace, s.Spec.Sandbox)
 	if err != nil {
 		return fail(s, err)
@@ -49,7 +50,8 @@ func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error
 	case phase != api.Running && phase != api.Failed && !source.Spec.Suspended:
 		return soon, nil
 	case phase == api.Running:
-		s.Status.Origin, s.Status.Pod = source.Status.Origin, source.PodName()
+		s.Status.Pod = source.PodName()
+		s.Status.Origin = source.Status.Origin
 		s.Status.Origin.Env = Env(source, nil)
 		s.Status.Stored = &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{source.Status.Node}}
 		enter(s, api.Saving)
@@ -59,7 +61,7 @@ func (e *Engine) aim(ctx context.Context, s *api.Snapshot) (time.Duration, error
 	}
 }
 
-// takeAlias deletes the older snapshots that have the same.
+// takeAlias deletes the older snapshots that have the same alias.
 func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 	if s.Spec.Alias == "" {
 		return nil
@@ -69,7 +71,10 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 		return err
 	}
 	for _, other := range list.Items {
-		if other.Spec.Alias == s.Spec.Alias && other.Status.Phase == api.Saved && other.Status.Stored.Taken.Before(s.Status.Stored.Taken) && other.Name != s.Name {
+		if other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || other.Status.Phase != api.Saved {
+			continue
+		}
+		if other.Status.Stored.Taken.Before(s.Status.Stored.Taken) {
 			if err := e.Resources.Delete(ctx, &other); problem.NotFound.Ignore(err) != nil {
 				return err
 			}
@@ -78,7 +83,7 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 	return nil
 }
 
-// finishSnapshot waits for the sandboxes that are starting from it.
+// finishSnapshot removes every copy of a snapshot, once no sandbox is still starting from it.
 func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
 	if s.Status.Stored == nil {
 		return 0, nil

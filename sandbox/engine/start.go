@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +25,8 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	var snapshot *api.Snapshot
 	if s.Spec.Snapshot != "" {
 		var err error
-		if snapshot, err = e.savedSnapshot(ctx, s); snapshot == nil {
+		snapshot, err = e.savedSnapshot(ctx, s)
+		if snapshot == nil {
 			return wait(s, left, err)
 		}
 	}
@@ -39,14 +39,18 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	pod, err := e.Pods.Get(ctx, s)
 	if err != nil {
 		return 0, err
-	} else if pod.State == Ended {
+	}
+	if pod.State == Ended {
 		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
-	} else if pod.State == Starting && left < 0 {
-		return fail(s, problem.TimedOut.Errorf("its pod has not started within %d s: %s", s.Spec.StartTimeoutSeconds, pod.Message))
+	}
+	if pod.State == Starting && left < 0 {
+		return fail(s, problem.TimedOut.Errorf(
+			"its pod has not started within %d s: %s", s.Spec.StartTimeoutSeconds, pod.Message))
 	}
 	var from *api.Stored
 	if snapshot != nil {
-		if from = snapshot.Status.Stored; pod.Node != "" && pod.Node != from.Nodes[0] {
+		from = snapshot.Status.Stored
+		if pod.Node != "" && pod.Node != from.Nodes[0] {
 			if err := e.noteCopy(ctx, snapshot, pod.Node); err != nil {
 				return 0, err
 			}
@@ -58,23 +62,26 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	}
 	if err != nil {
 		return fail(s, err)
-	} else if running {
+	}
+	if running {
 		enter(s, api.Running)
 	}
 	return max(left, 0), nil
 }
 
-// wait is for a sandbox whose source is not there yet, as when one file has both.
+// wait handles a sandbox whose template or snapshot is not ready. That is normal when
+// one manifest creates both. left is the time that remains of the start timeout.
 func wait(s *api.Sandbox, left time.Duration, err error) (time.Duration, error) {
 	if err != nil && (!problem.NotFound.Is(err) || s.Labels[api.KeyLabel] != "") {
 		return fail(s, err)
-	} else if left < 0 {
+	}
+	if left < 0 {
 		return fail(s, problem.TimedOut.Errorf("its source was not ready within %d s", s.Spec.StartTimeoutSeconds))
 	}
 	return soon, err
 }
 
-// savedSnapshot returns nil while that is being taken.
+// savedSnapshot returns the snapshot that a sandbox starts from, or nil while it is still being taken.
 func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapshot, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, s.Namespace, s.Spec.Snapshot)
 	switch {
@@ -91,7 +98,9 @@ func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapsh
 }
 
 // source returns what a new sandbox is made from. snapshot is nil for a cold start.
-func (e *Engine) source(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) (*api.Origin, *api.SandboxTemplate, error) {
+func (e *Engine) source(
+	ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot,
+) (*api.Origin, *api.SandboxTemplate, error) {
 	if snapshot != nil {
 		template, err := TemplateOf(ctx, e.Resources, s.Namespace, snapshot.Status.Origin)
 		return snapshot.Status.Origin, template, err
@@ -99,29 +108,36 @@ func (e *Engine) source(ctx context.Context, s *api.Sandbox, snapshot *api.Snaps
 	template, err := resource.Get[api.SandboxTemplate](ctx, e.Resources, s.Namespace, s.Spec.Template)
 	if err != nil {
 		return nil, nil, err
-	} else if fault := template.Spec.Check(); fault != nil {
+	}
+	if fault := template.Spec.Check(); fault != nil {
 		return nil, nil, problem.Invalid.Errorf("the template %q: spec.%w", template.Name, fault)
 	}
 	return &api.Origin{Template: template.Name, Machine: template.Spec.Machine}, template, nil
 }
 
-// resolve copies what the sandbox keeps of its source, which may change or go.
+// resolve copies the settings of the source into the sandbox's status, because the
+// source may later change or be deleted.
 func (e *Engine) resolve(ctx context.Context, s *api.Sandbox, snapshot *api.Snapshot) error {
 	origin, template, err := e.source(ctx, s, snapshot)
 	if err != nil {
 		return err
 	}
 	grants := template.Spec.Capabilities
-	if i := slices.IndexFunc(s.Spec.Capabilities, func(grant string) bool { return !grants.Permits(grant) }); i >= 0 {
-		return Refusal(origin.Template, s.Spec.Capabilities[i])
+	for _, grant := range s.Spec.Capabilities {
+		if !grants.Permits(grant) {
+			return Refusal(origin.Template, grant)
+		}
 	}
-	s.Status.Origin, s.Status.Defaults = origin, grants.Default
+	s.Status.Origin = origin
+	s.Status.Defaults = grants.Default
 	s.Status.Granted = s.Wanted()
 	return nil
 }
 
 // bringUp takes a pod one step towards running, and reports whether its workspace answers.
-func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod PodStatus, from *api.Stored) (running bool, err error) {
+func (e *Engine) bringUp(
+	ctx context.Context, s *api.Sandbox, pod PodStatus, from *api.Stored,
+) (running bool, err error) {
 	if pod.State == Absent {
 		if err := e.Pods.Create(ctx, s, from); err != nil {
 			return false, err
@@ -129,13 +145,16 @@ func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod PodStatus, fro
 		if pod, err = e.Pods.Get(ctx, s); err != nil {
 			return false, err
 		}
-		// A copy is noted before it is made, so a pull is left to the next step.
+		// A copy of a snapshot must be recorded before it is made, so the next step does the pull.
 		if pod.State != Started {
-			s.Status.Node, s.Status.Message = pod.Node, "waiting for pod "+s.PodName()
+			s.Status.Node = pod.Node
+			s.Status.Message = "waiting for pod " + s.PodName()
 			return false, nil
 		}
 	}
-	if s.Status.Node, s.Status.Message = pod.Node, pod.Message; pod.Node == "" {
+	s.Status.Node = pod.Node
+	s.Status.Message = pod.Message
+	if pod.Node == "" {
 		return false, nil
 	}
 	if pod.State == Starting {
@@ -144,14 +163,13 @@ func (e *Engine) bringUp(ctx context.Context, s *api.Sandbox, pod PodStatus, fro
 	client := Workspace(e.Node, s)
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
-	// Its process has been started, and may not be listening yet.
-	if poll.Until(ctx, workspaceTimeout/8, "the sandbox", func() (bool, error) {
+	// The workspace has been started, but may not be listening yet. The error of the
+	// last ping says more than that of the poll.
+	_ = poll.Until(ctx, workspaceTimeout/8, "the sandbox", func() (bool, error) {
 		_, err = workspace.Call(ctx, client, wire.Ping, &wire.Nothing{})
 		return !transient(err), nil
-	}) != nil || err != nil {
-		return false, err
-	}
-	return true, nil
+	})
+	return err == nil, err
 }
 
 func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
@@ -171,7 +189,9 @@ func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
 }
 
 // Dial connects to a port of a sandbox that is running.
-func Dial(ctx context.Context, find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox, port uint16) (net.Conn, error) {
+func Dial(
+	ctx context.Context, find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox, port uint16,
+) (net.Conn, error) {
 	node, err := find(ctx, s.Status.Node)
 	if err != nil {
 		return nil, err
@@ -179,7 +199,7 @@ func Dial(ctx context.Context, find func(context.Context, string) (nodeapi.Node,
 	return node.Dial(ctx, nodeapi.Address{Pod: PodOf(s), Port: port})
 }
 
-// Workspace returns a client that acts as the sandbox's usual user.
+// Workspace returns a client of a sandbox's workspace, which acts as the template's user.
 func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox) workspace.Client {
 	return workspace.Client{
 		User: s.Status.Origin.User,
@@ -187,7 +207,8 @@ func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.
 	}
 }
 
-// Env returns the environment of a command, which has variables of its own.
+// Env returns the environment of a command. The command's own variables override the
+// sandbox's, which override the template's.
 func Env(s *api.Sandbox, own map[string]string) map[string]string {
 	env := map[string]string{}
 	for _, layer := range []map[string]string{s.Status.Origin.Env, s.Spec.Env, own} {

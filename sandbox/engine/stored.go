@@ -20,13 +20,17 @@ func (e *Engine) save(ctx context.Context, pod nodeapi.Name, stored *api.Stored,
 		return err
 	}
 	saved, err := node.Save(ctx, nodeapi.Save{Pod: pod, Snapshot: stored.Name, Suspend: suspend})
-	if err == nil {
-		stored.Taken, stored.Bytes, stored.CPU = new(metav1.NewMicroTime(saved.Taken)), saved.Bytes, saved.CPU
+	if err != nil {
+		return err
 	}
-	return err
+	stored.Taken = new(metav1.NewMicroTime(saved.Taken))
+	stored.Bytes = saved.Bytes
+	stored.CPU = saved.CPU
+	return nil
 }
 
-// reference has one repository for a namespace, whose snapshots so share their blobs.
+// reference returns a snapshot's place in the registry. The snapshots of a namespace
+// are in one repository, so that they share their blobs.
 func (e *Engine) reference(namespace string, stored *api.Stored) string {
 	return e.Registry + "/" + namespace + ":" + stored.Name
 }
@@ -41,7 +45,8 @@ func (e *Engine) transfer(ctx context.Context, on string, r nodeapi.Transfer) er
 
 func (e *Engine) push(ctx context.Context, o api.Reconciled, stored *api.Stored) error {
 	reference := e.reference(o.GetNamespace(), stored)
-	err := e.transfer(ctx, stored.Nodes[0], nodeapi.Transfer{Snapshot: nodeapi.Name{Namespace: o.GetNamespace(), Name: stored.Name}, Reference: reference})
+	snapshot := nodeapi.Name{Namespace: o.GetNamespace(), Name: stored.Name}
+	err := e.transfer(ctx, stored.Nodes[0], nodeapi.Transfer{Snapshot: snapshot, Reference: reference})
 	if err == nil {
 		stored.Reference = reference
 	}
@@ -49,12 +54,13 @@ func (e *Engine) push(ctx context.Context, o api.Reconciled, stored *api.Stored)
 	return err
 }
 
-// pull gives a node what a pod is waiting for there, if that is anything.
+// pull has a node fetch the snapshot that a pod starts from, if that is in the registry.
 func (e *Engine) pull(ctx context.Context, namespace string, from *api.Stored, node string) error {
 	if from == nil || from.Reference == "" {
 		return nil
 	}
-	return e.transfer(ctx, node, nodeapi.Transfer{Snapshot: nodeapi.Name{Namespace: namespace, Name: from.Name}, Reference: from.Reference, Pull: true})
+	snapshot := nodeapi.Name{Namespace: namespace, Name: from.Name}
+	return e.transfer(ctx, node, nodeapi.Transfer{Snapshot: snapshot, Reference: from.Reference, Pull: true})
 }
 
 func setDurable(o api.Reconciled, stored *api.Stored) {
@@ -67,7 +73,8 @@ func setDurable(o api.Reconciled, stored *api.Stored) {
 
 func copies(s *api.Snapshot) []string { return strings.Fields(s.Annotations[api.CopiesAnnotation]) }
 
-// noteCopy writes outside the status, which is the snapshot's own reconciler's.
+// noteCopy records that a node has a copy of a snapshot. It uses an annotation, because
+// only the snapshot's own reconciler may write the status.
 func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) error {
 	if slices.Contains(copies(s), node) {
 		return nil
@@ -76,7 +83,8 @@ func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) err
 	return e.Resources.Update(ctx, s)
 }
 
-// remove removes every copy, also one that a crash has kept us from hearing of.
+// remove deletes every copy of a snapshot. That includes a copy in the registry whose
+// push was not recorded because of a crash.
 func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()

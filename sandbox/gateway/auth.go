@@ -24,9 +24,10 @@ const (
 	trafficHeader = "E2b-Traffic-Access-Token"
 )
 
-var errCredential = problem.Unauthenticated.Errorf(`the API key or token is absent or wrong: "edera key create" makes a key`)
+var errCredential = problem.Unauthenticated.Errorf(
+	`the API key or token is missing or wrong: "edera key create" makes a key`)
 
-// A tenant is a key, for the length of a request. All that it does is in the key's namespace.
+// A tenant is an API key during one request. It can act only within the key's namespace.
 type tenant struct {
 	*Gateway
 	key       *api.APIKey
@@ -37,11 +38,11 @@ type tenant struct {
 type activity struct {
 	// requests is guarded by Gateway.mu.
 	requests int
-	// admitting lets the key's requests count against its limits one at a time.
+	// admitting serializes the key's requests while they are checked against its limits.
 	admitting sync.Mutex
 }
 
-// enter counts a request, until leave.
+// enter counts a request against the key's limit of open requests. The caller must call leave.
 func (g *Gateway) enter(key *api.APIKey) (*tenant, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -58,7 +59,8 @@ func (g *Gateway) enter(key *api.APIKey) (*tenant, error) {
 func (t *tenant) leave() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.requests--; t.requests == 0 {
+	t.requests--
+	if t.requests == 0 {
 		delete(t.busy, capability.Name{Namespace: t.namespace, Name: t.key.Name})
 	}
 }
@@ -68,7 +70,8 @@ func (g *Gateway) check(ctx context.Context, credential string, good func(*api.A
 	key, err := resource.Get[api.APIKey](ctx, g.backend, namespace, name)
 	if problem.NotFound.Is(err) || err == nil && !good(key) {
 		return nil, errCredential
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return g.enter(key)
@@ -78,22 +81,26 @@ func (g *Gateway) checkKey(ctx context.Context, text string) (*tenant, error) {
 	return g.check(ctx, text, func(key *api.APIKey) bool { return apikey.Matches(key, text) })
 }
 
-// admit checks a request to the gateway itself.
+// admit authenticates a request to the gateway's own API.
 func (g *Gateway) admit(r *http.Request) (*tenant, error) {
 	bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	return g.checkKey(r.Context(), cmp.Or(r.Header.Get(keyHeader), bearer))
 }
 
-// admitToSandbox also returns the sandbox, which a signed URL need not name.
+// admitToSandbox authenticates a request to a sandbox's port. It also returns the
+// sandbox's ID, because a signed URL need not contain it.
 func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (*tenant, string, error) {
 	token, scope := r.Header.Get(trafficHeader), apikey.Ports
 	if port == envdPort {
 		token, scope = r.Header.Get(accessHeader), apikey.Commands
 	}
 	if token != "" {
-		t, err := g.check(r.Context(), token, func(key *api.APIKey) bool { return apikey.Equal(token, apikey.Token(key, id, scope)) })
+		t, err := g.check(r.Context(), token, func(key *api.APIKey) bool {
+			return apikey.Equal(token, apikey.Token(key, id, scope))
+		})
 		return t, id, err
-	} else if port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
+	}
+	if port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
 		return g.admitSigned(r, id)
 	}
 	t, err := g.checkKey(r.Context(), r.Header.Get(keyHeader))
@@ -102,7 +109,8 @@ func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (*tena
 
 // admitSigned looks for the key and the sandbox whose token has signed a URL.
 func (g *Gateway) admitSigned(r *http.Request, id string) (*tenant, string, error) {
-	query, suffix := r.URL.Query(), ""
+	query := r.URL.Query()
+	suffix := ""
 	if text := query.Get("signature_expiration"); text != "" {
 		if end, err := strconv.ParseInt(text, 10, 64); err != nil || time.Now().Unix() > end {
 			return nil, "", problem.Unauthenticated.Errorf("the signature has expired")
@@ -114,10 +122,16 @@ func (g *Gateway) admitSigned(r *http.Request, id string) (*tenant, string, erro
 	}
 	var keys api.APIKeyList
 	var sandboxes api.SandboxList
-	if err := cmp.Or(g.backend.List(r.Context(), "", &keys), g.backend.List(r.Context(), "", &sandboxes)); err != nil {
+	if err := g.backend.List(r.Context(), "", &keys); err != nil {
 		return nil, "", err
 	}
-	operation := map[bool]string{true: "write", false: "read"}[r.Method == http.MethodPost]
+	if err := g.backend.List(r.Context(), "", &sandboxes); err != nil {
+		return nil, "", err
+	}
+	operation := "read"
+	if r.Method == http.MethodPost {
+		operation = "write"
+	}
 	prefix := query.Get("path") + ":" + operation + ":" + query.Get("username") + ":"
 	for _, s := range sandboxes.Items {
 		for _, key := range keys.Items {
@@ -126,7 +140,7 @@ func (g *Gateway) admitSigned(r *http.Request, id string) (*tenant, string, erro
 			}
 			sum := sha256.Sum256([]byte(prefix + apikey.Token(&key, s.Name, apikey.Commands) + suffix))
 			if apikey.Equal(query.Get("signature"), "v1_"+base64.RawStdEncoding.EncodeToString(sum[:])) {
-				r.Header.Del("Authorization") // The user is the one that was signed.
+				r.Header.Del("Authorization") // This header must not override the signed username.
 				t, err := g.enter(&key)
 				return t, s.Name, err
 			}

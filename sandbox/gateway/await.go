@@ -10,7 +10,7 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// watch reloads an object until done is true of it, or fails.
+// watch reloads an object until done reports true or fails.
 func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) error {
 	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		if ok, err := done(); ok || err != nil {
@@ -27,13 +27,16 @@ func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, err
 	}
 }
 
-// await waits for the engine to bring an object into a state. It fails if that
-// fails, or stalls on the caller's generation for a cause that will not pass.
+// await waits until done reports that the engine has brought an object into the wanted
+// state. It fails if the object fails or is deleted, if the limit passes, or if the
+// engine stalls on the caller's change for a reason that is not temporary.
 func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duration, done func() bool) error {
-	generation, deadline := o.GetGeneration(), time.Now().Add(limit)
+	generation := o.GetGeneration()
+	deadline := time.Now().Add(limit)
 	return t.watch(ctx, o, func() (bool, error) {
 		p := o.Progress()
-		stalled, last := meta.FindStatusCondition(p.Conditions, api.Stalled), p.Message
+		stalled := meta.FindStatusCondition(p.Conditions, api.Stalled)
+		last := p.Message
 		if stalled != nil {
 			last = stalled.Message
 		}
@@ -44,7 +47,8 @@ func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duratio
 			return false, problem.NotFound.Errorf("%s was deleted meanwhile", o.GetName())
 		case p.Phase == api.Failed:
 			return false, problem.Kind(p.Reason).Errorf("%s", p.Message)
-		case stalled != nil && stalled.ObservedGeneration >= generation && problem.Kind(stalled.Reason) != problem.Unavailable:
+		case stalled != nil && stalled.ObservedGeneration >= generation &&
+			problem.Kind(stalled.Reason) != problem.Unavailable:
 			return false, problem.Kind(stalled.Reason).Errorf("%s", stalled.Message)
 		case time.Now().After(deadline):
 			return false, problem.TimedOut.Errorf("%s is still %q after %v: %s", o.GetName(), p.Phase, limit, last)
@@ -60,13 +64,14 @@ func (t *tenant) discard(ctx context.Context, o api.Object) error {
 	return problem.NotFound.Ignore(t.backend.Delete(ctx, o))
 }
 
-// destroy also waits a while for what the object has on nodes to be freed.
+// destroy deletes an object, and waits a while for the nodes to free what it used.
 func (t *tenant) destroy(ctx context.Context, o api.Object) error {
 	if err := t.discard(ctx, o); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 45*time.Second) // Less than clients' usual patience.
+	ctx, cancel := context.WithTimeout(ctx, 45*time.Second) // This is less than the usual timeout of clients.
 	defer cancel()
-	_ = t.watch(ctx, o, func() (bool, error) { return false, nil }) // It ends in NotFound, or goes on without us.
+	// The watch ends with NotFound. If it times out first, the engine finishes the deletion later.
+	_ = t.watch(ctx, o, func() (bool, error) { return false, nil })
 	return nil
 }

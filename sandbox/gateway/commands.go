@@ -12,31 +12,38 @@ import (
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
-// run starts a command, and follows it until it or ctx ends. With grants it
-// follows it to its end regardless, since it holds those for as long.
-func (v *visit) run(ctx context.Context, r *wire.StartRequest, grants []string, send func(*wire.CommandEvent) error) error {
+// run starts a command, and passes its events to send until the command or ctx ends.
+// A command with grants is followed to its end even after ctx has ended, because the
+// grants are held for that long.
+func (req *sandboxRequest) run(
+	ctx context.Context, r *wire.StartRequest, grants []string, send func(*wire.CommandEvent) error,
+) error {
 	if r.GetProcess().GetCmd() == "" {
 		return problem.Invalid.Errorf("the command is empty")
-	} else if fault := api.CheckEnv("envs", r.GetProcess().GetEnvs()); fault != nil {
+	}
+	if fault := api.CheckEnv("envs", r.GetProcess().GetEnvs()); fault != nil {
 		return problem.Invalid.Errorf("%w", fault)
 	}
-	r.Process.Envs = engine.Env(v.sandbox, r.GetProcess().GetEnvs())
+	r.Process.Envs = engine.Env(req.sandbox, r.GetProcess().GetEnvs())
 	if len(grants) == 0 {
-		return workspace.Stream(ctx, v.workspace, wire.Start, r, send)
+		return workspace.Stream(ctx, req.workspace, wire.Start, r, send)
 	}
-	template, err := engine.TemplateOf(ctx, v.backend, v.namespace, v.sandbox.Status.Origin)
+	template, err := engine.TemplateOf(ctx, req.backend, req.namespace, req.sandbox.Status.Origin)
 	if err != nil {
 		return err
 	}
-	node, err := v.backend.Node(ctx, v.sandbox.Status.Node)
-	if err := cmp.Or(v.checkGrants(ctx, template, grants), err); err != nil {
+	if err := req.checkGrants(ctx, template, grants); err != nil {
+		return err
+	}
+	node, err := req.backend.Node(ctx, req.sandbox.Status.Node)
+	if err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
 	var end *wire.CommandEvent
-	err = node.Hold(ctx, nodeapi.PodGrants{Pod: engine.PodOf(v.sandbox), Grants: grants}, func() error {
-		return workspace.Stream(ctx, v.workspace, wire.Start, r, func(event *wire.CommandEvent) error {
-			// The client hears of the end only once the grants have gone.
+	err = node.Hold(ctx, nodeapi.PodGrants{Pod: engine.PodOf(req.sandbox), Grants: grants}, func() error {
+		return workspace.Stream(ctx, req.workspace, wire.Start, r, func(event *wire.CommandEvent) error {
+			// The end event is sent only after the grants have been revoked.
 			if event.GetEvent().GetEnd() != nil {
 				end = event
 				return nil

@@ -17,14 +17,16 @@ import (
 const (
 	processService    = "/process.Process/"
 	filesystemService = "/filesystem.Filesystem/"
-	// grantHeader lists capabilities for the length of one command.
+	// grantHeader lists the capabilities to grant while one command runs.
 	grantHeader = "Edera-Capabilities"
-	// pingEvery is within the patience of clients and of load balancers.
+	// pingEvery is shorter than the idle timeouts of clients and load balancers.
 	pingEvery = 25 * time.Second
 )
 
 var (
-	rpcOptions   = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequest), connect.WithCompression("gzip", nil, nil))
+	rpcOptions = connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxRequest),
+		connect.WithCompression("gzip", nil, nil))
 	commandAlive = &wire.CommandEvent{Event: &wire.Event{Event: &wire.Event_Keepalive{Keepalive: &wire.Nothing{}}}}
 	watchAlive   = &wire.WatchEvent{Event: &wire.WatchEvent_Keepalive{Keepalive: &wire.Nothing{}}}
 )
@@ -35,7 +37,7 @@ type message[T any] interface {
 	proto.Message
 }
 
-// envdRoutes speaks the protocol of E2B's envd. A request has its visit in its context.
+// envdRoutes serves the protocol of E2B's envd. Its handlers find their sandboxRequest in the context.
 func envdRoutes() http.Handler {
 	mux := http.NewServeMux()
 	forward(mux, processService+"List", wire.List)
@@ -44,8 +46,10 @@ func envdRoutes() http.Handler {
 	forward(mux, processService+"SendSignal", wire.Kill)
 	forward(mux, processService+"CloseStdin", wire.CloseInput)
 	forwardStream(mux, processService+"Connect", wire.Attach, commandAlive)
-	mux.Handle(processService+"Start", connect.NewServerStreamHandler(processService+"Start", startCommand, rpcOptions))
-	mux.Handle(processService+"StreamInput", connect.NewClientStreamHandler(processService+"StreamInput", streamInput, rpcOptions))
+	start := processService + "Start"
+	mux.Handle(start, connect.NewServerStreamHandler(start, startCommand, rpcOptions))
+	input := processService + "StreamInput"
+	mux.Handle(input, connect.NewClientStreamHandler(input, streamInput, rpcOptions))
 
 	forward(mux, filesystemService+"Stat", wire.Stat)
 	forward(mux, filesystemService+"MakeDir", wire.MakeDir)
@@ -57,14 +61,14 @@ func envdRoutes() http.Handler {
 	forward(mux, filesystemService+"RemoveWatcher", wire.DropWatcher)
 	forwardStream(mux, filesystemService+"WatchDir", wire.Watch, watchAlive)
 
-	for pattern, serve := range map[string]func(*visit, http.ResponseWriter, *http.Request) error{
-		"GET /files": (*visit).download, "POST /files": (*visit).upload,
-		"/": func(_ *visit, _ http.ResponseWriter, r *http.Request) error {
+	for pattern, serve := range map[string]func(*sandboxRequest, http.ResponseWriter, *http.Request) error{
+		"GET /files": (*sandboxRequest).download, "POST /files": (*sandboxRequest).upload,
+		"/": func(_ *sandboxRequest, _ http.ResponseWriter, r *http.Request) error {
 			return problem.Unsupported.Errorf("%.10s %.100q is not supported in a sandbox", r.Method, r.URL.Path)
 		},
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := serve(visitOf(r.Context()), w, r); err != nil {
+			if err := serve(requestOf(r.Context()), w, r); err != nil {
 				writeSandboxError(w, r, err)
 			}
 		})
@@ -73,27 +77,35 @@ func envdRoutes() http.Handler {
 }
 
 func forward[In, Out any, I message[In], O message[Out]](mux *http.ServeMux, path string, method wire.Method[I, O]) {
-	mux.Handle(path, connect.NewUnaryHandler(path, func(ctx context.Context, r *connect.Request[In]) (*connect.Response[Out], error) {
-		result, err := workspace.Call(ctx, visitOf(ctx).workspace, method, r.Msg)
+	handle := func(ctx context.Context, r *connect.Request[In]) (*connect.Response[Out], error) {
+		result, err := workspace.Call(ctx, requestOf(ctx).workspace, method, r.Msg)
 		if err != nil {
 			return nil, toConnect(err)
 		}
 		return connect.NewResponse((*Out)(result)), nil
-	}, rpcOptions))
+	}
+	mux.Handle(path, connect.NewUnaryHandler(path, handle, rpcOptions))
 }
 
-func forwardStream[In, Out any, I message[In], O message[Out]](mux *http.ServeMux, path string, method wire.Method[I, O], alive O) {
-	mux.Handle(path, connect.NewServerStreamHandler(path, func(ctx context.Context, r *connect.Request[In], stream *connect.ServerStream[Out]) error {
+func forwardStream[In, Out any, I message[In], O message[Out]](
+	mux *http.ServeMux, path string, method wire.Method[I, O], alive O,
+) {
+	handle := func(ctx context.Context, r *connect.Request[In], stream *connect.ServerStream[Out]) error {
 		return relayStream(ctx, stream, alive, func(send func(O) error) error {
-			return workspace.Stream(ctx, visitOf(ctx).workspace, method, r.Msg, send)
+			return workspace.Stream(ctx, requestOf(ctx).workspace, method, r.Msg, send)
 		})
-	}, rpcOptions))
+	}
+	mux.Handle(path, connect.NewServerStreamHandler(path, handle, rpcOptions))
 }
 
-// relayStream sends what produce makes, and signs of life in between. It returns
-// when the client has gone. produce may then go on, and its results are dropped.
-func relayStream[Out any, O message[Out]](ctx context.Context, stream *connect.ServerStream[Out], alive O, produce func(send func(O) error) error) error {
-	results, done, left := make(chan O), make(chan error, 1), make(chan struct{})
+// relayStream sends the results of produce, with keepalive messages in between. It also
+// returns when the client has gone. produce may then continue, and its results are dropped.
+func relayStream[Out any, O message[Out]](
+	ctx context.Context, stream *connect.ServerStream[Out], alive O, produce func(send func(O) error) error,
+) error {
+	results := make(chan O)
+	done := make(chan error, 1)
+	left := make(chan struct{})
 	defer close(left)
 	go func() {
 		done <- produce(func(result O) error {
@@ -104,8 +116,9 @@ func relayStream[Out any, O message[Out]](ctx context.Context, stream *connect.S
 			return nil
 		})
 	}()
-	// Clients insist that the first event is the start.
-	for pings := (<-chan time.Time)(nil); ; pings = time.After(pingEvery) {
+	// Clients require the start event to come first, so pings begin only after it.
+	var pings <-chan time.Time
+	for {
 		next := alive
 		select {
 		case next = <-results:
@@ -118,23 +131,30 @@ func relayStream[Out any, O message[Out]](ctx context.Context, stream *connect.S
 		if err := stream.Send(next); err != nil {
 			return err
 		}
+		pings = time.After(pingEvery)
 	}
 }
 
-func startCommand(ctx context.Context, r *connect.Request[wire.StartRequest], stream *connect.ServerStream[wire.CommandEvent]) error {
-	grants := strings.FieldsFunc(strings.Join(r.Header().Values(grantHeader), ","), func(c rune) bool { return c == ',' || c == ' ' })
+func startCommand(
+	ctx context.Context, r *connect.Request[wire.StartRequest], stream *connect.ServerStream[wire.CommandEvent],
+) error {
+	header := strings.Join(r.Header().Values(grantHeader), ",")
+	grants := strings.FieldsFunc(header, func(c rune) bool { return c == ',' || c == ' ' })
 	return relayStream(ctx, stream, commandAlive, func(send func(*wire.CommandEvent) error) error {
-		return visitOf(ctx).run(ctx, r.Msg, grants, send)
+		return requestOf(ctx).run(ctx, r.Msg, grants, send)
 	})
 }
 
-func streamInput(ctx context.Context, stream *connect.ClientStream[wire.InputStream]) (*connect.Response[wire.Nothing], error) {
+func streamInput(
+	ctx context.Context, stream *connect.ClientStream[wire.InputStream],
+) (*connect.Response[wire.Nothing], error) {
 	var command *wire.Selector
 	for stream.Receive() {
 		if start := stream.Msg().GetStart(); start != nil {
 			command = start.GetProcess()
 		} else if data := stream.Msg().GetData(); data != nil {
-			if _, err := workspace.Call(ctx, visitOf(ctx).workspace, wire.SendInput, &wire.InputRequest{Process: command, Input: data.GetInput()}); err != nil {
+			input := &wire.InputRequest{Process: command, Input: data.GetInput()}
+			if _, err := workspace.Call(ctx, requestOf(ctx).workspace, wire.SendInput, input); err != nil {
 				return nil, toConnect(err)
 			}
 		}

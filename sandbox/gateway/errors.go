@@ -13,13 +13,21 @@ import (
 )
 
 var statuses = map[problem.Kind]int{
-	problem.Invalid: http.StatusBadRequest, problem.Unauthenticated: http.StatusUnauthorized, problem.Denied: http.StatusForbidden,
-	problem.NotFound: http.StatusNotFound, problem.Exists: http.StatusConflict, problem.Conflict: http.StatusConflict,
-	problem.WrongState: http.StatusConflict, problem.Exhausted: http.StatusTooManyRequests, problem.NoSpace: http.StatusInsufficientStorage,
-	problem.Unsupported: http.StatusNotImplemented, problem.Unavailable: http.StatusServiceUnavailable, problem.TimedOut: http.StatusGatewayTimeout,
+	problem.Invalid:         http.StatusBadRequest,
+	problem.Unauthenticated: http.StatusUnauthorized,
+	problem.Denied:          http.StatusForbidden,
+	problem.NotFound:        http.StatusNotFound,
+	problem.Exists:          http.StatusConflict,
+	problem.Conflict:        http.StatusConflict,
+	problem.WrongState:      http.StatusConflict,
+	problem.Exhausted:       http.StatusTooManyRequests,
+	problem.NoSpace:         http.StatusInsufficientStorage,
+	problem.Unsupported:     http.StatusNotImplemented,
+	problem.Unavailable:     http.StatusServiceUnavailable,
+	problem.TimedOut:        http.StatusGatewayTimeout,
 }
 
-// errorBody is E2B's. Its clients go by the code in here.
+// errorBody has E2B's format. E2B's clients read the status from its code field.
 type errorBody struct {
 	Code    int          `json:"code"`
 	Message string       `json:"message"`
@@ -52,7 +60,7 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	writeJSON(w, body.Code, body)
 }
 
-// writeSandboxError is for a request to a sandbox, which may be a call of Connect.
+// writeSandboxError answers a failed request to a sandbox. A Connect call gets a Connect error.
 func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
 	if strings.HasPrefix(r.URL.Path, processService) || strings.HasPrefix(r.URL.Path, filesystemService) {
 		_ = connect.NewErrorWriter().Write(w, r, toConnect(err)) // The client has gone.
@@ -70,13 +78,15 @@ func toConnect(err error) error {
 		return nil
 	}
 	code := connect.CodeResourceExhausted
-	if kind := problem.KindOf(err); kind != problem.NoSpace && code.UnmarshalText([]byte(kind)) != nil {
+	kind := problem.KindOf(err)
+	// Every kind but NoSpace is spelt like a Connect code.
+	if kind != problem.NoSpace && code.UnmarshalText([]byte(kind)) != nil {
 		code = connect.CodeInternal
 	}
 	return connect.NewError(code, err)
 }
 
-// unsupported is the error for a feature of E2B's that we lack.
+// unsupported returns the error for a feature of E2B that the gateway lacks.
 func unsupported(what, instead string) error {
 	return problem.Unsupported.Errorf("%s is not supported: %s", what, instead)
 }

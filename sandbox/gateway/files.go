@@ -20,25 +20,26 @@ const (
 	maxParts       = 1000
 )
 
-// clientFor acts as the user that a request for a file names.
-func (v *visit) clientFor(r *http.Request) workspace.Client {
-	client := v.workspace
+// clientFor returns a workspace client that acts as the user whom the request's query names.
+func (req *sandboxRequest) clientFor(r *http.Request) workspace.Client {
+	client := req.workspace
 	client.User = cmp.Or(r.URL.Query().Get("username"), client.User)
 	return client
 }
 
-func (v *visit) download(w http.ResponseWriter, r *http.Request) error {
-	// No browser is to run what a sandbox has written, as if it were the gateway's.
+func (req *sandboxRequest) download(w http.ResponseWriter, r *http.Request) error {
+	// A browser must not run a sandbox's file as a page of the gateway's origin.
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	begun := false
-	err := workspace.Stream(r.Context(), v.clientFor(r), wire.Download, &wire.PathRequest{Path: r.URL.Query().Get("path")}, func(chunk *wire.Chunk) error {
+	file := &wire.PathRequest{Path: r.URL.Query().Get("path")}
+	err := workspace.Stream(r.Context(), req.clientFor(r), wire.Download, file, func(chunk *wire.Chunk) error {
 		begun = true
 		_, err := w.Write(chunk.GetData())
 		return err
 	})
 	if err != nil && begun {
-		panic(http.ErrAbortHandler) // So that a part cannot pass for the whole.
+		panic(http.ErrAbortHandler) // The client must not mistake a partial file for a complete one.
 	}
 	return err
 }
@@ -50,23 +51,26 @@ type fileView struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
-// upload takes one file as it is, or several as a form.
-func (v *visit) upload(w http.ResponseWriter, r *http.Request) error {
-	body, err := v.decoded(w, r)
+// upload writes the request's body as one file, or the parts of a form as several.
+func (req *sandboxRequest) upload(w http.ResponseWriter, r *http.Request) error {
+	body, err := req.decoded(w, r)
 	if err != nil {
 		return err
 	}
-	metadata, written := map[string]string{}, []fileView{}
+	metadata := map[string]string{}
+	written := []fileView{}
 	for name := range r.Header {
 		if key, ok := strings.CutPrefix(name, metadataHeader); ok {
 			metadata[strings.ToLower(key)] = r.Header.Get(name)
 		}
 	}
 	write := func(path string, contents io.Reader) error {
-		if path = cmp.Or(r.URL.Query().Get("path"), path); path == "" || len(written) == maxParts {
-			return problem.Invalid.Errorf("each file needs a path, and a request may have %d", maxParts)
+		path = cmp.Or(r.URL.Query().Get("path"), path)
+		if path == "" || len(written) == maxParts {
+			return problem.Invalid.Errorf("each file needs a path, and a request may have at most %d files", maxParts)
 		}
-		entry, err := workspace.Upload(r.Context(), v.clientFor(r), &wire.UploadRequest{Path: path, Metadata: metadata}, contents)
+		file := &wire.UploadRequest{Path: path, Metadata: metadata}
+		entry, err := workspace.Upload(r.Context(), req.clientFor(r), file, contents)
 		written = append(written, fileView{entry.GetName(), entry.GetPath(), "file", entry.GetMetadata()})
 		return err
 	}
@@ -81,9 +85,9 @@ func (v *visit) upload(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-func (v *visit) decoded(w http.ResponseWriter, r *http.Request) (io.Reader, error) {
-	if r.ContentLength > v.maxUpload() {
-		return nil, &http.MaxBytesError{Limit: v.maxUpload()}
+func (req *sandboxRequest) decoded(w http.ResponseWriter, r *http.Request) (io.Reader, error) {
+	if r.ContentLength > req.maxUpload() {
+		return nil, &http.MaxBytesError{Limit: req.maxUpload()}
 	}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
@@ -93,7 +97,7 @@ func (v *visit) decoded(w http.ResponseWriter, r *http.Request) (io.Reader, erro
 		if err != nil {
 			return nil, problem.Invalid.Errorf("the request's body: %w", err)
 		}
-		return http.MaxBytesReader(w, plain, v.maxUpload()), nil
+		return http.MaxBytesReader(w, plain, req.maxUpload()), nil
 	default:
 		return nil, problem.Invalid.Errorf("the encoding %.20q is not gzip", encoding)
 	}
@@ -102,14 +106,16 @@ func (v *visit) decoded(w http.ResponseWriter, r *http.Request) (io.Reader, erro
 func eachFile(form *multipart.Reader, write func(path string, contents io.Reader) error) error {
 	for {
 		part, err := form.NextPart()
-		// A form that breaks off gives an error that only wraps EOF.
+		// Only a bare EOF is the end of the form. A truncated form gives an error that wraps EOF.
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return problem.Invalid.Errorf("the request's form: %w", err)
 		}
-		// FileName would drop the directories.
-		if _, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")); part.FormName() == "file" {
+		// The header is parsed here because part.FileName would drop the directories.
+		_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		if part.FormName() == "file" {
 			if err := write(parameters["filename"], part); errors.Is(err, io.ErrUnexpectedEOF) {
 				return problem.Invalid.Errorf("the request's form: %w", err)
 			} else if err != nil {

@@ -1,8 +1,8 @@
-// Package gateway is edera-gateway: E2B's REST API and envd protocol with our
-// additions, a way to sandboxes' ports, and an MCP server.
+// Package gateway implements edera-gateway. It serves E2B's REST API and envd protocol
+// with our additions, a proxy to the ports of sandboxes, and an MCP server.
 //
-// It writes what its users want into resources, and waits for the engine to make
-// that true. So it has no state of its own, and may be killed or replicated.
+// It writes its users' requests into resources, and waits for the engine to reconcile
+// them. It has no state of its own, so it may be killed or replicated.
 package gateway
 
 import (
@@ -26,7 +26,7 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-// Backend is a single node, or a cluster.
+// Backend gives access to the resources, nodes and capabilities of a single node or a cluster.
 type Backend interface {
 	resource.Repository
 	Node(ctx context.Context, name string) (nodeapi.Node, error)
@@ -36,17 +36,17 @@ type Backend interface {
 // Options are the gateway's flags.
 type Options struct {
 	Listen, TLSDir string
-	// Domain is the one under which PORT-SANDBOX leads here, if there is one.
+	// Domain is the domain whose names PORT-SANDBOX.DOMAIN resolve to the gateway. It may be empty.
 	Domain       string
 	StartTimeout time.Duration
 }
 
 const (
-	// maxRequest bounds a body that is not a file or for a sandbox's port.
+	// maxRequest bounds a request's body, except for files and requests to a sandbox's port.
 	maxRequest = 1 << 20
 	// maxInFlight bounds the open requests of a key, at each replica.
 	maxInFlight = 256
-	// envdPort stands for commands and files among a sandbox's ports.
+	// envdPort is the port number by which clients address a sandbox's commands and files.
 	envdPort = 49983
 )
 
@@ -55,35 +55,46 @@ type Gateway struct {
 	backend       Backend
 	options       Options
 	control, envd http.Handler
-	// searches bounds the work that signed URLs cause before they are known to be good.
+	// searches limits the rate of signed URLs, each of which costs a search before it is authenticated.
 	searches *rate.Limiter
 
 	mu sync.Mutex
-	// busy has the keys with open requests.
+	// busy has an entry for each key with open requests.
 	busy map[capability.Name]*activity
 }
 
 // New returns a Gateway.
 func New(backend Backend, o Options) *Gateway {
-	g := &Gateway{backend: backend, options: o, searches: rate.NewLimiter(10, 50), busy: map[capability.Name]*activity{}}
-	g.control, g.envd = g.controlRoutes(), envdRoutes()
+	g := &Gateway{
+		backend:  backend,
+		options:  o,
+		envd:     envdRoutes(),
+		searches: rate.NewLimiter(10, 50),
+		busy:     map[capability.Name]*activity{},
+	}
+	g.control = g.controlRoutes()
 	return g
 }
 
-// Serve serves until ctx ends.
+// Serve runs a gateway until ctx ends.
 func Serve(ctx context.Context, backend Backend, o Options) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Listen)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	server := &http.Server{Handler: New(backend, o), ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10}
+	server := &http.Server{
+		Handler:           New(backend, o),
+		ReadHeaderTimeout: time.Minute,
+		IdleTimeout:       5 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	log.G(ctx).Infof("serving on %v", listener.Addr())
 	if o.TLSDir == "" {
 		err = server.Serve(listener)
 	} else {
-		// For each connection, so that the files can be renewed in place.
+		// The files are read for each connection, so that they can be renewed in place.
 		load := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			pair, err := tls.LoadX509KeyPair(filepath.Join(o.TLSDir, "tls.crt"), filepath.Join(o.TLSDir, "tls.key"))
 			return &pair, err
@@ -106,7 +117,8 @@ func (g *Gateway) address(r *http.Request) (sandbox, port string) {
 		host, _, _ = strings.Cut(strings.ToLower(host), ":")
 		return host
 	}
-	if label, ok := strings.CutSuffix(withoutPort(r.Host), "."+withoutPort(g.options.Domain)); ok && g.options.Domain != "" {
+	label, inDomain := strings.CutSuffix(withoutPort(r.Host), "."+withoutPort(g.options.Domain))
+	if inDomain && g.options.Domain != "" {
 		if port, sandbox, ok := strings.Cut(label, "-"); ok && strings.Trim(port, "0123456789") == "" {
 			return sandbox, port
 		}
@@ -144,20 +156,22 @@ func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id string
 	if port == envdPort && r.URL.Path == "/health" {
 		return t.health(w, r, id)
 	}
-	v, err := t.visit(r.Context(), id)
+	req, err := t.beginRequest(r.Context(), id)
 	if problem.NotFound.Is(err) || problem.WrongState.Is(err) {
-		return problem.Unavailable.Errorf("%w", err) // As E2B's clients expect.
-	} else if err != nil {
+		return problem.Unavailable.Errorf("%w", err) // E2B's clients expect 502 for a sandbox that is not running.
+	}
+	if err != nil {
 		return err
 	}
-	defer v.end()
-	if r.Body = http.MaxBytesReader(w, r.Body, t.maxUpload()); port != envdPort {
-		v.proxy(w, r, port)
+	defer req.end()
+	r.Body = http.MaxBytesReader(w, r.Body, t.maxUpload())
+	if port != envdPort {
+		req.proxy(w, r, port)
 		return nil
 	}
 	if user, _, ok := r.BasicAuth(); ok && user != "" {
-		v.workspace.User = user
+		req.workspace.User = user
 	}
-	g.envd.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), visitKey{}, v)))
+	g.envd.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, req)))
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/edera-shim/edera/shim/plan"
 )
 
-// network is E2B's way to say what a sandbox may reach.
+// network is E2B's description of what a sandbox may reach.
 type network struct {
 	AllowOut           []string       `json:"allowOut,omitempty"`
 	DenyOut            []string       `json:"denyOut,omitempty"`
@@ -36,7 +36,7 @@ func (n network) check() error {
 	case n.MaskRequestHost != "":
 		return unsupported("maskRequestHost", "the sandbox gets the request's own Host")
 	case len(n.HTTPSPorts) > 0:
-		return unsupported("httpsPorts", "a sandbox's ports are spoken to in plain HTTP")
+		return unsupported("httpsPorts", "the gateway connects to a sandbox's ports with plain HTTP")
 	case len(n.DenyOut) > 0 && !n.deniesAll():
 		return unsupported("a denyOut without 0.0.0.0/0", "deny all, and list what is allowed in allowOut")
 	case len(n.AllowOut) > plan.MaxGrants:
@@ -53,7 +53,7 @@ func (n network) deniesAll() bool {
 }
 
 func narrowed(grant string) bool {
-	g, _ := capability.ParseGrant(grant) // One that is malformed is not.
+	g, _ := capability.ParseGrant(grant) // A malformed grant counts as not narrowed.
 	return g.Narrowed()
 }
 
@@ -70,22 +70,26 @@ func networkOf(s api.Settings) (n network) {
 	return n
 }
 
-// setNetwork replaces the defaults and the narrowed grants. Each destination
-// gets what the template's capabilities allow there, and nothing else of them.
-func (t *tenant) setNetwork(ctx context.Context, s *api.Settings, template *api.SandboxTemplate, n network, internet *bool) error {
+// setNetwork decides whether the default grants apply, and replaces the narrowed grants.
+// For each destination, it grants only what the template's capabilities allow there.
+func (t *tenant) setNetwork(
+	ctx context.Context, s *api.Settings, template *api.SandboxTemplate, n network, internet *bool,
+) error {
 	if err := n.check(); err != nil {
 		return err
 	}
-	s.WithoutDefaults, s.Capabilities = isFalse(internet) || n.deniesAll(), slices.DeleteFunc(s.Capabilities, narrowed)
+	s.WithoutDefaults = isFalse(internet) || n.deniesAll()
+	s.Capabilities = slices.DeleteFunc(s.Capabilities, narrowed)
 	if len(n.AllowOut) == 0 {
 		return nil
 	}
 	specs := map[string]capability.Spec{}
 	for _, name := range template.Spec.Capabilities.All() {
-		var err error
-		if specs[name], err = t.backend.Capability(ctx, t.namespace, name); problem.NotFound.Ignore(err) != nil {
+		spec, err := t.backend.Capability(ctx, t.namespace, name)
+		if problem.NotFound.Ignore(err) != nil {
 			return err
 		}
+		specs[name] = spec
 	}
 	for _, destination := range n.AllowOut {
 		grant, err := capability.ParseDestination(destination)
@@ -93,13 +97,15 @@ func (t *tenant) setNetwork(ctx context.Context, s *api.Settings, template *api.
 			return problem.Invalid.Errorf("allowOut: %w", err)
 		}
 		before := len(s.Capabilities)
-		for _, grant.Name = range template.Spec.Capabilities.All() {
+		for _, name := range template.Spec.Capabilities.All() {
+			grant.Name = name
 			if policy.Covers(specs[grant.Name], grant) {
 				s.Capabilities = append(s.Capabilities, grant.String())
 			}
 		}
 		if len(s.Capabilities) == before {
-			return problem.Denied.Errorf("allowOut has %q, which no capability of the template %q covers", destination, template.Name)
+			return problem.Denied.Errorf(
+				"allowOut has %q, which no capability of the template %q covers", destination, template.Name)
 		}
 	}
 	return tidy(s, template)
@@ -113,9 +119,12 @@ func (t *tenant) checkGrants(ctx context.Context, template *api.SandboxTemplate,
 	for _, name := range names {
 		if narrowed(name) || !template.Spec.Capabilities.Permits(name) {
 			return engine.Refusal(template.Name, name)
-		} else if _, err := t.backend.Capability(ctx, t.namespace, name); problem.NotFound.Is(err) {
+		}
+		_, err := t.backend.Capability(ctx, t.namespace, name)
+		if problem.NotFound.Is(err) {
 			return problem.Invalid.Errorf("the template allows the capability %q, but the namespace lacks it", name)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -130,19 +139,22 @@ func (t *tenant) addGrants(ctx context.Context, s *api.Settings, template *api.S
 	return tidy(s, template)
 }
 
+// tidy sorts the grants, removes duplicates, and checks their number.
 func tidy(s *api.Settings, template *api.SandboxTemplate) error {
 	slices.Sort(s.Capabilities)
-	if s.Capabilities = slices.Compact(s.Capabilities); len(s.Capabilities)+len(template.Spec.Capabilities.Default) > plan.MaxGrants {
+	s.Capabilities = slices.Compact(s.Capabilities)
+	if len(s.Capabilities)+len(template.Spec.Capabilities.Default) > plan.MaxGrants {
 		return problem.Invalid.Errorf("a sandbox may have %d capabilities", plan.MaxGrants)
 	}
 	return nil
 }
 
-// regrant changes a sandbox's grants, and returns once that is in force.
+// regrant changes a sandbox's grants, and returns once the change is in force.
 func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox, *api.SandboxTemplate) error) error {
 	var before api.Settings
 	s, err := t.change(ctx, id, func(s *api.Sandbox) error {
-		if before = *s.Spec.Settings.DeepCopy(); !started(s) {
+		before = *s.Spec.Settings.DeepCopy()
+		if !started(s) {
 			return problem.WrongState.Errorf("the sandbox %q is still starting", id)
 		}
 		template, err := engine.TemplateOf(ctx, t.backend, t.namespace, s.Status.Origin)
@@ -158,19 +170,23 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 	added := slices.DeleteFunc(slices.Clone(s.Spec.Capabilities), func(grant string) bool {
 		return slices.Contains(before.Capabilities, grant) || slices.Contains(s.Status.Granted, grant)
 	})
-	if err = t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation }); err == nil || ctx.Err() != nil {
+	err = t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation })
+	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	// What was reported as failed must not come into force later. What was taken away stays so.
+	// A grant that is reported as failed must not come into force later, so it is
+	// withdrawn. A revoked grant stays revoked.
 	_, failure := t.change(ctx, id, func(s *api.Sandbox) error {
 		s.Spec.WithoutDefaults = s.Spec.WithoutDefaults || before.WithoutDefaults
-		s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, func(grant string) bool { return slices.Contains(added, grant) })
+		s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, func(grant string) bool {
+			return slices.Contains(added, grant)
+		})
 		return nil
 	})
 	return errors.Join(err, problem.NotFound.Ignore(failure))
 }
 
-// revoke takes a capability away however the sandbox has it, by default or in part.
+// revoke removes a capability from a sandbox, whether it is a default, an added or a narrowed grant.
 func revoke(s *api.Sandbox, name string) error {
 	named := func(grant string) bool {
 		g, _ := capability.ParseGrant(grant)
@@ -180,7 +196,8 @@ func revoke(s *api.Sandbox, name string) error {
 		return problem.NotFound.Errorf("the sandbox has no capability %.200q", name)
 	}
 	if !s.Spec.WithoutDefaults && slices.Contains(s.Status.Defaults, name) {
-		s.Spec.Capabilities, s.Spec.WithoutDefaults = s.Wanted(), true
+		s.Spec.Capabilities = s.Wanted()
+		s.Spec.WithoutDefaults = true
 	}
 	s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, named)
 	return nil

@@ -15,7 +15,7 @@ import (
 
 const maxPage = 100
 
-// position sorts objects by age, and is the token of the page that follows one.
+// position returns a key that sorts objects by age. It is also the token for the page after the object.
 func position(o api.Object) string {
 	created := o.GetCreationTimestamp().Time
 	if s, ok := o.(*api.Snapshot); ok {
@@ -43,7 +43,9 @@ func page[T any, P interface {
 		return nil, problem.Invalid.Errorf("order is %.20q, and must be asc or desc", order)
 	}
 	if token := query.Get("nextToken"); token != "" {
-		items = slices.DeleteFunc(items, func(item T) bool { return strings.Compare(position(P(&item)), token) != direction })
+		items = slices.DeleteFunc(items, func(item T) bool {
+			return strings.Compare(position(P(&item)), token) != direction
+		})
 	}
 	if len(items) > limit {
 		items = items[:limit]
@@ -65,10 +67,12 @@ func sandboxFilter(query url.Values) (func(*sandboxView) bool, error) {
 		}
 	}
 	states := strings.FieldsFunc(strings.Join(query["state"], ","), func(r rune) bool { return r == ',' })
-	if i := slices.IndexFunc(states, func(state string) bool { return state != "running" && state != "paused" }); i >= 0 {
-		return nil, problem.Invalid.Errorf("state has %.20q, which is neither running nor paused", states[i])
+	for _, state := range states {
+		if state != "running" && state != "paused" {
+			return nil, problem.Invalid.Errorf("state has %.20q, which is neither running nor paused", state)
+		}
 	}
-	// E2B's clients escape each key and value once more.
+	// E2B's clients escape each key and value twice.
 	plain := func(text string) string {
 		unescaped, _ := url.PathUnescape(text)
 		return cmp.Or(unescaped, text)
@@ -79,7 +83,8 @@ func sandboxFilter(query url.Values) (func(*sandboxView) bool, error) {
 				return false
 			}
 		}
-		return (len(states) == 0 || slices.Contains(states, v.State)) && !v.StartedAt.Before(after.Truncate(time.Second)) &&
+		return (len(states) == 0 || slices.Contains(states, v.State)) &&
+			!v.StartedAt.Before(after.Truncate(time.Second)) &&
 			cmp.Or(query.Get("template"), v.TemplateID) == v.TemplateID
 	}, nil
 }
@@ -97,7 +102,8 @@ func listSandboxes(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	items, err = page(c.w, query, slices.DeleteFunc(items, func(s api.Sandbox) bool { return !matches(c.view(&s)) }))
+	items = slices.DeleteFunc(items, func(s api.Sandbox) bool { return !matches(c.view(&s)) })
+	items, err = page(c.w, query, items)
 	views := []*sandboxView{}
 	for _, s := range items {
 		views = append(views, c.view(&s))
@@ -111,10 +117,14 @@ func listSnapshots(c call) (any, error) {
 		return nil, err
 	}
 	query := c.URL.Query()
-	items, err = page(c.w, query, slices.DeleteFunc(items, func(s api.Snapshot) bool {
-		name := query.Get("name")
-		return cmp.Or(query.Get("sandboxID"), s.Spec.Sandbox) != s.Spec.Sandbox || name != "" && name != s.Spec.Alias && name != s.Name
-	}))
+	sandbox := query.Get("sandboxID")
+	name := query.Get("name")
+	items = slices.DeleteFunc(items, func(s api.Snapshot) bool {
+		otherSandbox := sandbox != "" && sandbox != s.Spec.Sandbox
+		otherName := name != "" && name != s.Spec.Alias && name != s.Name
+		return otherSandbox || otherName
+	})
+	items, err = page(c.w, query, items)
 	views := []snapshotView{}
 	for _, s := range items {
 		views = append(views, viewSnapshot(&s))

@@ -4,11 +4,11 @@ info:
   version: v1
   license: {name: Apache-2.0}
   description: |
-    E2B's REST API, with capabilities. A request that has a field which is not here is refused.
+    This is E2B's REST API, extended with capabilities. A request with a field that is not listed here is refused.
 
     Commands and the other calls on files are the Connect services process.Process and filesystem.Filesystem of
     E2B's envd, whose messages are in proto/workspace/v1/workspace.proto. A call of process.Process/Start may list
-    capabilities for the length of its command, in the header Edera-Capabilities.
+    capabilities in the header Edera-Capabilities. They are granted until its command ends.
 security: [{key: []}, {bearer: []}]
 paths:
   /sandboxes:
@@ -18,7 +18,7 @@ paths:
       responses: {"201": {$ref: "#/components/responses/Sandbox"}, default: &error {$ref: "#/components/responses/Error"}}
     get:
       summary: List the running sandboxes
-      parameters: [&metadata {name: metadata, in: query, description: "Pairs, as in a query", schema: {type: string}}]
+      parameters: [&metadata {name: metadata, in: query, description: "Key-value pairs to match, encoded as a URL query", schema: {type: string}}]
       responses: &sandboxes
         "200":
           description: Sandboxes, without their tokens
@@ -49,20 +49,20 @@ paths:
   /sandboxes/{id}/connect: &connect
     parameters: [*id]
     post:
-      summary: Resume a sandbox if it is suspended, which gives 201, and extend its timeout
+      summary: Extend a sandbox's timeout, and resume it if it is suspended. The status is 201 after a resume.
       requestBody: &lifecycle {content: {application/json: {schema: {$ref: "#/components/schemas/Lifecycle"}}}}
       responses: {"200": {$ref: "#/components/responses/Sandbox"}, "201": {$ref: "#/components/responses/Sandbox"}, default: *error}
   /v2/sandboxes/{id}/connect: *connect
   /sandboxes/{id}/pause:
     parameters: [*id]
-    post: {summary: "Suspend a sandbox; 409 if it is already", requestBody: *lifecycle, responses: *done}
+    post: {summary: "Suspend a sandbox. The status is 409 if it is already suspended.", requestBody: *lifecycle, responses: *done}
   /sandboxes/{id}/timeout:
     parameters: [*id]
     post: {summary: "Set the timeout, counted from now", requestBody: *lifecycle, responses: *done}
   /sandboxes/{id}/snapshots:
     parameters: [*id]
     post:
-      summary: Save a sandbox, which goes on
+      summary: Take a snapshot of a sandbox, which keeps running
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSnapshot"}}}}
       responses:
         "201": {description: The snapshot, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
@@ -70,11 +70,11 @@ paths:
   /sandboxes/{id}/fork:
     parameters: [*id]
     post:
-      summary: Make copies of a sandbox, with its network rules and none of its other grants
+      summary: Make copies of a sandbox. They inherit its network rules, but none of its other grants.
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewFork"}}}}
       responses:
         "201":
-          description: A sandbox or an error for each
+          description: A sandbox or an error for each copy
           headers: {Edera-Snapshot-Id: {description: Present if the snapshot is kept, schema: {type: string}}}
           content:
             application/json:
@@ -85,7 +85,7 @@ paths:
   /sandboxes/{id}/metrics:
     parameters: [*id]
     get:
-      summary: Take one sample, if the sandbox runs and the present is within the bounds
+      summary: Take one sample of the metrics, if the sandbox is running and the current time is between start and end
       parameters: [{name: start, in: query, schema: {type: integer}}, {name: end, in: query, schema: {type: integer}}]
       responses:
         "200": {description: Samples, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Metric"}}}}}
@@ -102,13 +102,13 @@ paths:
   /sandboxes/{id}/capabilities/{name}:
     parameters: [*id, {name: name, in: path, required: true, schema: {type: string}}]
     put: {summary: Grant a capability that the template allows, responses: *done}
-    delete: {summary: "Revoke one, and cut its connections", responses: *done}
+    delete: {summary: "Revoke a capability, and close the connections that it allowed", responses: *done}
   /sandboxes/{id}/denials:
     parameters: [*id]
     get:
       summary: List what the sandbox was refused since it started or resumed
       responses:
-        "200": {description: Oldest first, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Denial"}}}}}
+        "200": {description: "The denials, oldest first", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Denial"}}}}}
         default: *error
   /snapshots:
     get:
@@ -129,16 +129,16 @@ paths:
     get:
       summary: Read a file
       security: &sandbox [{key: []}, {token: []}, {signature: []}]
-      responses: {"200": {description: Its contents, content: {application/octet-stream: {}}}, default: *error}
+      responses: {"200": {description: The file's contents, content: {application/octet-stream: {}}}, default: *error}
     post:
-      summary: Write one file, or the parts of a form that are named "file". X-Metadata-* headers are kept with each.
+      summary: Write one file, or the parts of a form that are named "file". X-Metadata-* headers are stored with each file.
       security: *sandbox
       requestBody: {content: {application/octet-stream: {}, multipart/form-data: {}}}
       responses:
         "200": {description: The files, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/File"}}}}}
         default: *error
   /health:
-    get: {summary: "Answer a probe. With E2b-Sandbox-Id and a credential, 502 unless that sandbox runs.", security: [{}], responses: *done}
+    get: {summary: "Answer a probe. With E2b-Sandbox-Id and a credential, the status is 502 unless that sandbox is running.", security: [{}], responses: *done}
 components:
   securitySchemes:
     key: {type: apiKey, in: header, name: X-API-Key}
@@ -156,13 +156,13 @@ components:
         timeout: &seconds {type: integer, minimum: 0, maximum: 2592000, description: Seconds}
         metadata: &pairs {type: object, additionalProperties: {type: string}}
         envVars: *pairs
-        autoPause: {type: boolean, description: "Suspend it at its timeout, where it would be killed"}
-        autoResume: {type: object, properties: {enabled: {type: boolean}}, description: Resume it for a request. It implies renewOnUse.}
-        renewOnUse: {type: boolean, description: Count the timeout from its last use}
-        allow_internet_access: {type: boolean, default: true, description: Give it the template's default grants}
+        autoPause: {type: boolean, description: "Suspend the sandbox at its timeout instead of killing it"}
+        autoResume: {type: object, properties: {enabled: {type: boolean}}, description: Resume the sandbox when a request uses it. This implies renewOnUse.}
+        renewOnUse: {type: boolean, description: Count the timeout from the sandbox's last use}
+        allow_internet_access: {type: boolean, default: true, description: Give the sandbox the template's default grants}
         network: {$ref: "#/components/schemas/Network"}
         capabilities: &strings {type: array, items: {type: string}}
-        secure: {type: boolean, description: It always is.}
+        secure: {type: boolean, description: This has no effect. Every sandbox requires its token.}
         autoPauseMemory: {const: true}
         iam: &refused {not: {}, description: Not supported}
         mcp: *refused
@@ -171,7 +171,7 @@ components:
       type: object
       properties:
         allowOut: {type: array, items: {type: string}, description: "Hosts, addresses and CIDRs that the template's capabilities cover"}
-        denyOut: {type: array, items: {type: string}, description: "It must have 0.0.0.0/0, which leaves the default grants out."}
+        denyOut: {type: array, items: {type: string}, description: "If given, it must contain 0.0.0.0/0. That removes the default grants."}
         allowPublicTraffic: {const: false}
         rules: *refused
         egressProxy: *refused
@@ -183,7 +183,7 @@ components:
     NewSnapshot:
       type: object
       properties:
-        name: {type: string, description: A snapshot that has it already is deleted.}
+        name: {type: string, description: An older snapshot with this name is deleted.}
         ttl: *seconds
     NewFork:
       type: object
@@ -192,7 +192,7 @@ components:
         timeout: *seconds
         capabilities: *strings
         metadata: *pairs
-        snapshot: {$ref: "#/components/schemas/NewSnapshot", description: Keeps the fork's snapshot}
+        snapshot: {$ref: "#/components/schemas/NewSnapshot", description: Keep the fork's snapshot with these settings}
     Sandbox:
       type: object
       properties:
@@ -205,14 +205,14 @@ components:
         endAt: *time
         cpuCount: &integer {type: integer}
         memoryMB: *integer
-        diskSizeMB: {const: 0, description: The node decides the size. The metrics have it.}
+        diskSizeMB: {const: 0, description: The node decides the disk's size. The metrics report it.}
         metadata: *pairs
         domain: *string
         allowInternetAccess: {type: boolean}
         network: {$ref: "#/components/schemas/Network"}
         lifecycle: {type: object, properties: {onTimeout: {enum: [kill, pause]}, autoResume: {type: boolean}}}
-        envdAccessToken: {type: string, description: "For its commands and files, as X-Access-Token"}
-        trafficAccessToken: {type: string, description: "For its ports, as E2b-Traffic-Access-Token"}
+        envdAccessToken: {type: string, description: "The token for commands and files. Send it as X-Access-Token."}
+        trafficAccessToken: {type: string, description: "The token for the sandbox's ports. Send it as E2b-Traffic-Access-Token."}
         capabilities: *strings
     Snapshot:
       type: object
@@ -223,7 +223,7 @@ components:
         createdAt: *time
         expiresAt: *time
         sizeBytes: *integer
-        durable: {type: boolean, description: The registry has it.}
+        durable: {type: boolean, description: Whether the snapshot has been pushed to the registry}
     Metric:
       type: object
       properties:

@@ -12,27 +12,28 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-// proxy passes a request to a port of the sandbox, and a WebSocket too.
-func (v *visit) proxy(w http.ResponseWriter, r *http.Request, port uint16) {
+// proxy forwards an HTTP request to a port of the sandbox. It supports upgrades such as WebSocket.
+func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port uint16) {
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "http", "sandbox"
 			p.SetXForwarded()
-			// The sandbox is hostile, and must not learn a credential of its owner's.
+			// The sandbox is hostile, and must not learn its owner's credentials.
 			for _, name := range []string{keyHeader, accessHeader, trafficHeader} {
 				p.Out.Header.Del(name)
 			}
 		},
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return engine.Dial(ctx, v.backend.Node, v.sandbox, port)
+				return engine.Dial(ctx, req.backend.Node, req.sandbox, port)
 			},
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10,
 		},
 		FlushInterval: -1,
-		ErrorLog:      log.New(io.Discard, "", 0), // A sandbox could fill it.
+		ErrorLog:      log.New(io.Discard, "", 0), // A sandbox could otherwise flood the log.
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			writeSandboxError(w, r, problem.Unavailable.Errorf("nothing answers HTTP on port %d of the sandbox: %w", port, err))
+			err = problem.Unavailable.Errorf("nothing answers HTTP on port %d of the sandbox: %w", port, err)
+			writeSandboxError(w, r, err)
 		},
 	}).ServeHTTP(w, r)
 }

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -16,12 +15,15 @@ func (t *tenant) owns(o api.Object) bool {
 	return o.GetLabels()[api.KeyLabel] == t.key.Name && o.GetDeletionTimestamp() == nil
 }
 
-// countSandboxes counts those that forks are yet to create too.
+// countSandboxes counts the key's sandboxes, including those that its forks have yet to create.
 func (t *tenant) countSandboxes(ctx context.Context) (int, error) {
 	var forks api.ForkList
 	var sandboxes api.SandboxList
-	// In this order, a child is in one list or the other.
-	if err := cmp.Or(t.backend.List(ctx, t.namespace, &forks), t.backend.List(ctx, t.namespace, &sandboxes)); err != nil {
+	// Forks are listed first, so that each child appears in at least one of the lists.
+	if err := t.backend.List(ctx, t.namespace, &forks); err != nil {
+		return 0, err
+	}
+	if err := t.backend.List(ctx, t.namespace, &sandboxes); err != nil {
 		return 0, err
 	}
 	names := map[string]bool{}
@@ -40,14 +42,19 @@ func (t *tenant) countSandboxes(ctx context.Context) (int, error) {
 	return len(names), nil
 }
 
-// createWithin creates an object that stands for some sandboxes, if the key may have them.
+// createWithin creates an object that adds a number of sandboxes, if the key's limit allows them.
 func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
 	room := func(more int) error {
 		count, err := t.countSandboxes(ctx)
-		if limit := int(t.key.Spec.MaxSandboxes); err == nil && count+more > limit {
-			err = problem.Exhausted.Errorf("the key may have %d sandboxes, suspended ones too, and this would make %d: kill some first", limit, count+more)
+		if err != nil {
+			return err
 		}
-		return err
+		if limit := int(t.key.Spec.MaxSandboxes); count+more > limit {
+			return problem.Exhausted.Errorf(
+				"the key may have %d sandboxes, including suspended ones, and this would make %d: kill some first",
+				limit, count+more)
+		}
+		return nil
 	}
 	t.admitting.Lock()
 	defer t.admitting.Unlock()
@@ -57,19 +64,22 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 	if err := t.backend.Create(ctx, o); err != nil {
 		return err
 	}
-	// Another replica may have done the same meanwhile.
+	// Another replica may have created sandboxes meanwhile, so count again.
 	if err := room(0); err != nil {
 		return errors.Join(err, t.discard(ctx, o))
 	}
 	return nil
 }
 
-// checkBytes fails once the key's snapshots and suspended sandboxes have reached
-// its limit. A size is known only afterwards, so one that is under way may pass that.
+// checkBytes fails once the key's snapshots and suspended sandboxes have reached its limit.
+// A snapshot's size is known only after it is taken, so one in progress may exceed the limit.
 func (t *tenant) checkBytes(ctx context.Context) error {
 	var snapshots api.SnapshotList
 	var sandboxes api.SandboxList
-	if err := cmp.Or(t.backend.List(ctx, t.namespace, &snapshots), t.backend.List(ctx, t.namespace, &sandboxes)); err != nil {
+	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
+		return err
+	}
+	if err := t.backend.List(ctx, t.namespace, &sandboxes); err != nil {
 		return err
 	}
 	var used quantity.Bytes
@@ -85,7 +95,8 @@ func (t *tenant) checkBytes(ctx context.Context) error {
 		add(&s, s.Status.Saved)
 	}
 	if limit := t.key.Spec.MaxSnapshotBytes.Or(0); used >= limit {
-		return problem.Exhausted.Errorf("the key's snapshots and suspended sandboxes take %v, and its limit is %v: delete some first", used, limit)
+		return problem.Exhausted.Errorf(
+			"the key's snapshots and suspended sandboxes take %v, and its limit is %v: delete some first", used, limit)
 	}
 	return nil
 }

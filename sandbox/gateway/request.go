@@ -12,24 +12,25 @@ import (
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
-// A visit is the use of a running sandbox.
-type visit struct {
+// A sandboxRequest is one request that uses a running sandbox. Its owner must call end.
+type sandboxRequest struct {
 	*tenant
 	sandbox   *api.Sandbox
 	workspace workspace.Client
 	end       func()
 }
 
-type visitKey struct{}
+type requestKey struct{}
 
-func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
+func requestOf(ctx context.Context) *sandboxRequest { return ctx.Value(requestKey{}).(*sandboxRequest) }
 
 func errSuspended(id string) error {
 	return problem.WrongState.Errorf("the sandbox %q is suspended: resume it first", id)
 }
 
-// visit wakes a sandbox, and keeps it from timing out until end, if it was made to be so.
-func (t *tenant) visit(ctx context.Context, id string) (*visit, error) {
+// beginRequest waits until a sandbox runs, and resumes it if it has ResumeOnUse. If it
+// has RenewOnUse, it does not time out until the request's end is called.
+func (t *tenant) beginRequest(ctx context.Context, id string) (*sandboxRequest, error) {
 	s, err := t.get(ctx, id)
 	switch {
 	case err != nil || running(s):
@@ -43,28 +44,29 @@ func (t *tenant) visit(ctx context.Context, id string) (*visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &visit{tenant: t, sandbox: s, workspace: engine.Workspace(t.backend.Node, s), end: func() {}}
+	req := &sandboxRequest{tenant: t, sandbox: s, workspace: engine.Workspace(t.backend.Node, s), end: func() {}}
 	if deadline, expires := s.Deadline(); expires && s.Spec.RenewOnUse {
-		v.end = v.keepAlive(ctx, deadline)
+		req.end = req.keepAlive(ctx, deadline)
 	}
-	return v, nil
+	return req, nil
 }
 
-// keepAlive renews the sandbox whenever a tenth of its time has passed, so a
-// burst of requests costs few writes.
-func (v *visit) keepAlive(ctx context.Context, deadline time.Time) (stop func()) {
-	timeout := time.Duration(v.sandbox.Spec.TimeoutSeconds) * time.Second
+// keepAlive renews the sandbox's timeout whenever a tenth of it has passed. A burst of
+// requests therefore causes few writes.
+func (req *sandboxRequest) keepAlive(ctx context.Context, deadline time.Time) (stop func()) {
+	timeout := time.Duration(req.sandbox.Spec.TimeoutSeconds) * time.Second
 	renew := func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
-		_, _ = v.renew(ctx, v.sandbox.Name, 0) // The request finds out if the sandbox has gone.
+		_, _ = req.renew(ctx, req.sandbox.Name, 0) // If the sandbox has gone, the request itself fails.
 	}
 	if time.Until(deadline) < timeout*9/10 {
 		renew()
 	}
 	stopped := make(chan struct{})
 	go func() {
-		for tick := time.Tick(max(timeout/10, 500*time.Millisecond)); ; {
+		tick := time.Tick(max(timeout/10, 500*time.Millisecond))
+		for {
 			select {
 			case <-tick:
 				renew()
@@ -76,7 +78,7 @@ func (v *visit) keepAlive(ctx context.Context, deadline time.Time) (stop func())
 	return func() { close(stopped) }
 }
 
-// health neither wakes nor renews.
+// health checks that a sandbox answers. It does not resume the sandbox or renew its timeout.
 func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error {
 	s, err := t.get(r.Context(), id)
 	if err == nil && !running(s) {
@@ -91,12 +93,14 @@ func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error
 	return nil
 }
 
-// visiting runs use within a visit.
-func visiting[Result any](ctx context.Context, t *tenant, id string, use func(*visit) (Result, error)) (none Result, _ error) {
-	v, err := t.visit(ctx, id)
+// withRequest runs use between the beginning and the end of a sandboxRequest.
+func withRequest[Result any](
+	ctx context.Context, t *tenant, id string, use func(*sandboxRequest) (Result, error),
+) (none Result, _ error) {
+	req, err := t.beginRequest(ctx, id)
 	if err != nil {
 		return none, err
 	}
-	defer v.end()
-	return use(v)
+	defer req.end()
+	return use(req)
 }

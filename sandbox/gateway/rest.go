@@ -31,7 +31,7 @@ type call struct {
 
 func (c call) id() string { return c.PathValue("id") }
 
-// created is a result with the status 201. Others have 200, and nil has 204.
+// created wraps a result that has the status 201. Other results have 200, and nil has 204.
 type created struct{ body any }
 
 var routes = map[string]func(call) (any, error){
@@ -40,7 +40,7 @@ var routes = map[string]func(call) (any, error){
 	"GET /sandboxes":                             listSandboxes,
 	"GET /v2/sandboxes":                          listSandboxes,
 	"GET /sandboxes/{id}":                        getSandbox,
-	"DELETE /sandboxes/{id}":                     func(c call) (any, error) { return nil, c.kill(c.Context(), c.id()) },
+	"DELETE /sandboxes/{id}":                     killSandbox,
 	"POST /sandboxes/{id}/connect":               withBody(connectSandbox),
 	"POST /v2/sandboxes/{id}/connect":            withBody(connectSandbox),
 	"POST /sandboxes/{id}/pause":                 withBody(pauseSandbox),
@@ -53,7 +53,7 @@ var routes = map[string]func(call) (any, error){
 	"DELETE /sandboxes/{id}/capabilities/{name}": revokeCapability,
 	"GET /sandboxes/{id}/denials":                listDenials,
 	"GET /snapshots":                             listSnapshots,
-	"DELETE /templates/{id}":                     func(c call) (any, error) { return nil, c.deleteSnapshot(c.Context(), c.id()) },
+	"DELETE /templates/{id}":                     removeSnapshot,
 }
 
 func (g *Gateway) controlRoutes() http.Handler {
@@ -80,7 +80,7 @@ func (g *Gateway) controlRoutes() http.Handler {
 		return nil
 	})
 	handle("/", refuse)
-	// For probes, which have no key. It tells nothing.
+	// Probes have no key, so this route needs none. It reveals nothing.
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	return mux
 }
@@ -104,7 +104,8 @@ func respond(c call, route func(call) (any, error)) error {
 func refuse(c call) error {
 	switch path := c.URL.Path; {
 	case strings.Contains(path, "/templates"):
-		return unsupported("building or managing templates through this API", `name an image in a SandboxTemplate, with "edera template apply" or kubectl`)
+		return unsupported("building or managing templates through this API",
+			`name an image in a SandboxTemplate, with "edera template apply" or kubectl`)
 	case strings.HasPrefix(path, "/volume"):
 		return unsupported("a volume", "use files, or a snapshot")
 	case strings.HasPrefix(path, "/secrets"):
@@ -113,7 +114,8 @@ func refuse(c call) error {
 	return unsupported(c.Method+" "+strconv.Quote(c.URL.Path), "GET /openapi.yaml has the routes")
 }
 
-// withBody refuses a field that it does not know, which might have been meant to restrict something.
+// withBody decodes the request's JSON for a route. It refuses an unknown field, because
+// the client may have meant that field to restrict something.
 func withBody[Body any](route func(call, Body) (any, error)) func(call) (any, error) {
 	return func(c call) (any, error) {
 		var body Body
@@ -140,6 +142,10 @@ func createSandbox(c call, r createRequest) (any, error) {
 	return created{c.access(s)}, nil
 }
 
+func killSandbox(c call) (any, error) { return nil, c.kill(c.Context(), c.id()) }
+
+func removeSnapshot(c call) (any, error) { return nil, c.deleteSnapshot(c.Context(), c.id()) }
+
 func getSandbox(c call) (any, error) {
 	s, err := c.get(c.Context(), c.id())
 	if err != nil {
@@ -160,7 +166,8 @@ func connectSandbox(c call, r lifecycleRequest) (any, error) {
 	s, resumed, err := c.connect(c.Context(), c.id(), r.Timeout)
 	if err != nil {
 		return nil, err
-	} else if resumed {
+	}
+	if resumed {
 		return created{c.access(s)}, nil
 	}
 	return c.access(s), nil
@@ -175,17 +182,19 @@ func pauseSandbox(c call, r lifecycleRequest) (any, error) {
 
 func setTimeout(c call, r lifecycleRequest) (any, error) {
 	timeout, err := seconds("timeout", r.Timeout, 0)
-	if err == nil && timeout == 0 {
-		err = problem.Invalid.Errorf("timeout is required")
-	} else if err == nil {
-		_, err = c.renew(c.Context(), c.id(), timeout)
+	if err != nil {
+		return nil, err
 	}
+	if timeout == 0 {
+		return nil, problem.Invalid.Errorf("timeout is required")
+	}
+	_, err = c.renew(c.Context(), c.id(), timeout)
 	return nil, err
 }
 
 func createSnapshot(c call, r snapshotRequest) (any, error) {
-	return visiting(c.Context(), c.tenant, c.id(), func(v *visit) (any, error) {
-		s, err := v.snapshot(c.Context(), r)
+	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
+		s, err := req.snapshot(c.Context(), r)
 		if err != nil {
 			return nil, err
 		}
@@ -194,8 +203,8 @@ func createSnapshot(c call, r snapshotRequest) (any, error) {
 }
 
 func forkSandbox(c call, r forkRequest) (any, error) {
-	return visiting(c.Context(), c.tenant, c.id(), func(v *visit) (any, error) {
-		snapshot, children, err := v.fork(c.Context(), r)
+	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
+		snapshot, children, err := req.fork(c.Context(), r)
 		if r.Snapshot != nil && err == nil {
 			c.w.Header().Set("Edera-Snapshot-Id", snapshot)
 		}
@@ -211,9 +220,10 @@ func forkSandbox(c call, r forkRequest) (any, error) {
 	})
 }
 
-// getMetrics has one sample, taken now. It neither wakes nor renews.
+// getMetrics returns one sample, taken now. It does not resume the sandbox or renew its timeout.
 func getMetrics(c call) (any, error) {
-	now, bounds := time.Now().UTC(), map[string]int64{"start": 0, "end": math.MaxInt64}
+	now := time.Now().UTC()
+	bounds := map[string]int64{"start": 0, "end": math.MaxInt64}
 	for name := range bounds {
 		if text := c.URL.Query().Get(name); text != "" {
 			var err error
@@ -232,8 +242,15 @@ func getMetrics(c call) (any, error) {
 		percent = 0
 	}
 	return []metricView{{
-		Timestamp: now, TimestampUnix: now.Unix(), CPUCount: u.GetCpus(), CPUUsedPct: min(max(percent, 0), 100),
-		MemUsed: u.GetMemory(), MemTotal: u.GetMemoryLimit(), MemCache: u.GetCache(), DiskUsed: u.GetDisk(), DiskTotal: u.GetDiskLimit(),
+		Timestamp:     now,
+		TimestampUnix: now.Unix(),
+		CPUCount:      u.GetCpus(),
+		CPUUsedPct:    min(max(percent, 0), 100),
+		MemUsed:       u.GetMemory(),
+		MemTotal:      u.GetMemoryLimit(),
+		MemCache:      u.GetCache(),
+		DiskUsed:      u.GetDisk(),
+		DiskTotal:     u.GetDiskLimit(),
 	}}, err
 }
 
@@ -255,7 +272,9 @@ func grantCapability(c call) (any, error) {
 }
 
 func revokeCapability(c call) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, _ *api.SandboxTemplate) error { return revoke(s, c.PathValue("name")) })
+	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, _ *api.SandboxTemplate) error {
+		return revoke(s, c.PathValue("name"))
+	})
 }
 
 func listDenials(c call) (any, error) {

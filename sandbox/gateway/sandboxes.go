@@ -23,7 +23,7 @@ const (
 	maxTimeout      = 30 * 24 * 3600
 	// maxSettings bounds the text of a sandbox's environment and metadata together.
 	maxSettings = 64 << 10
-	// saveTimeout bounds the wait for a snapshot, with its push.
+	// saveTimeout bounds the wait for a snapshot, including its push.
 	saveTimeout = time.Hour
 )
 
@@ -40,7 +40,7 @@ type createRequest struct {
 	} `json:"autoResume"`
 	AllowInternetAccess *bool   `json:"allow_internet_access"`
 	Network             network `json:"network"`
-	// Secure changes nothing, since every sandbox needs its token.
+	// Secure has no effect, because every sandbox requires its token.
 	Secure       bool  `json:"secure"`
 	IAM          any   `json:"iam"`
 	MCP          any   `json:"mcp"`
@@ -52,7 +52,8 @@ type createRequest struct {
 
 func isFalse(b *bool) bool { return b != nil && !*b }
 
-var errWithoutMemory = unsupported("pausing or resuming without memory", "a suspended sandbox always keeps its processes")
+var errWithoutMemory = unsupported("pausing or resuming without memory",
+	"a suspended sandbox always keeps its processes")
 
 func (r *createRequest) check() error {
 	switch {
@@ -85,19 +86,24 @@ func checkText(env, metadata map[string]string) error {
 	return nil
 }
 
-// seconds returns a number of them that a request may leave out.
+// seconds checks an optional duration of a request. A given 0 becomes 1, since a spec takes 0 to mean no limit.
 func seconds(field string, given *int32, otherwise int32) (int32, error) {
 	if given == nil {
 		return otherwise, nil
-	} else if *given < 0 || *given > maxTimeout {
+	}
+	if *given < 0 || *given > maxTimeout {
 		return 0, problem.Invalid.Errorf("%s must be from 0 to %d seconds", field, maxTimeout)
 	}
 	return max(*given, 1), nil
 }
 
-// newObject has a name that nobody can guess, which is also a DNS label.
+// newObject returns the metadata of a new resource. Its name is a DNS label that nobody can guess.
 func (t *tenant) newObject() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: t.namespace, Name: strings.ToLower(rand.Text()[:20]), Labels: map[string]string{api.KeyLabel: t.key.Name}}
+	return metav1.ObjectMeta{
+		Namespace: t.namespace,
+		Name:      strings.ToLower(rand.Text()[:20]),
+		Labels:    map[string]string{api.KeyLabel: t.key.Name},
+	}
 }
 
 // source finds a template or a snapshot. The template of a snapshot is empty if it has been deleted.
@@ -108,7 +114,10 @@ func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.Sandbo
 	}
 	snapshot, err := t.findSnapshot(ctx, id)
 	if problem.NotFound.Is(err) {
-		err = problem.NotFound.Errorf(`there is no template or snapshot %.200q in the namespace %s: "edera template apply" or kubectl makes a template`, id, t.namespace)
+		err = problem.NotFound.Errorf(
+			`there is no template or snapshot %.200q in the namespace %s: `+
+				`"edera template apply" or kubectl makes a template`,
+			id, t.namespace)
 	}
 	if err != nil {
 		return api.Source{}, nil, err
@@ -117,7 +126,8 @@ func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.Sandbo
 	return api.Source{Snapshot: snapshot.Name}, template, err
 }
 
-// create leaves a sandbox whose client has gone to its timeout.
+// create starts a sandbox and waits until it runs. If the client goes away meanwhile,
+// the sandbox stays until its timeout.
 func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, error) {
 	if err := r.check(); err != nil {
 		return nil, err
@@ -127,11 +137,21 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 		return nil, err
 	}
 	settings := api.Settings{
-		Env: r.EnvVars, Metadata: r.Metadata, StartTimeoutSeconds: int32(t.options.StartTimeout.Seconds()),
-		SuspendOnTimeout: r.AutoPause, ResumeOnUse: r.AutoResume.Enabled, RenewOnUse: r.AutoResume.Enabled || r.RenewOnUse,
+		Env:                 r.EnvVars,
+		Metadata:            r.Metadata,
+		StartTimeoutSeconds: int32(t.options.StartTimeout.Seconds()),
+		SuspendOnTimeout:    r.AutoPause,
+		ResumeOnUse:         r.AutoResume.Enabled,
+		RenewOnUse:          r.AutoResume.Enabled || r.RenewOnUse,
 	}
 	settings.TimeoutSeconds, err = seconds("timeout", r.Timeout, cmp.Or(template.Spec.TimeoutSeconds, defaultTimeout))
-	if err := cmp.Or(err, t.setNetwork(ctx, &settings, template, r.Network, r.AllowInternetAccess), t.addGrants(ctx, &settings, template, r.Capabilities)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := t.setNetwork(ctx, &settings, template, r.Network, r.AllowInternetAccess); err != nil {
+		return nil, err
+	}
+	if err := t.addGrants(ctx, &settings, template, r.Capabilities); err != nil {
 		return nil, err
 	}
 	if r.AutoPause {
@@ -143,11 +163,12 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 	if err := t.createWithin(ctx, s, 1); err != nil {
 		return nil, err
 	}
-	doomed := s.DeepCopy()
-	// A minute more, since the engine's own limit comes with a better message.
+	original := s.DeepCopy() // A failed reload in await may clear s.
+	// Wait a minute longer than the engine does, because its timeout has a better message.
 	err = t.await(ctx, s, t.options.StartTimeout+time.Minute, func() bool { return started(s) })
 	if err != nil && ctx.Err() == nil {
-		return nil, errors.Join(problem.KindOf(err).Errorf("the sandbox could not start: %w", err), t.discard(ctx, doomed))
+		discardErr := t.discard(ctx, original)
+		return nil, errors.Join(problem.KindOf(err).Errorf("the sandbox could not start: %w", err), discardErr)
 	}
 	return s, err
 }
@@ -158,11 +179,12 @@ func started(s *api.Sandbox) bool {
 
 func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.Spec.Suspended }
 
-// alive fails for a sandbox that its users are to take as gone.
+// alive returns NotFound for a sandbox that has failed or is being deleted.
 func alive(s *api.Sandbox) error {
 	if s.DeletionTimestamp != nil {
 		return problem.NotFound.Errorf("the sandbox %q was killed, or has timed out", s.Name)
-	} else if s.Status.Phase == api.Failed {
+	}
+	if s.Status.Phase == api.Failed {
 		return problem.NotFound.Errorf("the sandbox %q has failed: %s", s.Name, s.Status.Message)
 	}
 	return nil
@@ -195,7 +217,7 @@ func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) 
 	})
 }
 
-// list has the newest first.
+// list returns the namespace's live sandboxes, newest first.
 func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
 	var list api.SandboxList
 	err := t.backend.List(ctx, t.namespace, &list)
@@ -212,10 +234,13 @@ func (t *tenant) kill(ctx context.Context, id string) error {
 	return t.destroy(ctx, s)
 }
 
-// setSuspended takes the wish back if it cannot be met.
+// setSuspended suspends or resumes a sandbox, and waits for that. If it fails, the spec is changed back.
 func (t *tenant) setSuspended(ctx context.Context, id string, suspended bool) (*api.Sandbox, error) {
 	set := func(ctx context.Context, suspended bool) (*api.Sandbox, error) {
-		return t.change(ctx, id, func(s *api.Sandbox) error { s.Spec.Suspended = suspended; return nil })
+		return t.change(ctx, id, func(s *api.Sandbox) error {
+			s.Spec.Suspended = suspended
+			return nil
+		})
 	}
 	s, err := set(ctx, suspended)
 	if err != nil {
@@ -225,12 +250,14 @@ func (t *tenant) setSuspended(ctx context.Context, id string, suspended bool) (*
 	if suspended {
 		phase, limit, verb = api.Suspended, saveTimeout, "suspended"
 	}
-	if err = t.await(ctx, s, limit, func() bool { return s.Status.Phase == phase || s.Spec.Suspended != suspended }); err == nil && s.Spec.Suspended != suspended {
+	err = t.await(ctx, s, limit, func() bool { return s.Status.Phase == phase || s.Spec.Suspended != suspended })
+	if err == nil && s.Spec.Suspended != suspended {
 		return nil, problem.Unavailable.Errorf("another request has kept the sandbox from being %s", verb)
-	} else if err == nil || ctx.Err() != nil {
+	}
+	if err == nil || ctx.Err() != nil {
 		return s, err
 	}
-	_, _ = set(ctx, !suspended) // The first error says more.
+	_, _ = set(ctx, !suspended) // The first error is the one to report.
 	kind := problem.KindOf(err)
 	if kind == problem.WrongState || kind == problem.Exists {
 		kind = problem.Internal // Clients take a conflict to mean that there was nothing to do.
@@ -242,16 +269,19 @@ func (t *tenant) suspend(ctx context.Context, id string) error {
 	s, err := t.get(ctx, id)
 	if err != nil {
 		return err
-	} else if s.Spec.Suspended && s.Status.Phase == api.Suspended {
+	}
+	if s.Spec.Suspended && s.Status.Phase == api.Suspended {
 		return problem.WrongState.Errorf("the sandbox %q is suspended already", id)
-	} else if err := t.checkBytes(ctx); err != nil {
+	}
+	if err := t.checkBytes(ctx); err != nil {
 		return err
 	}
 	_, err = t.setSuspended(ctx, id, true)
 	return err
 }
 
-// connect resumes a sandbox if need be, and never shortens a running one's life.
+// connect resumes a sandbox if it is suspended, and renews its timeout. It never brings
+// the deadline of a running sandbox forward.
 func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api.Sandbox, resumed bool, err error) {
 	if s, err = t.get(ctx, id); err != nil {
 		return nil, false, err
@@ -261,7 +291,8 @@ func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api
 		return nil, false, err
 	}
 	resumed = s.Spec.Suspended
-	if deadline, expires := s.Deadline(); expires && (resumed || time.Until(deadline) < time.Duration(wanted)*time.Second) {
+	deadline, expires := s.Deadline()
+	if expires && (resumed || time.Until(deadline) < time.Duration(wanted)*time.Second) {
 		s, err = t.renew(ctx, id, wanted)
 	}
 	if err == nil && !running(s) {
@@ -270,10 +301,11 @@ func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api
 	return s, resumed, err
 }
 
-// renew starts the timeout again, with a new length unless that is 0.
+// renew restarts the sandbox's timeout. If timeout is not 0, it becomes the new length.
 func (t *tenant) renew(ctx context.Context, id string, timeout int32) (*api.Sandbox, error) {
 	return t.change(ctx, id, func(s *api.Sandbox) error {
-		s.Spec.TimeoutSeconds, s.Spec.RenewedAt = cmp.Or(timeout, s.Spec.TimeoutSeconds), new(metav1.Now())
+		s.Spec.TimeoutSeconds = cmp.Or(timeout, s.Spec.TimeoutSeconds)
+		s.Spec.RenewedAt = new(metav1.Now())
 		return nil
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
-// The answers of the tools go into a model's context.
+// These limits are small because the tools' answers go into a model's context.
 const (
 	maxToolOutput = 64 << 10
 	maxToolFile   = 512 << 10
@@ -34,18 +34,28 @@ type sandboxOutput struct {
 }
 
 func summarize(s *api.Sandbox) sandboxOutput {
-	return sandboxOutput{s.Name, map[bool]string{true: "suspended", false: "running"}[s.Spec.Suspended], s.Status.Granted}
+	state := "running"
+	if s.Spec.Suspended {
+		state = "suspended"
+	}
+	return sandboxOutput{s.Name, state, s.Status.Granted}
 }
 
 type createInput struct {
-	Template     string            `json:"template,omitempty" jsonschema:"a template, or the id or name of a snapshot; base if absent"`
+	Template     string            `json:"template,omitempty" jsonschema:"a template, or a snapshot's id or name; default base"`
 	Env          map[string]string `json:"env,omitempty"`
-	Capabilities []string          `json:"capabilities,omitempty" jsonschema:"what it may reach beyond the template's defaults"`
-	Timeout      *int32            `json:"timeout,omitempty" jsonschema:"the seconds of idleness after which it is suspended"`
+	Capabilities []string          `json:"capabilities,omitempty" jsonschema:"capabilities to add to the template's defaults"`
+	Timeout      *int32            `json:"timeout,omitempty" jsonschema:"suspend the sandbox after this many idle seconds"`
 }
 
 func createTool(ctx context.Context, t *tenant, in createInput) (sandboxOutput, error) {
-	r := createRequest{TemplateID: in.Template, EnvVars: in.Env, Capabilities: in.Capabilities, Timeout: in.Timeout, AutoPause: true}
+	r := createRequest{
+		TemplateID:   in.Template,
+		EnvVars:      in.Env,
+		Capabilities: in.Capabilities,
+		Timeout:      in.Timeout,
+		AutoPause:    true,
+	}
 	r.AutoResume.Enabled = true
 	s, err := t.create(ctx, r)
 	if err != nil {
@@ -81,20 +91,20 @@ type runInput struct {
 	sandboxInput
 	Command      string   `json:"command"`
 	Cwd          string   `json:"cwd,omitempty"`
-	Timeout      *int32   `json:"timeout,omitempty" jsonschema:"the seconds after which it is killed; 300 if absent"`
-	Capabilities []string `json:"capabilities,omitempty" jsonschema:"granted until the command ends"`
+	Timeout      *int32   `json:"timeout,omitempty" jsonschema:"kill the command after this many seconds; default 300"`
+	Capabilities []string `json:"capabilities,omitempty" jsonschema:"capabilities to grant until the command ends"`
 }
 
 type runOutput struct {
 	ExitCode  int32  `json:"exit_code"`
 	Stdout    string `json:"stdout"`
 	Stderr    string `json:"stderr"`
-	Truncated bool   `json:"truncated,omitempty" jsonschema:"only the last 64 KiB of each stream are here"`
+	Truncated bool   `json:"truncated,omitempty" jsonschema:"true if a stream was cut to its last 64 KiB"`
 	TimedOut  bool   `json:"timed_out,omitempty"`
 }
 
 func runTool(ctx context.Context, t *tenant, in runInput) (runOutput, error) {
-	return visiting(ctx, t, in.Sandbox, func(v *visit) (out runOutput, _ error) {
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (out runOutput, _ error) {
 		timeout, err := seconds("timeout", in.Timeout, defaultTimeout)
 		if err != nil {
 			return out, err
@@ -108,47 +118,58 @@ func runTool(ctx context.Context, t *tenant, in runInput) (runOutput, error) {
 			out.Truncated = out.Truncated || len(kept) > maxToolOutput
 			return kept[max(0, len(kept)-maxToolOutput):]
 		}
-		request := &wire.StartRequest{Process: &wire.Program{Cmd: "/bin/bash", Args: []string{"-c", in.Command}, Cwd: &in.Cwd}, Stdin: new(false)}
-		err = v.run(ctx, request, in.Capabilities, func(message *wire.CommandEvent) error {
+		program := &wire.Program{Cmd: "/bin/bash", Args: []string{"-c", in.Command}, Cwd: &in.Cwd}
+		start := &wire.StartRequest{Process: program, Stdin: new(false)}
+		err = req.run(ctx, start, in.Capabilities, func(message *wire.CommandEvent) error {
 			event := message.GetEvent()
-			if pid := event.GetStart().GetPid(); killer == nil {
-				// It is not stopped if the client goes, so that the timeout still holds.
-				killer = time.AfterFunc(time.Duration(timeout)*time.Second, func() { v.killCommand(ctx, pid) })
+			if killer == nil {
+				pid := event.GetStart().GetPid()
+				// The timer keeps running if the client goes away, so that the timeout still applies.
+				killer = time.AfterFunc(time.Duration(timeout)*time.Second, func() { req.killCommand(ctx, pid) })
 			}
 			if end := event.GetEnd(); end != nil {
-				out.ExitCode, out.TimedOut = end.GetExitCode(), !killer.Stop()
+				out.ExitCode = end.GetExitCode()
+				out.TimedOut = !killer.Stop()
 			}
-			stdout, stderr = tail(stdout, event.GetData().GetStdout()), tail(stderr, event.GetData().GetStderr())
+			stdout = tail(stdout, event.GetData().GetStdout())
+			stderr = tail(stderr, event.GetData().GetStderr())
 			return nil
 		})
-		out.Stdout, out.Stderr = strings.ToValidUTF8(string(stdout), "\ufffd"), strings.ToValidUTF8(string(stderr), "\ufffd")
+		out.Stdout = strings.ToValidUTF8(string(stdout), "\ufffd")
+		out.Stderr = strings.ToValidUTF8(string(stderr), "\ufffd")
 		return out, err
 	})
 }
 
-func (v *visit) killCommand(ctx context.Context, pid uint32) {
+func (req *sandboxRequest) killCommand(ctx context.Context, pid uint32) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	request := &wire.SignalRequest{Process: &wire.Selector{Selector: &wire.Selector_Pid{Pid: pid}}, Signal: wire.Signal_SIGNAL_SIGKILL}
-	_, _ = workspace.Call(ctx, v.workspace, wire.Kill, request) // It may have just ended.
+	signal := &wire.SignalRequest{
+		Process: &wire.Selector{Selector: &wire.Selector_Pid{Pid: pid}},
+		Signal:  wire.Signal_SIGNAL_SIGKILL,
+	}
+	_, _ = workspace.Call(ctx, req.workspace, wire.Kill, signal) // The command may have just ended.
 }
 
 type pathInput struct {
 	sandboxInput
-	Path string `json:"path" jsonschema:"within /home/sandbox unless it is absolute"`
+	Path string `json:"path" jsonschema:"an absolute path, or one relative to /home/sandbox"`
 }
 
 type contents struct {
 	Content string `json:"content"`
-	Base64  bool   `json:"base64,omitempty" jsonschema:"the content is not text, and is in base64"`
+	Base64  bool   `json:"base64,omitempty" jsonschema:"true if the content is encoded in base64"`
 }
 
 func readTool(ctx context.Context, t *tenant, in pathInput) (contents, error) {
-	return visiting(ctx, t, in.Sandbox, func(v *visit) (contents, error) {
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (contents, error) {
 		var data []byte
-		err := workspace.Stream(ctx, v.workspace, wire.Download, &wire.PathRequest{Path: in.Path}, func(chunk *wire.Chunk) error {
-			if data = append(data, chunk.GetData()...); len(data) > maxToolFile {
-				return problem.Exhausted.Errorf("the file is above %d bytes: read a part of it with run_command", maxToolFile)
+		file := &wire.PathRequest{Path: in.Path}
+		err := workspace.Stream(ctx, req.workspace, wire.Download, file, func(chunk *wire.Chunk) error {
+			data = append(data, chunk.GetData()...)
+			if len(data) > maxToolFile {
+				return problem.Exhausted.Errorf(
+					"the file is above %d bytes: read a part of it with run_command", maxToolFile)
 			}
 			return nil
 		})
@@ -170,25 +191,25 @@ type writeOutput struct {
 }
 
 func writeTool(ctx context.Context, t *tenant, in writeInput) (writeOutput, error) {
-	return visiting(ctx, t, in.Sandbox, func(v *visit) (writeOutput, error) {
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (writeOutput, error) {
 		var data io.Reader = strings.NewReader(in.Content)
 		if in.Base64 {
 			data = base64.NewDecoder(base64.StdEncoding, data)
 		}
-		entry, err := workspace.Upload(ctx, v.workspace, &wire.UploadRequest{Path: in.Path}, data)
+		entry, err := workspace.Upload(ctx, req.workspace, &wire.UploadRequest{Path: in.Path}, data)
 		return writeOutput{entry.GetPath(), entry.GetSize()}, err
 	})
 }
 
 type snapshotInput struct {
 	sandboxInput
-	Name string `json:"name,omitempty" jsonschema:"a snapshot that has it already is deleted"`
-	TTL  *int32 `json:"ttl,omitempty" jsonschema:"the seconds after which it is deleted"`
+	Name string `json:"name,omitempty" jsonschema:"a name for the snapshot; an older one of that name is deleted"`
+	TTL  *int32 `json:"ttl,omitempty" jsonschema:"delete the snapshot after this many seconds"`
 }
 
 func snapshotTool(ctx context.Context, t *tenant, in snapshotInput) (snapshotOutput, error) {
-	return visiting(ctx, t, in.Sandbox, func(v *visit) (snapshotOutput, error) {
-		s, err := v.snapshot(ctx, snapshotRequest{in.Name, in.TTL})
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (snapshotOutput, error) {
+		s, err := req.snapshot(ctx, snapshotRequest{in.Name, in.TTL})
 		if err != nil {
 			return snapshotOutput{}, err
 		}
@@ -198,18 +219,18 @@ func snapshotTool(ctx context.Context, t *tenant, in snapshotInput) (snapshotOut
 
 type forkInput struct {
 	sandboxInput
-	Count        *int32   `json:"count,omitempty" jsonschema:"1 if absent"`
-	Capabilities []string `json:"capabilities,omitempty" jsonschema:"for the copies, which have the template's defaults and not their parent's"`
+	Count        *int32   `json:"count,omitempty" jsonschema:"the number of copies; default 1"`
+	Capabilities []string `json:"capabilities,omitempty" jsonschema:"capabilities to add to the template's defaults; the parent's are not inherited"`
 }
 
 type forkOutput struct {
 	Sandboxes []string `json:"sandboxes"`
-	Errors    []string `json:"errors,omitempty" jsonschema:"one for each copy that could not start"`
+	Errors    []string `json:"errors,omitempty" jsonschema:"one error for each copy that could not start"`
 }
 
 func forkTool(ctx context.Context, t *tenant, in forkInput) (forkOutput, error) {
-	return visiting(ctx, t, in.Sandbox, func(v *visit) (out forkOutput, _ error) {
-		_, children, err := v.fork(ctx, forkRequest{Count: in.Count, Capabilities: in.Capabilities})
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (out forkOutput, _ error) {
+		_, children, err := req.fork(ctx, forkRequest{Count: in.Count, Capabilities: in.Capabilities})
 		for _, c := range children {
 			if c.err != nil {
 				out.Errors = append(out.Errors, c.err.Error())
@@ -225,7 +246,8 @@ func forkTool(ctx context.Context, t *tenant, in forkInput) (forkOutput, error) 
 }
 
 func suspendTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
-	return sandboxOutput{Sandbox: in.Sandbox, State: "suspended"}, problem.WrongState.Ignore(t.suspend(ctx, in.Sandbox))
+	err := t.suspend(ctx, in.Sandbox) // WrongState means that it is suspended already.
+	return sandboxOutput{Sandbox: in.Sandbox, State: "suspended"}, problem.WrongState.Ignore(err)
 }
 
 func resumeTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
@@ -241,7 +263,7 @@ func deleteTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput,
 }
 
 type snapshotName struct {
-	Snapshot string `json:"snapshot" jsonschema:"its id or name"`
+	Snapshot string `json:"snapshot" jsonschema:"the id or name of the snapshot"`
 }
 
 func deleteSnapshotTool(ctx context.Context, t *tenant, in snapshotName) (snapshotName, error) {

@@ -9,7 +9,8 @@ import (
 	"github.com/edera-shim/edera/sandbox/apikey"
 )
 
-// envdVersion is the one of E2B's whose features we have. Its clients go by it.
+// envdVersion is the version of E2B's envd whose features the gateway has. E2B's clients
+// decide by it which features to use.
 const envdVersion = "0.6.4"
 
 // sandboxView is a sandbox in a response. openapi.yaml describes each field.
@@ -49,24 +50,37 @@ func (t *tenant) view(s *api.Sandbox) *sandboxView {
 	origin := cmp.Or(s.Status.Origin, &api.Origin{Template: s.Spec.Template})
 	_, memory := origin.Memory.Bytes()
 	v := &sandboxView{
-		SandboxID: s.Name, TemplateID: origin.Template, ClientID: "edera", EnvdVersion: envdVersion, State: stateOf(s),
-		StartedAt: s.CreationTimestamp.UTC(), EndAt: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
-		CPUCount: max(origin.CPUs, 1), MemoryMB: int64(memory / quantity.MiB), Metadata: s.Spec.Metadata, Domain: t.options.Domain,
-		Internet: !s.Spec.WithoutDefaults, Network: networkOf(s.Spec.Settings), Capabilities: append([]string{}, s.Status.Granted...),
+		SandboxID:    s.Name,
+		TemplateID:   origin.Template,
+		ClientID:     "edera",
+		EnvdVersion:  envdVersion,
+		State:        stateOf(s),
+		StartedAt:    s.CreationTimestamp.UTC(),
+		EndAt:        time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+		CPUCount:     max(origin.CPUs, 1),
+		MemoryMB:     int64(memory / quantity.MiB),
+		Metadata:     s.Spec.Metadata,
+		Domain:       t.options.Domain,
+		Internet:     !s.Spec.WithoutDefaults,
+		Network:      networkOf(s.Spec.Settings),
+		Capabilities: append([]string{}, s.Status.Granted...),
 	}
 	if deadline, expires := s.Deadline(); expires {
 		v.EndAt = deadline.UTC()
 	}
-	if v.Lifecycle.OnTimeout, v.Lifecycle.AutoResume = "kill", s.Spec.ResumeOnUse; s.Spec.SuspendOnTimeout {
+	v.Lifecycle.AutoResume = s.Spec.ResumeOnUse
+	v.Lifecycle.OnTimeout = "kill"
+	if s.Spec.SuspendOnTimeout {
 		v.Lifecycle.OnTimeout = "pause"
 	}
 	return v
 }
 
-// access is view with the sandbox's tokens.
+// access returns the view of a sandbox together with its tokens.
 func (t *tenant) access(s *api.Sandbox) *sandboxView {
 	v := t.view(s)
-	v.EnvdAccessToken, v.TrafficAccessToken = apikey.Token(t.key, s.Name, apikey.Commands), apikey.Token(t.key, s.Name, apikey.Ports)
+	v.EnvdAccessToken = apikey.Token(t.key, s.Name, apikey.Commands)
+	v.TrafficAccessToken = apikey.Token(t.key, s.Name, apikey.Ports)
 	return v
 }
 
@@ -83,7 +97,14 @@ type snapshotView struct {
 
 func viewSnapshot(s *api.Snapshot) snapshotView {
 	stored := s.Status.Stored
-	v := snapshotView{SnapshotID: s.Name, Names: []string{}, SandboxID: s.Spec.Sandbox, CreatedAt: stored.Taken.UTC(), SizeBytes: stored.Bytes, Durable: stored.Reference != ""}
+	v := snapshotView{
+		SnapshotID: s.Name,
+		Names:      []string{},
+		SandboxID:  s.Spec.Sandbox,
+		CreatedAt:  stored.Taken.UTC(),
+		SizeBytes:  stored.Bytes,
+		Durable:    stored.Reference != "",
+	}
 	if s.Spec.Alias != "" {
 		v.Names = append(v.Names, s.Spec.Alias)
 	}

@@ -1,4 +1,5 @@
-// Package workspace calls the first process of a sandbox, which is hostile.
+// Package workspace is the client of a sandbox's first process, which runs its
+// commands and accesses its files. That process is hostile, so its answers are checked.
 package workspace
 
 import (
@@ -17,20 +18,23 @@ import (
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// Client is a way to one sandbox. Its calls last for as long as their contexts allow.
+// Client calls one sandbox. Its calls have no timeout but that of their contexts.
 type Client struct {
 	Dial func(context.Context) (net.Conn, error)
-	// User is whom the calls act as.
+	// User is the account in the sandbox that the calls run as.
 	User string
 }
 
-// believed has the kinds of error that a sandbox may claim. Others would pass
-// for the gateway's own, or make callers try again for ever.
-var believed = []problem.Kind{
-	problem.Invalid, problem.NotFound, problem.Exists, problem.Denied, problem.WrongState, problem.Exhausted, problem.NoSpace, problem.Unsupported,
+// trustedKinds lists the kinds of error that a sandbox may report. Other kinds would
+// be mistaken for the gateway's own errors, or make callers retry forever.
+var trustedKinds = []problem.Kind{
+	problem.Invalid, problem.NotFound, problem.Exists, problem.Denied,
+	problem.WrongState, problem.Exhausted, problem.NoSpace, problem.Unsupported,
 }
 
-func (c Client) exchange(ctx context.Context, method string, request proto.Message, body io.Reader, receive func([]byte) error) error {
+func (c Client) exchange(
+	ctx context.Context, method string, request proto.Message, body io.Reader, receive func([]byte) error,
+) error {
 	text, err := proto.Marshal(request)
 	if err != nil {
 		return problem.Invalid.Errorf("%w", err)
@@ -46,30 +50,36 @@ func (c Client) exchange(ctx context.Context, method string, request proto.Messa
 
 	err = wire.Write(conn, &api.Call{Method: method, User: c.User, Request: text})
 	if err == nil && body != nil {
-		// The workspace reads all of it even if it has failed.
+		// The workspace reads the whole body even if the call has failed.
 		if err := send(conn, body); err != nil {
 			return err
 		}
 	}
 	for err == nil {
 		var reply api.Reply
-		if err = wire.Read(conn, &reply, api.MaxReply); err == nil && reply.GetDone() {
+		err = wire.Read(conn, &reply, api.MaxReply)
+		if err != nil {
+			break
+		}
+		if reply.GetDone() {
 			return outcome(&reply)
-		} else if err == nil {
-			if err := receive(reply.GetResult()); err != nil {
-				return err
-			}
+		}
+		if err := receive(reply.GetResult()); err != nil {
+			return err
 		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return problem.Unavailable.Errorf("the connection to the sandbox was lost, as it is when that is suspended or killed: %w", err)
+	return problem.Unavailable.Errorf(
+		"the connection to the sandbox was lost, perhaps because it was suspended or killed: %w", err)
 }
 
-// send reports only a failure to read. One to write shows again in the reply.
+// send streams the body. It returns only errors of reading the body, because a failed
+// write also fails the read of the reply.
 func send(conn net.Conn, body io.Reader) error {
-	for buffer := make([]byte, api.MaxChunk); ; {
+	buffer := make([]byte, api.MaxChunk)
+	for {
 		n, err := body.Read(buffer)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
@@ -86,7 +96,8 @@ func outcome(last *api.Reply) error {
 	kind := problem.Kind(last.GetErrorKind())
 	if kind == "" {
 		return nil
-	} else if !slices.Contains(believed, kind) {
+	}
+	if !slices.Contains(trustedKinds, kind) {
 		kind = problem.Internal
 	}
 	return kind.Errorf("%s", printable.Line(last.GetError(), 1024))
@@ -94,7 +105,7 @@ func outcome(last *api.Reply) error {
 
 func decode(text []byte, into proto.Message) error {
 	if err := (proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}).Unmarshal(text, into); err != nil {
-		return problem.Internal.Errorf("the sandbox has sent nonsense: %w", err)
+		return problem.Internal.Errorf("the sandbox has sent a malformed answer: %w", err)
 	}
 	return nil
 }
@@ -103,8 +114,9 @@ func decode(text []byte, into proto.Message) error {
 func merging(result proto.Message) func([]byte) error {
 	total := 0
 	return func(text []byte) error {
-		total += len(text) + 1024 // So that empty parts are bounded too.
-		err, items := decode(text, result), 0
+		total += len(text) + 1024 // The extra charge limits the number of empty parts.
+		err := decode(text, result)
+		items := 0
 		for field, value := range result.ProtoReflect().Range {
 			if field.Cardinality() == protoreflect.Repeated {
 				items += value.List().Len()
@@ -118,13 +130,17 @@ func merging(result proto.Message) func([]byte) error {
 }
 
 // Call runs a method that has one result.
-func Call[Request, Result proto.Message](ctx context.Context, c Client, m api.Method[Request, Result], request Request) (Result, error) {
+func Call[Request, Result proto.Message](
+	ctx context.Context, c Client, m api.Method[Request, Result], request Request,
+) (Result, error) {
 	result := api.New[Result]()
 	return result, c.exchange(ctx, string(m), request, nil, merging(result))
 }
 
-// Stream runs a method that has many, until they end or receive fails.
-func Stream[Request, Result proto.Message](ctx context.Context, c Client, m api.Method[Request, Result], request Request, receive func(Result) error) error {
+// Stream runs a method that has many results. It returns when they end or receive fails.
+func Stream[Request, Result proto.Message](
+	ctx context.Context, c Client, m api.Method[Request, Result], request Request, receive func(Result) error,
+) error {
 	return c.exchange(ctx, string(m), request, nil, func(text []byte) error {
 		result := api.New[Result]()
 		if err := decode(text, result); err != nil {

@@ -10,7 +10,7 @@ async function connect(key) {
   return client
 }
 
-test('a key is needed', () => assert.rejects(connect('wrong'), /absent or wrong/))
+test('a key is needed', () => assert.rejects(connect('wrong'), /missing or wrong/))
 
 test('every tool', async (t) => {
   const client = await connect(process.env.EDERA_API_KEY)

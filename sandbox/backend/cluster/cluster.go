@@ -1,5 +1,5 @@
-// Package cluster is the gateway's backend on Kubernetes, and the controller's
-// way to resources and nodes. It keeps no state.
+// Package cluster is the gateway's backend on Kubernetes. The controller also uses
+// it to reach resources and nodes. It keeps no state.
 package cluster
 
 import (
@@ -29,29 +29,33 @@ import (
 
 // Backend implements gateway.Backend.
 type Backend struct {
-	// Client may read from a cache. Live must not.
+	// Client may read from a cache. Live always reads from the API server.
 	Client      client.Client
 	Live        client.Reader
 	Credentials nodeapi.Credentials
 }
 
-// Scheme has all the types that we use.
+// Scheme returns a scheme with all the types that the gateway and the controller use.
 func Scheme() (*runtime.Scheme, error) {
-	s := runtime.NewScheme()
-	return s, errors.Join(api.AddToScheme(s), corev1.AddToScheme(s), policyv1.AddToScheme(s))
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(api.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme)
+	return scheme, builder.AddToScheme(scheme)
 }
 
 // Connect returns a Backend that has no cache.
 func Connect(config *rest.Config, credentials nodeapi.Credentials) (Backend, error) {
+	if err := credentials.Check(); err != nil {
+		return Backend{}, err
+	}
 	scheme, err := Scheme()
-	if err := errors.Join(err, credentials.Check()); err != nil {
+	if err != nil {
 		return Backend{}, err
 	}
 	c, err := client.New(config, client.Options{Scheme: scheme})
 	return Backend{Client: c, Live: c, Credentials: credentials}, err
 }
 
-// Translate gives an error of the API server its kind.
+// Translate gives an error of the API server a kind of package problem.
 func Translate(err error) error {
 	kind := problem.Unavailable
 	switch {
@@ -73,33 +77,34 @@ func Translate(err error) error {
 	return kind.Errorf("%w", err)
 }
 
-// Get implements store.Store.
+// Get implements resource.Repository.
 func (b Backend) Get(ctx context.Context, namespace, name string, into api.Object) error {
 	if document.IsName(namespace) && document.IsName(name) {
 		reflect.ValueOf(into).Elem().SetZero()
-		if err := b.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into); !apierrors.IsNotFound(err) {
+		err := b.Live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
+		if !apierrors.IsNotFound(err) {
 			return Translate(err)
 		}
 	}
 	return problem.NotFound.Errorf("there is no %s %.200q", resource.KindOf(into), name)
 }
 
-// List implements store.Store.
+// List implements resource.Repository.
 func (b Backend) List(ctx context.Context, namespace string, into runtime.Object) error {
 	return Translate(b.Client.List(ctx, into.(client.ObjectList), client.InNamespace(namespace)))
 }
 
-// Create implements store.Store.
+// Create implements resource.Repository.
 func (b Backend) Create(ctx context.Context, o api.Object) error {
 	return Translate(b.Client.Create(ctx, o))
 }
 
-// Update implements store.Store.
+// Update implements resource.Repository.
 func (b Backend) Update(ctx context.Context, o api.Object) error {
 	return Translate(b.Client.Update(ctx, o))
 }
 
-// SetStatus implements store.Store.
+// SetStatus implements resource.Repository.
 func (b Backend) SetStatus(ctx context.Context, o api.Object) error {
 	patch, err := json.Marshal([]map[string]any{
 		{"op": "test", "path": "/metadata/uid", "value": o.GetUID()},
@@ -111,7 +116,7 @@ func (b Backend) SetStatus(ctx context.Context, o api.Object) error {
 	return Translate(b.Client.Status().Patch(ctx, o, client.RawPatch(types.JSONPatchType, patch)))
 }
 
-// Delete implements store.Store.
+// Delete implements resource.Repository.
 func (b Backend) Delete(ctx context.Context, o api.Object) error {
 	err := Translate(b.Client.Delete(ctx, o, client.Preconditions{UID: new(o.GetUID())}))
 	if problem.Conflict.Is(err) {
@@ -146,7 +151,7 @@ func (b Backend) Node(ctx context.Context, name string) (nodeapi.Node, error) {
 	return nodeapi.Client{Address: address, Credentials: b.Credentials}, nil
 }
 
-// Address returns that of a node's API, or "" for a node that is not ready.
+// Address returns the address of a node's API, or "" if the node is not ready.
 func Address(node *corev1.Node) string {
 	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
