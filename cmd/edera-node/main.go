@@ -1,4 +1,4 @@
-// Command edera-node serves the edera snapshotter and differ to containerd.
+// Command edera-node is the daemon of a node. Package node describes what it serves.
 package main
 
 import (
@@ -24,7 +24,7 @@ func main() {
 
 func run() error {
 	showVersion := flag.Bool("version", false, "print the version and exit")
-	check := flag.Bool("check", false, "check the configuration, print it with its defaults and exit")
+	check := flag.Bool("check", false, "validate the configuration, print it with defaults filled in, and exit")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; the configuration is in %s", flag.Arg(0), config.DefaultPath)

@@ -1,4 +1,4 @@
-// Command edera looks after the zones of a node.
+// Command edera manages the zones, snapshots and capabilities of one node.
 package main
 
 import (
@@ -19,7 +19,8 @@ func main() {
 	stop()
 	if status, ok := errors.AsType[cli.ExitStatus](err); ok {
 		os.Exit(int(status))
-	} else if err != nil {
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "edera:", err)
 		os.Exit(1)
 	}

@@ -16,16 +16,26 @@ func (a *app) capabilityCatalog() capability.Catalog {
 }
 
 func (a *app) capability() *cobra.Command {
-	cmd := group("capability", "Define what restricted pods may be granted")
+	cmd := group("capability", "Manage the capabilities that restricted pods can be granted")
 	cmd.AddCommand(a.applyCapabilities(), a.listCapabilities(), a.removeCapabilities(), a.denials())
 	return cmd
 }
 
 func (a *app) applyCapabilities() *cobra.Command {
-	cmd := &cobra.Command{Use: "apply -f FILE", Short: "Create or replace the Capabilities and Secrets of a file, for running pods too", Args: cobra.NoArgs}
-	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a file in YAML, or - for standard input")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only check the file, and print its capabilities in JSON")
-	_ = cmd.MarkFlagRequired("filename") // It exists.
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE",
+		Short: "Create or replace the Capabilities and Secrets in a file",
+		Long: `Create or replace the Capabilities and Secrets in a YAML file.
+
+The change also applies to running pods, and closes any connection that is no
+longer allowed. If the file has a mistake, nothing is applied.`,
+		Example: `  edera capability apply -f github.yaml
+  edera capability apply -f github.yaml --dry-run`,
+		Args: cobra.NoArgs,
+	}
+	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a YAML file, or - for standard input (can be repeated)")
+	dryRun := cmd.Flags().Bool("dry-run", false, "validate the file and print its capabilities as JSON, without applying")
+	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var all capability.File
 		for _, path := range *paths {
@@ -33,7 +43,8 @@ func (a *app) applyCapabilities() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
-			all.Capabilities, all.Secrets = append(all.Capabilities, file.Capabilities...), append(all.Secrets, file.Secrets...)
+			all.Capabilities = append(all.Capabilities, file.Capabilities...)
+			all.Secrets = append(all.Secrets, file.Secrets...)
 		}
 		if *dryRun {
 			return printJSON(cmd.OutOrStdout(), append([]capability.Capability{}, all.Capabilities...))
@@ -59,17 +70,27 @@ func (a *app) readCapabilities(cmd *cobra.Command, path string) (capability.File
 		return capability.File{}, err
 	}
 	file, err := capability.Parse(text, a.namespace)
+	if err != nil {
+		return capability.File{}, err
+	}
 	for _, name := range file.Names() {
-		if err == nil {
-			err = a.checkNamespace(cmd, name.Namespace, name.Name)
+		if err := a.checkNamespace(cmd, name.Namespace, name.Name); err != nil {
+			return capability.File{}, err
 		}
 	}
-	return file, err
+	return file, nil
 }
 
 func (a *app) removeCapabilities() *cobra.Command {
 	return &cobra.Command{
-		Use: "rm NAME|secret/NAME...", Short: "Remove capabilities, from running pods too, or secrets", Args: cobra.MinimumNArgs(1),
+		Use:   "rm NAME|secret/NAME...",
+		Short: "Remove capabilities or secrets",
+		Long: `Remove capabilities or secrets.
+
+Running pods lose a removed capability at once. A secret cannot be removed while
+a capability uses it.`,
+		Example: "  edera capability rm talk-to-github secret/github-token",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var capabilities, secrets []string
 			for _, arg := range args {
@@ -90,14 +111,24 @@ func (a *app) removeCapabilities() *cobra.Command {
 // capabilityInfo is a row of "edera capability ls". Programs rely on its JSON.
 type capabilityInfo struct {
 	capability.Name
-	// Spec is nil for one that a pod was granted, and that has been removed since.
+	// Spec is nil if the capability was removed after it was granted to the pod.
 	Spec *capability.Spec `json:"spec"`
-	// Held is true for one that a pod has only until a command ends.
+	// Held is true if the pod has the capability only until a command ends.
 	Held bool `json:"held,omitempty"`
 }
 
 func (a *app) listCapabilities() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls [POD]", Short: "List the capabilities of the namespace, or those that a pod has", Args: cobra.MaximumNArgs(1)}
+	cmd := &cobra.Command{
+		Use:   "ls [POD]",
+		Short: "List the capabilities of the namespace, or of one pod",
+		Long: `List the capabilities of the namespace, or those granted to one pod.
+
+In a pod's list, "(held)" marks a capability that the pod has only until a
+command ends, and "(removed)" marks one that no longer exists.
+
+` + podHelp,
+		Args: cobra.MaximumNArgs(1),
+	}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var names, held []string
@@ -110,23 +141,31 @@ func (a *app) listCapabilities() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			held = slices.DeleteFunc(grants.GetHeld(), func(name string) bool { return slices.Contains(grants.GetGranted(), name) })
-			a.namespace, names = pod.Namespace, append(grants.GetGranted(), held...)
+			granted := grants.GetGranted()
+			held = slices.DeleteFunc(grants.GetHeld(), func(name string) bool { return slices.Contains(granted, name) })
+			names = slices.Concat(granted, held)
+			a.namespace = pod.Namespace
 		}
 		stored, err := a.capabilityCatalog().Load(a.namespace)
 		if err != nil {
 			return err
-		} else if len(args) == 0 {
+		}
+		if len(args) == 0 {
 			names = slices.Sorted(maps.Keys(stored.Capabilities))
 		}
-		list, rows := []capabilityInfo{}, [][]string{{"NAME", "EGRESS", "HTTP", "INGRESS", "SECRETS"}}
+		list := []capabilityInfo{}
+		rows := [][]string{{"NAME", "EGRESS", "HTTP", "INGRESS", "SECRETS"}}
 		for _, name := range names {
-			info := capabilityInfo{Name: capability.Name{Namespace: a.namespace, Name: name}, Held: slices.Contains(held, name)}
-			grant, _ := capability.ParseGrant(name) // The shim has checked it.
+			info := capabilityInfo{
+				Name: capability.Name{Namespace: a.namespace, Name: name},
+				Held: slices.Contains(held, name),
+			}
+			grant, _ := capability.ParseGrant(name) // The shim has already validated the name.
 			if spec, ok := stored.Capabilities[grant.Name]; ok {
 				info.Spec = &spec
 			}
-			list, rows = append(list, info), append(rows, info.row())
+			list = append(list, info)
+			rows = append(rows, info.row())
 		}
 		return format.print(cmd.OutOrStdout(), list, rows)
 	}
@@ -137,17 +176,20 @@ func (c capabilityInfo) row() []string {
 	name := c.Name.Name
 	if c.Spec == nil {
 		return []string{name + " (removed)", "-", "-", "-", "-"}
-	} else if c.Held {
+	}
+	if c.Held {
 		name += " (held)"
 	}
 	var egress, http, ingress, secrets []string
 	for _, e := range c.Spec.Egress {
-		if egress = slices.Concat(egress, texts(e.Hosts), texts(e.CIDRs)); e.Internet {
+		egress = slices.Concat(egress, texts(e.Hosts), texts(e.CIDRs))
+		if e.Internet {
 			egress = append(egress, "the internet")
 		}
 	}
 	for _, h := range c.Spec.HTTP {
-		if http = append(http, texts(h.Hosts)...); h.Credential != nil {
+		http = append(http, texts(h.Hosts)...)
+		if h.Credential != nil {
 			secrets = append(secrets, h.Credential.SecretKeyRef.Name)
 		}
 	}
@@ -164,9 +206,11 @@ func texts[T any](values []T) (list []string) {
 	return list
 }
 
+// brief formats a list for a table cell. It shows the first few items and counts the rest.
 func brief(list []string) string {
 	const shown = 3
-	switch list = slices.Compact(list); {
+	list = slices.Compact(list)
+	switch {
 	case len(list) == 0:
 		return "-"
 	case len(list) > shown:

@@ -1,4 +1,4 @@
-// Package cli is the edera command.
+// Package cli implements the edera command.
 package cli
 
 import (
@@ -20,30 +20,37 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// app is what all commands have in common.
+// app holds the state that all commands share.
 type app struct {
 	machine host.Machine
 	config  config.Config
 
-	// Flags.
-	namespace, keepAs string
-	count             int
-	plainHTTP         bool
-	capabilities      []string
+	// These fields hold the values of flags.
+	namespace    string
+	keepAs       string
+	count        int
+	plainHTTP    bool
+	capabilities []string
 
-	// Set for the commands that verb has made.
+	// These fields are set only for the commands that storeCommand builds.
 	catalog  snapshot.Catalog
 	out      io.Writer
 	progress *progress
 }
 
+// podHelp explains the POD argument in every help text that has one.
+const podHelp = `POD is a pod's id, a prefix of its id, namespace/name, or the name of a pod in
+the namespace that -n gives.`
+
 // New returns the root command, which acts on the given machine.
 func New(machine host.Machine) *cobra.Command {
 	a := &app{machine: machine}
 	root := &cobra.Command{
-		Use:           "edera",
-		Short:         "Look after the zones of this node",
-		Long:          "Look after the zones of this node.\n\nPOD is a pod's id, a prefix of it, namespace/name, or a name in the namespace of -n.",
+		Use:   "edera",
+		Short: "Manage the zones of this node",
+		Long: `Manage the zones of this node. A zone is the Xen domain in which one pod runs.
+
+` + podHelp,
 		Version:       version.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -52,24 +59,31 @@ func New(machine host.Machine) *cobra.Command {
 			return err
 		},
 	}
-	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace")
-	root.AddCommand(a.ls(), a.logs(), a.snapshot(), a.kubelet(), a.capability(), a.grant(), a.revoke(), a.template(), a.key())
-	root.AddCommand(doctorCommand(), a.metrics())
+	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace to work in")
+	root.AddCommand(a.ls(), a.logs(), doctorCommand(), a.metrics(), a.kubelet())
+	root.AddCommand(a.capability(), a.grant(), a.revoke(), a.template(), a.key())
+	root.AddCommand(a.snapshot())
 	root.AddCommand(a.lifecycle()...)
 	return root
 }
 
-// group makes a command that only has others below it, and refuses those that it lacks.
+// group returns a command that only holds subcommands. It prints its help when it is run
+// alone, and rejects an unknown subcommand.
 func group(name, short string) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	return &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 }
 
 func (a *app) shims() client.Node {
 	return client.Node{Config: a.config, Dial: a.machine.Sockets.Dial}
 }
 
-// shim returns a client of a pod's shim. If the command shows its progress, the
-// shim's steps are part of that.
+// shim returns a client for a pod's shim. If the command shows progress, the client
+// reports the shim's steps there.
 func (a *app) shim(pod record.Record) client.Client {
 	shim := a.shims().Client(pod)
 	if a.progress != nil {
@@ -88,14 +102,14 @@ func (a *app) pod(ref string) (record.Record, error) {
 }
 
 func (a *app) find(records []record.Record, ref string) (record.Record, error) {
-	// A whole name counts for more than a prefix of an id.
+	// An exact name in the current namespace takes precedence over an id prefix.
 	if r, err := record.Find(records, a.namespace+"/"+ref); err == nil {
 		return r, nil
 	}
 	return record.Find(records, ref)
 }
 
-// format is the value of a listing's -o.
+// format is the value of the -o flag of a command that prints a list.
 type format string
 
 func (f *format) String() string { return string(*f) }
@@ -111,13 +125,13 @@ func (f *format) Set(value string) error {
 
 func formatFlag(cmd *cobra.Command) *format {
 	f := format("table")
-	cmd.Flags().VarP(&f, "output", "o", "table or json")
+	cmd.Flags().VarP(&f, "output", "o", "the output format: table or json")
 	return &f
 }
 
 var oneLine = strings.NewReplacer("\n", " ", "\t", " ")
 
-// print writes value as JSON, or else rows as a table.
+// print writes value as JSON or rows as a table, depending on the format.
 func (f *format) print(w io.Writer, value any, rows [][]string) error {
 	if *f == "json" {
 		return printJSON(w, value)
@@ -138,6 +152,7 @@ func printJSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
+// age formats the time that has passed since an instant, in a single unit.
 func age(since time.Time) string {
 	switch d := time.Since(since); {
 	case d < 2*time.Minute:

@@ -20,29 +20,78 @@ import (
 
 const maxChildren = 1024
 
+// lifecycle returns the commands restore, fork, suspend and resume.
 func (a *app) lifecycle() []*cobra.Command {
-	restore := a.verb("restore NAME", "Start a new pod from a snapshot, and print its id", cobra.ExactArgs(1),
-		func(ctx context.Context, args []string) error { return a.children(ctx, args[0]) })
-	fork := a.verb("fork POD", "Start copies of a running or suspended pod, and print their ids", cobra.ExactArgs(1), a.fork)
+	restore := a.storeCommand(a.restore, &cobra.Command{
+		Use:   "restore NAME",
+		Short: "Start new pods from a snapshot",
+		Long: `Start new pods from the snapshot NAME, and print their ids, one on each line.
+
+The pods start in parallel. If some of them fail, the others keep running and
+the exit status is 1.`,
+		Example: "  edera restore warm --count 4",
+		Args:    cobra.ExactArgs(1),
+	})
+	a.addChildFlags(restore)
+
+	fork := a.storeCommand(a.fork, &cobra.Command{
+		Use:   "fork POD",
+		Short: "Start copies of a running or suspended pod",
+		Long: `Start copies of a running or suspended pod, and print their ids, one on each
+line. If some copies fail, the others keep running and the exit status is 1.
+
+Forking a running pod takes a snapshot, which is removed afterwards unless you
+name it with --snapshot. A pod that a kubelet owns cannot be forked this way.
+
+` + podHelp,
+		Example: `  edera fork web --count 2
+  edera fork web --snapshot warm --capability database`,
+		Args: cobra.ExactArgs(1),
+	})
 	fork.Flags().StringVar(&a.keepAs, "snapshot", "", "keep the snapshot under this name")
-	for _, cmd := range []*cobra.Command{restore, fork} {
-		cmd.Flags().IntVar(&a.count, "count", 1, "the number of children")
-		cmd.Flags().StringSliceVar(&a.capabilities, "capability", nil, "a capability for the children, which get none of their parent's")
-		cmd.PreRunE = func(*cobra.Command, []string) error {
-			if a.count < 1 || a.count > maxChildren {
-				return fmt.Errorf("--count is %d, and must be from 1 to %d", a.count, maxChildren)
-			}
-			return nil
+	a.addChildFlags(fork)
+
+	suspend := a.storeCommand(a.suspend, &cobra.Command{
+		Use:   "suspend POD",
+		Short: "Save a pod and remove it, which frees its memory",
+		Long: `Save a pod as a snapshot, print the snapshot's name, and remove the pod, which
+frees all of its memory. Use "edera resume" to start it again. A pod that a
+kubelet owns cannot be suspended this way.
+
+` + podHelp,
+		Args: cobra.ExactArgs(1),
+	})
+	resume := a.storeCommand(a.resume, &cobra.Command{
+		Use:   "resume POD",
+		Short: "Start a suspended pod again",
+		Long: `Start a suspended pod again under its old name, print its new id, and remove
+the snapshot that it was saved in.
+
+` + podHelp + ` You can also give the name that "edera suspend"
+printed.`,
+		Args: cobra.ExactArgs(1),
+	})
+	return []*cobra.Command{restore, fork, suspend, resume}
+}
+
+// addChildFlags adds the flags that restore and fork have in common.
+func (a *app) addChildFlags(cmd *cobra.Command) {
+	cmd.Flags().IntVar(&a.count, "count", 1, "the number of pods to start")
+	cmd.Flags().StringSliceVar(&a.capabilities, "capability", nil,
+		"grant this capability to the new pods, which inherit none (can be repeated)")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if a.count < 1 || a.count > maxChildren {
+			return fmt.Errorf("--count is %d, and must be from 1 to %d", a.count, maxChildren)
 		}
-	}
-	return []*cobra.Command{
-		restore, fork,
-		a.verb("suspend POD", "Save a pod and remove it, freeing all its memory; print the snapshot's name", cobra.ExactArgs(1), a.suspend),
-		a.verb("resume POD", "Start a suspended pod again, and print its new id", cobra.ExactArgs(1), a.resume),
+		return nil
 	}
 }
 
-// withNode runs use with a snapshot's manifest, and a connection to containerd.
+func (a *app) restore(ctx context.Context, args []string) error {
+	return a.children(ctx, args[0])
+}
+
+// withNode calls use with a connection to containerd and the manifest of the named snapshot.
 func (a *app) withNode(name string, use func(*criclient.Client, *snapshot.Manifest) error) error {
 	node, err := criclient.Connect(a.machine, a.config.ContainerdAddress)
 	if err != nil {
@@ -52,16 +101,16 @@ func (a *app) withNode(name string, use func(*criclient.Client, *snapshot.Manife
 	return a.withSnapshot(name, func(s *snapshot.Snapshot) error { return use(node, s.Manifest) })
 }
 
-// children restores a snapshot a.count times, and reports on each.
+// children starts a.count pods from a snapshot, and reports the result of each.
 func (a *app) children(ctx context.Context, name string) error {
 	return a.withNode(name, func(node *criclient.Client, m *snapshot.Manifest) error {
-		a.progress.step(fmt.Sprintf("restoring %s, %d times", name, a.count))
+		a.progress.step(fmt.Sprintf("restoring %d pod(s) from snapshot %s", a.count, name))
 		var (
 			group  errgroup.Group
 			mu     sync.Mutex
 			failed int
 		)
-		// More at once would only make each of them slower, and none done sooner.
+		// Starting more pods at once would slow each one down without finishing any sooner.
 		group.SetLimit(2 * runtime.NumCPU())
 		for i := range a.count {
 			group.Go(func() error {
@@ -71,7 +120,10 @@ func (a *app) children(ctx context.Context, name string) error {
 				if err == nil {
 					a.progress.say("child %d is running", i+1)
 					fmt.Fprintln(a.out, id)
-				} else if failed++; a.count > 1 {
+					return nil
+				}
+				failed++
+				if a.count > 1 {
 					a.progress.say("child %d has failed: %v", i+1, err)
 				}
 				return err
@@ -84,38 +136,51 @@ func (a *app) children(ctx context.Context, name string) error {
 	})
 }
 
-// own finds a pod that no kubelet would put back as it was.
-func (a *app) own(ref, verb, resource string) (record.Record, error) {
+// podWithoutKubelet finds a pod, and refuses it if a kubelet owns it. The error names the
+// operation, and the kind of resource that does the same job in a cluster.
+func (a *app) podWithoutKubelet(ref, operation, kind string) (record.Record, error) {
 	pod, err := a.pod(ref)
-	if err == nil && pod.Kubelet {
-		err = fmt.Errorf("a kubelet owns pod %s/%s, and would undo a %s: use the %s resource of sandbox.edera.dev/v1alpha1, "+
-			"or \"edera snapshot create\" and a pod with the annotation dev.edera/restore-from: %w",
-			pod.Namespace, pod.Name, verb, resource, errdefs.ErrFailedPrecondition)
+	if err != nil {
+		return record.Record{}, err
 	}
-	return pod, err
+	if pod.Kubelet {
+		return record.Record{}, fmt.Errorf("a kubelet owns pod %s/%s, and would undo a %s: "+
+			"use the %s resource of sandbox.edera.dev/v1alpha1, "+
+			"or \"edera snapshot create\" and a pod with the annotation dev.edera/restore-from: %w",
+			pod.Namespace, pod.Name, operation, kind, errdefs.ErrFailedPrecondition)
+	}
+	return pod, nil
+}
+
+// forkSuspended starts children from the snapshot that a suspended pod already has.
+func (a *app) forkSuspended(ctx context.Context, ref string) error {
+	name, err := a.suspended(ref)
+	if err != nil {
+		return err
+	}
+	if a.keepAs != "" {
+		return fmt.Errorf("--snapshot is only for a running pod; this pod is suspended in the snapshot %s", name)
+	}
+	return a.children(ctx, name)
 }
 
 func (a *app) fork(ctx context.Context, args []string) (err error) {
-	pod, err := a.own(args[0], "fork", "Fork")
+	pod, err := a.podWithoutKubelet(args[0], "fork", "Fork")
 	if errdefs.IsNotFound(err) {
-		name, err := a.suspended(args[0])
-		if err != nil {
-			return err
-		} else if a.keepAs != "" {
-			return fmt.Errorf("--snapshot is for a running pod; this one has the snapshot %s", name)
-		}
-		return a.children(ctx, name)
-	} else if err != nil {
+		return a.forkSuspended(ctx, args[0])
+	}
+	if err != nil {
 		return err
 	}
 	if err := a.capabilityCatalog().Has(pod.Namespace, a.capabilities...); err != nil {
 		return err
 	}
+	a.namespace = pod.Namespace
 	name := a.keepAs
-	if a.namespace = pod.Namespace; name == "" {
+	if name == "" {
 		name = fmt.Sprintf("fork-%.13s-%.5s", pod.ID, strings.ToLower(rand.Text()))
 		a.progress.say("using the snapshot %s, which is removed afterwards", name)
-		// Also after an interruption, which may have come too late to stop the shim.
+		// Remove it after an interrupt too, because the shim may still have finished the snapshot.
 		defer func() {
 			if failure := a.catalog.Remove(a.namespace, name); !errdefs.IsNotFound(failure) {
 				err = errors.Join(err, failure)
@@ -131,7 +196,7 @@ func (a *app) fork(ctx context.Context, args []string) (err error) {
 }
 
 func (a *app) suspend(ctx context.Context, args []string) error {
-	pod, err := a.own(args[0], "suspend", "Sandbox")
+	pod, err := a.podWithoutKubelet(args[0], "suspend", "Sandbox")
 	if err != nil {
 		return err
 	}
@@ -142,10 +207,13 @@ func (a *app) suspend(ctx context.Context, args []string) error {
 	}
 	fmt.Fprintln(a.out, name)
 	a.progress.step("removing the pod")
-	return a.withNode(name, func(node *criclient.Client, _ *snapshot.Manifest) error { return node.Remove(ctx, pod.ID) })
+	return a.withNode(name, func(node *criclient.Client, _ *snapshot.Manifest) error {
+		return node.Remove(ctx, pod.ID)
+	})
 }
 
-// suspended finds the snapshot of a suspended pod, and moves to its namespace.
+// suspended returns the name of a suspended pod's snapshot, and sets a.namespace to the
+// snapshot's namespace. ref names either the pod or the snapshot.
 func (a *app) suspended(ref string) (string, error) {
 	namespaces, err := a.catalog.Namespaces()
 	if err != nil {
@@ -159,18 +227,24 @@ func (a *app) suspended(ref string) (string, error) {
 			return "", err
 		}
 		for _, name := range names {
+			named := namespace == a.namespace && name == ref
 			s, err := a.catalog.Open(namespace, name)
-			if namespace == a.namespace && name == ref && err != nil {
+			if err != nil && named {
 				return "", err
-			} else if err != nil {
+			}
+			if err != nil {
 				continue
 			}
-			if s.Close(); s.Suspended && namespace == a.namespace && name == ref {
-				return name, nil
-			} else if s.Suspended {
-				pods = append(pods, record.Record{PodRef: record.PodRef{ID: s.Pod.ID, Namespace: namespace, Name: s.Pod.Config.Value.GetMetadata().GetName()}})
-				snapshots[namespace+"/"+s.Pod.ID] = name
+			s.Close()
+			if !s.Suspended {
+				continue
 			}
+			if named {
+				return name, nil
+			}
+			pod := record.PodRef{ID: s.Pod.ID, Namespace: namespace, Name: s.Pod.Config.Value.GetMetadata().GetName()}
+			pods = append(pods, record.Record{PodRef: pod})
+			snapshots[namespace+"/"+s.Pod.ID] = name
 		}
 	}
 	pod, err := a.find(pods, ref)
@@ -188,7 +262,7 @@ func (a *app) resume(ctx context.Context, args []string) error {
 	}
 	return a.withNode(name, func(node *criclient.Client, m *snapshot.Manifest) error {
 		a.progress.step("resuming from " + name)
-		// The suspend may have been cut short before it removed the pod.
+		// The old pod still exists if the suspend was interrupted before it removed the pod.
 		if pod, err := a.pod(m.Pod.ID); err == nil && pod.Sandbox == m.Pod.Sandbox && !a.running(pod) {
 			if err := node.Remove(ctx, pod.ID); err != nil {
 				return err
@@ -199,7 +273,7 @@ func (a *app) resume(ctx context.Context, args []string) error {
 			return err
 		}
 		fmt.Fprintln(a.out, id)
-		// Kept, it would let a second resume undo all that the pod does from here.
+		// If the snapshot stayed, a second resume could discard everything that the pod does from now on.
 		return a.catalog.Remove(a.namespace, name)
 	})
 }

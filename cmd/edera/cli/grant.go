@@ -13,13 +13,18 @@ import (
 	"github.com/edera-shim/edera/shim/client"
 )
 
-// ExitStatus is the error of a command that has run in a pod, and failed.
+// ExitStatus is an error that makes edera exit with this status and print nothing more.
+// It is returned when a command fails in a pod, and when the doctor finds a fault.
 type ExitStatus int
 
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-// each changes a pod's grants, one name at a time. args has the pod, and then the names.
-func (a *app) each(ctx context.Context, args []string, change func(client.Client, context.Context, string) (*api.Grants, error)) error {
+// grantChange is client.Client.Grant or client.Client.Revoke.
+type grantChange func(client.Client, context.Context, string) (*api.Grants, error)
+
+// changeGrants applies change to the pod args[0] for each name in args[1:]. It attempts
+// every name and reports every failure.
+func (a *app) changeGrants(ctx context.Context, args []string, change grantChange) error {
 	pod, err := a.pod(args[0])
 	if err != nil {
 		return err
@@ -33,9 +38,16 @@ func (a *app) each(ctx context.Context, args []string, change func(client.Client
 
 func (a *app) revoke() *cobra.Command {
 	return &cobra.Command{
-		Use: "revoke POD NAME...", Short: "Take capabilities from a running pod, and cut their connections", Args: cobra.MinimumNArgs(2),
+		Use:   "revoke POD NAME...",
+		Short: "Revoke capabilities from a running pod",
+		Long: `Revoke capabilities from a running pod, and close the connections that the pod
+is no longer allowed to have.
+
+` + podHelp,
+		Example: "  edera revoke web talk-to-github",
+		Args:    cobra.MinimumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.each(cmd.Context(), args, client.Client.Revoke)
+			return a.changeGrants(cmd.Context(), args, client.Client.Revoke)
 		},
 	}
 }
@@ -43,17 +55,30 @@ func (a *app) revoke() *cobra.Command {
 func (a *app) grant() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "grant POD NAME... [-- COMMAND...]",
-		Short: "Give a running pod capabilities, for good or for the length of one command",
-		Args:  cobra.MinimumNArgs(2),
+		Short: "Grant capabilities to a running pod",
+		Long: `Grant capabilities to a running pod. The pod keeps them until they are revoked.
+
+With a COMMAND, edera runs it in the pod and grants the capabilities only until
+it ends. During that time every process in the pod has them. edera exits with
+the command's exit status.
+
+NAME@HOST or NAME@CIDR grants only the part of a capability that allows that
+destination.
+
+` + podHelp,
+		Example: `  edera grant web talk-to-github
+  edera grant web talk-to-github -- git pull`,
+		Args: cobra.MinimumNArgs(2),
 	}
-	container := cmd.Flags().StringP("container", "c", "", "the container for the command, if the pod has several")
-	interactive := cmd.Flags().BoolP("stdin", "i", false, "pass standard input on to the command")
+	container := cmd.Flags().StringP("container", "c", "", "the container to run the command in, if the pod has several")
+	interactive := cmd.Flags().BoolP("stdin", "i", false, "pass standard input to the command")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
 		if dash < 0 && *container == "" && !*interactive {
-			return a.each(cmd.Context(), args, client.Client.Grant)
-		} else if dash < 2 || dash == len(args) {
-			return errors.New("a command goes after POD, NAME and --")
+			return a.changeGrants(cmd.Context(), args, client.Client.Grant)
+		}
+		if dash < 2 || dash == len(args) {
+			return errors.New("to run a command, use the form: edera grant POD NAME... -- COMMAND [ARG...]")
 		}
 		pod, err := a.pod(args[0])
 		if err != nil {
@@ -64,7 +89,13 @@ func (a *app) grant() *cobra.Command {
 			return err
 		}
 		defer node.Close()
-		command := criclient.Command{Pod: pod.ID, Container: *container, Args: args[dash:], Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
+		command := criclient.Command{
+			Pod:       pod.ID,
+			Container: *container,
+			Args:      args[dash:],
+			Stdout:    cmd.OutOrStdout(),
+			Stderr:    cmd.ErrOrStderr(),
+		}
 		if *interactive {
 			command.Stdin = cmd.InOrStdin()
 		}
@@ -90,7 +121,12 @@ type denialInfo struct {
 }
 
 func (a *app) denials() *cobra.Command {
-	cmd := &cobra.Command{Use: "denials POD", Short: "List what a pod was refused, oldest first", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:   "denials POD",
+		Short: "List the network requests that a pod was denied",
+		Long:  "List the network requests that a restricted pod was denied, oldest first.\n\n" + podHelp,
+		Args:  cobra.ExactArgs(1),
+	}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		pod, err := a.pod(args[0])
@@ -101,13 +137,23 @@ func (a *app) denials() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		list, rows, unlisted := []denialInfo{}, [][]string{{"LAST", "COUNT", "KIND", "TARGET", "REASON"}}, denials.GetTotal()
+		list := []denialInfo{}
+		rows := [][]string{{"LAST", "COUNT", "KIND", "TARGET", "REASON"}}
 		add := func(last string, d denialInfo) {
-			list, rows = append(list, d), append(rows, []string{last, fmt.Sprint(d.Count), d.Kind, d.Target, d.Reason})
+			list = append(list, d)
+			rows = append(rows, []string{last, fmt.Sprint(d.Count), d.Kind, d.Target, d.Reason})
 		}
+		unlisted := denials.GetTotal()
 		for _, d := range denials.GetDenials() {
-			last := d.GetLast().AsTime()
-			add(age(last), denialInfo{d.GetKind(), d.GetTarget(), d.GetReason(), d.GetCount(), d.GetFirst().AsTime(), last})
+			info := denialInfo{
+				Kind:   d.GetKind(),
+				Target: d.GetTarget(),
+				Reason: d.GetReason(),
+				Count:  d.GetCount(),
+				First:  d.GetFirst().AsTime(),
+				Last:   d.GetLast().AsTime(),
+			}
+			add(age(info.Last), info)
 			unlisted -= d.GetCount()
 		}
 		if unlisted > 0 {

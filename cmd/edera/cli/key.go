@@ -17,23 +17,39 @@ import (
 )
 
 func (a *app) key() *cobra.Command {
-	cmd := group("key", "Say who may use the gateway")
-	cmd.AddCommand(a.createKey(), a.listKeys(), removeResources[api.APIKey](a, "Revoke keys, with the tokens that came from them"))
+	cmd := group("key", "Manage the API keys of the gateway")
+	remove := removeResources[api.APIKey](a, "Revoke API keys, and the tokens that were issued through them")
+	cmd.AddCommand(a.createKey(), a.listKeys(), remove)
 	return cmd
 }
 
 func (a *app) createKey() *cobra.Command {
-	cmd := &cobra.Command{Use: "create NAME", Short: "Make a key for the namespace, and print it this once", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create an API key and print it",
+		Long: `Create an API key and print it. Only a digest is stored, so the key cannot be
+shown again. The key can use all sandboxes and snapshots of its namespace.`,
+		Example: `  export EDERA_API_KEY=$(edera key create first)
+  edera -n team key create ci --max-sandboxes 10 --manifest ci.json`,
+		Args: cobra.ExactArgs(1),
+	}
 	key := &api.APIKey{}
 	key.SetGroupVersionKind(api.GroupVersion.WithKind("APIKey"))
-	flags, spec := cmd.Flags(), &key.Spec
-	flags.Int32Var(&spec.MaxSandboxes, "max-sandboxes", 100, "how many it may have, suspended ones too")
-	flags.Int32Var(&spec.MaxForkCount, "max-fork-count", api.MaxForkCount, "how many one fork may make")
-	flags.StringVar((*string)(&spec.MaxSnapshotBytes), "max-snapshot-bytes", "50Gi", "what its snapshots and suspended sandboxes may take")
-	flags.StringVar((*string)(&spec.MaxUploadBytes), "max-upload-bytes", "1Gi", "what one request to a sandbox may carry")
-	manifest := flags.String("manifest", "", "write the key's resource to this new `file`, for kubectl, and not to this node")
+	spec := &key.Spec
+	flags := cmd.Flags()
+	flags.Int32Var(&spec.MaxSandboxes, "max-sandboxes", 100,
+		"the most sandboxes that the key may have, including suspended ones")
+	flags.Int32Var(&spec.MaxForkCount, "max-fork-count", api.MaxForkCount,
+		"the most sandboxes that one fork may create")
+	flags.StringVar((*string)(&spec.MaxSnapshotBytes), "max-snapshot-bytes", "50Gi",
+		"the most disk space for the key's snapshots and suspended sandboxes")
+	flags.StringVar((*string)(&spec.MaxUploadBytes), "max-upload-bytes", "1Gi",
+		"the most data that one request may send to a sandbox")
+	manifest := flags.String("manifest", "",
+		"write the APIKey resource to this new `file` for kubectl, instead of storing it on this node")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		key.Namespace, key.Name = a.namespace, args[0]
+		key.Namespace = a.namespace
+		key.Name = args[0]
 		if err := checkKey(key); err != nil {
 			return err
 		}
@@ -43,10 +59,11 @@ func (a *app) createKey() *cobra.Command {
 		} else {
 			err = a.resources().Create(cmd.Context(), key)
 		}
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), text)
+		if err != nil {
+			return err
 		}
-		return err
+		fmt.Fprintln(cmd.OutOrStdout(), text)
+		return nil
 	}
 	return cmd
 }
@@ -61,7 +78,11 @@ func checkKey(key *api.APIKey) error {
 	if spec.MaxSandboxes < 1 || spec.MaxForkCount < 1 || spec.MaxForkCount > api.MaxForkCount {
 		return fmt.Errorf("--max-sandboxes must be at least 1, and --max-fork-count from 1 to %d", api.MaxForkCount)
 	}
-	if fault := cmp.Or(cmp.Or(spec.MaxSnapshotBytes, "none").Check("--max-snapshot-bytes"), cmp.Or(spec.MaxUploadBytes, "none").Check("--max-upload-bytes")); fault != nil {
+	// An empty size would pass the check as unset, so it is replaced by text that is not a size.
+	if fault := cmp.Or(spec.MaxSnapshotBytes, "none").Check("--max-snapshot-bytes"); fault != nil {
+		return fault
+	}
+	if fault := cmp.Or(spec.MaxUploadBytes, "none").Check("--max-upload-bytes"); fault != nil {
 		return fault
 	}
 	return nil
@@ -72,7 +93,8 @@ func writeManifest(path string, key *api.APIKey) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(json.NewEncoder(f).Encode(key), f.Close())
+	err = json.NewEncoder(f).Encode(key)
+	return errors.Join(err, f.Close())
 }
 
 // keyInfo is a row of "edera key ls". Programs rely on its JSON.
@@ -87,18 +109,30 @@ type keyInfo struct {
 }
 
 func (a *app) listKeys() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Short: "List the keys of the namespace, with their limits", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "ls", Short: "List the API keys of the namespace and their limits", Args: cobra.NoArgs}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var list api.APIKeyList
 		if err := a.resources().List(cmd.Context(), a.namespace, &list); err != nil {
 			return err
 		}
-		infos, rows := []keyInfo{}, [][]string{strings.Fields("NAME SANDBOXES FORK SNAPSHOTS UPLOAD AGE")}
+		infos := []keyInfo{}
+		rows := [][]string{strings.Fields("NAME SANDBOXES FORK SNAPSHOTS UPLOAD AGE")}
 		for _, k := range list.Items {
-			s := k.Spec
-			infos = append(infos, keyInfo{k.Name, k.Namespace, s.MaxSandboxes, s.MaxForkCount, s.MaxSnapshotBytes, s.MaxUploadBytes, k.CreationTimestamp.Time})
-			rows = append(rows, []string{k.Name, fmt.Sprint(s.MaxSandboxes), fmt.Sprint(s.MaxForkCount), string(s.MaxSnapshotBytes), string(s.MaxUploadBytes), age(k.CreationTimestamp.Time)})
+			info := keyInfo{
+				Name:             k.Name,
+				Namespace:        k.Namespace,
+				MaxSandboxes:     k.Spec.MaxSandboxes,
+				MaxForkCount:     k.Spec.MaxForkCount,
+				MaxSnapshotBytes: k.Spec.MaxSnapshotBytes,
+				MaxUploadBytes:   k.Spec.MaxUploadBytes,
+				Created:          k.CreationTimestamp.Time,
+			}
+			infos = append(infos, info)
+			rows = append(rows, []string{
+				info.Name, fmt.Sprint(info.MaxSandboxes), fmt.Sprint(info.MaxForkCount),
+				string(info.MaxSnapshotBytes), string(info.MaxUploadBytes), age(info.Created),
+			})
 		}
 		return format.print(cmd.OutOrStdout(), infos, rows)
 	}

@@ -14,10 +14,17 @@ func (a *app) kubelet() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubelet [--reserve SIZE] PROGRAM [ARG...]",
 		Short: "Run a kubelet that reports Xen's CPUs and memory",
-		Args:  cobra.MinimumNArgs(1),
+		Long: `Run a kubelet so that it reports the CPUs and memory that zones can use, rather
+than those of dom0.
+
+Pods of other runtimes run in dom0. Together they may use dom0's memory minus
+--reserve. To set that limit, edera adds --cgroup-root=/pods to the arguments.
+containerd must use the cgroupfs driver.`,
+		Example: "  edera kubelet --reserve 1Gi kubelet --config /etc/kubernetes/kubelet.yaml",
+		Args:    cobra.MinimumNArgs(1),
 	}
 	cmd.Flags().SetInterspersed(false)
-	size := cmd.Flags().String("reserve", "1Gi", "the memory of dom0 that its pods may not use")
+	size := cmd.Flags().String("reserve", "1Gi", "the amount of dom0's memory that pods in dom0 may not use")
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		reserve, err := quantity.ParseBytes(*size)
 		if err != nil {

@@ -21,7 +21,7 @@ type snapshotInfo struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace"`
 	ID        string `json:"id"`
-	// Parent is the name of the nearest ancestor that is still there.
+	// Parent is the name of the nearest ancestor that still exists.
 	Parent       string          `json:"parent"`
 	Pod          string          `json:"pod"`
 	PodID        string          `json:"podId"`
@@ -38,15 +38,22 @@ type snapshotInfo struct {
 
 func (a *app) describeSnapshot(s *snapshot.Snapshot) (info snapshotInfo, err error) {
 	info = snapshotInfo{
-		Name: s.Name, Namespace: s.Namespace, ID: s.ID, Pod: s.Pod.Config.Value.GetMetadata().GetName(), PodID: s.Pod.ID,
-		Mode: s.Zone.Mode, Suspended: s.Suspended, Created: s.Created, ancestors: s.Ancestors,
+		Name:      s.Name,
+		Namespace: s.Namespace,
+		ID:        s.ID,
+		Pod:       s.Pod.Config.Value.GetMetadata().GetName(),
+		PodID:     s.Pod.ID,
+		Mode:      s.Zone.Mode,
+		Suspended: s.Suspended,
+		Created:   s.Created,
+		ancestors: s.Ancestors,
 	}
 	info.SharedBytes, info.PrivateBytes, err = a.sizes(s)
 	return info, err
 }
 
-// sizes returns what a snapshot shares with other snapshots, pods and images,
-// and what it has alone, which its removal would free.
+// sizes returns the disk space that a snapshot shares with other snapshots, pods and
+// images, and the space that only it uses. Removing the snapshot frees the private part.
 func (a *app) sizes(s *snapshot.Snapshot) (shared, private quantity.Bytes, err error) {
 	for name := range s.Files() {
 		fileShared, filePrivate, err := a.machine.Disks.Sharing(s.File(name))
@@ -59,7 +66,8 @@ func (a *app) sizes(s *snapshot.Snapshot) (shared, private quantity.Bytes, err e
 	return shared, private, nil
 }
 
-// snapshots lists the namespace, oldest first. One that is damaged is listed too.
+// snapshots lists the snapshots of the namespace, oldest first. A damaged snapshot is
+// listed with its error.
 func (a *app) snapshots() ([]snapshotInfo, error) {
 	names, err := a.catalog.Names(a.namespace)
 	infos := []snapshotInfo{}
@@ -71,7 +79,8 @@ func (a *app) snapshots() ([]snapshotInfo, error) {
 		})
 		if errdefs.IsNotFound(err) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			info = snapshotInfo{Name: name, Namespace: a.namespace, Error: err.Error()}
 		}
 		infos = append(infos, info)
@@ -80,13 +89,14 @@ func (a *app) snapshots() ([]snapshotInfo, error) {
 	return infos, err
 }
 
-// link sorts snapshots and gives each its parent. That is always an earlier one,
-// so no lineage, however it was made up, can form a cycle.
+// link sorts snapshots by age and sets the parent of each. A parent always comes earlier
+// in the list, so even forged ancestors cannot form a cycle.
 func link(infos []snapshotInfo) {
 	slices.SortStableFunc(infos, func(a, b snapshotInfo) int { return a.Created.Compare(b.Created) })
 	names := map[string]string{}
 	for i, info := range infos {
-		if nearest := slices.IndexFunc(info.ancestors, func(id string) bool { return names[id] != "" }); nearest >= 0 {
+		nearest := slices.IndexFunc(info.ancestors, func(id string) bool { return names[id] != "" })
+		if nearest >= 0 {
 			infos[i].Parent = names[info.ancestors[nearest]]
 		}
 		names[info.ID] = info.Name
@@ -103,47 +113,72 @@ func tree(infos []snapshotInfo, parent, indent string) (rows [][]string) {
 		} else if i == len(children)-1 {
 			branch, below = "└─ ", "   "
 		}
-		row := []string{indent + branch + info.Name, info.Pod, string(info.Mode), info.SharedBytes.String(), info.PrivateBytes.String(), age(info.Created), ""}
-		if info.Suspended {
-			row[6] = "suspended"
-		} else if info.Error != "" {
-			row = append([]string{row[0]}, "-", "-", "-", "-", "-", info.Error)
-		}
-		rows = append(append(rows, row), tree(infos, info.Name, indent+below)...)
+		rows = append(rows, info.row(indent+branch))
+		rows = append(rows, tree(infos, info.Name, indent+below)...)
 	}
 	return rows
 }
 
+// row returns the snapshot's table row. prefix draws its branch of the tree.
+func (s snapshotInfo) row(prefix string) []string {
+	note := ""
+	if s.Suspended {
+		note = "suspended"
+	} else if s.Error != "" {
+		return []string{prefix + s.Name, "-", "-", "-", "-", "-", s.Error}
+	}
+	return []string{
+		prefix + s.Name, s.Pod, string(s.Mode), s.SharedBytes.String(), s.PrivateBytes.String(), age(s.Created), note,
+	}
+}
+
 func (a *app) snapshotList() *cobra.Command {
 	var output *format
-	cmd := a.verb("ls", "List the snapshots of the namespace, each under its parent", cobra.NoArgs, func(context.Context, []string) error {
+	list := func(context.Context, []string) error {
 		infos, err := a.snapshots()
 		if err != nil {
 			return err
 		}
-		return output.print(a.out, infos, append([][]string{strings.Fields("NAME POD TYPE SHARED PRIVATE AGE NOTE")}, tree(infos, "", "")...))
+		header := [][]string{strings.Fields("NAME POD TYPE SHARED PRIVATE AGE NOTE")}
+		return output.print(a.out, infos, append(header, tree(infos, "", "")...))
+	}
+	cmd := a.storeCommand(list, &cobra.Command{
+		Use:   "ls",
+		Short: "List the snapshots of the namespace",
+		Long: `List the snapshots of the namespace, each under its nearest ancestor.
+
+PRIVATE is the disk space that removing the snapshot would free. SHARED is the
+space that it shares with other snapshots, pods and images.`,
+		Args: cobra.NoArgs,
 	})
 	output = formatFlag(cmd)
 	return cmd
 }
 
-func (a *app) inspect() *cobra.Command {
-	cmd := a.verb("inspect NAME", "Print a snapshot's manifest and sizes, in JSON", cobra.ExactArgs(1), func(_ context.Context, args []string) error {
-		return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-			shared, private, err := a.sizes(s)
-			if err != nil {
-				return fmt.Errorf("measure the snapshot: %w", err)
-			}
-			if authority := s.Pod.Authority; authority != nil {
-				authority.Key = pki.Key{}
-			}
-			return printJSON(a.out, struct {
-				*snapshot.Manifest
-				SharedBytes  quantity.Bytes `json:"sharedBytes"`
-				PrivateBytes quantity.Bytes `json:"privateBytes"`
-			}{s.Manifest, shared, private})
-		})
+func (a *app) snapshotInspect() *cobra.Command {
+	cmd := a.storeCommand(a.inspect, &cobra.Command{
+		Use:   "inspect NAME",
+		Short: "Print a snapshot's manifest and sizes as JSON",
+		Args:  cobra.ExactArgs(1),
 	})
-	cmd.Flags().StringP("output", "o", "json", "json, the only format")
+	cmd.Flags().StringP("output", "o", "json", "the output format: only json is available")
 	return cmd
+}
+
+func (a *app) inspect(_ context.Context, args []string) error {
+	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
+		shared, private, err := a.sizes(s)
+		if err != nil {
+			return fmt.Errorf("measure the snapshot: %w", err)
+		}
+		// The private key of the pod's certificate authority must not be printed.
+		if authority := s.Pod.Authority; authority != nil {
+			authority.Key = pki.Key{}
+		}
+		return printJSON(a.out, struct {
+			*snapshot.Manifest
+			SharedBytes  quantity.Bytes `json:"sharedBytes"`
+			PrivateBytes quantity.Bytes `json:"privateBytes"`
+		}{s.Manifest, shared, private})
+	})
 }

@@ -15,8 +15,14 @@ import (
 
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "doctor", Short: "Check that this node can run zones, and say how to mend it", Args: cobra.NoArgs,
-		// A faulty configuration is one of its findings.
+		Use:   "doctor",
+		Short: "Check that this node can run zones, and suggest fixes",
+		Long: `Check that this node can run zones, and suggest a fix for each fault or warning.
+
+The exit status is 1 if there is a fault. The command must run as root, and it
+changes nothing.`,
+		Args: cobra.NoArgs,
+		// Skip the root command's loading of the configuration. The doctor reports an invalid one as a finding.
 		PersistentPreRun: func(*cobra.Command, []string) {},
 	}
 	format := formatFlag(cmd)
@@ -27,22 +33,27 @@ func doctorCommand() *cobra.Command {
 		}
 		var rows [][]string
 		for _, f := range findings {
-			if rows = append(rows, []string{string(f.Status), f.Check, f.Detail}); f.Remedy != "" {
+			rows = append(rows, []string{string(f.Status), f.Check, f.Detail})
+			if f.Remedy != "" {
 				rows = append(rows, []string{"", "", "-> " + f.Remedy})
 			}
 		}
-		err = format.print(cmd.OutOrStdout(), findings, rows)
-		if err == nil && slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Status == doctor.Fault }) {
+		if err := format.print(cmd.OutOrStdout(), findings, rows); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Status == doctor.Fault }) {
 			return ExitStatus(1)
 		}
-		return err
+		return nil
 	}
 	return cmd
 }
 
 func (a *app) metrics() *cobra.Command {
 	return &cobra.Command{
-		Use: "metrics", Short: "Print the node's metrics as Prometheus would get them", Args: cobra.NoArgs,
+		Use:   "metrics",
+		Short: "Print the node's metrics in the Prometheus text format",
+		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 				return a.machine.Sockets.Dial(ctx, a.config.MetricsSocket())
@@ -53,11 +64,11 @@ func (a *app) metrics() *cobra.Command {
 			}
 			resp, err := transport.RoundTrip(request)
 			if err != nil {
-				return fmt.Errorf("ask edera-node: %w", err)
+				return fmt.Errorf("get the metrics from edera-node: %w", err)
 			}
 			defer resp.Body.Close()
 			if resp.StatusCode != http.StatusOK {
-				return fmt.Errorf("edera-node answers %s", resp.Status)
+				return fmt.Errorf("edera-node answered with the status %s", resp.Status)
 			}
 			_, err = io.Copy(cmd.OutOrStdout(), resp.Body)
 			return err

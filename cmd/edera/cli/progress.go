@@ -9,8 +9,8 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// progress tells of long work on standard error, which leaves standard output
-// to results. It is safe for concurrent use.
+// progress reports the steps of a long operation. It writes to standard error, so that
+// standard output carries only results. It is safe for concurrent use.
 type progress struct {
 	out   io.Writer
 	start time.Time
@@ -20,7 +20,7 @@ type progress struct {
 	timer   *time.Timer
 }
 
-// reminder is how often a step that goes on is shown again.
+// reminder is how often an unfinished step is printed again.
 const reminder = 5 * time.Second
 
 func newProgress(out io.Writer) *progress { return &progress{out: out, start: time.Now()} }
@@ -36,7 +36,7 @@ func (p *progress) print(line string) {
 	fmt.Fprintf(p.out, "%6.1fs  %s\n", time.Since(p.start).Seconds(), line)
 }
 
-// step prints a line, and again for as long as no other step has begun.
+// step prints a line, and repeats it periodically until the next step begins.
 func (p *progress) step(what string) {
 	p.stop()
 	p.mu.Lock()
@@ -53,7 +53,7 @@ func (p *progress) step(what string) {
 	})
 }
 
-// transfer begins a step that counts bytes.
+// transfer begins a step that moves data, and returns a function that updates its byte count.
 func (p *progress) transfer(what string) func(done, total quantity.Bytes) {
 	p.step(what)
 	return func(done, total quantity.Bytes) {

@@ -17,33 +17,87 @@ import (
 )
 
 func (a *app) snapshot() *cobra.Command {
-	cmd := group("snapshot", "Take, list and move snapshots")
-	push := a.verb("push NAME HOST/REPOSITORY:TAG", "Send a snapshot to a registry, but for the parts that it has", cobra.ExactArgs(2), a.push)
-	pull := a.verb("pull HOST/REPOSITORY:TAG [NAME]", "Fetch a snapshot from a registry", cobra.RangeArgs(1, 2), a.pull)
-	for _, c := range []*cobra.Command{push, pull} {
-		c.Flags().BoolVar(&a.plainHTTP, "plain-http", false, "use HTTP, as is always done on loopback")
-	}
-	cmd.AddCommand(
-		a.verb("create POD NAME", "Save a pod's memory and disks; the pod goes on", cobra.ExactArgs(2), a.create),
-		a.snapshotList(),
-		a.inspect(),
-		a.verb("rm NAME...", "Remove snapshots; pods that came from them go on", cobra.MinimumNArgs(1), a.remove),
-		a.verb("export NAME FILE", "Write a snapshot to an archive", cobra.ExactArgs(2), a.export),
-		a.verb("import FILE [NAME]", "Read a snapshot from an archive, or from that of crictl checkpoint", cobra.RangeArgs(1, 2), a.importFile),
-		push, pull)
+	cmd := group("snapshot", "Create, list and transfer snapshots of pods")
+	create := a.storeCommand(a.create, &cobra.Command{
+		Use:   "create POD NAME",
+		Short: "Save a pod's memory and disks as a snapshot",
+		Long: `Save a pod's memory and disks as the snapshot NAME, in the pod's namespace.
+
+The pod is frozen while it is saved, and then keeps running. An existing
+snapshot with the same name is replaced.
+
+` + podHelp,
+		Example: "  edera snapshot create web warm",
+		Args:    cobra.ExactArgs(2),
+	})
+	remove := a.storeCommand(a.remove, &cobra.Command{
+		Use:   "rm NAME...",
+		Short: "Remove snapshots",
+		Long:  "Remove snapshots. Pods that were restored from them keep running.",
+		Args:  cobra.MinimumNArgs(1),
+	})
+	cmd.AddCommand(create, remove, a.snapshotList(), a.snapshotInspect())
+	cmd.AddCommand(a.transferCommands()...)
 	return cmd
 }
 
-// verb makes a command that uses the store, and may take long.
-func (a *app) verb(use, short string, args cobra.PositionalArgs, run func(context.Context, []string) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) (err error) {
-		if a.catalog.Store, err = block.Open(a.config.StoreOptions()); err != nil {
+// transferCommands returns the commands that move snapshots through files and registries.
+func (a *app) transferCommands() []*cobra.Command {
+	export := a.storeCommand(a.export, &cobra.Command{
+		Use:     "export NAME FILE",
+		Short:   "Write a snapshot to an archive",
+		Example: "  edera snapshot export warm warm.tar",
+		Args:    cobra.ExactArgs(2),
+	})
+	importFile := a.storeCommand(a.importFile, &cobra.Command{
+		Use:   "import FILE [NAME]",
+		Short: "Read a snapshot from an archive",
+		Long: `Read a snapshot from an archive, and print its name. The snapshot keeps its
+original name unless you give NAME.
+
+FILE is the output of "edera snapshot export" or of "crictl checkpoint".`,
+		Example: "  edera snapshot import warm.tar",
+		Args:    cobra.RangeArgs(1, 2),
+	})
+	push := a.storeCommand(a.push, &cobra.Command{
+		Use:   "push NAME HOST/REPOSITORY:TAG",
+		Short: "Push a snapshot to a registry",
+		Long: `Push a snapshot to an OCI registry, and print the digest of its manifest.
+
+Blobs that the registry already has are skipped. edera logs in with Docker's
+credentials.`,
+		Example: "  edera snapshot push warm registry.example.org/snapshots/web:v1",
+		Args:    cobra.ExactArgs(2),
+	})
+	pull := a.storeCommand(a.pull, &cobra.Command{
+		Use:   "pull HOST/REPOSITORY:TAG [NAME]",
+		Short: "Pull a snapshot from a registry",
+		Long: `Pull a snapshot from an OCI registry, and print its name. The snapshot keeps its
+original name unless you give NAME. edera logs in with Docker's credentials.`,
+		Example: "  edera snapshot pull registry.example.org/snapshots/web:v1 warm",
+		Args:    cobra.RangeArgs(1, 2),
+	})
+	for _, cmd := range []*cobra.Command{push, pull} {
+		cmd.Flags().BoolVar(&a.plainHTTP, "plain-http", false,
+			"use HTTP instead of HTTPS (implied for a registry on loopback)")
+	}
+	return []*cobra.Command{export, importFile, push, pull}
+}
+
+// storeCommand makes cmd open the store, set up progress reports and then call run. It returns cmd.
+func (a *app) storeCommand(run func(context.Context, []string) error, cmd *cobra.Command) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		store, err := block.Open(a.config.StoreOptions())
+		if err != nil {
 			return err
 		}
-		a.out, a.progress = cmd.OutOrStdout(), newProgress(cmd.ErrOrStderr())
+		a.catalog.Store = store
+		a.out = cmd.OutOrStdout()
+		a.progress = newProgress(cmd.ErrOrStderr())
 		defer a.progress.stop()
 		return run(cmd.Context(), args)
-	}}
+	}
+	return cmd
 }
 
 func (a *app) create(ctx context.Context, args []string) error {
@@ -52,16 +106,18 @@ func (a *app) create(ctx context.Context, args []string) error {
 		return err
 	}
 	result, err := a.shim(pod).Snapshot(ctx, args[1])
-	if err == nil {
-		a.reportSaved(pod.Namespace, args[1], result)
+	if err != nil {
+		return err
 	}
-	return err
+	a.reportSaved(pod.Namespace, args[1], result)
+	return nil
 }
 
 func (a *app) reportSaved(namespace, name string, r *api.Result) {
 	a.progress.stop()
-	a.progress.say("saved %s/%s: the pod was frozen for %v, and its remainder is %v",
-		namespace, name, time.Duration(r.GetPauseNanos()).Round(100*time.Millisecond), quantity.Bytes(r.GetRemainderBytes()))
+	pause := time.Duration(r.GetPauseNanos()).Round(100 * time.Millisecond)
+	a.progress.say("saved %s/%s: the pod was frozen for %v, and its remainder (memory not swapped out) is %v",
+		namespace, name, pause, quantity.Bytes(r.GetRemainderBytes()))
 }
 
 func (a *app) remove(_ context.Context, names []string) (err error) {
@@ -95,9 +151,13 @@ func (a *app) importFile(ctx context.Context, args []string) error {
 	return a.unpack(ctx, artifact, "importing", args[1:])
 }
 
-// unpack stores an artifact under the name given, or its own, and prints that.
+// unpack saves an artifact as a snapshot, and prints the snapshot's name. If optionalName
+// is empty, the snapshot keeps the name that it has in the artifact.
 func (a *app) unpack(ctx context.Context, artifact *transfer.Artifact, what string, optionalName []string) error {
-	name := append(optionalName, "")[0]
+	var name string
+	if len(optionalName) > 0 {
+		name = optionalName[0]
+	}
 	if err := artifact.Unpack(ctx, a.catalog, a.namespace, name, a.progress.transfer(what)); err != nil {
 		return err
 	}
@@ -112,11 +172,12 @@ func (a *app) push(ctx context.Context, args []string) error {
 	}
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
 		manifest, sent, err := remote.Push(ctx, s, a.progress.transfer("pushing"))
-		if err == nil {
-			a.progress.say("sent %v; the registry had the rest", sent)
-			fmt.Fprintln(a.out, manifest.Digest)
+		if err != nil {
+			return err
 		}
-		return err
+		a.progress.say("sent %v; the registry had the rest", sent)
+		fmt.Fprintln(a.out, manifest.Digest)
+		return nil
 	})
 }
 

@@ -16,25 +16,36 @@ import (
 func (a *app) resources() resource.Files { return resource.Files{Dir: a.config.ResourceDir()} }
 
 func (a *app) template() *cobra.Command {
-	cmd := group("template", "Define what this node's gateway makes sandboxes of")
-	cmd.AddCommand(a.applyTemplates(), a.listTemplates(), removeResources[api.SandboxTemplate](a, "Remove templates; their sandboxes go on"))
+	cmd := group("template", "Manage the templates from which this node's gateway creates sandboxes")
+	remove := removeResources[api.SandboxTemplate](a, "Remove templates, leaving their sandboxes running")
+	cmd.AddCommand(a.applyTemplates(), a.listTemplates(), remove)
 	return cmd
 }
 
 func (a *app) applyTemplates() *cobra.Command {
-	cmd := &cobra.Command{Use: "apply -f FILE", Short: "Create or replace the SandboxTemplates of a file", Args: cobra.NoArgs}
-	path := cmd.Flags().StringP("filename", "f", "", "a file in YAML, or - for standard input")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only check the file, and print its templates in JSON")
-	_ = cmd.MarkFlagRequired("filename") // It exists.
+	cmd := &cobra.Command{
+		Use:     "apply -f FILE",
+		Short:   "Create or replace the SandboxTemplates in a file",
+		Example: "  edera template apply -f template.yaml",
+		Args:    cobra.NoArgs,
+	}
+	path := cmd.Flags().StringP("filename", "f", "", "a YAML file, or - for standard input")
+	dryRun := cmd.Flags().Bool("dry-run", false, "validate the file and print its templates as JSON, without applying")
+	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		templates, err := a.readTemplates(cmd, *path)
 		if err != nil {
 			return fmt.Errorf("%s: %w", *path, err)
-		} else if *dryRun {
+		}
+		if *dryRun {
 			return printJSON(cmd.OutOrStdout(), templates)
 		}
 		for _, t := range templates {
-			_, err := resource.Change(cmd.Context(), a.resources(), t.Namespace, t.Name, func(old *api.SandboxTemplate) error { old.Spec = t.Spec; return nil })
+			replaceSpec := func(old *api.SandboxTemplate) error {
+				old.Spec = t.Spec
+				return nil
+			}
+			_, err := resource.Change(cmd.Context(), a.resources(), t.Namespace, t.Name, replaceSpec)
 			if problem.NotFound.Is(err) {
 				err = a.resources().Create(cmd.Context(), t)
 			}
@@ -48,20 +59,28 @@ func (a *app) applyTemplates() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readTemplates(cmd *cobra.Command, path string) (templates []*api.SandboxTemplate, err error) {
+func (a *app) readTemplates(cmd *cobra.Command, path string) ([]*api.SandboxTemplate, error) {
 	text, err := readDocuments(cmd, path)
 	if err != nil {
 		return nil, err
 	}
-	err = document.Read(text, a.namespace, document.Of(api.GroupVersion.String(), "SandboxTemplate", func(d *document.Object[api.SandboxTemplateSpec]) {
-		templates = append(templates, &api.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: d.Metadata.Namespace, Name: d.Metadata.Name}, Spec: *d.Spec})
-	}))
+	var templates []*api.SandboxTemplate
+	add := func(d *document.Object[api.SandboxTemplateSpec]) {
+		templates = append(templates, &api.SandboxTemplate{
+			ObjectMeta: metav1.ObjectMeta{Namespace: d.Metadata.Namespace, Name: d.Metadata.Name},
+			Spec:       *d.Spec,
+		})
+	}
+	kind := document.Of(api.GroupVersion.String(), "SandboxTemplate", add)
+	if err := document.Read(text, a.namespace, kind); err != nil {
+		return nil, err
+	}
 	for _, t := range templates {
-		if err == nil {
-			err = a.checkNamespace(cmd, t.Namespace, t.Name)
+		if err := a.checkNamespace(cmd, t.Namespace, t.Name); err != nil {
+			return nil, err
 		}
 	}
-	return templates, err
+	return templates, nil
 }
 
 func (a *app) listTemplates() *cobra.Command {
@@ -75,22 +94,28 @@ func (a *app) listTemplates() *cobra.Command {
 		rows := [][]string{strings.Fields("NAME IMAGE MEMORY DEFAULT ALLOWED AGE")}
 		for _, t := range list.Items {
 			_, limit := t.Spec.Memory.Bytes()
-			rows = append(rows, []string{t.Name, t.Spec.Image, limit.String(), brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), age(t.CreationTimestamp.Time)})
+			rows = append(rows, []string{
+				t.Name, t.Spec.Image, limit.String(),
+				brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), age(t.CreationTimestamp.Time),
+			})
 		}
 		return format.print(cmd.OutOrStdout(), list.Items, rows)
 	}
 	return cmd
 }
 
-// removeResources removes all that it is given, or none if one is absent.
+// removeResources returns an "rm" command for one kind of resource. The command removes
+// nothing if one of the names does not exist.
 func removeResources[T any, P resource.Pointer[T]](a *app, short string) *cobra.Command {
-	return &cobra.Command{Use: "rm NAME...", Short: short, Args: cobra.MinimumNArgs(1), RunE: func(cmd *cobra.Command, names []string) error {
+	cmd := &cobra.Command{Use: "rm NAME...", Short: short, Args: cobra.MinimumNArgs(1)}
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		var objects []P
 		for _, name := range names {
 			o, err := resource.Get[T, P](cmd.Context(), a.resources(), a.namespace, name)
-			if objects = append(objects, o); err != nil {
+			if err != nil {
 				return err
 			}
+			objects = append(objects, o)
 		}
 		for _, o := range objects {
 			if err := a.resources().Delete(cmd.Context(), o); problem.NotFound.Ignore(err) != nil {
@@ -98,5 +123,6 @@ func removeResources[T any, P resource.Pointer[T]](a *app, short string) *cobra.
 			}
 		}
 		return nil
-	}}
+	}
+	return cmd
 }

@@ -15,7 +15,15 @@ import (
 )
 
 func (a *app) ls() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Short: "List the zones of all namespaces, or of the one given", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "ls",
+		Short: "List the zones of this node",
+		Long: `List the zones of all namespaces, or of the namespace that -n gives.
+
+PRIVATE is the memory that only this zone holds. SHARED is the memory that it
+shares with other children of the same snapshot.`,
+		Args: cobra.NoArgs,
+	}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h, err := a.machine.OpenHypervisor()
@@ -31,7 +39,7 @@ func (a *app) ls() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"POD", "NAMESPACE", "NAME", "STATE", "DOMAIN", "TYPE", "VCPUS", "PRIVATE", "SHARED", "ADDRESS", "AGE"}}
+		rows := [][]string{strings.Fields("POD NAMESPACE NAME STATE DOMAIN TYPE VCPUS PRIVATE SHARED ADDRESS AGE")}
 		for _, z := range zones {
 			rows = append(rows, zoneRow(z))
 		}
@@ -40,7 +48,7 @@ func (a *app) ls() *cobra.Command {
 	return cmd
 }
 
-// running errs on the side of yes.
+// running reports whether a pod's domain exists. It returns true if Xen cannot be asked.
 func (a *app) running(r record.Record) bool {
 	h, err := a.machine.OpenHypervisor()
 	if err != nil {
@@ -68,17 +76,23 @@ func zoneRow(z census.Entry) []string {
 func (a *app) logs() *cobra.Command {
 	return &cobra.Command{
 		Use:   "logs POD",
-		Short: "Print the console of a pod's zone",
-		Args:  cobra.ExactArgs(1),
+		Short: "Print the console log of a pod's zone",
+		Long: `Print the console log of a pod's zone: the most recent messages of its kernel
+and of edera-init. For the output of a container, use "crictl logs" or
+"kubectl logs".
+
+` + podHelp,
+		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r, err := a.pod(args[0])
 			if err != nil {
 				return err
 			}
 			text, err := console.Read(record.Dir(a.config, r.UUID()))
-			if err == nil {
-				_, err = io.WriteString(cmd.OutOrStdout(), text)
+			if err != nil {
+				return err
 			}
+			_, err = io.WriteString(cmd.OutOrStdout(), text)
 			return err
 		},
 	}
