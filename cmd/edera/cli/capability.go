@@ -34,7 +34,7 @@ longer allowed. If the file has a mistake, nothing is applied.`,
 		Args: cobra.NoArgs,
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a YAML file, or - for standard input (can be repeated)")
-	dryRun := cmd.Flags().Bool("dry-run", false, "validate the file and print its capabilities as JSON, without applying")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the file, and print its capabilities as JSON")
 	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var all capability.File

@@ -70,7 +70,7 @@ destination.
   edera grant web talk-to-github -- git pull`,
 		Args: cobra.MinimumNArgs(2),
 	}
-	container := cmd.Flags().StringP("container", "c", "", "the container to run the command in, if the pod has several")
+	container := cmd.Flags().StringP("container", "c", "", "the container for the command, if the pod has several")
 	interactive := cmd.Flags().BoolP("stdin", "i", false, "pass standard input to the command")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()

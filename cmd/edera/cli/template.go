@@ -30,7 +30,7 @@ func (a *app) applyTemplates() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	path := cmd.Flags().StringP("filename", "f", "", "a YAML file, or - for standard input")
-	dryRun := cmd.Flags().Bool("dry-run", false, "validate the file and print its templates as JSON, without applying")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the file, and print its templates as JSON")
 	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		templates, err := a.readTemplates(cmd, *path)
