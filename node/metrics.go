@@ -16,9 +16,11 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// serveMetrics serves them to root on a socket and, if configured, to Prometheus over TLS.
+// serveMetrics serves the node's metrics on a Unix socket that only root can use. If an
+// address is configured, it also serves them to Prometheus over TLS.
 func serveMetrics(ctx context.Context, machine host.Machine, c config.Config, snapshots snapshot.Catalog) error {
-	m, mux := monitor.New(monitor.State{Machine: machine, Config: c, Snapshots: snapshots}), http.NewServeMux()
+	m := monitor.New(monitor.State{Machine: machine, Config: c, Snapshots: snapshots})
+	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", m)
 	events, err := c.Telemetry().Listen()
 	if err != nil {
@@ -39,7 +41,8 @@ func serveMetrics(ctx context.Context, machine host.Machine, c config.Config, sn
 			if err != nil {
 				return err
 			}
-			return rpc.ServeHTTP(ctx, nodeapi.Credentials(c.NodeAPI.TLSDir).Admit(listener, nodeapi.ScraperName), mux)
+			credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
+			return rpc.ServeHTTP(ctx, credentials.Admit(listener, nodeapi.ScraperName), mux)
 		})
 	}
 	return group.Wait()

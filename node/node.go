@@ -1,5 +1,6 @@
-// Package node is edera-node, the one long-lived process of the runtime. Running
-// pods do not depend on it.
+// Package node implements edera-node, the runtime's daemon. It serves the snapshotter and
+// the differ to containerd, and also the CRI socket, the node API and the metrics. Pods
+// that are already running do not depend on it.
 package node
 
 import (
@@ -38,15 +39,19 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Run serves containerd's proxy plugins and the CRI socket, fills the pool and collects garbage until ctx ends.
+// Run serves all of the daemon's sockets, fills the pool and collects garbage. It returns
+// when ctx ends or a server fails.
 func Run(ctx context.Context, m host.Machine, c config.Config) error {
-	if err := errors.Join(os.MkdirAll(c.StateDir, 0o700), os.MkdirAll(c.RootDir, 0o700)); err != nil {
-		return err
+	for _, dir := range []string{c.StateDir, c.RootDir} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
 	}
 	lock, err := flock.Try(c.RootDir)
 	if errors.Is(err, flock.ErrHeld) {
 		return fmt.Errorf("another edera-node is using %s", c.RootDir)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer lock.Close()
@@ -67,25 +72,32 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	defer containerd.Close()
 
 	server := grpc.NewServer(grpc.UnaryInterceptor(passNamespace))
-	differ := &snapshotter.Differ{Snapshotter: layers, Content: contentproxy.NewContentStore(containerd), CheckRoom: store.CheckRoom}
+	differ := &snapshotter.Differ{
+		Snapshotter: layers,
+		Content:     contentproxy.NewContentStore(containerd),
+		CheckRoom:   store.CheckRoom,
+	}
 	snapshotsapi.RegisterSnapshotsServer(server, snapshotservice.FromSnapshotter(layers))
 	diffapi.RegisterDiffServer(server, diffservice.FromApplierAndComparer(differ, differ))
 
-	node, err := criclient.Connect(m, c.ContainerdAddress)
+	cri, err := criclient.Connect(m, c.ContainerdAddress)
 	if err != nil {
 		return err
 	}
-	defer node.Close()
+	defer cri.Close()
 	snapshots := snapshot.Catalog{Store: store}
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serve(ctx, server, c.NodeSocket()) })
 	group.Go(func() error { return collect(ctx, m, c, snapshots) })
 	group.Go(func() error { return serveMetrics(ctx, m, c, snapshots) })
-	group.Go(func() error { pool.Keep(ctx, m, c, plan.DefaultSpec); return nil })
+	group.Go(func() error {
+		pool.Keep(ctx, m, c, plan.DefaultSpec)
+		return nil
+	})
 	if c.CRISocket != "" {
 		shims := client.Node{Config: c, Dial: m.Sockets.Dial}
-		group.Go(func() error { return serve(ctx, crisocket.New(shims, snapshots, node, containerd), c.CRISocket) })
+		group.Go(func() error { return serve(ctx, crisocket.New(shims, snapshots, cri, containerd), c.CRISocket) })
 	}
 	if c.NodeAPI.Listen != "" {
 		group.Go(func() error { return serveCluster(ctx, m, c, snapshots) })
@@ -93,11 +105,12 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	return group.Wait()
 }
 
+// serveCluster serves the node API, which the cluster's controller and gateway call.
 func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
 	credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
-	// They may come later, and containerd needs the rest of this program now.
+	// Missing credentials are not fatal. They may be installed later, and containerd needs the snapshotter now.
 	if err := credentials.Check(); err != nil {
-		log.G(ctx).WithError(err).Warn("the node API refuses all connections until this is mended")
+		log.G(ctx).WithError(err).Warn("the node API refuses all connections until its TLS credentials are valid")
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.NodeAPI.Listen)
 	if err != nil {
@@ -106,7 +119,8 @@ func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshot
 	return nodeapi.Serve(ctx, listener, credentials, &service.Service{Machine: m, Config: c, Snapshots: snapshots})
 }
 
-// passNamespace makes our calls back to containerd in the caller's namespace.
+// passNamespace copies the caller's containerd namespace into the outgoing context, so that
+// our calls back to containerd use the same namespace.
 func passNamespace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	if namespace, ok := namespaces.Namespace(ctx); ok {
 		ctx = namespaces.WithNamespace(ctx, namespace)
@@ -114,7 +128,7 @@ func passNamespace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, ha
 	return handler(ctx, request)
 }
 
-// listen makes a socket for root alone, in place of any that was left.
+// listen creates a Unix socket that only root can use. It replaces any stale socket at path.
 func listen(ctx context.Context, path string) (net.Listener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -129,23 +143,28 @@ func listen(ctx context.Context, path string) (net.Listener, error) {
 	return listener, nil
 }
 
+// serve runs a gRPC server on a Unix socket. When ctx ends, calls in progress get ten seconds to finish.
 func serve(ctx context.Context, server *grpc.Server, path string) error {
 	listener, err := listen(ctx, path)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	defer context.AfterFunc(ctx, func() {
-		defer time.AfterFunc(10*time.Second, server.Stop).Stop()
+	cancelShutdown := context.AfterFunc(ctx, func() {
+		force := time.AfterFunc(10*time.Second, server.Stop)
+		defer force.Stop()
 		server.GracefulStop()
-	})()
+	})
+	defer cancelShutdown()
 	log.G(ctx).Infof("serving on %s", path)
 	return server.Serve(listener)
 }
 
-// collect removes what killed shims and earlier boots have left.
+// collect periodically removes what killed shims and earlier boots have left behind.
 func collect(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
-	for tick := time.Tick(30 * time.Second); ; {
+	tick := time.Tick(30 * time.Second)
+	for {
+		// The three collections are independent, so each runs even if another fails.
 		if err := errors.Join(record.Collect(ctx, m, c), socket.Collect(c), snapshots.Collect()); err != nil {
 			log.G(ctx).WithError(err).Error("collect abandoned zones, sockets and snapshots")
 		}

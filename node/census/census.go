@@ -1,4 +1,4 @@
-// Package census describes a node's zones as Xen has them now.
+// Package census lists a node's zones, with their current state in Xen.
 package census
 
 import (
@@ -25,7 +25,8 @@ type Entry struct {
 	Mode        hypervisor.Mode `json:"virtBackend"`
 	VCPUs       int             `json:"vcpus"`
 	MemoryBytes quantity.Bytes  `json:"memoryBytes"`
-	// Of that, what it has alone and what it maps of its keeper's.
+	// MemoryBytes is the sum of these two: the memory that only this zone holds, and the
+	// memory that it maps from its keeper.
 	PrivateBytes quantity.Bytes `json:"privateBytes"`
 	SharedBytes  quantity.Bytes `json:"sharedBytes"`
 	Addresses    []netip.Addr   `json:"addresses"`
@@ -34,7 +35,7 @@ type Entry struct {
 	Restricted   bool           `json:"restricted"`
 }
 
-// Zones lists those of one namespace, or of all for "".
+// Zones lists the zones of one namespace, or of all namespaces if namespace is empty.
 func Zones(h hypervisor.Hypervisor, c config.Config, namespace string) ([]Entry, error) {
 	records, err := record.List(c)
 	if err != nil {
@@ -56,8 +57,16 @@ func Zones(h hypervisor.Hypervisor, c config.Config, namespace string) ([]Entry,
 
 func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Entry, error) {
 	z := Entry{
-		ID: r.ID, Namespace: r.Namespace, Name: r.Name, State: "stopped", Domain: r.Domain, Mode: r.Mode,
-		Addresses: append([]netip.Addr{}, r.Addresses...), Created: r.Created, Sandbox: r.Sandbox, Restricted: r.Restricted,
+		ID:         r.ID,
+		Namespace:  r.Namespace,
+		Name:       r.Name,
+		State:      "stopped",
+		Domain:     r.Domain,
+		Mode:       r.Mode,
+		Addresses:  append([]netip.Addr{}, r.Addresses...), // An empty list must not be null in JSON.
+		Created:    r.Created,
+		Sandbox:    r.Sandbox,
+		Restricted: r.Restricted,
 	}
 	domain, err := h.Lookup(record.DomainID(c, r.UUID()))
 	var info hypervisor.Info
@@ -66,10 +75,19 @@ func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Entry,
 	}
 	if errdefs.IsNotFound(err) {
 		return z, nil
-	} else if err == nil {
-		z.SharedBytes, err = keeper.Keepers{Hypervisor: h, Config: c}.Shared(r.UUID())
 	}
-	z.State, z.DomainID, z.VCPUs = string(info.State), info.ID, info.VCPUs
-	z.PrivateBytes, z.MemoryBytes = info.Memory, info.Memory+z.SharedBytes
-	return z, err
+	if err != nil {
+		return Entry{}, err
+	}
+	shared, err := keeper.Keepers{Hypervisor: h, Config: c}.Shared(r.UUID())
+	if err != nil {
+		return Entry{}, err
+	}
+	z.State = string(info.State)
+	z.DomainID = info.ID
+	z.VCPUs = info.VCPUs
+	z.PrivateBytes = info.Memory
+	z.SharedBytes = shared
+	z.MemoryBytes = info.Memory + shared
+	return z, nil
 }

@@ -16,10 +16,10 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Command is a process to run in a container, as its user and in its environment.
+// Command is a process to run in a container. It gets the container's user and environment.
 type Command struct {
 	Pod string
-	// Container may be empty if only one is running.
+	// Container is the container's name. It may be empty if the pod has only one running container.
 	Container string
 	Args      []string
 	// Stdin may be nil.
@@ -27,11 +27,12 @@ type Command struct {
 	Stdout, Stderr io.Writer
 }
 
-// Run returns the command's exit status. It kills the command if ctx ends.
-func (n *Client) Run(ctx context.Context, c Command) (status uint32, err error) {
-	interrupted := ctx
+// Run runs a command and returns its exit status. It kills the command if ctx ends.
+func (c *Client) Run(ctx context.Context, command Command) (status uint32, err error) {
+	// The calls below must outlive ctx, so that they can still kill and delete the process.
+	cancelled := ctx.Done()
 	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), criNamespace)
-	container, err := n.running(ctx, c.Pod, c.Container)
+	container, err := c.running(ctx, command.Pod, command.Container)
 	if err != nil {
 		return 0, err
 	}
@@ -43,12 +44,14 @@ func (n *Client) Run(ctx context.Context, c Command) (status uint32, err error) 
 	if err != nil {
 		return 0, err
 	}
-	spec.Process.Args, spec.Process.Terminal = c.Args, false
+	spec.Process.Args = command.Args
+	spec.Process.Terminal = false
 	drained := make(chan struct{})
-	if c.Stdin != nil {
-		c.Stdin = io.MultiReader(c.Stdin, signalEOF(drained))
+	if command.Stdin != nil {
+		command.Stdin = io.MultiReader(command.Stdin, signalEOF(drained))
 	}
-	process, err := task.Exec(ctx, rand.Text(), spec.Process, cio.NewCreator(cio.WithStreams(c.Stdin, c.Stdout, c.Stderr)))
+	streams := cio.NewCreator(cio.WithStreams(command.Stdin, command.Stdout, command.Stderr))
+	process, err := task.Exec(ctx, rand.Text(), spec.Process, streams)
 	if err != nil {
 		return 0, err
 	}
@@ -57,26 +60,32 @@ func (n *Client) Run(ctx context.Context, c Command) (status uint32, err error) 
 		err = errors.Join(err, failure)
 	}()
 	exit, err := process.Wait(ctx)
-	if err == nil {
-		err = process.Start(ctx)
+	if err != nil {
+		return 0, err
 	}
-	for cancelled := interrupted.Done(); err == nil; {
+	if err := process.Start(ctx); err != nil {
+		return 0, err
+	}
+	for {
 		select {
 		case result := <-exit:
 			process.IO().Wait()
 			return result.ExitCode(), result.Error()
 		case <-drained:
-			drained, err = nil, process.CloseIO(ctx, containerd.WithStdinCloser)
+			drained = nil
+			if err := process.CloseIO(ctx, containerd.WithStdinCloser); err != nil {
+				return 0, err
+			}
 		case <-cancelled:
-			if cancelled, err = nil, process.Kill(ctx, syscall.SIGKILL); errdefs.IsNotFound(err) {
-				err = nil
+			cancelled = nil
+			if err := process.Kill(ctx, syscall.SIGKILL); err != nil && !errdefs.IsNotFound(err) {
+				return 0, err
 			}
 		}
 	}
-	return 0, err
 }
 
-// signalEOF is an empty reader that tells of having been reached.
+// signalEOF is an empty reader that closes its channel when it is read.
 type signalEOF chan struct{}
 
 func (s signalEOF) Read([]byte) (int, error) {
@@ -84,18 +93,22 @@ func (s signalEOF) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-func (n *Client) running(ctx context.Context, pod, name string) (containerd.Container, error) {
-	list, err := n.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
+// running finds a pod's running container by name. An empty name selects the only one.
+func (c *Client) running(ctx context.Context, pod, name string) (containerd.Container, error) {
+	list, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
 		PodSandboxId: pod, State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
 	}})
 	if err != nil {
 		return nil, errgrpc.ToNative(err)
 	}
+	containers := list.GetContainers()
 	var names []string
-	for _, c := range list.GetContainers() {
-		if names = append(names, c.GetMetadata().GetName()); c.GetMetadata().GetName() == name || name == "" && len(list.GetContainers()) == 1 {
-			return n.containerd.LoadContainer(ctx, c.GetId())
+	for _, container := range containers {
+		if container.GetMetadata().GetName() == name || (name == "" && len(containers) == 1) {
+			return c.containerd.LoadContainer(ctx, container.GetId())
 		}
+		names = append(names, container.GetMetadata().GetName())
 	}
-	return nil, fmt.Errorf("name one of the pod's running containers, which are %q: %w", names, errdefs.ErrInvalidArgument)
+	return nil, fmt.Errorf("name one of the pod's running containers, which are %q: %w",
+		names, errdefs.ErrInvalidArgument)
 }

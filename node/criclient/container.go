@@ -19,72 +19,88 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// criNamespace is where CRI keeps its images in containerd.
+// criNamespace is the containerd namespace in which CRI keeps its images and containers.
 const criNamespace = "k8s.io"
 
-// containerConfig returns the configuration that makes a saved container again.
-func (n *Client) containerConfig(ctx context.Context, c snapshot.Container) (*cri.ContainerConfig, error) {
-	config := proto.CloneOf(c.Config.Value)
+// containerConfig returns the CRI configuration that recreates a saved container.
+func (c *Client) containerConfig(ctx context.Context, saved snapshot.Container) (*cri.ContainerConfig, error) {
+	config := proto.CloneOf(saved.Config.Value)
 	config.Metadata.Attempt = 0
-	config.Labels, config.Annotations = notKubelets(config.GetLabels()), notKubelets(config.GetAnnotations())
+	config.Labels = dropKubeletKeys(config.GetLabels())
+	config.Annotations = dropKubeletKeys(config.GetAnnotations())
 	if config.GetLogPath() == "" {
-		config.LogPath = fileName(c.Name) + ".log"
+		config.LogPath = fileName(saved.Name) + ".log"
 	}
-	// By its id, since the name may have moved on to another image.
-	if has, err := n.hasImage(ctx, c.ImageRef); has || err != nil {
-		config.Image = &cri.ImageSpec{Image: c.ImageRef, UserSpecifiedImage: config.GetImage().GetImage()}
-		return config, err
+	// Refer to the image by its id, because its name may now point to another image.
+	has, err := c.hasImage(ctx, saved.ImageRef)
+	if err != nil {
+		return nil, err
 	}
-	standIn, err := n.standIn(ctx, c.Image)
+	if has {
+		config.Image = &cri.ImageSpec{Image: saved.ImageRef, UserSpecifiedImage: config.GetImage().GetImage()}
+		return config, nil
+	}
+	standIn, err := c.standIn(ctx, saved.Image)
+	if err != nil {
+		return nil, err
+	}
 	config.Image = &cri.ImageSpec{Image: standIn}
-	spellOut(config, c.Process)
-	return config, err
+	setProcess(config, saved.Process)
+	return config, nil
 }
 
-// ImageID returns the id of an image that CRI has, or else an empty one.
-func (n *Client) ImageID(ctx context.Context, image string) (string, error) {
-	resp, err := n.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
+// ImageID returns the id of an image, or an empty string if CRI does not have the image.
+func (c *Client) ImageID(ctx context.Context, image string) (string, error) {
+	resp, err := c.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})
 	return resp.GetImage().GetId(), err
 }
 
-// Pull makes sure that CRI has an image, for our runtime.
-func (n *Client) Pull(ctx context.Context, image string) error {
-	has, err := n.hasImage(ctx, image)
+// Pull pulls an image for the edera runtime, unless CRI already has it.
+func (c *Client) Pull(ctx context.Context, image string) error {
+	has, err := c.hasImage(ctx, image)
 	if !has && err == nil {
-		_, err = n.images.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: image, RuntimeHandler: Handler}})
+		spec := &cri.ImageSpec{Image: image, RuntimeHandler: Handler}
+		_, err = c.images.PullImage(ctx, &cri.PullImageRequest{Image: spec})
 	}
 	return errgrpc.ToNative(err)
 }
 
-func (n *Client) hasImage(ctx context.Context, image string) (bool, error) {
-	id, err := n.ImageID(ctx, image)
+func (c *Client) hasImage(ctx context.Context, image string) (bool, error) {
+	id, err := c.ImageID(ctx, image)
 	return id != "", err
 }
 
-// importing keeps the children of a fork from importing one image all at once.
+// importing stops the children of a fork from importing the same image at the same time.
 var importing sync.Mutex
 
-// standIn makes sure that CRI has the stand-in for an image, and returns its name.
-func (n *Client) standIn(ctx context.Context, id string) (string, error) {
+// standIn imports an empty stand-in for an image that the node lacks, and returns the
+// stand-in's name. CRI needs an image for each container, although the snapshot has the files.
+func (c *Client) standIn(ctx context.Context, id string) (string, error) {
 	importing.Lock()
 	defer importing.Unlock()
 	image := ociarchive.Image{Name: "edera.invalid/stand-in:" + id, Layers: [][]byte{rootfs.StandIn(id)}}
-	if has, err := n.hasImage(ctx, image.Name); has || err != nil {
+	if has, err := c.hasImage(ctx, image.Name); has || err != nil {
 		return image.Name, err
 	}
 	var archive bytes.Buffer
 	if err := image.Write(&archive); err != nil {
 		return "", err
 	}
-	if _, err := n.containerd.Import(namespaces.WithNamespace(ctx, criNamespace), &archive); err != nil {
+	if _, err := c.containerd.Import(namespaces.WithNamespace(ctx, criNamespace), &archive); err != nil {
 		return "", fmt.Errorf("import %s: %w", image.Name, err)
 	}
-	return image.Name, poll.Until(ctx, time.Minute, "CRI to learn of "+image.Name, func() (bool, error) { return n.hasImage(ctx, image.Name) })
+	return image.Name, poll.Until(ctx, time.Minute, "CRI to learn of "+image.Name, func() (bool, error) {
+		return c.hasImage(ctx, image.Name)
+	})
 }
 
-// spellOut puts into a configuration all that it once took from its image.
-func spellOut(config *cri.ContainerConfig, p snapshot.Process) {
-	config.Command, config.Args, config.WorkingDir, config.Envs = p.Args, nil, p.Cwd, nil
+// setProcess writes the saved command, environment and user into config. The original image
+// supplied defaults for these, and a stand-in does not.
+func setProcess(config *cri.ContainerConfig, p snapshot.Process) {
+	config.Command = p.Args
+	config.Args = nil
+	config.WorkingDir = p.Cwd
+	config.Envs = nil
 	for _, variable := range p.Env {
 		if key, value, _ := strings.Cut(variable, "="); key != "HOSTNAME" {
 			config.Envs = append(config.Envs, &cri.KeyValue{Key: key, Value: []byte(value)})
@@ -97,8 +113,11 @@ func spellOut(config *cri.ContainerConfig, p snapshot.Process) {
 		config.Linux.SecurityContext = &cri.LinuxContainerSecurityContext{}
 	}
 	security := config.GetLinux().GetSecurityContext()
-	security.RunAsUsername, security.RunAsUser, security.RunAsGroup = "", &cri.Int64Value{Value: int64(p.UID)}, &cri.Int64Value{Value: int64(p.GID)}
-	security.SupplementalGroups, security.SupplementalGroupsPolicy = nil, cri.SupplementalGroupsPolicy_Strict
+	security.RunAsUsername = ""
+	security.RunAsUser = &cri.Int64Value{Value: int64(p.UID)}
+	security.RunAsGroup = &cri.Int64Value{Value: int64(p.GID)}
+	security.SupplementalGroupsPolicy = cri.SupplementalGroupsPolicy_Strict
+	security.SupplementalGroups = nil
 	for _, group := range p.Groups {
 		security.SupplementalGroups = append(security.SupplementalGroups, int64(group))
 	}

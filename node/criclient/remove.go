@@ -16,11 +16,11 @@ const (
 )
 
 // Remove removes a pod, even if ctx has been cancelled.
-func (n *Client) Remove(ctx context.Context, id string) error {
+func (c *Client) Remove(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
 	for {
-		_, err := n.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
+		_, err := c.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
 		if err == nil {
 			return nil
 		}
@@ -31,7 +31,9 @@ func (n *Client) Remove(ctx context.Context, id string) error {
 	}
 }
 
-// exitUnderWay knows the error of a removal that has come between containerd's
-// deleting the task of a container that has exited and its noting the exit. A
-// suspend ends all of a pod's containers just before. The error has no code.
-func exitUnderWay(err error) bool { return strings.Contains(err.Error(), "container is still running") }
+// exitUnderWay reports whether a removal failed because containerd had deleted the task of
+// an exited container but had not yet recorded the exit. This is common after a suspend,
+// which ends all of the pod's containers. The error has no code, so its text is matched.
+func exitUnderWay(err error) bool {
+	return strings.Contains(err.Error(), "container is still running")
+}

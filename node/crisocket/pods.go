@@ -28,15 +28,16 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errdefs.ErrInvalidArgument)
 }
 
-// checkCall has what CRI demands of both calls.
+// checkCall checks the requirements that CheckpointPod and RestorePod have in common.
 func checkCall(ctx context.Context, dir string, options map[string]string) error {
-	switch _, hasDeadline := ctx.Deadline(); {
+	_, hasDeadline := ctx.Deadline()
+	switch {
 	case !hasDeadline:
 		return invalid("the call has no deadline")
 	case !filepath.IsAbs(dir):
 		return invalid("%q is not an absolute path", dir)
 	case len(options) > 0:
-		return invalid("the edera runtime has no options, so not %q", slices.Sorted(maps.Keys(options)))
+		return invalid("the edera runtime has no options, but the request sets %q", slices.Sorted(maps.Keys(options)))
 	}
 	return nil
 }
@@ -70,22 +71,27 @@ func (s *server) checkpointPod(ctx context.Context, r *cri.CheckpointPodRequest)
 	for _, c := range list.GetContainers() {
 		running = append(running, c.GetId())
 	}
-	if slices.Sort(running); len(running) == 0 || !slices.Equal(running, slices.Sorted(slices.Values(r.GetContainerIds()))) {
-		return nil, invalid("a zone is saved whole, so container_ids must have each running container of the pod once: %q", running)
+	slices.Sort(running)
+	requested := slices.Sorted(slices.Values(r.GetContainerIds()))
+	if len(running) == 0 || !slices.Equal(running, requested) {
+		return nil, invalid(
+			"a zone is saved whole, so container_ids must have each running container of the pod once: %q", running)
 	}
 	_, err = s.shims.Client(pod).Checkpoint(ctx, filepath.Join(r.GetOutputPath(), transfer.CheckpointFile))
 	return &cri.CheckpointPodResponse{}, err
 }
 
-// restorePod imports the checkpoint for as long as it takes to make a pod of it.
-func (s *server) restorePod(ctx context.Context, r *cri.RestorePodRequest) (_ *cri.RestorePodResponse, err error) {
+// restorePod imports the checkpoint as a temporary snapshot, creates a pod from it, and
+// removes the snapshot again.
+func (s *server) restorePod(ctx context.Context, r *cri.RestorePodRequest) (*cri.RestorePodResponse, error) {
 	if err := checkCall(ctx, r.GetCheckpointPath(), r.GetOptions()); err != nil {
 		return nil, err
 	}
-	// Any other runtime would ignore the annotation, and start the pod afresh.
+	// Any other runtime would ignore the annotation, and start the pod from scratch.
 	if r.GetRuntimeHandler() != criclient.Handler {
 		return nil, invalid("only the handler %q can restore a pod, not %q", criclient.Handler, r.GetRuntimeHandler())
-	} else if r.GetConfig().GetMetadata() == nil {
+	}
+	if r.GetConfig().GetMetadata() == nil {
 		return nil, invalid("the pod has no metadata")
 	}
 	artifact, file, err := transfer.OpenFile(ctx, filepath.Join(r.GetCheckpointPath(), transfer.CheckpointFile))
@@ -96,33 +102,40 @@ func (s *server) restorePod(ctx context.Context, r *cri.RestorePodRequest) (_ *c
 	if err := s.match(ctx, artifact.Manifest.Running(), r.GetContainerConfigs()); err != nil {
 		return nil, err
 	}
-	namespace, name := cmp.Or(r.GetConfig().GetMetadata().GetNamespace(), "default"), "restore-pod-"+strings.ToLower(rand.Text())
-	if err := artifact.Unpack(ctx, s.store, namespace, name, func(_, _ quantity.Bytes) {}); err != nil {
+	namespace := cmp.Or(r.GetConfig().GetMetadata().GetNamespace(), "default")
+	name := "restore-pod-" + strings.ToLower(rand.Text())
+	if err := artifact.Unpack(ctx, s.snapshots, namespace, name, func(_, _ quantity.Bytes) {}); err != nil {
 		return nil, err
 	}
 	pod := r.GetConfig()
 	pod.Annotations = criclient.From(pod.GetAnnotations(), plan.RestoreFrom, name)
 	id, containers, err := s.node.Create(ctx, pod, r.GetRuntimeHandler(), r.GetContainerConfigs())
-	if failure := s.store.Remove(namespace, name); err != nil {
-		return nil, errors.Join(err, failure)
-	} else if failure != nil {
-		return nil, errors.Join(failure, s.node.Remove(ctx, id))
+	removeErr := s.snapshots.Remove(namespace, name)
+	if err != nil {
+		return nil, errors.Join(err, removeErr)
+	}
+	if removeErr != nil {
+		return nil, errors.Join(removeErr, s.node.Remove(ctx, id))
 	}
 	resp := &cri.RestorePodResponse{PodSandboxId: id}
 	for i, config := range r.GetContainerConfigs() {
-		resp.RestoredContainers = append(resp.RestoredContainers, &cri.RestoredContainer{Name: config.GetMetadata().GetName(), ContainerId: containers[i]})
+		resp.RestoredContainers = append(resp.RestoredContainers, &cri.RestoredContainer{
+			Name:        config.GetMetadata().GetName(),
+			ContainerId: containers[i],
+		})
 	}
 	return resp, nil
 }
 
-// match checks now what the shim would find only when a container is started.
+// match checks that the requested containers are those of the checkpoint. Without this
+// check, the shim would find a mismatch only when the container is started.
 func (s *server) match(ctx context.Context, saved []snapshot.Container, configs []*cri.ContainerConfig) error {
 	byName := map[string]*cri.ContainerConfig{}
 	for _, config := range configs {
 		byName[config.GetMetadata().GetName()] = config
 	}
 	if len(configs) == 0 || len(configs) != len(saved) {
-		return invalid("the checkpoint has %d containers, and the request %d", len(saved), len(configs))
+		return invalid("the checkpoint has %d containers, and the request has %d", len(saved), len(configs))
 	}
 	for _, c := range saved {
 		config := byName[c.Name]
@@ -143,14 +156,21 @@ func (s *server) match(ctx context.Context, saved []snapshot.Container, configs 
 	return nil
 }
 
-// difference names a part of the process that is not the same in both.
+// difference names the first process setting that differs between a and b. It returns an
+// empty string if none does.
 func difference(a, b *cri.ContainerConfig) string {
 	credentials := func(c *cri.ContainerConfig) proto.Message {
 		s := c.GetLinux().GetSecurityContext()
 		return &cri.LinuxContainerSecurityContext{
-			RunAsUser: s.GetRunAsUser(), RunAsGroup: s.GetRunAsGroup(), RunAsUsername: s.GetRunAsUsername(),
-			SupplementalGroups: s.GetSupplementalGroups(), Privileged: s.GetPrivileged(), Capabilities: s.GetCapabilities(),
-			NoNewPrivs: s.GetNoNewPrivs(), ReadonlyRootfs: s.GetReadonlyRootfs(), Seccomp: s.GetSeccomp(),
+			RunAsUser:          s.GetRunAsUser(),
+			RunAsGroup:         s.GetRunAsGroup(),
+			RunAsUsername:      s.GetRunAsUsername(),
+			SupplementalGroups: s.GetSupplementalGroups(),
+			Privileged:         s.GetPrivileged(),
+			Capabilities:       s.GetCapabilities(),
+			NoNewPrivs:         s.GetNoNewPrivs(),
+			ReadonlyRootfs:     s.GetReadonlyRootfs(),
+			Seccomp:            s.GetSeccomp(),
 		}
 	}
 	// The kubelet lists the variables of services in no fixed order.

@@ -1,5 +1,5 @@
-// Package crisocket is a CRI server that adds CheckpointPod and RestorePod to
-// containerd's, and forwards all else to it.
+// Package crisocket is a CRI server that implements CheckpointPod and RestorePod, and
+// forwards every other call to containerd.
 package crisocket
 
 import (
@@ -22,14 +22,17 @@ import (
 
 type server struct {
 	shims      client.Node
-	store      snapshot.Catalog
+	snapshots  snapshot.Catalog
 	node       *criclient.Client
 	containerd grpc.ClientConnInterface
 }
 
-// New returns the server. Both node and containerd lead to containerd.
-func New(shims client.Node, store snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface) *grpc.Server {
-	s := &server{shims: shims, store: store, node: node, containerd: containerd}
+// New returns the server. It makes its own CRI calls through node, and forwards the calls
+// of its clients through containerd. Both are connections to the same containerd.
+func New(
+	shims client.Node, snapshots snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface,
+) *grpc.Server {
+	s := &server{shims: shims, snapshots: snapshots, node: node, containerd: containerd}
 	return grpc.NewServer(grpc.UnknownServiceHandler(s.handle), grpc.MaxRecvMsgSize(rpc.MaxMessage))
 }
 
@@ -44,7 +47,10 @@ func (s *server) handle(_ any, stream grpc.ServerStream) error {
 	}
 }
 
-func unary[Req, Resp proto.Message](stream grpc.ServerStream, request Req, method func(context.Context, Req) (Resp, error)) error {
+// unary receives one request from a stream, calls method, and sends its response.
+func unary[Req, Resp proto.Message](
+	stream grpc.ServerStream, request Req, method func(context.Context, Req) (Resp, error),
+) error {
 	if err := stream.RecvMsg(request); err != nil {
 		return err
 	}
@@ -55,9 +61,9 @@ func unary[Req, Resp proto.Message](stream grpc.ServerStream, request Req, metho
 	return stream.SendMsg(response)
 }
 
-// forward passes on a call of one request and any number of responses, which is
-// the shape of all of CRI's. A message decoded as Empty keeps all its fields as
-// unknown ones, so calls newer than this program pass too.
+// forward relays a call to containerd. Every CRI call has one request and any number of
+// responses. A message that is decoded as Empty keeps its fields as unknown fields, so
+// forward also relays calls that are newer than this program.
 func (s *server) forward(in grpc.ServerStream, method string) error {
 	md, _ := metadata.FromIncomingContext(in.Context())
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(in.Context(), md))
@@ -70,15 +76,17 @@ func (s *server) forward(in grpc.ServerStream, method string) error {
 	if err != nil {
 		return err
 	}
-	// After EOF, the reason comes from RecvMsg.
+	// If SendMsg returns io.EOF, RecvMsg below returns the real error.
 	if err := out.SendMsg(&request); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	for {
 		var response emptypb.Empty
-		if err := out.RecvMsg(&response); errors.Is(err, io.EOF) {
+		err := out.RecvMsg(&response)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := in.SendMsg(&response); err != nil {

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,13 +18,16 @@ import (
 )
 
 const (
+	// leastMajor and leastMinor give the oldest supported release of containerd.
 	leastMajor, leastMinor = 2, 4
 
-	importHint = `Have imports = ["/etc/containerd/conf.d/*.toml"] in /etc/containerd/config.toml, with our edera.toml there, and restart containerd.`
+	importHint = `Set imports = ["/etc/containerd/conf.d/*.toml"] in /etc/containerd/config.toml, ` +
+		`check that edera.toml is in that directory, and restart containerd.`
 )
 
-// ask runs a check with a connection to containerd. An error is its not answering.
-func ask(c config.Config, check func(*grpc.ClientConn) (Finding, error)) (f Finding) {
+// askContainerd runs a check that needs a connection to containerd. An error from the check
+// means that containerd did not answer, and becomes a fault.
+func askContainerd(c config.Config, check func(*grpc.ClientConn) (Finding, error)) (f Finding) {
 	conn, err := rpc.Dial(c.ContainerdAddress)
 	if err == nil {
 		defer conn.Close()
@@ -33,13 +35,14 @@ func ask(c config.Config, check func(*grpc.ClientConn) (Finding, error)) (f Find
 	}
 	if err != nil {
 		return fault(fmt.Errorf("containerd at %s: %w", c.ContainerdAddress, err),
-			"Start containerd, with its CRI plugin enabled, or correct containerd_address. journalctl -u containerd says why it has stopped.")
+			"Start containerd with its CRI plugin enabled, or correct containerd_address. "+
+				"If it has stopped, journalctl -u containerd shows why.")
 	}
 	return f
 }
 
 func checkContainerd(ctx context.Context, c config.Config) Finding {
-	return ask(c, func(conn *grpc.ClientConn) (Finding, error) {
+	return askContainerd(c, func(conn *grpc.ClientConn) (Finding, error) {
 		resp, err := versionapi.NewVersionClient(conn).Version(ctx, &emptypb.Empty{})
 		return judgeVersion(resp.GetVersion()), err
 	})
@@ -49,7 +52,8 @@ func judgeVersion(version string) Finding {
 	const remedy = "Install containerd %d.%d or later from its own releases. Debian 13's package is too old."
 	var major, minor int
 	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d", &major, &minor); err != nil {
-		return fault(fmt.Sprintf("containerd gives its version as %.60q", version), remedy, leastMajor, leastMinor).asWarning()
+		detail := fmt.Sprintf("containerd reports the unrecognized version %.60q", version)
+		return fault(detail, remedy, leastMajor, leastMinor).asWarning()
 	}
 	if slices.Compare([]int{major, minor}, []int{leastMajor, leastMinor}) < 0 {
 		return fault("containerd "+version+" is too old", remedy, leastMajor, leastMinor)
@@ -58,14 +62,18 @@ func judgeVersion(version string) Finding {
 }
 
 func checkContainerdConfig(ctx context.Context, c config.Config) Finding {
-	return ask(c, func(conn *grpc.ClientConn) (Finding, error) {
+	return askContainerd(c, func(conn *grpc.ClientConn) (Finding, error) {
 		status, err := cri.NewRuntimeServiceClient(conn).Status(ctx, &cri.StatusRequest{Verbose: true})
-		plugins, failure := introspection.NewIntrospectionClient(conn).Plugins(ctx, &introspection.PluginsRequest{})
-		if err := errors.Join(err, failure); err != nil {
+		if err != nil {
+			return Finding{}, err
+		}
+		plugins, err := introspection.NewIntrospectionClient(conn).Plugins(ctx, &introspection.PluginsRequest{})
+		if err != nil {
 			return Finding{}, err
 		}
 		for _, id := range []string{"edera", "edera-diff"} {
-			if !slices.ContainsFunc(plugins.GetPlugins(), func(p *introspection.Plugin) bool { return p.GetID() == id && p.GetInitErr() == nil }) {
+			loaded := func(p *introspection.Plugin) bool { return p.GetID() == id && p.GetInitErr() == nil }
+			if !slices.ContainsFunc(plugins.GetPlugins(), loaded) {
 				return fault("containerd has no proxy plugin "+id, importHint), nil
 			}
 		}
@@ -73,7 +81,7 @@ func checkContainerdConfig(ctx context.Context, c config.Config) Finding {
 	})
 }
 
-// judgeHandler takes the configuration as CRI's status has it.
+// judgeHandler checks the edera runtime handler. text is the JSON configuration in CRI's verbose status.
 func judgeHandler(text string) Finding {
 	type handler struct{ RuntimeType, Snapshotter, Sandboxer string }
 	var c struct {
@@ -83,20 +91,24 @@ func judgeHandler(text string) Finding {
 		return fault(fmt.Errorf("read CRI's configuration: %w", err), importHint).asWarning()
 	}
 	want := handler{RuntimeType: "io.containerd.edera.v2", Snapshotter: "edera", Sandboxer: "shim"}
-	if have, found := c.Containerd.Runtimes["edera"]; !found {
+	have, found := c.Containerd.Runtimes["edera"]
+	if !found {
 		return fault("CRI has no runtime handler edera", importHint)
-	} else if have != want {
-		return fault(fmt.Sprintf("the handler edera is %+v, and must be %+v", have, want), "Remove what overrides our edera.toml, and restart containerd.")
 	}
-	return ok("it has the handler, the snapshotter and the differ")
+	if have != want {
+		return fault(fmt.Sprintf("the handler edera is %+v, and must be %+v", have, want),
+			"Remove the settings that override edera.toml, and restart containerd.")
+	}
+	return ok("containerd has the edera handler, snapshotter and differ")
 }
 
 func checkNetwork(ctx context.Context, c config.Config) Finding {
-	return ask(c, func(conn *grpc.ClientConn) (Finding, error) {
+	return askContainerd(c, func(conn *grpc.ClientConn) (Finding, error) {
 		resp, err := cri.NewRuntimeServiceClient(conn).Status(ctx, &cri.StatusRequest{})
 		for _, condition := range resp.GetStatus().GetConditions() {
 			if condition.GetType() == cri.NetworkReady && !condition.GetStatus() {
-				return fault(condition.GetMessage(), "Install the cluster's network add-on, or put a network's file in /etc/cni/net.d."), nil
+				return fault(condition.GetMessage(),
+					"Install the cluster's network add-on, or put a CNI configuration in /etc/cni/net.d."), nil
 			}
 		}
 		return ok("CNI has a network"), err

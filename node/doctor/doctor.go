@@ -1,4 +1,4 @@
-// Package doctor checks that a node can run zones, and says how to mend what it cannot.
+// Package doctor checks that a node can run zones, and suggests a remedy for each problem.
 package doctor
 
 import (
@@ -11,13 +11,13 @@ import (
 	"github.com/edera-shim/edera/host/config"
 )
 
-// checkTimeout bounds each check's wait for a daemon.
+// checkTimeout limits how long one check waits for a daemon.
 const checkTimeout = 30 * time.Second
 
 // Status is the outcome of a check.
 type Status string
 
-// The outcomes. Pods run in spite of a warning.
+// The outcomes of a check. A warning does not stop pods from running.
 const (
 	OK      Status = "ok"
 	Warning Status = "warning"
@@ -46,7 +46,8 @@ func (f Finding) asWarning() Finding {
 	return f
 }
 
-// checks are in an order in which each follows the one that it needs.
+// checks run in this order. A check is skipped if the one that it needs has failed or was
+// skipped, so it must come after that one.
 var checks = []struct {
 	name, needs string
 	run         func(context.Context, config.Config) Finding
@@ -65,26 +66,29 @@ var checks = []struct {
 	{"network", "containerd configuration", checkNetwork},
 }
 
-// Examine runs all checks. With a faulty configuration, the others go by the defaults.
+// Examine runs all checks. If the configuration is invalid, it reports that and runs the
+// other checks with the default configuration.
 func Examine(ctx context.Context) ([]Finding, error) {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("only root can see what there is to check")
+		return nil, errors.New("the doctor must run as root")
 	}
 	c, err := config.Load()
 	findings := []Finding{ok("valid")}
 	if err != nil {
-		c, findings[0] = config.Default(), fault(err, "Correct or remove what is named. Every key is optional.")
+		findings[0] = fault(err, "Correct or remove the setting that the error names. Every key is optional.")
+		c = config.Default()
 	}
 	findings[0].Check = "configuration"
 	broken := map[string]bool{}
 	for _, check := range checks {
-		f := Finding{Status: Skipped, Detail: "it needs " + check.needs}
+		f := Finding{Status: Skipped, Detail: "this check needs " + check.needs + " to pass"}
 		if !broken[check.needs] {
 			ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 			f = check.run(ctx, c)
 			cancel()
 		}
-		f.Check, broken[check.name] = check.name, f.Status == Fault || f.Status == Skipped
+		f.Check = check.name
+		broken[check.name] = f.Status == Fault || f.Status == Skipped
 		findings = append(findings, f)
 	}
 	return findings, nil

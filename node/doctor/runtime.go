@@ -28,17 +28,20 @@ func checkKernel(_ context.Context, c config.Config) Finding {
 		return fault(err, remedy)
 	}
 	if _, err := os.Stat(filepath.Join(dir, keeper.Initramfs)); err != nil && c.Sharing.Enabled {
-		return fault(fmt.Errorf("forks can share no frames: %w", err), remedy).asWarning()
+		return fault(fmt.Errorf("forks cannot share frames: %w", err), remedy).asWarning()
 	}
 	return ok("%s", dir)
 }
 
 func checkPrograms(context.Context, config.Config) Finding {
-	for _, p := range [][2]string{
-		{"containerd-shim-edera-v2", "edera"}, {"mkfs.erofs", "erofs-utils"}, {"mkfs.ext4", "e2fsprogs"}, {"mkfs.xfs", "xfsprogs"},
+	for _, p := range []struct{ program, debianPackage string }{
+		{"containerd-shim-edera-v2", "edera"},
+		{"mkfs.erofs", "erofs-utils"},
+		{"mkfs.ext4", "e2fsprogs"},
+		{"mkfs.xfs", "xfsprogs"},
 	} {
-		if _, err := exec.LookPath(p[0]); err != nil {
-			return fault(p[0]+" is not on PATH", "Install the package %s.", p[1])
+		if _, err := exec.LookPath(p.program); err != nil {
+			return fault(p.program+" is not on PATH", "Install the package %s.", p.debianPackage)
 		}
 	}
 	return ok("the shim and the mkfs programs are on PATH")
@@ -50,19 +53,21 @@ func checkNode(ctx context.Context, c config.Config) Finding {
 		return fault(err, "Run: systemctl start edera-node. If it stops again, journalctl -u edera-node says why.")
 	}
 	conn.Close()
-	return ok("answers at %s", c.NodeSocket())
+	return ok("edera-node answers at %s", c.NodeSocket())
 }
 
 func checkStore(_ context.Context, c config.Config) Finding {
 	store, err := block.Open(c.StoreOptions())
 	if errdefs.IsFailedPrecondition(err) {
-		return fault(err, "Start edera-node, of a release no older than the store.")
-	} else if err == nil {
+		return fault(err, "Start edera-node. Its release must be at least as new as the one that wrote the store.")
+	}
+	if err == nil {
 		err = store.CheckRoom(0)
 	}
 	if errdefs.IsResourceExhausted(err) {
 		return fault(err, "Remove snapshots (edera snapshot ls) or images, or grow the filesystem.")
-	} else if err == nil {
+	}
+	if err == nil {
 		err = store.CheckReflink()
 	}
 	if err != nil {

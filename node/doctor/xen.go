@@ -13,11 +13,13 @@ import (
 	"github.com/edera-shim/edera/hypervisor/native"
 )
 
-const grubHint = "in GRUB_CMDLINE_XEN_DEFAULT of /etc/default/grub.d/xen.cfg, run update-grub and reboot. On the node image, set xen_args in edera.cfg of the EFI partition."
+const grubHint = "in GRUB_CMDLINE_XEN_DEFAULT of /etc/default/grub.d/xen.cfg, run update-grub and reboot. " +
+	"On the node image, set xen_args in edera.cfg on the EFI partition instead."
 
 func checkXen(context.Context, config.Config) Finding {
 	if err := native.Check(); err != nil {
-		return fault(err, "Install xen-system-amd64 %s and reboot into it. Use the programs of the Debian package.", native.Release)
+		return fault(err, "Install xen-system-amd64 %s and reboot into it. "+
+			"Use the edera programs from the Debian package.", native.Release)
 	}
 	return ok("Xen %s", native.Release)
 }
@@ -39,15 +41,16 @@ func checkLibxl(_ context.Context, c config.Config) Finding {
 	case host.PVH:
 		return ok("%d CPUs; PV and PVH", host.CPUs)
 	case c.Zone.Mode == hypervisor.PVH:
-		return fault("zone.virt_backend is pvh, and Xen has no hardware virtualization", `Turn on VT-x or AMD-V in the firmware, or set it to "pv".`)
+		return fault("zone.virt_backend is pvh, and Xen has no hardware virtualization",
+			`Turn on VT-x or AMD-V in the firmware, or set zone.virt_backend to "pv".`)
 	}
-	return ok("%d CPUs; PV alone, so forks share no frames", host.CPUs)
+	return ok("%d CPUs; PV only, so forks cannot share frames", host.CPUs)
 }
 
 func running(program string) bool {
 	paths, _ := filepath.Glob("/proc/[0-9]*/comm") // The pattern is valid.
 	return slices.ContainsFunc(paths, func(path string) bool {
-		name, _ := os.ReadFile(path) // It may have exited.
+		name, _ := os.ReadFile(path) // The process may have exited.
 		return string(name) == program+"\n"
 	})
 }
@@ -61,38 +64,43 @@ func checkXenServices(context.Context, config.Config) Finding {
 	if !running("xenconsoled") {
 		return fault("xenconsoled is not running", "Run: systemctl restart xen")
 	}
-	if enabled, _ := filepath.Glob("/etc/rc?.d/S*xendomains"); len(enabled) > 0 && !masked("xendomains.service") {
-		return fault("xendomains would save every zone at shutdown, and restore it without its pod", "Run: systemctl mask xendomains").asWarning()
+	enabled, _ := filepath.Glob("/etc/rc?.d/S*xendomains") // The pattern is valid.
+	if len(enabled) > 0 && !masked("xendomains.service") {
+		return fault("xendomains would save every zone at shutdown, and restore it without its pod",
+			"Run: systemctl mask xendomains").asWarning()
 	}
-	return ok("xenconsoled and the backends are there")
+	return ok("xenconsoled is running, and the backend drivers are loaded")
 }
 
 func masked(unit string) bool {
-	target, _ := os.Readlink("/etc/systemd/system/" + unit) // Absent unless it is.
+	target, _ := os.Readlink("/etc/systemd/system/" + unit) // A unit that is not masked may have no link.
 	return target == os.DevNull
 }
 
 func checkMemory(_ context.Context, c config.Config) Finding {
 	host, err := describeHost()
 	if err != nil {
-		return fault(err, "Mend libxl first.")
+		return fault(err, "Fix the libxl fault first.")
 	}
 	detail := fmt.Sprintf("Xen has %v free of %v, and dom0 has %v", host.Available, host.Memory, host.Dom0)
 	switch {
 	case host.Available >= c.Zone.Memory:
 		return ok("%s", detail)
 	case host.Dom0 > host.Memory/2:
-		return fault(detail, "Zones need the memory that dom0 leaves. Put dom0_mem=4G,max:4G "+grubHint)
+		return fault(detail, "Zones can use only the memory that dom0 leaves. Put dom0_mem=4G,max:4G "+grubHint)
 	}
-	return fault(detail, "A zone starts with %v. Remove or suspend some pods: edera ls shows what each has.", c.Zone.Memory)
+	return fault(detail,
+		"A zone starts with %v. Remove or suspend some pods; edera ls shows the memory of each.", c.Zone.Memory)
 }
 
 func checkMitigations(_ context.Context, c config.Config) Finding {
-	cmdline, _ := os.ReadFile("/proc/cmdline") // Unknown is taken as the default.
-	for where, args := range map[string]string{"dom0's command line": string(cmdline), "zone.kernel_args": c.Zone.KernelArgs} {
+	cmdline, _ := os.ReadFile("/proc/cmdline") // If it is unreadable, assume that mitigations are on.
+	sources := map[string]string{"dom0's command line": string(cmdline), "zone.kernel_args": c.Zone.KernelArgs}
+	for where, args := range sources {
 		if slices.Contains(strings.Fields(args), "mitigations=off") {
-			return fault(where+" has mitigations=off", "Remove that, and any spec-ctrl or xpti from Xen's, unless this node is for tests.").asWarning()
+			return fault(where+" has mitigations=off", "Unless this node is only for tests, remove that option, "+
+				"and remove any spec-ctrl or xpti option from Xen's command line.").asWarning()
 		}
 	}
-	return ok("Linux's are not turned off")
+	return ok("Linux's mitigations are not turned off")
 }

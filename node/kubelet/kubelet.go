@@ -25,23 +25,26 @@ import (
 
 const (
 	cgroups = "/sys/fs/cgroup"
-	// podsCgroup is above the kubelet's own, whose limit follows the node's capacity.
+	// podsCgroup limits the pods in dom0. It is the parent of the kubelet's cgroup for pods,
+	// whose own limit the kubelet sets from the node's capacity.
 	podsCgroup = "/pods"
 )
 
-// Capacity is what a node has for its zones.
+// Capacity is the CPUs and memory that a node's zones can use.
 type Capacity struct {
 	CPUs   int
 	Memory quantity.Bytes
 }
 
-// CapacityOf leaves out dom0's memory, and a hundredth for Xen's own tables.
+// CapacityOf returns a host's capacity. It leaves out dom0's memory, and 1% of all memory
+// for Xen's own tables.
 func CapacityOf(host hypervisor.Host, c config.ZoneSettings) Capacity {
-	return Capacity{CPUs: c.HostCPUs.Within(host.CPUs), Memory: host.Memory.Minus(host.Dom0+host.Memory/100) / quantity.MiB * quantity.MiB}
+	memory := host.Memory.Minus(host.Dom0 + host.Memory/100)
+	return Capacity{CPUs: c.HostCPUs.Within(host.CPUs), Memory: memory / quantity.MiB * quantity.MiB}
 }
 
-// Exec becomes the kubelet that argv starts. Pods that run in dom0 get all of
-// its memory but reserve. It returns only after a failure.
+// Exec replaces this process with the kubelet that argv names. Pods that run in dom0 may
+// use all of dom0's memory except reserve. Exec returns only if it fails.
 func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quantity.Bytes, argv []string) error {
 	program, err := exec.LookPath(argv[0])
 	if err != nil {
@@ -50,14 +53,15 @@ func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quant
 	if err := checkCgroupDriver(ctx, c.ContainerdAddress); err != nil {
 		return err
 	}
-	if err := guardDom0(reserve); err != nil {
+	if err := limitDom0Pods(reserve); err != nil {
 		return err
 	}
 	return nsenter.Do(func() error {
-		if err := disguise(filepath.Join(c.StateDir, "kubelet"), capacity); err != nil {
+		if err := overrideCapacity(filepath.Join(c.StateDir, "kubelet"), capacity); err != nil {
 			return fmt.Errorf("show the kubelet Xen's capacity: %w", err)
 		}
-		return os.NewSyscallError("exec "+program, unix.Exec(program, append(argv, "--cgroup-root="+podsCgroup), os.Environ()))
+		args := append(argv, "--cgroup-root="+podsCgroup)
+		return os.NewSyscallError("exec "+program, unix.Exec(program, args, os.Environ()))
 	})
 }
 
@@ -72,47 +76,73 @@ func checkCgroupDriver(ctx context.Context, socket string) error {
 		return fmt.Errorf("ask containerd for its cgroup driver: %w", err)
 	}
 	if resp.GetLinux().GetCgroupDriver() != cri.CgroupDriver_CGROUPFS {
-		return errors.New("the systemd cgroup driver is not supported: set SystemdCgroup = false in the options of containerd's default runtime")
+		return errors.New("the systemd cgroup driver is not supported: " +
+			"set SystemdCgroup = false in the options of containerd's default runtime")
 	}
 	return nil
 }
 
-// guardDom0 bounds the memory of all pods that run in dom0.
-func guardDom0(reserve quantity.Bytes) error {
-	var system unix.Sysinfo_t
+// limitDom0Pods limits the total memory of the pods that run in dom0.
+func limitDom0Pods(reserve quantity.Bytes) error {
 	controllers, err := os.ReadFile(cgroups + "/cgroup.controllers")
-	if err := errors.Join(err, unix.Sysinfo(&system)); err != nil {
+	if err != nil {
+		return err
+	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
 		return err
 	}
 	total := quantity.Bytes(system.Totalram) * quantity.Bytes(system.Unit)
 	if reserve >= total {
 		return fmt.Errorf("dom0 has %v, which leaves nothing beyond a reserve of %v", total, reserve)
 	}
-	return errors.Join(
-		os.WriteFile(cgroups+"/cgroup.subtree_control", []byte("+"+strings.Join(strings.Fields(string(controllers)), " +")), 0),
-		os.MkdirAll(cgroups+podsCgroup, 0o755),
-		os.WriteFile(cgroups+podsCgroup+"/memory.max", strconv.AppendUint(nil, uint64(total-reserve), 10), 0),
-	)
+	enableAll := "+" + strings.Join(strings.Fields(string(controllers)), " +")
+	if err := os.WriteFile(cgroups+"/cgroup.subtree_control", []byte(enableAll), 0); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(cgroups+podsCgroup, 0o755); err != nil {
+		return err
+	}
+	limit := strconv.FormatUint(uint64(total-reserve), 10)
+	return os.WriteFile(cgroups+podsCgroup+"/memory.max", []byte(limit), 0)
 }
 
 var memTotal = regexp.MustCompile(`(?m)^MemTotal:.*$`)
 
-// disguise covers what the kubelet reads its capacity from, for the calling
-// thread alone. Its other mounts, those of volumes, still reach containerd.
-func disguise(dir string, capacity Capacity) error {
+// writeCapacity fills dir with replacements for /proc/meminfo and for the directories cpu
+// and node of /sys/devices/system.
+func writeCapacity(dir string, capacity Capacity) error {
 	meminfo, err := os.ReadFile("/proc/meminfo")
-	if err := errors.Join(err, os.RemoveAll(dir), os.MkdirAll(dir+"/node", 0o755)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir+"/node", 0o755); err != nil {
 		return err
 	}
 	for i := range capacity.CPUs {
-		err = errors.Join(err, os.MkdirAll(fmt.Sprintf("%s/cpu/cpu%d", dir, i), 0o755))
+		if err := os.MkdirAll(fmt.Sprintf("%s/cpu/cpu%d", dir, i), 0o755); err != nil {
+			return err
+		}
 	}
-	if err := errors.Join(err,
-		os.WriteFile(dir+"/cpu/online", fmt.Appendf(nil, "0-%d\n", capacity.CPUs-1), 0o444),
-		os.WriteFile(dir+"/meminfo", memTotal.ReplaceAll(meminfo, fmt.Appendf(nil, "MemTotal: %d kB", capacity.Memory/quantity.KiB)), 0o444),
-		os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNS)),
-	); err != nil {
+	if err := os.WriteFile(dir+"/cpu/online", fmt.Appendf(nil, "0-%d\n", capacity.CPUs-1), 0o444); err != nil {
 		return err
+	}
+	total := fmt.Appendf(nil, "MemTotal: %d kB", capacity.Memory/quantity.KiB)
+	return os.WriteFile(dir+"/meminfo", memTotal.ReplaceAll(meminfo, total), 0o444)
+}
+
+// overrideCapacity moves the calling thread into a new mount namespace, and mounts
+// replacements over the files from which the kubelet reads its capacity. Only /proc and
+// /sys become private, so the kubelet's mounts of volumes still propagate to containerd.
+func overrideCapacity(dir string, capacity Capacity) error {
+	if err := writeCapacity(dir, capacity); err != nil {
+		return err
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return os.NewSyscallError("unshare", err)
 	}
 	for _, private := range []string{"/proc", "/sys"} {
 		if err := unix.Mount("", private, "", unix.MS_PRIVATE, ""); err != nil {
@@ -120,9 +150,10 @@ func disguise(dir string, capacity Capacity) error {
 		}
 	}
 	for _, target := range []string{"/proc/meminfo", "/sys/devices/system/cpu", "/sys/devices/system/node"} {
-		// A kernel without NUMA has no nodes to hide.
-		if err := unix.Mount(filepath.Join(dir, filepath.Base(target)), target, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
-			return &os.PathError{Op: "cover", Path: target, Err: err}
+		err := unix.Mount(filepath.Join(dir, filepath.Base(target)), target, "", unix.MS_BIND, "")
+		// A kernel without NUMA has no node directory to replace.
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return &os.PathError{Op: "mount over", Path: target, Err: err}
 		}
 	}
 	return nil

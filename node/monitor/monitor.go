@@ -1,4 +1,4 @@
-// Package monitor has a node's metrics, for Prometheus. docs/operating.md lists them.
+// Package monitor serves a node's metrics to Prometheus. docs/operating.md lists them.
 package monitor
 
 import (
@@ -15,24 +15,28 @@ import (
 
 const namespace = "edera"
 
-// The values of each label, the last of which stands for all others. Each series exists from the start.
+// These are the values of each label. An unknown value is counted as the last one in its
+// list. Every series exists from the start, with a count of zero.
 var (
 	origins     = []string{"fork", "resume", "pool", "boot"}
 	saves       = []string{"suspend", "snapshot"}
 	denialKinds = []string{"dns", "tls", "http", "tcp", "udp", "other"}
 )
 
-// Monitor counts what shims report, and serves that with the node's present state.
+// Monitor counts the events that shims report, and serves the counts with the node's current state.
 type Monitor struct {
 	http.Handler
 	observers map[string]func(kind string, value float64)
 }
 
-// New returns a monitor that asks state at each scrape.
+// New returns a monitor that also collects from state at each scrape.
 func New(state prometheus.Collector) *Monitor {
 	registry := prometheus.NewRegistry()
 	build := prometheus.NewGauge(prometheus.GaugeOpts{
-		Namespace: namespace, Name: "build_info", Help: "The version of edera-node.", ConstLabels: prometheus.Labels{"version": version.Version},
+		Namespace:   namespace,
+		Name:        "build_info",
+		Help:        "The version of edera-node.",
+		ConstLabels: prometheus.Labels{"version": version.Version},
 	})
 	build.Set(1)
 	registry.MustRegister(build, state)
@@ -45,25 +49,27 @@ func New(state prometheus.Collector) *Monitor {
 		return byKind(kinds, func(kind string) func(float64) { return vector.WithLabelValues(kind).Observe })
 	}
 	counts := func(name, help, label string, kinds []string) func(string, float64) {
-		vector := prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, []string{label})
+		options := prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}
+		vector := prometheus.NewCounterVec(options, []string{label})
 		registry.MustRegister(vector)
 		return byKind(kinds, func(kind string) func(float64) { return vector.WithLabelValues(kind).Add })
 	}
 	return &Monitor{
-		// With Xen or the store out of order, the rest is all the more wanted.
+		// If Xen or the store fails, the remaining metrics are still served.
 		Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 			ErrorHandling: promhttp.ContinueOnError, Registry: registry, MaxRequestsInFlight: 4, Timeout: time.Minute,
 		}),
 		observers: map[string]func(string, float64){
-			telemetry.Start:        durations("zone_start_seconds", "How long zones took to start.", "origin", origins),
+			telemetry.Start:        durations("zone_start_seconds", "Duration of zone starts.", "origin", origins),
 			telemetry.StartFailure: counts("zone_start_failures_total", "Zones that did not start.", "origin", origins),
-			telemetry.Snapshot:     durations("snapshot_seconds", "How long snapshots took.", "kind", saves),
-			telemetry.Pause:        durations("snapshot_pause_seconds", "For how long their pods were frozen.", "kind", saves),
-			telemetry.Denial:       counts("denials_total", "What restricted pods were refused.", "kind", denialKinds),
+			telemetry.Snapshot:     durations("snapshot_seconds", "Duration of snapshots.", "kind", saves),
+			telemetry.Pause:        durations("snapshot_pause_seconds", "Time that pods were frozen.", "kind", saves),
+			telemetry.Denial:       counts("denials_total", "Requests denied to restricted pods.", "kind", denialKinds),
 		},
 	}
 }
 
+// byKind creates a series for each kind, and returns a function that adds a value to the right one.
 func byKind(kinds []string, series func(kind string) func(float64)) func(string, float64) {
 	var observers []func(float64)
 	for _, kind := range kinds {
@@ -78,7 +84,7 @@ func byKind(kinds []string, series func(kind string) func(float64)) func(string,
 	}
 }
 
-// Observe counts an event. It ignores one that only a newer shim knows.
+// Observe records an event. It ignores an unknown event, which a newer shim may send.
 func (m *Monitor) Observe(e telemetry.Event) {
 	if observe, ok := m.observers[e.Name]; ok {
 		observe(e.Kind, e.Value)

@@ -19,17 +19,17 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	zonesGauge     = gauge("zones", "Zones that have a domain.", "virt_backend")
-	memoryGauge    = gauge("zone_memory_bytes", "What zones hold alone, and what they map of their keepers'.", "kind")
-	keeperGauge    = gauge("keeper_memory_bytes", "What keepers hold.")
-	sparesGauge    = gauge("pool_spares", "Booted zones that wait for a pod.")
-	totalGauge     = gauge("xen_memory_bytes", "The machine's memory.")
-	availableGauge = gauge("xen_available_bytes", "Free memory that no domain has been promised.")
-	sizeGauge      = gauge("store_size_bytes", "The size of the store's filesystem.")
-	usedGauge      = gauge("store_used_bytes", "How much of that is in use.")
+	memoryGauge    = gauge("zone_memory_bytes", "Memory of zones: private, or shared through a keeper.", "kind")
+	keeperGauge    = gauge("keeper_memory_bytes", "Memory that keepers hold.")
+	sparesGauge    = gauge("pool_spares", "Booted domains that wait for a pod.")
+	totalGauge     = gauge("xen_memory_bytes", "Total memory of the machine.")
+	availableGauge = gauge("xen_available_bytes", "Free memory that is not reserved for any domain.")
+	sizeGauge      = gauge("store_size_bytes", "Size of the store's filesystem.")
+	usedGauge      = gauge("store_used_bytes", "Space in use on the store's filesystem.")
 	snapshotsGauge = gauge("snapshots", "Snapshots in the store.")
 )
 
-// State is a collector that looks at Xen and the store.
+// State is a Prometheus collector that reads the current state of Xen and the store.
 type State struct {
 	Machine   host.Machine
 	Config    config.Config
@@ -38,7 +38,10 @@ type State struct {
 
 // Describe implements prometheus.Collector.
 func (State) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{zonesGauge, memoryGauge, keeperGauge, sparesGauge, totalGauge, availableGauge, sizeGauge, usedGauge, snapshotsGauge} {
+	for _, d := range []*prometheus.Desc{
+		zonesGauge, memoryGauge, keeperGauge, sparesGauge, totalGauge, availableGauge,
+		sizeGauge, usedGauge, snapshotsGauge,
+	} {
 		out <- d
 	}
 }
@@ -78,7 +81,9 @@ func (s State) zones(set setter) error {
 	var private, shared quantity.Bytes
 	counts := map[hypervisor.Mode]float64{hypervisor.PV: 0, hypervisor.PVH: 0}
 	for _, z := range zones {
-		if private, shared = private+z.PrivateBytes, shared+z.SharedBytes; z.DomainID != 0 {
+		private += z.PrivateBytes
+		shared += z.SharedBytes
+		if z.DomainID != 0 {
 			counts[z.Mode]++
 		}
 	}
@@ -95,10 +100,11 @@ func (s State) zones(set setter) error {
 	set(sparesGauge, float64(spares))
 
 	kept, err := keeper.Keepers{Hypervisor: h, Config: s.Config}.Memory()
-	if err == nil {
-		set(keeperGauge, float64(kept))
+	if err != nil {
+		return err
 	}
-	return err
+	set(keeperGauge, float64(kept))
+	return nil
 }
 
 func (s State) store(set setter) error {

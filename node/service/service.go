@@ -1,4 +1,4 @@
-// Package service is the nodeapi.Node of the machine that it runs on.
+// Package service implements nodeapi.Node for the local machine.
 package service
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Service is safe for concurrent use.
+// Service implements nodeapi.Node. It is safe for concurrent use.
 type Service struct {
 	Machine   host.Machine
 	Config    config.Config
@@ -27,61 +27,71 @@ type Service struct {
 	pulls     singleflight.Group
 }
 
-func (a *Service) shims() client.Node {
-	return client.Node{Config: a.Config, Dial: a.Machine.Sockets.Dial}
+func (s *Service) shims() client.Node {
+	return client.Node{Config: s.Config, Dial: s.Machine.Sockets.Dial}
 }
 
-// shim finds the newest pod of a name.
-func (a *Service) shim(pod nodeapi.Name) (client.Client, error) {
-	records, err := record.List(a.Config)
+// shim returns a client for the shim of the newest pod that has the given name.
+func (s *Service) shim(pod nodeapi.Name) (client.Client, error) {
+	records, err := record.List(s.Config)
 	if err != nil {
 		return client.Client{}, err
 	}
 	for _, r := range slices.Backward(records) {
 		if r.Namespace == pod.Namespace && r.Name == pod.Name {
-			return a.shims().Client(r), nil
+			return s.shims().Client(r), nil
 		}
 	}
 	return client.Client{}, problem.NotFound.Errorf("the node has no pod %v", pod)
 }
 
 // Dial implements nodeapi.Node.
-func (a *Service) Dial(ctx context.Context, to nodeapi.Address) (net.Conn, error) {
-	shim, err := a.shim(to.Pod)
+func (s *Service) Dial(ctx context.Context, to nodeapi.Address) (net.Conn, error) {
+	shim, err := s.shim(to.Pod)
 	var conn net.Conn
 	if err == nil {
-		conn, err = a.Machine.Sockets.Dial(ctx, record.PortSocket(a.Config, shim.Pod.UUID()))
+		conn, err = s.Machine.Sockets.Dial(ctx, record.PortSocket(s.Config, shim.Pod.UUID()))
 	}
 	if err != nil {
 		return nil, problem.Unavailable.Errorf("pod %v is not running", to.Pod)
 	}
-	_, _ = conn.Write(binary.BigEndian.AppendUint16(nil, to.Port)) // A failure shows again at its first use.
+	// The shim reads the port number first. If this write fails, the caller's first use of conn fails too.
+	_, _ = conn.Write(binary.BigEndian.AppendUint16(nil, to.Port))
 	return conn, nil
 }
 
 // SetGrants implements nodeapi.Node.
-func (a *Service) SetGrants(ctx context.Context, g nodeapi.PodGrants) error {
-	shim, err := a.shim(g.Pod)
+func (s *Service) SetGrants(ctx context.Context, g nodeapi.PodGrants) error {
+	shim, err := s.shim(g.Pod)
 	if err != nil {
 		return err
 	}
-	has, err := shim.Grants(ctx)
-	for _, name := range has.GetGranted() {
-		if err == nil && !slices.Contains(g.Grants, name) {
-			_, err = shim.Revoke(ctx, name)
+	current, err := shim.Grants(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range current.GetGranted() {
+		if slices.Contains(g.Grants, name) {
+			continue
+		}
+		if _, err := shim.Revoke(ctx, name); err != nil {
+			return err
 		}
 	}
 	for _, name := range g.Grants {
-		if err == nil && !slices.Contains(has.GetGranted(), name) {
-			_, err = shim.Grant(ctx, name)
+		if slices.Contains(current.GetGranted(), name) {
+			continue
+		}
+		if _, err := shim.Grant(ctx, name); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Hold implements nodeapi.Node.
-func (a *Service) Hold(ctx context.Context, g nodeapi.PodGrants, use func() error) error {
-	shim, err := a.shim(g.Pod)
+func (s *Service) Hold(ctx context.Context, g nodeapi.PodGrants, use func() error) error {
+	shim, err := s.shim(g.Pod)
 	if err != nil {
 		return err
 	}
@@ -89,24 +99,30 @@ func (a *Service) Hold(ctx context.Context, g nodeapi.PodGrants, use func() erro
 }
 
 // Denials implements nodeapi.Node.
-func (a *Service) Denials(ctx context.Context, pod nodeapi.Name) ([]nodeapi.Denial, error) {
-	shim, err := a.shim(pod)
+func (s *Service) Denials(ctx context.Context, pod nodeapi.Name) ([]nodeapi.Denial, error) {
+	shim, err := s.shim(pod)
 	if err != nil {
 		return nil, err
 	}
 	denials, err := shim.Denials(ctx)
 	list := []nodeapi.Denial{}
 	for _, d := range denials.GetDenials() {
-		list = append(list, nodeapi.Denial{Kind: d.GetKind(), Target: d.GetTarget(), Reason: d.GetReason(), Count: d.GetCount(), Last: d.GetLast().AsTime()})
+		list = append(list, nodeapi.Denial{
+			Kind:   d.GetKind(),
+			Target: d.GetTarget(),
+			Reason: d.GetReason(),
+			Count:  d.GetCount(),
+			Last:   d.GetLast().AsTime(),
+		})
 	}
 	return list, err
 }
 
 // Mirror implements nodeapi.Node.
-func (a *Service) Mirror(ctx context.Context, file capability.File) (nodeapi.Info, error) {
-	namespaces, err := capability.Catalog{Dir: a.Config.CapabilityDir()}.Mirror(file)
+func (s *Service) Mirror(ctx context.Context, file capability.File) (nodeapi.Info, error) {
+	namespaces, err := capability.Catalog{Dir: s.Config.CapabilityDir()}.Mirror(file)
 	if err != nil {
 		return nodeapi.Info{}, err
 	}
-	return info(snapshot.CPUFeatures()), a.shims().ReloadAll(ctx, namespaces...)
+	return info(snapshot.CPUFeatures()), s.shims().ReloadAll(ctx, namespaces...)
 }

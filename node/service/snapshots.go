@@ -16,83 +16,95 @@ import (
 
 const pullTimeout = time.Hour
 
+// info reduces a list of CPU features to a short digest, by which nodes can be compared.
 func info(cpuFeatures []string) nodeapi.Info {
 	return nodeapi.Info{CPU: fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(cpuFeatures, " "))))}
 }
 
-func (a *Service) describe(namespace, name string) (nodeapi.Saved, error) {
-	s, err := a.Snapshots.Open(namespace, name)
+func (s *Service) describe(namespace, name string) (nodeapi.Saved, error) {
+	saved, err := s.Snapshots.Open(namespace, name)
 	if err != nil {
 		return nodeapi.Saved{}, err
 	}
-	defer s.Close()
-	size := s.Zone.Remainder
+	defer saved.Close()
+	size := saved.Zone.Remainder
 	for _, disk := range []uint32{snapshot.DataDisk, snapshot.SwapDisk} {
-		shared, private, err := a.Machine.Disks.Sharing(s.File(snapshot.DiskFile(disk)))
-		if size += shared + private; err != nil {
+		shared, private, err := s.Machine.Disks.Sharing(saved.File(snapshot.DiskFile(disk)))
+		if err != nil {
 			return nodeapi.Saved{}, err
 		}
+		size += shared + private
 	}
-	return nodeapi.Saved{Info: info(s.Zone.CPUFeatures), Taken: s.Created, Bytes: int64(size)}, nil
+	return nodeapi.Saved{Info: info(saved.Zone.CPUFeatures), Taken: saved.Created, Bytes: int64(size)}, nil
 }
 
 // Save implements nodeapi.Node.
-func (a *Service) Save(ctx context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
-	if saved, err := a.describe(r.Pod.Namespace, r.Snapshot); !problem.NotFound.Is(err) {
+func (s *Service) Save(ctx context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
+	if saved, err := s.describe(r.Pod.Namespace, r.Snapshot); !problem.NotFound.Is(err) {
 		return saved, err
 	}
-	shim, failure := a.shim(r.Pod)
-	if failure == nil && r.Suspend {
-		_, failure = shim.Suspend(ctx, r.Snapshot)
-	} else if failure == nil {
-		_, failure = shim.Snapshot(ctx, r.Snapshot)
-	}
-	// Also after a failure: an earlier call, whose client has gone, may have been finishing.
-	saved, err := a.describe(r.Pod.Namespace, r.Snapshot)
-	if err != nil && failure != nil {
-		return saved, failure
+	takeErr := s.take(ctx, r)
+	// Look for the snapshot after a failure too. An earlier call, whose client has
+	// disconnected, may have finished it in the meantime.
+	saved, err := s.describe(r.Pod.Namespace, r.Snapshot)
+	if err != nil && takeErr != nil {
+		return saved, takeErr
 	}
 	return saved, err
 }
 
+// take asks the pod's shim for a snapshot or a suspend.
+func (s *Service) take(ctx context.Context, r nodeapi.Save) error {
+	shim, err := s.shim(r.Pod)
+	if err != nil {
+		return err
+	}
+	if r.Suspend {
+		_, err = shim.Suspend(ctx, r.Snapshot)
+	} else {
+		_, err = shim.Snapshot(ctx, r.Snapshot)
+	}
+	return err
+}
+
 // Remove implements nodeapi.Node.
-func (a *Service) Remove(_ context.Context, name nodeapi.Name) error {
-	return problem.NotFound.Ignore(a.Snapshots.Remove(name.Namespace, name.Name))
+func (s *Service) Remove(_ context.Context, name nodeapi.Name) error {
+	return problem.NotFound.Ignore(s.Snapshots.Remove(name.Namespace, name.Name))
 }
 
 // Transfer implements nodeapi.Node.
-func (a *Service) Transfer(ctx context.Context, r nodeapi.Transfer) error {
+func (s *Service) Transfer(ctx context.Context, r nodeapi.Transfer) error {
 	remote, err := registry.Open(r.Reference, false)
 	if err != nil {
 		return err
 	}
 	if r.Pull {
-		// The children of a fork share one pull, which none of them may cancel.
-		_, err, _ = a.pulls.Do(r.Snapshot.String(), func() (any, error) {
+		// The children of a fork share one pull, so no single caller may cancel it.
+		_, err, _ = s.pulls.Do(r.Snapshot.String(), func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pullTimeout)
 			defer cancel()
-			return nil, a.pull(ctx, remote, r.Snapshot)
+			return nil, s.pull(ctx, remote, r.Snapshot)
 		})
 		return err
 	}
-	s, err := a.Snapshots.Open(r.Snapshot.Namespace, r.Snapshot.Name)
+	saved, err := s.Snapshots.Open(r.Snapshot.Namespace, r.Snapshot.Name)
 	if err != nil {
 		return err
 	}
-	defer s.Close()
-	_, _, err = remote.Push(ctx, s, quiet)
+	defer saved.Close()
+	_, _, err = remote.Push(ctx, saved, ignoreProgress)
 	return err
 }
 
-func quiet(_, _ quantity.Bytes) {}
+func ignoreProgress(_, _ quantity.Bytes) {}
 
-func (a *Service) pull(ctx context.Context, remote *registry.Remote, name nodeapi.Name) error {
-	if _, err := a.describe(name.Namespace, name.Name); err == nil {
+func (s *Service) pull(ctx context.Context, remote *registry.Remote, name nodeapi.Name) error {
+	if _, err := s.describe(name.Namespace, name.Name); err == nil {
 		return nil
 	}
 	artifact, err := remote.Artifact(ctx)
 	if err != nil {
 		return err
 	}
-	return artifact.Unpack(ctx, a.Snapshots, name.Namespace, name.Name, quiet)
+	return artifact.Unpack(ctx, s.Snapshots, name.Namespace, name.Name, ignoreProgress)
 }

@@ -1,5 +1,5 @@
-// Package local is the gateway's backend on a single node: resources in files,
-// pods through CRI, and the engine in the same process.
+// Package local is the gateway's backend on a single node. It keeps resources in files,
+// creates pods through CRI, and runs the engine in the gateway's process.
 package local
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/containerd/log"
 	"golang.org/x/sync/semaphore"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/host"
@@ -28,7 +29,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// nodeName stands for this node, whatever it is called after a reboot.
+// nodeName is the name of this node in resources. It stays the same if the host name changes.
 const nodeName = "local"
 
 // Backend implements gateway.Backend.
@@ -40,46 +41,67 @@ type Backend struct {
 	lock  *os.File
 }
 
-// Open returns a Backend, which does nothing until Run.
+// Open returns a Backend. The backend does no work until Run is called.
 func Open(m host.Machine, c config.Config) (*Backend, error) {
-	blocks, err := block.Open(c.StoreOptions())
-	if err := errors.Join(err, os.MkdirAll(c.ResourceDir(), 0o700)); err != nil {
-		return nil, err
-	}
-	b := &Backend{queue: engine.NewQueue(), node: &service.Service{Machine: m, Config: c, Snapshots: snapshot.Catalog{Store: blocks}}}
-	b.Files = resource.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
-	if b.lock, err = flock.Try(c.ResourceDir()); errors.Is(err, flock.ErrHeld) {
-		return nil, fmt.Errorf("another edera-gateway is using %s", c.ResourceDir())
-	} else if err != nil {
-		return nil, err
-	}
-	cri, err := criclient.Connect(m, c.ContainerdAddress)
+	store, err := block.Open(c.StoreOptions())
 	if err != nil {
-		return nil, errors.Join(err, b.lock.Close())
+		return nil, err
 	}
-	width := 2 * int64(runtime.NumCPU())
-	b.pods = &pods{cri: cri, snapshots: b.node.Snapshots, starting: semaphore.NewWeighted(width), removing: semaphore.NewWeighted(width)}
+	if err := os.MkdirAll(c.ResourceDir(), 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := flock.Try(c.ResourceDir())
+	if errors.Is(err, flock.ErrHeld) {
+		return nil, fmt.Errorf("another edera-gateway is using %s", c.ResourceDir())
+	}
+	if err != nil {
+		return nil, err
+	}
+	client, err := criclient.Connect(m, c.ContainerdAddress)
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	snapshots := snapshot.Catalog{Store: store}
+	concurrency := 2 * int64(runtime.NumCPU())
+	b := &Backend{
+		node: &service.Service{Machine: m, Config: c, Snapshots: snapshots},
+		pods: &pods{
+			cri:       client,
+			snapshots: snapshots,
+			starting:  semaphore.NewWeighted(concurrency),
+			removing:  semaphore.NewWeighted(concurrency),
+		},
+		queue: engine.NewQueue(),
+		lock:  lock,
+	}
+	b.Files = resource.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
 	return b, nil
 }
 
-// Run works until ctx ends, and closes the backend. Sandboxes go on without it.
+// Run runs the engine until ctx ends, and then closes the backend. Sandboxes keep running.
 func (b *Backend) Run(ctx context.Context) error {
 	swept := make(chan struct{})
 	go func() {
 		defer close(swept)
 		b.sweep(ctx)
 	}()
-	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Node: b.Node, Notify: func(o api.Object, warning bool, reason, message string) {
-		level := map[bool]log.Level{true: log.WarnLevel, false: log.InfoLevel}[warning]
+	notify := func(o api.Object, warning bool, reason, message string) {
+		level := log.InfoLevel
+		if warning {
+			level = log.WarnLevel
+		}
 		log.G(ctx).WithField(resource.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
-	}})
+	}
+	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Node: b.Node, Notify: notify})
 	<-swept
 	return errors.Join(b.pods.cri.Close(), b.lock.Close())
 }
 
-// sweep removes the pods that containerd has finished making after their sandboxes had gone.
+// sweep periodically removes orphaned pods. A pod is orphaned when containerd finishes
+// creating it after its sandbox has been deleted or has moved on to another pod.
 func (b *Backend) sweep(ctx context.Context) {
-	for tick := time.Tick(time.Minute); ; {
+	tick := time.Tick(time.Minute)
+	for {
 		select {
 		case <-tick:
 		case <-ctx.Done():
@@ -87,9 +109,7 @@ func (b *Backend) sweep(ctx context.Context) {
 		}
 		pods, err := b.pods.list(ctx, map[string]string{ownLabel: "true"})
 		for _, pod := range pods {
-			s, failure := resource.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
-			// A child of "edera fork" has our labels, but not our name.
-			if ours := pod.GetLabels()[podLabel] == pod.GetMetadata().GetUid(); ours && (problem.NotFound.Is(failure) || failure == nil && podUID(s) != pod.GetMetadata().GetUid()) {
+			if b.orphaned(ctx, pod) {
 				err = errors.Join(err, b.pods.remove(ctx, pod))
 			}
 		}
@@ -97,6 +117,20 @@ func (b *Backend) sweep(ctx context.Context) {
 			log.G(ctx).WithError(err).Warn("look for pods without a sandbox")
 		}
 	}
+}
+
+// orphaned reports whether this backend created a pod that no sandbox uses any more.
+func (b *Backend) orphaned(ctx context.Context, pod *cri.PodSandbox) bool {
+	uid := pod.GetMetadata().GetUid()
+	// A child of "edera fork" inherits our labels, but it has its own UID and is not ours.
+	if pod.GetLabels()[podLabel] != uid {
+		return false
+	}
+	s, err := resource.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
+	if err != nil {
+		return problem.NotFound.Is(err)
+	}
+	return podUID(s) != uid
 }
 
 // Node implements gateway.Backend.

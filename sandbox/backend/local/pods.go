@@ -19,20 +19,20 @@ import (
 )
 
 const (
-	// ownLabel sets our pods apart from a kubelet's.
+	// ownLabel distinguishes this backend's pods from a kubelet's.
 	ownLabel = api.Group + "/local"
-	// podLabel repeats a pod's UID, by which CRI cannot list.
+	// podLabel holds the pod's UID, because CRI can filter pods by label but not by UID.
 	podLabel = api.Group + "/pod"
 )
 
-// pods implements engine.Pods. A pod has started by the time that Create returns.
+// pods implements engine.Pods. Create returns only after the pod has started.
 type pods struct {
 	cri       *criclient.Client
 	snapshots snapshot.Catalog
-	// starting bounds the starts. More at once would only make each of them slower.
+	// starting limits concurrent starts. More at once would only make each of them slower.
 	starting *semaphore.Weighted
-	// removing bounds the removals. containerd gives each exit ten seconds, and
-	// a crowd that misses those ends up in its slow queue of retries.
+	// removing limits concurrent removals. containerd allows ten seconds to handle each exit.
+	// If too many exits miss that deadline, they end up in its slow retry queue.
 	removing *semaphore.Weighted
 }
 
@@ -43,14 +43,15 @@ func metadata(s *api.Sandbox) *cri.PodSandboxMetadata {
 }
 
 func (p *pods) list(ctx context.Context, labels map[string]string) ([]*cri.PodSandbox, error) {
-	resp, err := p.cri.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{LabelSelector: labels}})
+	filter := &cri.PodSandboxFilter{LabelSelector: labels}
+	resp, err := p.cri.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: filter})
 	if err != nil {
 		return nil, problem.Unavailable.Errorf("containerd: %w", err)
 	}
 	return resp.GetItems(), nil
 }
 
-// find returns nil for a sandbox that has no pod.
+// find returns a sandbox's current pod, or nil if it has none.
 func (p *pods) find(ctx context.Context, s *api.Sandbox) (*cri.PodSandbox, error) {
 	list, err := p.list(ctx, map[string]string{podLabel: podUID(s)})
 	for _, pod := range list {
@@ -61,14 +62,15 @@ func (p *pods) find(ctx context.Context, s *api.Sandbox) (*cri.PodSandbox, error
 	return nil, err
 }
 
-// Get counts a pod that was left half made as absent.
+// Get returns the status of a sandbox's pod. A pod that was only partly created counts as absent.
 func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
 	absent := engine.PodStatus{Message: "the node no longer has it"}
 	pod, err := p.find(ctx, s)
 	if pod == nil {
 		return absent, err
 	}
-	resp, err := p.cri.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{PodSandboxId: pod.GetId()}})
+	filter := &cri.ContainerFilter{PodSandboxId: pod.GetId()}
+	resp, err := p.cri.ListContainers(ctx, &cri.ListContainersRequest{Filter: filter})
 	if err != nil {
 		return absent, problem.Unavailable.Errorf("containerd: %w", err)
 	}
@@ -78,10 +80,12 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error
 			return engine.PodStatus{State: engine.Started, Node: nodeName}, nil
 		case cri.ContainerState_CONTAINER_EXITED:
 			resp, err := p.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
-			if status := resp.GetStatus(); err != nil {
+			if err != nil {
 				return absent, problem.Unavailable.Errorf("containerd: %w", err)
-			} else if status.GetReason() != "StartError" {
-				return engine.PodStatus{State: engine.Ended, Node: nodeName, Message: fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())}, nil
+			}
+			if status := resp.GetStatus(); status.GetReason() != "StartError" {
+				message := fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())
+				return engine.PodStatus{State: engine.Ended, Node: nodeName, Message: message}, nil
 			}
 		}
 	}
@@ -100,17 +104,27 @@ func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) err
 	var err error
 	if from != nil {
 		err = p.restore(ctx, pod, from)
-	} else if err = p.cri.Pull(ctx, s.Status.Origin.Image); err == nil {
-		_, err = p.cri.Start(ctx, pod, container)
+	} else {
+		err = p.start(ctx, pod, container)
 	}
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	// containerd is still undoing what a killed gateway had asked for, and has no code for that.
-	case strings.Contains(err.Error(), "failed to reserve"):
+	}
+	// containerd is still undoing a request from a gateway that was killed. The error has no
+	// code, so its text is matched.
+	if strings.Contains(err.Error(), "failed to reserve") {
 		return problem.Unavailable.Errorf("%w", err)
 	}
 	return errors.Join(err, os.RemoveAll(pod.GetLogDirectory()))
+}
+
+// start pulls the container's image if necessary, and starts a new pod.
+func (p *pods) start(ctx context.Context, pod *cri.PodSandboxConfig, container *cri.ContainerConfig) error {
+	if err := p.cri.Pull(ctx, container.GetImage().GetImage()); err != nil {
+		return err
+	}
+	_, err := p.cri.Start(ctx, pod, container)
+	return err
 }
 
 func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api.Stored) error {
@@ -125,21 +139,36 @@ func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api
 
 func (p *pods) configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
 	_, limit := s.Status.Origin.Memory.Bytes()
-	resources, namespaces := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}, &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
+	resources := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}
+	namespaces := &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
 	name := metadata(s)
 	pod := &cri.PodSandboxConfig{
-		Metadata: name, Hostname: s.Name, LogDirectory: p.cri.LogDirectory(name),
-		Labels:      map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
-		Annotations: engine.Annotations(s, from),
-		Linux:       &cri.LinuxPodSandboxConfig{Resources: resources, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
+		Metadata:     name,
+		Hostname:     s.Name,
+		LogDirectory: p.cri.LogDirectory(name),
+		Labels:       map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
+		Annotations:  engine.Annotations(s, from),
+		Linux: &cri.LinuxPodSandboxConfig{
+			Resources:       resources,
+			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces},
+		},
 	}
-	return pod, &cri.ContainerConfig{
-		Metadata: &cri.ContainerMetadata{Name: engine.ContainerName}, Image: &cri.ImageSpec{Image: s.Status.Origin.Image},
-		Command: []string{workspace.Path}, WorkingDir: "/", LogPath: engine.ContainerName + ".log",
-		Linux: &cri.LinuxContainerConfig{Resources: resources, SecurityContext: &cri.LinuxContainerSecurityContext{
-			NamespaceOptions: namespaces, RunAsUser: &cri.Int64Value{}, RunAsGroup: &cri.Int64Value{},
-		}},
+	container := &cri.ContainerConfig{
+		Metadata:   &cri.ContainerMetadata{Name: engine.ContainerName},
+		Image:      &cri.ImageSpec{Image: s.Status.Origin.Image},
+		Command:    []string{workspace.Path},
+		WorkingDir: "/",
+		LogPath:    engine.ContainerName + ".log",
+		Linux: &cri.LinuxContainerConfig{
+			Resources: resources,
+			SecurityContext: &cri.LinuxContainerSecurityContext{
+				NamespaceOptions: namespaces,
+				RunAsUser:        &cri.Int64Value{},
+				RunAsGroup:       &cri.Int64Value{},
+			},
+		},
 	}
+	return pod, container
 }
 
 func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error) {
@@ -147,7 +176,8 @@ func (p *pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error
 	if pod != nil {
 		err = p.remove(ctx, pod)
 	} else if err == nil {
-		err = os.RemoveAll(p.cri.LogDirectory(metadata(s))) // Of a start that was cut short.
+		// An interrupted start may have left its log directory behind.
+		err = os.RemoveAll(p.cri.LogDirectory(metadata(s)))
 	}
 	return err == nil, err
 }
