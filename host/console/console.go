@@ -1,4 +1,4 @@
-// Package console keeps the end of what a zone's kernel has printed.
+// Package console keeps the most recent output of a zone's console in a log of bounded size.
 package console
 
 import (
@@ -14,32 +14,40 @@ import (
 )
 
 const (
-	// fileLimit bounds each of the two files of a log.
-	fileLimit = 256 << 10
-	// A pause after each read bounds the work that a flood can cause.
-	readSize, readPause = 16 << 10, 20 * time.Millisecond
+	// A log consists of two files. When the current file reaches fileLimit, it replaces the older one.
+	currentFile = "console.log"
+	olderFile   = "console.old"
+	fileLimit   = 256 << 10
 
-	currentFile, olderFile = "console.log", "console.old"
+	// Record pauses after each read, which limits the work that a flooding zone can cause.
+	readSize  = 16 << 10
+	readPause = 20 * time.Millisecond
 
-	// What edera-init's lines begin with, and what is in the one that ends its boot.
-	fromInit, ready = "edera-init: ", " is ready"
+	// fromInit begins every line that edera-init prints.
+	fromInit = "edera-init: "
+	// ready appears in the line that edera-init prints when it has booted.
+	ready = " is ready"
 )
 
-// Record copies a console into dir until it ends, and reports a failure to write.
+// Record copies a console into the log in dir until the console ends. A read error counts
+// as the end, so Record returns only errors in writing the log.
 func Record(dir string, console io.Reader) error {
 	current := filepath.Join(dir, currentFile)
 	buf := make([]byte, readSize)
-	for size := 0; ; time.Sleep(readPause) {
-		n, err := console.Read(buf)
-		if size += n; size > fileLimit {
+	size := 0
+	for {
+		n, readErr := console.Read(buf)
+		size += n
+		if size > fileLimit {
 			size = n
 			if err := os.Rename(current, filepath.Join(dir, olderFile)); err != nil {
 				return err
 			}
 		}
-		if failure := appendTo(current, buf[:n]); failure != nil || err != nil {
-			return failure
+		if err := appendTo(current, buf[:n]); err != nil || readErr != nil {
+			return err
 		}
+		time.Sleep(readPause)
 	}
 }
 
@@ -52,7 +60,7 @@ func appendTo(path string, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// Read returns the log in dir, safe to show on a terminal.
+// Read returns the log in dir, with control characters escaped so that it is safe on a terminal.
 func Read(dir string) (string, error) {
 	var log []byte
 	for _, name := range []string{olderFile, currentFile} {
@@ -65,33 +73,34 @@ func Read(dir string) (string, error) {
 	return printable.Text(string(log)), nil
 }
 
-// Move moves a log that has yet to fill one file to another directory.
+// Move moves a log to another directory. It moves only the current file, so it suits a short log.
 func Move(from, to string) error {
 	return os.Rename(filepath.Join(from, currentFile), filepath.Join(to, currentFile))
 }
 
-// Booted reports whether the log in dir has edera-init's word that it is ready.
+// Booted reports whether edera-init has written to the log in dir that it is ready.
 func Booted(dir string) bool {
-	log, _ := os.ReadFile(filepath.Join(dir, currentFile)) // No log, no word.
+	log, _ := os.ReadFile(filepath.Join(dir, currentFile)) // An unreadable log counts as empty.
 	_, rest, _ := strings.Cut(string(log), fromInit)
 	return strings.Contains(rest, ready)
 }
 
-// Cause picks from the log in dir what best explains why its zone has stopped:
-// edera-init's last words and the kernel's panic, or else the last line.
+// Cause returns the lines of the log in dir that best explain why the zone stopped. These are
+// edera-init's last message and the kernel's panic or, if there is neither, the last line.
 func Cause(dir string) string {
-	log, _ := Read(dir) // No log, no cause.
-	var lastWords, panicked, last string
+	log, _ := Read(dir) // An unreadable log counts as empty.
+	var initLine, panicLine, last string
 	for line := range strings.Lines(log) {
-		switch last = line; {
+		last = line
+		switch {
 		case strings.HasPrefix(line, fromInit) && !strings.Contains(line, ready):
-			lastWords = line
+			initLine = line
 		case strings.Contains(line, "Kernel panic"):
-			panicked = line
+			panicLine = line
 		}
 	}
-	if lastWords+panicked != "" {
-		last = lastWords + panicked
+	if initLine+panicLine != "" {
+		last = initLine + panicLine
 	}
 	return printable.Line(last, 500)
 }

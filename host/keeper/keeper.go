@@ -1,9 +1,10 @@
-// Package keeper runs the domains that hold a snapshot's memory for its PVH
-// children to map. guest/frames/keeper.c is what they run.
+// Package keeper runs keepers. A keeper is a domain that holds a snapshot's memory, which
+// the snapshot's PVH children map. Its program is guest/frames/keeper.c.
 //
-// No process looks after a keeper. It is a domain, and a directory with a file
-// for each child: the first child's shim starts it, and whoever cleans up after
-// the last destroys it. Frames that a child has mapped outlive their keeper.
+// No process supervises a keeper. It consists of a domain and a directory that has one
+// slot file for each child. The shim of the first child starts the keeper, and the process
+// that cleans up after the last child destroys it. Frames that a child has mapped stay
+// valid after the keeper is destroyed.
 package keeper
 
 import (
@@ -28,24 +29,24 @@ import (
 )
 
 const (
-	// Initramfs is the name of a keeper's, beside a kernel.
+	// Initramfs is the file name of the keeper's initramfs, in the kernel's directory.
 	Initramfs = "keeper"
 
-	// maxSeats is how many children one keeper has at most. Further ones get another.
-	maxSeats = 64
-	// maxLendablePages is about as many as Linux can keep track of.
+	// maxSlots is the most children that one keeper serves. Further children get another keeper.
+	maxSlots = 64
+	// maxLendablePages is roughly the most grant references that Linux can track.
 	maxLendablePages = 30_000_000
-	// diskPages is for the keeper's disk.
+	// diskPages is the number of grant references that are set aside for the keeper's disk.
 	diskPages = 8192
 )
 
-// The keys of a keeper, which guest/frames/keeper.c describes.
+// These are a keeper's xenstore keys. guest/frames/keeper.c describes them.
 const (
 	pagesKey    = "pages"
 	childrenKey = "children"
 )
 
-// Keepers are those of one node.
+// Keepers manages the keepers of one node.
 type Keepers struct {
 	Hypervisor hypervisor.Hypervisor
 	Config     config.Config
@@ -57,7 +58,8 @@ func (k Keepers) root() string { return filepath.Join(k.Config.StateDir, "keeper
 
 func (k Keepers) dir(keeper uuid.UUID) string { return filepath.Join(k.root(), keeper.String()) }
 
-// lock is held for every change, and never while a keeper is waited for.
+// lock takes the lock that guards every change to the keepers. It must not be held while
+// waiting for a keeper to answer.
 func (k Keepers) lock() (*os.File, error) {
 	if err := os.MkdirAll(k.root(), 0o700); err != nil {
 		return nil, err
@@ -65,52 +67,47 @@ func (k Keepers) lock() (*os.File, error) {
 	return flock.Exclusive(k.root())
 }
 
-// seats is how many children a keeper of that much memory can have.
-func seats(size quantity.Bytes) int {
-	return int(min(maxSeats, maxLendablePages/(size/hypervisor.PageSize)))
+// slots returns how many children a keeper can serve if it shares size bytes with each.
+func slots(size quantity.Bytes) int {
+	return int(min(maxSlots, maxLendablePages/(size/hypervisor.PageSize)))
 }
 
-// Worthwhile reports whether the children of a snapshot are to have a keeper.
+// Worthwhile reports whether a snapshot with size bytes of shareable memory should get a keeper.
 func Worthwhile(c config.SharingSettings, size quantity.Bytes) bool {
-	return c.Enabled && size >= max(c.MinSize, hypervisor.PageSize) && seats(size) > 1
+	return c.Enabled && size >= max(c.MinSize, hypervisor.PageSize) && slots(size) > 1
 }
 
-// identify names the nth keeper of a snapshot. An archive can claim any id, so
-// this goes by the file, whose inode stays in use for as long as the keeper lives.
+// identify returns the UUID of a snapshot's nth keeper. An imported archive can claim any
+// snapshot id, so the UUID also depends on the inode of the swap file. That inode cannot be
+// reused while the keeper has the file open.
 func identify(s *snapshot.Snapshot, n int) (uuid.UUID, error) {
 	info, err := swapFile(s).Stat()
 	if err != nil {
 		return uuid.Nil, err
 	}
 	file := info.Sys().(*syscall.Stat_t)
-	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "edera-keeper:%s/%s/%d/%d/%d", s.Namespace, s.ID, file.Dev, file.Ino, n)), nil
+	name := fmt.Appendf(nil, "edera-keeper:%s/%s/%d/%d/%d", s.Namespace, s.ID, file.Dev, file.Ino, n)
+	return uuid.NewSHA1(uuid.NameSpaceURL, name), nil
 }
 
 func swapFile(s *snapshot.Snapshot) *os.File { return s.File(snapshot.DiskFile(snapshot.SwapDisk)) }
 
-// Create builds a domain, unless Xen is short of memory.
+// Create is a function that builds a domain. It fails if Xen has too little memory.
 type Create func(hypervisor.Spec) error
 
-// Join gives a child a seat at a keeper of its snapshot, and starts one if need
-// be. Leave must follow, after a failure too.
+// Join gives a child a slot at a keeper of its snapshot, and starts the keeper if necessary.
+// The caller must call Leave later, even if Join fails.
 func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, domain uint32, create Create) error {
 	held, err := k.lock()
 	if err != nil {
 		return err
 	}
 	defer held.Close()
-	var id uuid.UUID
-	for n, full := 0, true; full; n++ {
-		if id, err = identify(s, n); err != nil {
-			return err
-		}
-		taken, err := block.Names(k.dir(id))
-		if err != nil {
-			return err
-		}
-		full = len(taken) >= seats(s.Zone.Shareable)
+	id, err := k.withFreeSlot(s)
+	if err != nil {
+		return err
 	}
-	if err := k.record(id, child, seat{Domain: domain, Size: s.Zone.Shareable}); err != nil {
+	if err := k.writeSlot(id, child, slot{Domain: domain, Size: s.Zone.Shareable}); err != nil {
 		return err
 	}
 	keeper, err := k.live(id)
@@ -120,10 +117,32 @@ func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, domain uint32, crea
 	if err != nil {
 		return err
 	}
-	return errors.Join(k.publish(keeper, id, uuid.Nil), keeper.Run())
+	if err := k.publish(keeper, id, uuid.Nil); err != nil {
+		return err
+	}
+	return keeper.Run()
 }
 
-// live finds a keeper that can still answer, and clears away one that cannot.
+// withFreeSlot returns the UUID of a snapshot's first keeper that is not full. That keeper
+// may not exist yet.
+func (k Keepers) withFreeSlot(s *snapshot.Snapshot) (uuid.UUID, error) {
+	for n := 0; ; n++ {
+		id, err := identify(s, n)
+		if err != nil {
+			return uuid.Nil, err
+		}
+		taken, err := block.Names(k.dir(id))
+		if err != nil {
+			return uuid.Nil, err
+		}
+		if len(taken) < slots(s.Zone.Shareable) {
+			return id, nil
+		}
+	}
+}
+
+// live returns a keeper's domain. If the domain has ended, live destroys it and returns
+// errdefs.ErrNotFound.
 func (k Keepers) live(id uuid.UUID) (hypervisor.Lender, error) {
 	keeper, err := k.Hypervisor.Lender(id)
 	if err != nil {
@@ -140,14 +159,14 @@ func (k Keepers) live(id uuid.UUID) (hypervisor.Lender, error) {
 }
 
 func (k Keepers) start(id uuid.UUID, s *snapshot.Snapshot, create Create) (hypervisor.Lender, error) {
-	// By its descriptor, since the snapshot may have been removed or replaced.
+	// Attach the file through its descriptor, because the snapshot may have been removed or replaced.
 	disk, err := k.Disks.Attach(fmt.Sprintf("/proc/self/fd/%d", swapFile(s).Fd()), true)
 	if err != nil {
 		return nil, err
 	}
+	defer disk.Close()
 	spec := k.spec(id, s.Zone.Shareable)
 	spec.Disks = []hypervisor.Disk{{Device: disk.Name(), ReadOnly: true}}
-	defer disk.Close()
 	if err := create(spec); err != nil {
 		return nil, err
 	}
@@ -155,45 +174,62 @@ func (k Keepers) start(id uuid.UUID, s *snapshot.Snapshot, create Create) (hyper
 	if err != nil {
 		return nil, err
 	}
-	// The loop device goes with its last user, which must be blkback by then.
-	if err := errors.Join(keeper.AwaitDisk(0), keeper.Tell(pagesKey, fmt.Sprint(uint64(s.Zone.Shareable/hypervisor.PageSize)))); err != nil {
+	// The loop device is detached when its last user closes it, so blkback must open it before we return.
+	if err := keeper.AwaitDisk(0); err != nil {
+		return nil, errors.Join(err, keeper.Destroy())
+	}
+	pages := uint64(s.Zone.Shareable / hypervisor.PageSize)
+	if err := keeper.Tell(pagesKey, fmt.Sprint(pages)); err != nil {
 		return nil, errors.Join(err, keeper.Destroy())
 	}
 	return keeper, nil
 }
 
+// spec describes the domain of a keeper that shares size bytes.
 func (k Keepers) spec(id uuid.UUID, size quantity.Bytes) hypervisor.Spec {
-	const kernel, bytesPerGrant = 88 * quantity.MiB, 5
+	const (
+		kernel      = 88 * quantity.MiB
+		bytesPerRef = 5
+	)
 	c := k.Config.Zone
-	grants := uint64(seats(size))*uint64(size/hypervisor.PageSize) + diskPages
+	// Each child needs its own grant reference for each page.
+	refs := uint64(slots(size))*uint64(size/hypervisor.PageSize) + diskPages
 	dir := filepath.Join(c.KernelDir, c.Kernel)
 	return hypervisor.Spec{
-		UUID: id, Name: fmt.Sprintf("edera-keeper-%.8s", id), Mode: hypervisor.PVH, VCPUs: 1, HostCPUs: c.HostCPUs.Numbers(), NativeTSC: c.NativeTSC,
-		Memory: (kernel + size + size/40 + quantity.Bytes(grants*bytesPerGrant)).RoundUp(quantity.MiB), LendablePages: grants,
-		Kernel: filepath.Join(dir, "vmlinux"), Initramfs: filepath.Join(dir, Initramfs),
-		Cmdline: c.Cmdline("transparent_hugepage=never swiotlb=noforce"),
+		UUID:          id,
+		Name:          fmt.Sprintf("edera-keeper-%.8s", id),
+		Mode:          hypervisor.PVH,
+		VCPUs:         1,
+		HostCPUs:      c.HostCPUs.Numbers(),
+		NativeTSC:     c.NativeTSC,
+		Memory:        (kernel + size + size/40 + quantity.Bytes(refs*bytesPerRef)).RoundUp(quantity.MiB),
+		LendablePages: refs,
+		Kernel:        filepath.Join(dir, "vmlinux"),
+		Initramfs:     filepath.Join(dir, Initramfs),
+		Cmdline:       c.Cmdline("transparent_hugepage=never swiotlb=noforce"),
 	}
 }
 
-// publish tells a keeper who its children are, but for one.
+// publish sends a keeper the domain ids of all its children other than except.
 func (k Keepers) publish(keeper hypervisor.Lender, id, except uuid.UUID) error {
 	children, err := block.UUIDs(k.dir(id))
 	var domains []string
 	for _, child := range children {
-		// One that cannot be read is of a shim that died as it wrote.
-		if s, err := k.seat(id, child); err == nil && child != except {
+		// An unreadable slot was left by a shim that died while writing it.
+		if s, err := k.readSlot(id, child); err == nil && child != except {
 			domains = append(domains, strconv.Itoa(int(s.Domain)))
 		}
 	}
 	return errors.Join(err, keeper.Tell(childrenKey, strings.Join(domains, " ")))
 }
 
-// Leave gives up a child's seat, if it has one. The last child takes the keeper along.
+// Leave frees a child's slot, if it has one. It destroys the keeper when the last child leaves.
 func (k Keepers) Leave(child uuid.UUID) error {
-	id, err := k.of(child)
+	id, err := k.keeperOf(child)
 	if errdefs.IsNotFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	held, err := k.lock()
@@ -212,17 +248,17 @@ func (k Keepers) Leave(child uuid.UUID) error {
 	} else if err == nil {
 		err = k.publish(keeper, id, child)
 	}
-	// The seat goes last, so that whoever comes after a failure finds the keeper.
+	// Remove the slot last, so that a retry after a failure can still find the keeper.
 	switch {
 	case err != nil && !errdefs.IsNotFound(err):
 		return err
 	case last:
 		return os.RemoveAll(k.dir(id))
 	}
-	return os.RemoveAll(k.seatFile(id, child))
+	return os.RemoveAll(k.slotFile(id, child))
 }
 
-// each visits the keepers that exist. One may go away meanwhile.
+// each calls visit for every keeper. It skips a keeper that is destroyed in the meantime.
 func (k Keepers) each(visit func(uuid.UUID, hypervisor.Lender) error) error {
 	ids, err := block.UUIDs(k.root())
 	if err != nil {
@@ -240,7 +276,7 @@ func (k Keepers) each(visit func(uuid.UUID, hypervisor.Lender) error) error {
 	return nil
 }
 
-// Memory returns what the keepers hold together.
+// Memory returns the total memory that the keepers hold.
 func (k Keepers) Memory() (total quantity.Bytes, err error) {
 	err = k.each(func(_ uuid.UUID, keeper hypervisor.Lender) error {
 		info, err := keeper.Info()
@@ -250,15 +286,18 @@ func (k Keepers) Memory() (total quantity.Bytes, err error) {
 	return total, err
 }
 
-// Exclude sees to it that a new domain inherits no grants with its number. That
-// takes a keeper that has missed a child's end for as long as Xen needs to use
-// all other numbers, so such a one is destroyed.
+// Exclude makes sure that a new domain does not inherit the grant references of an earlier
+// domain with the same id. That can happen only if a keeper has missed the end of a child
+// for as long as Xen takes to use all other ids. Exclude destroys such a keeper.
 func (k Keepers) Exclude(domain uint32) error {
 	return k.each(func(id uuid.UUID, keeper hypervisor.Lender) error {
 		report, err := keeper.Ask(childrenKey)
-		if _, granted := firstRef(report, domain); err == nil && (granted || k.seated(id, domain)) {
+		if err != nil {
+			return err
+		}
+		if _, hasRefs := firstRef(report, domain); hasRefs || k.hasSlot(id, domain) {
 			return keeper.Destroy()
 		}
-		return err
+		return nil
 	})
 }

@@ -17,16 +17,16 @@ func TestEveryChildIsFoundInAReport(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	for range 200 {
 		var report strings.Builder
-		seated := map[uint32]uint32{}
+		refs := map[uint32]uint32{}
 		// Small numbers, so that some begin and end as others do.
-		for _, domain := range random.Perm(200)[:random.IntN(maxSeats)] {
-			seated[uint32(domain)] = random.Uint32()
-			fmt.Fprintf(&report, "%d:%d ", domain, seated[uint32(domain)])
+		for _, domain := range random.Perm(200)[:random.IntN(maxSlots)] {
+			refs[uint32(domain)] = random.Uint32()
+			fmt.Fprintf(&report, "%d:%d ", domain, refs[uint32(domain)])
 		}
 		for domain := range uint32(200) {
-			want, there := seated[domain]
+			want, there := refs[domain]
 			if got, ok := firstRef(report.String(), domain); got != want || ok != there {
-				t.Fatalf("firstGrant(%q, %d) = %d, %v", &report, domain, got, ok)
+				t.Fatalf("firstRef(%q, %d) = %d, %v", &report, domain, got, ok)
 			}
 		}
 	}
@@ -42,7 +42,7 @@ func FuzzFirstGrant(f *testing.F) {
 	})
 }
 
-func TestKeeperHasGrantsForAllOfItsSeats(t *testing.T) {
+func TestKeeperHasGrantReferencesForAllOfItsSlots(t *testing.T) {
 	k := Keepers{Config: config.Default()}
 	for size, want := range map[quantity.Bytes]bool{
 		0: false, 31 * quantity.MiB: false, 32 * quantity.MiB: true, 4 * quantity.GiB: true, 57 * quantity.GiB: true, 58 * quantity.GiB: false,
@@ -53,7 +53,7 @@ func TestKeeperHasGrantsForAllOfItsSeats(t *testing.T) {
 			continue
 		}
 		// Linux has a bit for each in one allocation, of at most 4 MiB.
-		if spec := k.spec(uuid.Nil, size); spec.LendablePages <= uint64(seats(size))*uint64(size/hypervisor.PageSize) || spec.LendablePages > 32<<20 || spec.Memory <= size {
+		if spec := k.spec(uuid.Nil, size); spec.LendablePages <= uint64(slots(size))*uint64(size/hypervisor.PageSize) || spec.LendablePages > 32<<20 || spec.Memory <= size {
 			t.Errorf("a keeper of %v has %d grants and %v", size, spec.LendablePages, spec.Memory)
 		}
 	}

@@ -23,18 +23,19 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// headroom is how many zones must fit into Xen's free memory for one to be a
-// spare. A pool that has just yielded would otherwise fill again.
+// headroom is how many spares must fit into Xen's free memory before the pool adds one.
+// Without this margin, a pool that has just given up memory to a pod would refill at once.
 const headroom = 3
 
-// spec describes a spare, which is the zone of a pod that asks for nothing.
+// spec describes the domain of a spare, which is that of a pod with default settings. It
+// also returns the host's current state.
 func (p Pool) spec() (hypervisor.Spec, hypervisor.Host, error) {
 	xen, err := p.Hypervisor.Host()
 	return p.Describe(p.Config.Zone, xen), xen, err
 }
 
-// tidy discards all but at most size spares that are fit for a pod, and reports
-// whether there is call and room for another. No spare may be booting.
+// tidy keeps at most size usable spares, and discards the rest. It reports whether the pool
+// is below size and Xen has memory for one more. No spare may be booting during the call.
 func (p Pool) tidy(size int) (add bool, err error) {
 	if err := os.MkdirAll(p.root(), 0o700); err != nil {
 		return false, err
@@ -48,26 +49,32 @@ func (p Pool) tidy(size int) (add bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	// Without the kernel's files no spare is fit.
-	want, unfit := p.shape(spec)
+	// If the kernel's files are missing, this fails and no spare is usable.
+	want, shapeErr := p.shape(spec)
 	spares, err := block.UUIDs(p.root())
-	disks, failure := block.UUIDs(p.diskRoot()) // They outlive a reboot.
+	// Disks survive a reboot, so there may be disks that have no spare.
+	disks, failure := block.UUIDs(p.diskRoot())
 	err = errors.Join(err, failure)
 	var kept []uuid.UUID
 	for _, id := range append(spares, disks...) {
 		if slices.Contains(kept, id) {
 			continue
 		}
-		if _, ended := p.live(id); len(kept) < size && unfit == nil && p.shapeOf(id) == want && !errdefs.IsNotFound(ended) {
+		_, liveErr := p.live(id)
+		usable := shapeErr == nil && p.shapeOf(id) == want && !errdefs.IsNotFound(liveErr)
+		if usable && len(kept) < size {
 			kept = append(kept, id)
 		} else {
 			err = errors.Join(err, p.discard(id))
 		}
 	}
-	return err == nil && len(kept) < size && xen.Available >= headroom*spec.Memory, err
+	if err != nil {
+		return false, err
+	}
+	return len(kept) < size && xen.Available >= headroom*spec.Memory, nil
 }
 
-// add boots a spare. What a failure leaves is for tidy.
+// add boots a spare. After a failure, the caller must call tidy to remove what is left.
 func (p Pool) add(ctx context.Context) error {
 	spec, _, err := p.spec()
 	if err != nil {
@@ -78,7 +85,10 @@ func (p Pool) add(ctx context.Context) error {
 		return err
 	}
 	id := uuid.New()
-	if err := errors.Join(os.Mkdir(p.dir(id), 0o700), record.OwnDomain(p.dir(id), id)); err != nil {
+	if err := os.Mkdir(p.dir(id), 0o700); err != nil {
+		return err
+	}
+	if err := record.OwnDomain(p.dir(id), id); err != nil {
 		return err
 	}
 	loop, err := p.newDisk(ctx, id)
@@ -86,13 +96,17 @@ func (p Pool) add(ctx context.Context) error {
 		return err
 	}
 	defer loop.Close()
-	spec.UUID, spec.Name = id, fmt.Sprintf("edera-spare-%.13s", id)
+	spec.UUID = id
+	spec.Name = fmt.Sprintf("edera-spare-%.13s", id)
 	spec.Disks = []hypervisor.Disk{{Number: snapshot.DataDisk, Device: loop.Name()}}
 	domain, err := p.create(spec)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.boot(ctx, domain, p.dir(id)), domain.AwaitDisk(snapshot.DataDisk)); err != nil {
+	if err := p.boot(ctx, domain, p.dir(id)); err != nil {
+		return err
+	}
+	if err := domain.AwaitDisk(snapshot.DataDisk); err != nil {
 		return err
 	}
 	return durable.WriteFile(filepath.Join(p.dir(id), shapeFile), []byte(shape))
@@ -103,7 +117,10 @@ func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (host.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(store.CheckRoom(0), os.MkdirAll(p.diskDir(id), 0o700)); err != nil {
+	if err := store.CheckRoom(0); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(p.diskDir(id), 0o700); err != nil {
 		return nil, err
 	}
 	if err := p.Disks.Format(ctx, store, p.diskFile(id), p.Config.Zone.Disk); err != nil {
@@ -113,7 +130,7 @@ func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (host.Device, error) {
 }
 
 func (p Pool) create(spec hypervisor.Spec) (hypervisor.Spare, error) {
-	// As for any zone: none may be growing into the same memory.
+	// Creating any domain takes this lock, so that no zone grows into the same free memory.
 	held, err := flock.Shared(p.Config.StateDir)
 	if err != nil {
 		return nil, err
@@ -125,15 +142,16 @@ func (p Pool) create(spec hypervisor.Spec) (hypervisor.Spare, error) {
 	return p.Hypervisor.Spare(spec.UUID)
 }
 
-// boot runs a domain until edera-init says that it is ready. Its links stay
-// down, so the console is all that there is to go by.
+// boot runs a domain until edera-init reports that it is ready. A spare's network links
+// stay down, so that report has to be read from the console.
 func (p Pool) boot(ctx context.Context, domain hypervisor.Spare, dir string) error {
 	tty, err := domain.Console(ctx)
 	if err != nil {
 		return err
 	}
 	var recorder sync.WaitGroup
-	recorder.Go(func() { _ = console.Record(dir, tty) }) // A failure shows as a boot that does not end.
+	// If recording fails, the boot times out below.
+	recorder.Go(func() { _ = console.Record(dir, tty) })
 	defer recorder.Wait()
 	defer tty.Close()
 	if err := domain.Run(); err != nil {

@@ -13,24 +13,27 @@ import (
 )
 
 const (
-	// interval is how often the pool and its configuration are looked at.
+	// interval is how often Keep checks the pool and reloads the configuration.
 	interval = 5 * time.Second
-	// retry is the pause after a failure.
+	// retry is how long Keep waits after a failure.
 	retry = time.Minute
 )
 
-// Keep holds the pool at its size until ctx ends, and then empties it. Like a
-// shim, it goes by the file as it is now. A node may have only one caller.
+// Keep keeps the pool at its configured size until ctx ends, and then empties it. Like a
+// new shim, it uses the current configuration file. Only one Keep may run on a node.
 func Keep(ctx context.Context, m host.Machine, c config.Config, describe Describer) {
 	f := &filler{Pool: Pool{Config: c, Disks: m.Disks, Describe: describe}, machine: m}
 	defer f.close(ctx)
-	for pause := time.Duration(0); sleep(ctx, pause); {
-		// edera doctor and each new pod report a faulty file.
+	var pause time.Duration
+	for sleep(ctx, pause) {
+		// An invalid file is ignored here, because "edera doctor" and every new pod report it.
 		if now, err := m.LoadConfig(); err == nil {
-			f.Config.Zone, f.Config.Pool = now.Zone, now.Pool
+			f.Config.Zone = now.Zone
+			f.Config.Pool = now.Pool
 		}
 		var err error
-		if pause, err = f.step(ctx); err != nil && ctx.Err() == nil {
+		pause, err = f.step(ctx)
+		if err != nil && ctx.Err() == nil {
 			log.G(ctx).WithError(err).Error("fill the pool")
 			pause = retry
 		}
@@ -40,14 +43,15 @@ func Keep(ctx context.Context, m host.Machine, c config.Config, describe Describ
 type filler struct {
 	Pool
 	machine host.Machine
-	// shortSince is zero unless there is call and room for a spare.
+	// shortSince is when the pool was first found to be below its size while Xen had memory
+	// for another spare. It is zero at other times.
 	shortSince time.Time
 }
 
-// step does the next thing, and returns how long to wait.
+// step tidies the pool and adds at most one spare. It returns how long to wait before the next step.
 func (f *filler) step(ctx context.Context) (_ time.Duration, err error) {
 	if f.Hypervisor == nil {
-		// A node that has never had a pool has no business with Xen here.
+		// Do not connect to Xen on a node that has never had a pool.
 		if f.Config.Pool.Size == 0 && !exists(f.root()) && !exists(f.diskRoot()) {
 			return interval, nil
 		}
@@ -55,13 +59,15 @@ func (f *filler) step(ctx context.Context) (_ time.Duration, err error) {
 			return 0, err
 		}
 	}
-	if short, err := f.tidy(f.Config.Pool.Size); !short {
+	short, err := f.tidy(f.Config.Pool.Size)
+	if !short {
 		f.shortSince = time.Time{}
 		return interval, err
-	} else if f.shortSince.IsZero() {
+	}
+	if f.shortSince.IsZero() {
 		f.shortSince = time.Now()
 	}
-	// The pod that has taken a spare is still starting.
+	// Delay the refill, so that it does not compete with the start of the pod that took the spare.
 	if left := f.Config.Pool.RefillDelay - time.Since(f.shortSince); left > 0 {
 		return min(left, interval), nil
 	}
@@ -87,7 +93,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// sleep reports whether ctx is still alive afterwards.
+// sleep waits until d has passed or ctx ends. It returns false if ctx has ended.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -1,9 +1,9 @@
-// Package pool keeps spares: zones that have booted and have never been a
-// pod's. edera-node fills the pool, and a shim takes from it without its help.
+// Package pool keeps spares, which are domains that have booted but have never belonged to
+// a pod. edera-node fills the pool, and a shim takes a spare without calling edera-node.
 //
-// A spare is a directory, which outlives both. Whoever has its record.DomainFile
-// owns the domain. That file is moved to a pod's record and never back, so a
-// zone serves one pod, ever.
+// Each spare is recorded in a directory, which outlives both processes. The directory that
+// holds the spare's record.DomainFile owns the domain. That file moves to a pod's record
+// and never moves back, so a domain serves only one pod.
 package pool
 
 import (
@@ -34,10 +34,10 @@ const (
 	shapeFile = "shape.json"
 )
 
-// ErrEmpty says that the pool has no such spare as was asked for.
+// ErrEmpty means that the pool has no spare of the requested kind.
 var ErrEmpty = errors.New("the pool has no spare that fits")
 
-// Pool is a node's spares.
+// Pool manages the spares of one node.
 type Pool struct {
 	Hypervisor hypervisor.Hypervisor
 	Config     config.Config
@@ -46,7 +46,7 @@ type Pool struct {
 	Describe Describer
 }
 
-// A Describer returns the domain of a pod that asks for nothing.
+// A Describer returns the domain spec of a pod with default settings.
 type Describer func(config.ZoneSettings, hypervisor.Host) hypervisor.Spec
 
 func (p Pool) root() string                { return filepath.Join(p.Config.StateDir, "pool") }
@@ -58,8 +58,8 @@ func (p Pool) diskFile(id uuid.UUID) string {
 	return filepath.Join(p.diskDir(id), snapshot.DiskFile(snapshot.DataDisk))
 }
 
-// shape is all that goes into the boot of a domain. A spare stands in only for
-// one of the same shape, so a pod never gets the kernel from before an upgrade.
+// shape encodes everything that affects the boot of a domain. A pod takes only a spare of
+// the same shape, so it never gets a kernel from before an upgrade.
 func (p Pool) shape(spec hypervisor.Spec) (string, error) {
 	shape := []any{formatVersion, spec, p.Config.Zone.Disk}
 	for _, path := range []string{spec.Kernel, spec.Initramfs} {
@@ -73,7 +73,7 @@ func (p Pool) shape(spec hypervisor.Spec) (string, error) {
 	return string(text), err
 }
 
-// shapeOf is empty unless the spare is ready, and still the pool's.
+// shapeOf returns a spare's shape. It is empty if the spare is not ready or has been taken.
 func (p Pool) shapeOf(id uuid.UUID) string {
 	if !p.owns(id) {
 		return ""
@@ -87,7 +87,7 @@ func (p Pool) owns(id uuid.UUID) bool {
 	return err == nil
 }
 
-// live returns the domain of a spare, or errdefs.ErrNotFound if that has ended.
+// live returns a spare's domain, or errdefs.ErrNotFound if the domain is not running.
 func (p Pool) live(id uuid.UUID) (hypervisor.Spare, error) {
 	domain, err := p.Hypervisor.Spare(id)
 	if err != nil {
@@ -100,12 +100,14 @@ func (p Pool) live(id uuid.UUID) (hypervisor.Spare, error) {
 	return domain, err
 }
 
-// first holds the pool's lock, and visits its spares until a visit does not give ErrEmpty.
+// first takes the pool's lock and calls visit for each spare. It returns the first result
+// that is not ErrEmpty, or ErrEmpty if there is none.
 func (p Pool) first(visit func(uuid.UUID) error) error {
 	held, err := flock.Exclusive(p.root())
 	if errors.Is(err, fs.ErrNotExist) {
 		return ErrEmpty
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer held.Close()
@@ -121,9 +123,8 @@ func (p Pool) first(visit func(uuid.UUID) error) error {
 	return ErrEmpty
 }
 
-// Take makes a spare the domain of a recorded zone, in place of one that would
-// boot from spec. Its data disk moves to the path disk. After any failure but
-// ErrEmpty, the zone may own the domain.
+// Take gives a recorded zone a spare that matches spec, and moves the spare's data disk to
+// the path disk. After any failure other than ErrEmpty, the zone may already own the domain.
 func (p Pool) Take(spec hypervisor.Spec, zone uuid.UUID, disk string) (domain hypervisor.Spare, err error) {
 	want, err := p.shape(spec)
 	if err != nil {
@@ -133,21 +134,26 @@ func (p Pool) Take(spec hypervisor.Spec, zone uuid.UUID, disk string) (domain hy
 		if p.shapeOf(id) != want {
 			return ErrEmpty
 		}
-		if domain, err = p.live(id); errdefs.IsNotFound(err) {
+		domain, err = p.live(id)
+		if errdefs.IsNotFound(err) {
 			return ErrEmpty
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		from, to := p.dir(id), record.Dir(p.Config, zone)
 		if err := os.Rename(filepath.Join(from, record.DomainFile), filepath.Join(to, record.DomainFile)); err != nil {
 			return err
 		}
-		return errors.Join(os.Rename(p.diskFile(id), disk), console.Move(from, to), p.discard(id))
+		// The zone now owns the domain. Discard the rest of the spare even if a move fails.
+		diskErr := os.Rename(p.diskFile(id), disk)
+		logErr := console.Move(from, to)
+		return errors.Join(diskErr, logErr, p.discard(id))
 	})
 	return domain, err
 }
 
-// Yield destroys a spare, for the sake of its memory, or fails with ErrEmpty.
+// Yield destroys one spare to free its memory. It returns ErrEmpty if no spare is ready.
 func (p Pool) Yield() error {
 	return p.first(func(id uuid.UUID) error {
 		if p.shapeOf(id) == "" {
@@ -168,7 +174,8 @@ func (p Pool) Ready() (count int, err error) {
 	return count, err
 }
 
-// discard removes what the pool has of a spare. The caller holds the lock.
+// discard removes a spare's files, and its domain if the pool still owns that. The caller
+// must hold the pool's lock.
 func (p Pool) discard(id uuid.UUID) error {
 	if p.owns(id) {
 		domain, err := p.Hypervisor.Lookup(id)

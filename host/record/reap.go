@@ -18,8 +18,8 @@ import (
 	"github.com/edera-shim/edera/snapshotter/block"
 )
 
-// DestroyDomain destroys whatever exists of a zone's domain, and its keeper if
-// that has no other child.
+// DestroyDomain destroys a zone's domain, even a partly built one. It also destroys the
+// zone's keeper if the keeper has no other child.
 func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error {
 	domain, err := h.Lookup(DomainID(c, id))
 	if err == nil {
@@ -31,8 +31,9 @@ func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error
 	return keeper.Keepers{Hypervisor: h, Config: c}.Leave(id)
 }
 
-// Reap removes all that is left of a zone, once its shim has gone. Already gone
-// is success. After a failure the record stays, for the next attempt.
+// Reap waits for a zone's shim to exit, and then removes everything that is left of the
+// zone. It succeeds if the zone is already gone. After a failure the record stays, so that
+// a later call can try again.
 func Reap(m host.Machine, c config.Config, id uuid.UUID) error {
 	return reap(m, c, id, flock.Exclusive)
 }
@@ -41,14 +42,18 @@ func reap(m host.Machine, c config.Config, id uuid.UUID, lock func(string) (*os.
 	claim, err := lock(Dir(c, id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer claim.Close()
-	// While we waited, the zone may have been removed and made again.
+	// The zone may have been removed, or removed and created again, while we waited for the lock.
 	locked, err := claim.Stat()
-	if now, _ := os.Stat(Dir(c, id)); err != nil || now == nil || !os.SameFile(locked, now) {
+	if err != nil {
 		return err
+	}
+	if now, _ := os.Stat(Dir(c, id)); now == nil || !os.SameFile(locked, now) {
+		return nil
 	}
 	h, err := m.OpenHypervisor()
 	if err != nil {
@@ -73,8 +78,8 @@ func Remove(c config.Config, id uuid.UUID) error {
 	return os.RemoveAll(Dir(c, id))
 }
 
-// Collect reaps the zones that have no shim, and the disks that have no zone,
-// as after a reboot.
+// Collect reaps the zones that have no shim. It also deletes the disks that have no record,
+// which a reboot leaves behind.
 func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 	recorded, err := sweepDisks(c)
 	for _, id := range recorded {
@@ -96,14 +101,15 @@ func sweepDisks(c config.Config) ([]uuid.UUID, error) {
 	if err := os.MkdirAll(root(c), 0o700); err != nil {
 		return nil, err
 	}
-	quiet, err := flock.Exclusive(root(c))
+	// This lock keeps Claim from adding a record during the sweep.
+	held, err := flock.Exclusive(root(c))
 	if err != nil {
 		return nil, err
 	}
-	defer quiet.Close()
+	defer held.Close()
 	disks, err := store.Zones()
 	for _, id := range disks {
-		if _, missing := os.Stat(Dir(c, id)); errors.Is(missing, fs.ErrNotExist) {
+		if _, statErr := os.Stat(Dir(c, id)); errors.Is(statErr, fs.ErrNotExist) {
 			err = errors.Join(err, os.RemoveAll(store.ZoneDir(id)))
 		}
 	}

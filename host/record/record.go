@@ -1,5 +1,5 @@
-// Package record is the node's list of zones. A domain outlives its shim, so a
-// zone is recorded before any part of it exists, and destroyed from its record.
+// Package record keeps the node's list of zones. A domain can outlive its shim, so a zone is
+// recorded before any part of it exists, and its record is enough to destroy it.
 package record
 
 import (
@@ -32,16 +32,16 @@ const (
 
 // PodRef names the pod of a zone.
 type PodRef struct {
-	// ID is containerd's for the sandbox, or for a container that stands alone.
+	// ID is containerd's id of the pod, or of a container that runs without a pod.
 	ID                  string `json:"id"`
 	ContainerdNamespace string `json:"containerdNamespace"`
-	// Namespace and Name are Kubernetes' or, without CRI, containerd's.
+	// Namespace and Name come from Kubernetes, or from containerd if CRI is not used.
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 }
 
-// UUID is that of the pod's zone. It follows from what containerd tells every
-// run of the shim.
+// UUID returns the UUID of the pod's zone. It depends only on values that containerd passes
+// to every invocation of the shim.
 func (p PodRef) UUID() uuid.UUID {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("edera:"+p.ContainerdNamespace+"/"+p.ID))
 }
@@ -50,7 +50,7 @@ func (p PodRef) UUID() uuid.UUID {
 type Record struct {
 	Version int `json:"version"`
 	PodRef
-	// Sandbox is the same for a suspended pod and the one that resumes it.
+	// Sandbox is the sandbox id. A suspended pod and the pod that resumes it have the same one.
 	Sandbox string `json:"sandbox"`
 	// Shim is the path of the shim's socket.
 	Shim string `json:"shim"`
@@ -65,11 +65,11 @@ type Record struct {
 
 func root(c config.Config) string { return filepath.Join(c.StateDir, "zones") }
 
-// Dir has a zone's record and console log.
+// Dir returns the directory that holds a zone's record and console log.
 func Dir(c config.Config, id uuid.UUID) string { return filepath.Join(root(c), id.String()) }
 
-// DomainFile has the UUID of a domain that was made before its pod was known.
-// The directory that it is in owns that domain.
+// DomainFile is the name of a file that holds the UUID of a domain that was created before
+// its pod was known. The directory that contains the file owns the domain.
 const DomainFile = "domain"
 
 // OwnDomain writes a DomainFile into dir.
@@ -77,7 +77,8 @@ func OwnDomain(dir string, domain uuid.UUID) error {
 	return durable.WriteFile(filepath.Join(dir, DomainFile), []byte(domain.String()))
 }
 
-// DomainID is the UUID of a zone's domain: the zone's own, unless it has adopted one.
+// DomainID returns the UUID of a zone's domain. That is the zone's own UUID, unless the zone
+// has taken a spare.
 func DomainID(c config.Config, id uuid.UUID) uuid.UUID {
 	text, _ := os.ReadFile(filepath.Join(Dir(c, id), DomainFile))
 	if adopted, err := uuid.ParseBytes(text); err == nil {
@@ -86,11 +87,14 @@ func DomainID(c config.Config, id uuid.UUID) uuid.UUID {
 	return id
 }
 
-// PortSocket is where a zone's shim leads to its ports.
-func PortSocket(c config.Config, id uuid.UUID) string { return filepath.Join(Dir(c, id), "ports.sock") }
+// PortSocket returns the path of the socket through which a zone's shim forwards connections
+// to the zone's ports.
+func PortSocket(c config.Config, id uuid.UUID) string {
+	return filepath.Join(Dir(c, id), "ports.sock")
+}
 
-// End notes that a zone will never run again, so that its sandbox may be
-// resumed before its pod has been removed.
+// End records that a zone will never run again. Its sandbox may then be resumed even though
+// its pod has not been removed yet.
 func End(c config.Config, id uuid.UUID) error {
 	if err := os.WriteFile(filepath.Join(Dir(c, id), endedFile), nil, 0o600); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -103,9 +107,9 @@ func (r Record) ended(c config.Config) bool {
 	return err == nil
 }
 
-// Claim records a zone. It counts as abandoned once the result is closed, or
-// its process has died.
-func Claim(c config.Config, r Record) (_ *os.File, err error) {
+// Claim records a zone and returns a lock on the record. The zone counts as abandoned once
+// that file is closed or the process that holds it has died.
+func Claim(c config.Config, r Record) (*os.File, error) {
 	r.Version = formatVersion
 	text, err := json.Marshal(r)
 	if err != nil {
@@ -114,7 +118,7 @@ func Claim(c config.Config, r Record) (_ *os.File, err error) {
 	if err := os.MkdirAll(root(c), 0o700); err != nil {
 		return nil, err
 	}
-	// Collect waits for this, and so never sees the directory unclaimed.
+	// Collect takes this lock too, so it never sees the new directory before it is locked.
 	busy, err := flock.Exclusive(root(c))
 	if err != nil {
 		return nil, err
@@ -124,13 +128,18 @@ func Claim(c config.Config, r Record) (_ *os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(others, func(other Record) bool { return other.Sandbox == r.Sandbox && !other.ended(c) }); i >= 0 {
-		return nil, fmt.Errorf("this sandbox is pod %.13s already, and only one may be live: %w", others[i].ID, errdefs.ErrAlreadyExists)
+	for _, other := range others {
+		if other.Sandbox == r.Sandbox && !other.ended(c) {
+			return nil, fmt.Errorf("this sandbox already runs as pod %.13s, and only one may be live: %w",
+				other.ID, errdefs.ErrAlreadyExists)
+		}
 	}
 	dir := Dir(c, r.UUID())
-	if err := os.Mkdir(dir, 0o700); errors.Is(err, fs.ErrExist) {
-		return nil, fmt.Errorf("a zone for %s: %w", r.ID, errdefs.ErrAlreadyExists)
-	} else if err != nil {
+	err = os.Mkdir(dir, 0o700)
+	if errors.Is(err, fs.ErrExist) {
+		return nil, fmt.Errorf("record a zone for %s: %w", r.ID, errdefs.ErrAlreadyExists)
+	}
+	if err != nil {
 		return nil, err
 	}
 	claim, err := flock.Try(dir)
@@ -154,14 +163,16 @@ func List(c config.Config) (records []Record, err error) {
 		path := filepath.Join(Dir(c, id), fileName)
 		text, err := os.ReadFile(path)
 		if errors.Is(err, fs.ErrNotExist) {
-			continue // Just coming or going.
-		} else if err != nil {
+			continue // The record is being created or removed.
+		}
+		if err != nil {
 			return nil, err
 		}
 		var r Record
 		if err := json.Unmarshal(text, &r); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
-		} else if r.Version != formatVersion {
+		}
+		if r.Version != formatVersion {
 			return nil, fmt.Errorf("%s has format %d, and this release reads format %d", path, r.Version, formatVersion)
 		}
 		records = append(records, r)
@@ -170,21 +181,28 @@ func List(c config.Config) (records []Record, err error) {
 	return records, nil
 }
 
-// Find picks the pod that ref names: an id, a prefix of one, or namespace/name.
+// Find returns the pod that ref names by its id, by namespace/name, or by a prefix of its id.
+// An exact match takes precedence over a prefix.
 func Find(records []Record, ref string) (Record, error) {
-	var matches []Record
-	for _, exact := range []bool{true, false} {
-		for _, r := range records {
-			if r.ID == ref || r.Namespace+"/"+r.Name == ref || !exact && ref != "" && strings.HasPrefix(r.ID, ref) {
-				matches = append(matches, r)
-			}
-		}
-		if len(matches) == 1 {
-			return matches[0], nil
-		} else if len(matches) > 1 {
-			return Record{}, fmt.Errorf("%q could be any of %d pods, such as %s and %s: %w",
-				ref, len(matches), matches[0].ID, matches[1].ID, errdefs.ErrInvalidArgument)
+	var exact, prefixed []Record
+	for _, r := range records {
+		switch {
+		case r.ID == ref || r.Namespace+"/"+r.Name == ref:
+			exact = append(exact, r)
+		case ref != "" && strings.HasPrefix(r.ID, ref):
+			prefixed = append(prefixed, r)
 		}
 	}
-	return Record{}, fmt.Errorf("no pod has the id, id prefix or namespace/name %q: %w", ref, errdefs.ErrNotFound)
+	matches := exact
+	if len(matches) == 0 {
+		matches = prefixed
+	}
+	switch len(matches) {
+	case 0:
+		return Record{}, fmt.Errorf("no pod has the id, id prefix or namespace/name %q: %w", ref, errdefs.ErrNotFound)
+	case 1:
+		return matches[0], nil
+	}
+	return Record{}, fmt.Errorf("%q could be any of %d pods, such as %s and %s: %w",
+		ref, len(matches), matches[0].ID, matches[1].ID, errdefs.ErrInvalidArgument)
 }

@@ -1,7 +1,9 @@
-// Package socket makes the sockets that shims serve on, and sees that none
-// outlives its shim. They are in containerd's directory, among those of other
-// runtimes, and containerd tries only once to clean up after a shim. So each
-// has a claim of ours: a file with its address, locked while the shim lives.
+// Package socket creates the sockets on which shims serve, and removes them after their
+// shims have died.
+//
+// The sockets are in containerd's directory, among those of other runtimes, and containerd
+// tries only once to clean up after a shim. Each of our sockets therefore has a claim: a
+// file that holds the socket's address and is locked for as long as the shim runs.
 package socket
 
 import (
@@ -23,8 +25,8 @@ func claimOf(c config.Config, address string) string {
 	return filepath.Join(claims(c), filepath.Base(address))
 }
 
-// alone runs work while nothing else makes or removes a socket.
-func alone(c config.Config, work func() error) error {
+// withLock calls work while no other process can create or remove a socket.
+func withLock(c config.Config, work func() error) error {
 	if err := os.MkdirAll(claims(c), 0o700); err != nil {
 		return err
 	}
@@ -39,13 +41,15 @@ func alone(c config.Config, work func() error) error {
 // Listen returns a listening socket and its claim, for a shim to inherit. The
 // socket counts as abandoned once no process has the claim open.
 func Listen(c config.Config, address string) (socket, claim *os.File, err error) {
-	err = alone(c, func() (err error) {
+	err = withLock(c, func() (err error) {
 		if err := os.WriteFile(claimOf(c, address), []byte(address), 0o600); err != nil {
 			return err
 		}
-		if claim, err = flock.Try(claimOf(c, address)); errors.Is(err, flock.ErrHeld) {
-			return errors.New("another shim serves there")
-		} else if err != nil {
+		claim, err = flock.Try(claimOf(c, address))
+		if errors.Is(err, flock.ErrHeld) {
+			return errors.New("another shim is serving on this socket")
+		}
+		if err != nil {
 			return err
 		}
 		if socket, err = listen(address); err != nil {
@@ -75,9 +79,9 @@ func listen(address string) (*os.File, error) {
 	return listener.File()
 }
 
-// Remove removes a socket and its claim. Already gone is success.
+// Remove removes a socket and its claim. It succeeds if they are already gone.
 func Remove(c config.Config, address string) error {
-	return alone(c, func() error { return remove(address, claimOf(c, address)) })
+	return withLock(c, func() error { return remove(address, claimOf(c, address)) })
 }
 
 func remove(address, claim string) error {
@@ -89,7 +93,7 @@ func remove(address, claim string) error {
 
 // Collect removes the abandoned sockets.
 func Collect(c config.Config) error {
-	return alone(c, func() error {
+	return withLock(c, func() error {
 		entries, err := os.ReadDir(claims(c))
 		for _, entry := range entries {
 			err = errors.Join(err, collect(filepath.Join(claims(c), entry.Name())))
@@ -102,7 +106,8 @@ func collect(path string) error {
 	claim, err := flock.Try(path)
 	if errors.Is(err, flock.ErrHeld) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer claim.Close()
