@@ -1,5 +1,5 @@
-// Package hypervisor is all that the runtime asks of Xen. It knows nothing of
-// pods or containers. Package xen implements it.
+// Package hypervisor defines the operations that the runtime needs from Xen. It knows
+// nothing about pods or containers. Package xen implements it.
 package hypervisor
 
 import (
@@ -14,30 +14,31 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// Hypervisor makes and finds domains. It is safe for concurrent use.
+// Hypervisor creates and finds domains. It is safe for concurrent use.
 type Hypervisor interface {
 	// Host describes the machine as it is now.
 	Host() (Host, error)
-	// Create builds a domain and leaves it paused, with its devices connected.
-	// After a failure a part of it may remain, for Lookup to find.
+	// Create builds a domain and leaves it paused, with its devices connected. After a
+	// failure a partly built domain may remain. The caller can find it with Lookup.
 	Create(spec Spec) (Domain, error)
-	// Restore is Create for a domain that goes on from what Domain.Save wrote,
-	// which it reads from the file's offset. The spec must have the same mode,
-	// vCPUs and devices; their names and backing may differ.
+	// Restore is like Create, but the domain continues from the state that Domain.Save wrote.
+	// It reads that state from the file's current offset. The spec must have the same mode,
+	// vCPUs and devices as the saved domain. Their names and backing devices may differ.
 	Restore(spec Spec, saved *os.File) (Domain, error)
 	// Lookup finds a domain, or fails with errdefs.ErrNotFound.
 	Lookup(id uuid.UUID) (Domain, error)
-	// Lender is Lookup for a domain that grants its memory to others.
+	// Lender is like Lookup, for a domain that shares its memory through grant references.
 	Lender(id uuid.UUID) (Lender, error)
-	// Spare is Lookup for a domain that has run nothing but our own code.
+	// Spare is like Lookup, for a domain that has run only the runtime's own code.
 	Spare(id uuid.UUID) (Spare, error)
-	// Close leaves all domains running. No call may be in progress.
+	// Close disconnects from the hypervisor and leaves all domains running. No other call
+	// may be in progress.
 	Close() error
 }
 
-// Domain is one virtual machine. It outlives the process that made it. Once it
-// is gone its methods fail with errdefs.ErrNotFound, unless they say otherwise;
-// they never act on a later domain with the same number.
+// Domain is one virtual machine. It outlives the process that created it. Once it is gone,
+// its methods fail with errdefs.ErrNotFound unless they say otherwise. They never act on a
+// later domain that has the same id.
 type Domain interface {
 	// Info describes the domain as it is now.
 	Info() (Info, error)
@@ -45,36 +46,37 @@ type Domain interface {
 	Console(ctx context.Context) (io.ReadCloser, error)
 	// Run lets a paused or suspended domain run.
 	Run() error
-	// Save has the guest suspend itself, and writes its memory. After a
-	// failure it may or may not be suspended.
+	// Save asks the guest to suspend itself, and writes its memory to the file. After a
+	// failure the guest may or may not be suspended.
 	Save(to *os.File) error
-	// AttachDisk adds a disk, or gives a waiting one its device. The guest
-	// finds it a moment later.
+	// AttachDisk adds a disk, or supplies the device of a disk that was created without one.
+	// The guest sees the disk shortly after the call returns.
 	AttachDisk(disk Disk) error
 	// AwaitDisk returns once the domain holds a disk's device open.
 	AwaitDisk(number uint32) error
-	// SetMemory sets what the guest is asked to hold, and the most that it can.
-	// It does not wait for the guest, nor check that the host has that much.
+	// SetMemory asks the guest to hold target bytes, and lets it hold at most limit. It does
+	// not wait for the guest, and does not check that the host has that much memory.
 	SetMemory(target, limit quantity.Bytes) error
-	// Wait blocks until the domain has ended, and returns how.
+	// Wait blocks until the domain has ended, and returns its final state.
 	Wait(ctx context.Context) (State, error)
-	// Destroy frees the domain and its devices. Already gone is success.
+	// Destroy frees the domain and its devices. It succeeds if the domain is already gone.
 	Destroy() error
 }
 
-// Lender is a domain that grants its memory to others. It has no network, and
-// is reached through xenstore.
+// Lender is a domain that shares its memory with other domains through grant references.
+// It has no network, so the host communicates with it through xenstore.
 type Lender interface {
 	Domain
-	// Tell sets a key that the guest can read, and Ask reads one that it can
-	// write. One that is absent is empty.
+	// Tell sets a key that the guest can read.
 	Tell(key, value string) error
+	// Ask reads a key that the guest can write. A missing key reads as empty.
 	Ask(key string) (string, error)
-	// Lent returns how much is mapped of a run of its grants.
+	// Lent returns how much memory is mapped through count grant references, starting at first.
 	Lent(first, count uint32) (quantity.Bytes, error)
 }
 
-// Spare is a domain that is not yet hostile. Its console can be opened while it runs.
+// Spare is a domain that has not run any code of a pod, and so is still trusted. Unlike
+// with other domains, its console can be opened while it runs.
 type Spare interface {
 	Domain
 	// Rename changes the name that Xen's tools show.
@@ -84,15 +86,15 @@ type Spare interface {
 // PageSize is the unit of Xen's memory.
 const PageSize = 4 * quantity.KiB
 
-// Host is the machine under the hypervisor, not dom0's share of it.
+// Host describes the whole machine, rather than the part of it that dom0 has.
 type Host struct {
 	CPUs   int
 	Memory quantity.Bytes
 	// Dom0 is the part of Memory that dom0 has.
 	Dom0 quantity.Bytes
-	// Available is the free memory that no domain has been allowed to take.
+	// Available is the free memory minus what existing domains are still allowed to take.
 	Available quantity.Bytes
-	// PVH is possible only with hardware virtualization.
+	// PVH is true if the host can run PVH domains, which need hardware virtualization.
 	PVH bool
 }
 
@@ -122,29 +124,30 @@ type Spec struct {
 	Memory quantity.Bytes
 	// Peak is the most memory that a restored guest has ever had.
 	Peak quantity.Bytes
-	// Borrowed is the most that it will map of another's memory, beside its own.
+	// Borrowed is the most memory that the domain will map from a Lender, in addition to its own.
 	Borrowed quantity.Bytes
-	// LendablePages is how many pages it can lend at once; 0 for enough for its devices.
+	// LendablePages is how many grant references the domain can have at once. Zero selects
+	// the default, which is enough for its devices.
 	LendablePages uint64
-	// HostCPUs are those that the domain may run on; all if empty.
+	// HostCPUs are the CPUs that the domain may run on. An empty list allows all of them.
 	HostCPUs []int
-	// NativeTSC lets the guest read the time stamp counter even where Xen does
-	// not trust that, and would trap each read.
+	// NativeTSC lets the guest read the time stamp counter directly, even on a host where
+	// Xen does not trust the counter and would trap each read.
 	NativeTSC bool
 
 	Kernel, Initramfs, Cmdline string
 
 	Disks []Disk
-	// NICs has an address for each interface. The host's ends appear in dom0's
-	// first network namespace, down, under the names that Info.NIC gives.
+	// NICs has a MAC address for each network interface. The host's end of each interface
+	// appears in dom0's initial network namespace. It is down, and Info.NIC gives its name.
 	NICs []net.HardwareAddr
 }
 
-// Disk is a block device of dom0, lent to a domain.
+// Disk is a block device of dom0 that is attached to a domain.
 type Disk struct {
 	// Number is the disk's place in the guest: 0 for xvda, 1 for xvdb.
 	Number uint32
-	// Device is empty for a disk that waits for AttachDisk to give it one.
+	// Device is the path of the device. If it is empty, AttachDisk can supply it later.
 	Device   string
 	ReadOnly bool
 }

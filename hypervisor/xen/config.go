@@ -10,13 +10,13 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// libxl insists on running a hotplug script for each device. All that ours
-// would do is write a key or two, and we write those ourselves.
+// noScript is a hotplug script that does nothing. libxl insists on running a script for each
+// device, but connectDisk and connectNIC write the few xenstore keys that are needed.
 const noScript = "/bin/true"
 
 type object = map[string]any
 
-// domainJSON is spec as libxl_domain_config_from_json takes it.
+// domainJSON encodes spec in the format that libxl_domain_config_from_json reads.
 func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	disks := []object{}
 	for _, d := range spec.Disks {
@@ -29,7 +29,8 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	vcpus := make([]int, spec.VCPUs)
 	affinity := [][]int{}
 	for i := range vcpus {
-		if vcpus[i] = i; len(spec.HostCPUs) > 0 {
+		vcpus[i] = i
+		if len(spec.HostCPUs) > 0 {
 			affinity = append(affinity, spec.HostCPUs)
 		}
 	}
@@ -46,25 +47,25 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		"max_vcpus":                 spec.VCPUs,
 		"avail_vcpus":               vcpus,
 		"vcpu_hard_affinity":        affinity,
-		// Equal, or a PVH guest gets populate-on-demand memory and is
-		// crashed when that runs dry.
+		// These two must be equal. Otherwise a PVH guest gets populate-on-demand memory, and
+		// Xen crashes the guest when that runs out.
 		"max_memkb":    spec.Memory / quantity.KiB,
 		"target_memkb": spec.Memory / quantity.KiB,
 		"shadow_memkb": shadow / quantity.KiB,
-		// Restores would otherwise default to the other value.
+		// libxl's default for this setting differs between a boot and a restore.
 		"arch_x86": object{"msr_relaxed": "False"},
 		"tsc_mode": tsc,
 		"kernel":   spec.Kernel,
 		"ramdisk":  spec.Initramfs,
 		"cmdline":  spec.Cmdline,
 	}
-	// How many entries a frame holds of each of Xen's two tables.
-	const grantsPerFrame, mappingsPerFrame = 512, 256
+	// One frame holds this many entries of Xen's grant table and of its maptrack table.
+	const refsPerFrame, mappingsPerFrame = 512, 256
 	if spec.LendablePages > 0 {
-		build["max_grant_frames"] = spec.LendablePages/grantsPerFrame + 1
+		build["max_grant_frames"] = spec.LendablePages/refsPerFrame + 1
 	}
 	if spec.Borrowed > 0 {
-		// Each vCPU takes whole frames for itself.
+		// Xen gives each vCPU whole maptrack frames, so allow one more for each.
 		build["max_maptrack_frames"] = int(spec.Borrowed/hypervisor.PageSize/mappingsPerFrame) + 1 + spec.VCPUs
 	}
 	return json.Marshal(object{
@@ -90,8 +91,7 @@ func diskConfig(d hypervisor.Disk) object {
 	}
 }
 
-// diskDevID is a disk's number on the Xen bus, as given in Xen's
-// xen-vbd-interface(7).
+// diskDevID returns a disk's device number on the Xen bus, as xen-vbd-interface(7) defines it.
 func diskDevID(number uint32) uint32 {
 	const xvdMajor, extended = 202, 1 << 28
 	if number < 16 {

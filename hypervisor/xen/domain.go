@@ -32,12 +32,12 @@ type domain struct {
 	*libxl
 	id   C.uint32_t
 	uuid uuid.UUID
-	// borrowed is known only to the process that has made the domain.
+	// borrowed is Spec.Borrowed. It is set only in the process that created the domain.
 	borrowed quantity.Bytes
 }
 
-// current checks that the domain's number is still its own. Xen keeps a freed
-// number out of use for a minute, which is time enough to act on the answer.
+// current returns the domain's state, after checking that its id still belongs to it. Xen
+// does not reuse an id for a minute, which leaves the caller enough time to act.
 func (d *domain) current() (C.edera_domain, error) {
 	var (
 		info  C.edera_domain
@@ -80,11 +80,13 @@ func (d *domain) Info() (hypervisor.Info, error) {
 }
 
 func (d *domain) Console(ctx context.Context) (io.ReadCloser, error) {
-	// A guest can write to its console's directory in xenstore, so the name
-	// of the terminal is to be believed only before it has run.
-	if info, err := d.current(); err != nil {
+	// A guest can write to its console's directory in xenstore, so the terminal's name there
+	// can be trusted only before the guest has run.
+	info, err := d.current()
+	if err != nil {
 		return nil, err
-	} else if !info.paused {
+	}
+	if !info.paused {
 		return nil, fmt.Errorf("%s: it has already run: %w", d.op("open the console of"), errdefs.ErrFailedPrecondition)
 	}
 	return d.openConsole(ctx)
@@ -93,8 +95,9 @@ func (d *domain) Console(ctx context.Context) (io.ReadCloser, error) {
 func (d *domain) openConsole(ctx context.Context) (io.ReadCloser, error) {
 	var tty string
 	err := poll.Until(ctx, 30*time.Second, "xenconsoled", func() (_ bool, err error) {
-		if tty, err = d.read(d.key("console/tty")); errors.Is(err, fs.ErrNotExist) {
-			err = nil
+		tty, err = d.read(d.key("console/tty"))
+		if errors.Is(err, fs.ErrNotExist) {
+			return false, nil
 		}
 		return tty != "", err
 	})
@@ -130,9 +133,10 @@ func (d *domain) AttachDisk(disk hypervisor.Disk) error {
 		return err
 	}
 	if mode, err := d.read(d.backendKey("vbd", diskDevID(disk.Number), "mode")); err == nil {
-		// blkback reads this when it is given the device.
+		// The disk exists and waits for its device. blkback will open the device in this mode.
 		if disk.ReadOnly && mode != "r" {
-			return fmt.Errorf("%s: the disk is a writable one: %w", d.op("attach "+disk.Device+" read-only to"), errdefs.ErrFailedPrecondition)
+			return fmt.Errorf("%s: the disk was created as writable: %w",
+				d.op("attach "+disk.Device+" read-only to"), errdefs.ErrFailedPrecondition)
 		}
 		return d.connectDisk(disk)
 	}
@@ -162,8 +166,8 @@ func (d *domain) connectDisk(disk hypervisor.Disk) error {
 }
 
 func (d *domain) AwaitDisk(number uint32) error {
-	// blkback opens the device when it sees the key, and has no word for that
-	// until the guest connects. It makes its attributes just after.
+	// blkback opens the device when it sees the physical-device key, but it reports nothing in
+	// xenstore until the guest connects. It creates this sysfs attribute just after the open.
 	attribute := fmt.Sprintf("/sys/bus/xen-backend/devices/vbd-%d-%d/physical_device", d.id, diskDevID(number))
 	return poll.Until(context.Background(), time.Minute, "blkback", func() (bool, error) {
 		_, err := os.Stat(attribute)
@@ -183,17 +187,22 @@ func (d *domain) SetMemory(target, limit quantity.Bytes) error {
 	}
 	if !info.pv {
 		pool := pagingPool(limit+d.borrowed, int(info.vcpus))
-		if err := d.check(d.op("grow the paging pool of"), C.edera_grow_paging_pool(d.x, d.id, C.uint64_t(pool))); err != nil {
+		rc := C.edera_grow_paging_pool(d.x, d.id, C.uint64_t(pool))
+		if err := d.check(d.op("grow the paging pool of"), rc); err != nil {
 			return err
 		}
 	}
-	// libxl's own calls for this read back keys that the guest can write, and
-	// parse the domain's stored configuration each time.
-	if err := d.check(d.op("set the memory of"), C.edera_set_max_memory(d.x, d.id, C.uint64_t(limit/quantity.KiB))); err != nil {
+	// This avoids libxl's own functions for the job. They read back keys that the guest can
+	// write, and they parse the domain's stored configuration on every call.
+	rc := C.edera_set_max_memory(d.x, d.id, C.uint64_t(limit/quantity.KiB))
+	if err := d.check(d.op("set the memory of"), rc); err != nil {
 		return err
 	}
 	inKiB := func(size quantity.Bytes) string { return strconv.FormatUint(uint64(size/quantity.KiB), 10) }
-	return errors.Join(d.write(d.key("memory/static-max"), inKiB(limit)), d.write(d.key("memory/target"), inKiB(target)))
+	if err := d.write(d.key("memory/static-max"), inKiB(limit)); err != nil {
+		return err
+	}
+	return d.write(d.key("memory/target"), inKiB(target))
 }
 
 func (d *domain) Wait(ctx context.Context) (hypervisor.State, error) {
@@ -203,10 +212,11 @@ func (d *domain) Wait(ctx context.Context) (hypervisor.State, error) {
 	)
 	d.stops.Lock()
 	defer d.stops.Unlock()
-	if err := d.stops.Await(ctx, func() bool {
+	ended := func() bool {
 		info, err = d.Info()
 		return err != nil || info.State.Ended()
-	}); err != nil {
+	}
+	if err := d.stops.Await(ctx, ended); err != nil {
 		return "", err
 	}
 	if errdefs.IsNotFound(err) {
@@ -221,8 +231,8 @@ func (d *domain) Destroy() error {
 		err = d.check(d.op("destroy"), C.edera_destroy(d.x, d.id))
 	}
 	if err != nil {
-		// Someone else may have been destroying it too.
-		if _, gone := d.current(); errdefs.IsNotFound(gone) {
+		// Another process may have destroyed the domain at the same time.
+		if _, lookupErr := d.current(); errdefs.IsNotFound(lookupErr) {
 			return nil
 		}
 	}

@@ -7,7 +7,6 @@ package xen
 import "C"
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -44,7 +43,7 @@ type libxl struct {
 	stops broadcast.Mutex
 }
 
-// Check fails, saying why, where Open could not work. It is quick.
+// Check quickly tests whether this machine runs the right Xen. Its error says why Open would fail.
 func Check() error { return detect() }
 
 // Open connects to Xen. The process must not reap children that it did not
@@ -57,7 +56,7 @@ func Open() (hypervisor.Hypervisor, error) {
 		return nil, err
 	}
 	l := &libxl{sigchld: make(chan os.Signal, 1)}
-	err := l.check("connect to Xen, which takes root in dom0 and a running xenstored", C.edera_open(&l.x))
+	err := l.check("connect to Xen, which requires root in dom0 and a running xenstored", C.edera_open(&l.x))
 	if err == nil {
 		err = l.watchDomains()
 	}
@@ -79,7 +78,7 @@ func (l *libxl) watchDomains() error {
 	if fd < 0 {
 		return fmt.Errorf("watch xenstore: %w", err)
 	}
-	// A copy for Go's poller, which would otherwise close libxenstore's.
+	// Give Go's poller a duplicate, so that closing it does not close libxenstore's descriptor.
 	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
 		err = unix.SetNonblock(own, true)
@@ -93,7 +92,8 @@ func (l *libxl) watchDomains() error {
 		return err
 	}
 	l.workers.Go(func() {
-		_ = raw.Read(func(uintptr) bool { // Ends when Close closes the file.
+		// The callback runs for each event. Read returns only when Close closes the file.
+		_ = raw.Read(func(uintptr) bool {
 			C.edera_clear_watch(l.x)
 			l.stops.Lock()
 			defer l.stops.Unlock()
@@ -113,7 +113,7 @@ func (l *libxl) Close() error {
 	return err
 }
 
-// check turns the result of a call into an error with what libxl logged.
+// check converts the result of a libxl call into an error that includes what libxl logged.
 func (l *libxl) check(what string, rc C.int) error {
 	var log [1024]C.char
 	C.edera_take_log(l.x, &log[0], C.size_t(len(log)))
@@ -136,8 +136,8 @@ func (l *libxl) list() ([]C.edera_domain, error) {
 }
 
 func (l *libxl) Host() (hypervisor.Host, error) {
-	// Domains first: memory that one takes between the two calls is then
-	// counted twice rather than not at all.
+	// List the domains first. If one takes memory between the two calls, that memory is then
+	// subtracted twice, which is safer than not subtracting it at all.
 	domains, err := l.list()
 	if err != nil {
 		return hypervisor.Host{}, err
@@ -146,7 +146,12 @@ func (l *libxl) Host() (hypervisor.Host, error) {
 	if err := l.check("describe the host", C.edera_host_info(l.x, &host)); err != nil {
 		return hypervisor.Host{}, err
 	}
-	h := hypervisor.Host{CPUs: int(host.cpus), Memory: kib(host.total_kib), Available: kib(host.free_kib), PVH: bool(host.hvm)}
+	h := hypervisor.Host{
+		CPUs:      int(host.cpus),
+		Memory:    kib(host.total_kib),
+		Available: kib(host.free_kib),
+		PVH:       bool(host.hvm),
+	}
 	for _, d := range domains {
 		if d.domid == 0 {
 			h.Dom0 = kib(d.current_kib)
@@ -197,13 +202,14 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (hypervisor.Domain, er
 		return nil, err
 	}
 	for _, disk := range spec.Disks {
-		err = errors.Join(err, d.connectDisk(disk))
+		if err := d.connectDisk(disk); err != nil {
+			return nil, err
+		}
 	}
 	for i := range spec.NICs {
-		err = errors.Join(err, d.connectNIC(i))
-	}
-	if err != nil {
-		return nil, err
+		if err := d.connectNIC(i); err != nil {
+			return nil, err
+		}
 	}
 	return d, nil
 }

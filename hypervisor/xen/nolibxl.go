@@ -11,12 +11,12 @@ import (
 	"github.com/edera-shim/edera/hypervisor"
 )
 
-// Check fails, since this build cannot reach Xen.
+// Check always fails, because this build cannot reach Xen. Its error also says whether the
+// machine lacks Xen.
 func Check() error {
-	return errors.Join(
-		fmt.Errorf("this program was built without libxl: \"make node\" builds the real one into bin/root/usr/bin: %w",
-			errdefs.ErrFailedPrecondition),
-		detect())
+	build := fmt.Errorf("this program was built without libxl: "+
+		"\"make node\" builds it with libxl into bin/root/usr/bin: %w", errdefs.ErrFailedPrecondition)
+	return errors.Join(build, detect())
 }
 
 // Open fails as Check does.

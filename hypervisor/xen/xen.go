@@ -10,18 +10,18 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-// Root of /sys; tests move it.
+// sysfs is where sysfs is mounted. Tests point it at another directory.
 var sysfs = "/sys"
 
-// detect fails, saying why, unless this machine runs the right release of Xen.
+// detect checks that this machine runs the release of Xen that the program was built for.
 func detect() error {
 	read := func(name string) string {
-		text, _ := os.ReadFile(sysfs + "/hypervisor/" + name) // Absent without Xen.
+		text, _ := os.ReadFile(sysfs + "/hypervisor/" + name) // The files do not exist without Xen.
 		return strings.TrimSpace(string(text))
 	}
 	if read("type") != "xen" {
-		return fmt.Errorf("this machine does not run Xen: boot it as dom0 of Xen %s, or try the runtime with \"make demo\": %w",
-			Release, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("this machine does not run Xen: boot it as dom0 of Xen %s, "+
+			"or try the runtime with \"make demo\": %w", Release, errdefs.ErrFailedPrecondition)
 	}
 	if running := read("version/major") + "." + read("version/minor"); running != Release {
 		return fmt.Errorf("this machine runs Xen %s, but the runtime was built for Xen %s: %w",

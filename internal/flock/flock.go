@@ -8,17 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrHeld is the result of Try on a lock that someone holds.
+// ErrHeld is the error that Try wraps when the lock is already held.
 var ErrHeld = unix.EWOULDBLOCK
 
-// Exclusive waits for the lock on an existing file or directory. Closing the
-// result releases it.
+// Exclusive waits for an exclusive lock on an existing file or directory. Closing the
+// returned file releases the lock.
 func Exclusive(path string) (*os.File, error) { return lock(path, unix.LOCK_EX) }
 
-// Shared is Exclusive for a lock that others may share.
+// Shared is like Exclusive, but other callers of Shared can hold the lock at the same time.
 func Shared(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
 
-// Try is Exclusive without the wait.
+// Try is like Exclusive, but fails with ErrHeld instead of waiting.
 func Try(path string) (*os.File, error) { return lock(path, unix.LOCK_EX|unix.LOCK_NB) }
 
 func lock(path string, how int) (*os.File, error) {

@@ -1,4 +1,4 @@
-// Package poll waits for conditions that give no notice of their own.
+// Package poll waits for conditions that have no event to wait on.
 package poll
 
 import (
@@ -7,10 +7,11 @@ import (
 	"time"
 )
 
-// Until calls done, at growing intervals, until it reports true or fails, or
-// the limit has passed. what completes "waiting for" in the error.
+// Until calls done at growing intervals, until it returns true or an error, limit passes,
+// or ctx ends. In the last two cases the error begins with "waiting for " and what.
 func Until(ctx context.Context, limit time.Duration, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("gave up after %v: %w", limit, context.DeadlineExceeded))
+	timeout := fmt.Errorf("gave up after %v: %w", limit, context.DeadlineExceeded)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, timeout)
 	defer cancel()
 	for pause := 2 * time.Millisecond; ; pause = min(pause*3/2, 100*time.Millisecond) {
 		if ok, err := done(); ok || err != nil {

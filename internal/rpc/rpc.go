@@ -9,14 +9,15 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// MaxMessage is the size that containerd allows.
+// MaxMessage is the size of the largest gRPC message that containerd accepts.
 const MaxMessage = 16 << 20
 
-// Dial returns a client of a Unix socket. It connects on first use, and again
-// soon after its server restarts.
+// Dial returns a gRPC client for a Unix socket. The client connects on first use, and
+// reconnects soon after the server restarts.
 func Dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	retry := backoff.DefaultConfig
-	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, time.Second
+	retry.BaseDelay = 100 * time.Millisecond
+	retry.MaxDelay = time.Second
 	options = append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),

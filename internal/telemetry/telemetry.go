@@ -1,5 +1,5 @@
-// Package telemetry tells edera-node what shims have done, for its metrics. A
-// shim never waits for that, so what happens while edera-node is down is not counted.
+// Package telemetry carries events from shims to edera-node, which turns them into metrics.
+// A shim never retries, so events that happen while edera-node is down are not counted.
 package telemetry
 
 import (
@@ -15,28 +15,29 @@ import (
 
 // The names of events.
 const (
-	// Start and Snapshot have seconds, and so has Pause, the frozen part of a snapshot.
+	// The value of these events is in seconds. Pause is the part of a snapshot for which the pod is frozen.
 	Start    = "start"
 	Snapshot = "snapshot"
 	Pause    = "pause"
-	// StartFailure and Denial have a count.
+	// The value of these events is a count.
 	StartFailure = "start-failure"
 	Denial       = "denial"
 )
 
-// Event is one datagram. Shims outlive upgrades, so fields may only be added.
+// Event is the content of one datagram. Shims keep running through an upgrade, so fields
+// may be added but never changed or removed.
 type Event struct {
 	Name  string  `json:"name"`
 	Kind  string  `json:"kind,omitempty"`
 	Value float64 `json:"value"`
 }
 
-// Socket is the path at which edera-node takes events.
+// Socket is the path of the socket on which edera-node receives events.
 type Socket string
 
 func (s Socket) address() *net.UnixAddr { return &net.UnixAddr{Net: "unixgram", Name: string(s)} }
 
-// Send sends an event, or drops it.
+// Send sends an event. It drops the event if edera-node does not accept it promptly.
 func (s Socket) Send(name, kind string, value float64) {
 	conn, err := net.DialUnix("unixgram", nil, s.address())
 	if err != nil {
@@ -56,7 +57,9 @@ func (s Socket) Counter(name string) func(kind string) {
 	return func(kind string) {
 		mu.Lock()
 		defer mu.Unlock()
-		if counts[kind]++; counts[kind] > 1 {
+		counts[kind]++
+		if counts[kind] > 1 {
+			// A send is already scheduled for this kind.
 			return
 		}
 		time.AfterFunc(time.Second, func() {
@@ -69,7 +72,7 @@ func (s Socket) Counter(name string) func(kind string) {
 	}
 }
 
-// Listen makes the socket, in place of any that was left.
+// Listen creates the socket, replacing any stale one.
 func (s Socket) Listen() (*net.UnixConn, error) {
 	if err := os.Remove(string(s)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -77,18 +80,22 @@ func (s Socket) Listen() (*net.UnixConn, error) {
 	return net.ListenUnixgram("unixgram", s.address())
 }
 
-// Receive passes on events until ctx ends, and closes conn.
+// Receive calls handle for each valid event until ctx ends. It closes conn.
 func Receive(ctx context.Context, conn *net.UnixConn, handle func(Event)) error {
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	for text := make([]byte, 1024); ; {
-		n, err := conn.Read(text)
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stop()
+	buf := make([]byte, 1024)
+	for {
+		n, err := conn.Read(buf)
 		if errors.Is(err, net.ErrClosed) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		if e := (Event{}); json.Unmarshal(text[:n], &e) == nil && e.Value >= 0 {
+		var e Event
+		if json.Unmarshal(buf[:n], &e) == nil && e.Value >= 0 {
 			handle(e)
 		}
 	}

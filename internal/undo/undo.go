@@ -1,4 +1,4 @@
-// Package undo unwinds a sequence of steps.
+// Package undo rolls back a sequence of steps.
 package undo
 
 import (
@@ -6,14 +6,14 @@ import (
 	"slices"
 )
 
-// Stack holds the inverse of each step taken so far. The zero value is empty.
+// Stack holds a function that undoes each step taken so far. The zero value is an empty stack.
 type Stack []func() error
 
-// Push adds the inverse of a step that has just succeeded.
+// Push adds a function that undoes a step that has just succeeded.
 func (s *Stack) Push(step func() error) { *s = append(*s, step) }
 
-// Run empties the stack, last step first. It attempts every step and reports
-// every failure.
+// Run undoes the steps in reverse order, and empties the stack. It attempts every step and
+// reports every failure.
 func (s *Stack) Run() error {
 	var err error
 	for _, step := range slices.Backward(*s) {
@@ -23,8 +23,8 @@ func (s *Stack) Run() error {
 	return err
 }
 
-// RunIf runs the stack if *err is set, and adds its failures to *err. Defer it
-// with a named result.
+// RunIf runs the stack if *err is not nil, and adds any failures to *err. Defer it with the
+// address of a named result.
 func (s *Stack) RunIf(err *error) {
 	if *err != nil {
 		*err = errors.Join(*err, s.Run())
