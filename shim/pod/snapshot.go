@@ -83,6 +83,7 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 		pause = time.Since(m.Created)
 		return err
 	})
+	// A failure to go on is reported here, whichever call has met it.
 	defer func() { err = errors.Join(err, goOn()) }()
 	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return nil, 0, err
@@ -92,8 +93,12 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 		return nil, 0, err
 	}
 	if !o.Suspend {
-		if err := goOn(); err != nil {
-			return nil, 0, err
+		if goOn() != nil {
+			// The zone is lost, so the draft is all that is left of the pod.
+			if err := keep(context.WithoutCancel(ctx), draft, m, o); err != nil {
+				return nil, 0, err
+			}
+			return nil, 0, errors.New("the snapshot was kept, but the pod has ended")
 		}
 	}
 	o.Step("storing the snapshot")

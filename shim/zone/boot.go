@@ -62,8 +62,9 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 		return nil, errors.Join(err, z.Remove())
 	}
 	go z.supervise()
-	if err := z.setUp(ctx); err != nil {
-		if z.Err() == nil && !errdefs.IsResourceExhausted(err) {
+	if err := z.setUpWithin(ctx); err != nil {
+		// A zone that has ended by itself has the console in its error already.
+		if (z.Err() == nil || ctx.Err() != nil) && !errdefs.IsResourceExhausted(err) {
 			err = fmt.Errorf("%w (console: %s)", err, console.Cause(z.dir()))
 		}
 		return nil, errors.Join(fmt.Errorf("boot the zone: %w", err), z.Remove())
@@ -172,7 +173,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 
 func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
 	spec.UUID, spec.Name = z.Plan.Pod.UUID(), z.Plan.Domain
-	if spec.Disks, err = z.createDisks(ctx, from); err != nil {
+	if err := z.createDisks(ctx, &spec, from); err != nil {
 		return err
 	}
 	z.Phases.end("disks")
@@ -209,6 +210,17 @@ func (z *Zone) recordConsole(ctx context.Context) error {
 		return tty.Close()
 	})
 	return nil
+}
+
+// setUpWithin is setUp, but it ends the zone as soon as ctx ends. Nothing less
+// interrupts a call to the guest.
+func (z *Zone) setUpWithin(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() { z.Kill(context.Cause(ctx)) })
+	err := z.setUp(ctx)
+	if inTime := stop(); !inTime && err == nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // setUp tells the guest which pod it is, and what it has.

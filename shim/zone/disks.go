@@ -34,43 +34,47 @@ func (z *Zone) makeDiskDir() error {
 	return errors.Join(remove(), os.MkdirAll(z.DiskDir(), 0o700))
 }
 
-// createDisks makes the disks that the zone starts with: from is nil for a boot.
-func (z *Zone) createDisks(ctx context.Context, from *snapshot.Snapshot) ([]hypervisor.Disk, error) {
+// createDisks adds to spec the disks that the zone starts with. from is nil for a boot.
+func (z *Zone) createDisks(ctx context.Context, spec *hypervisor.Spec, from *snapshot.Snapshot) error {
 	if from != nil {
-		return z.cloneDisks(from)
+		return z.cloneDisks(spec, from)
 	}
 	if err := z.node.Disks.Format(ctx, z.store, z.diskFile(snapshot.DataDisk), z.node.Config.Zone.Disk); err != nil {
-		return nil, err
+		return err
 	}
-	disk, err := z.openDisk(snapshot.DataDisk, "")
-	return []hypervisor.Disk{disk}, err
+	return z.addDisk(spec, snapshot.DataDisk, "")
 }
 
-// openDisk makes a device of a disk's file, and counts it among the zone's.
-func (z *Zone) openDisk(number uint32, image string) (hypervisor.Disk, error) {
-	disk := hypervisor.Disk{Number: number, ReadOnly: number >= snapshot.FirstImageDisk}
+// openDisk makes a device of a disk's file. If connect accepts that device, the
+// disk counts among the zone's. Otherwise nothing of it is kept but the file.
+func (z *Zone) openDisk(number uint32, image string, connect func(hypervisor.Disk) error) error {
 	info, err := os.Stat(z.diskFile(number))
-	if err != nil {
-		return disk, err
-	}
-	loop, err := z.node.Disks.Attach(z.diskFile(number), disk.ReadOnly)
-	if err != nil {
-		return disk, err
-	}
-	z.resources.Push(loop.Close)
-	z.disks = append(z.disks, snapshot.Disk{Number: number, Size: quantity.Bytes(info.Size()), Image: image})
-	disk.Device = loop.Name()
-	return disk, nil
-}
-
-// attach gives the running zone a disk whose file is there. The caller holds mu.
-func (z *Zone) attach(number uint32) error {
-	disk, err := z.openDisk(number, "")
 	if err != nil {
 		return err
 	}
-	return z.domain.AttachDisk(disk)
+	readOnly := number >= snapshot.FirstImageDisk
+	device, err := z.node.Disks.Attach(z.diskFile(number), readOnly)
+	if err != nil {
+		return err
+	}
+	if err := connect(hypervisor.Disk{Number: number, Device: device.Name(), ReadOnly: readOnly}); err != nil {
+		return errors.Join(err, device.Close())
+	}
+	z.resources.Push(device.Close)
+	z.disks = append(z.disks, snapshot.Disk{Number: number, Size: quantity.Bytes(info.Size()), Image: image})
+	return nil
 }
+
+// addDisk opens a disk for a domain that is yet to be created.
+func (z *Zone) addDisk(spec *hypervisor.Spec, number uint32, image string) error {
+	return z.openDisk(number, image, func(disk hypervisor.Disk) error {
+		spec.Disks = append(spec.Disks, disk)
+		return nil
+	})
+}
+
+// attach gives the running zone a disk whose file exists. The caller holds mu.
+func (z *Zone) attach(number uint32) error { return z.openDisk(number, "", z.domain.AttachDisk) }
 
 // Lend gives the zone a block device that is not ours. No snapshot has its data.
 func (z *Zone) Lend(disk hypervisor.Disk) error {

@@ -172,8 +172,7 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 	// Limits that are lowered take nothing away. The guest gives it back when it can.
 	want = max(min(want, max(ceiling, m.size)).RoundUp(quantity.MiB), floor)
 	if m.short = false; want < m.size {
-		m.size = want
-		return z.domain.SetMemory(want, want)
+		return z.setSize(want)
 	}
 	for m.size < want && !m.short {
 		err := z.withFreeMemory(flock.Exclusive, floor.Minus(m.size), want-m.size, func(free quantity.Bytes) error {
@@ -183,9 +182,11 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 			}
 			// The kernel's tables for new memory come out of the old, so no
 			// step may do more than double it.
-			m.size = min(want, 2*m.size, most)
-			m.peak, m.short = max(m.peak, m.size+m.borrowed), m.size == most && most < want
-			return z.domain.SetMemory(m.size, m.size)
+			if err := z.setSize(min(want, 2*m.size, most)); err != nil {
+				return err
+			}
+			m.short = m.size == most && most < want
+			return nil
 		})
 		if err != nil {
 			return err
@@ -194,6 +195,19 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// setSize gives the domain a new size. After a failure the zone counts with its
+// old one, so that the change can be tried again. The caller holds memory.mu.
+func (z *Zone) setSize(size quantity.Bytes) error {
+	m := &z.memory
+	// Even a call that fails may have let the guest grow.
+	m.peak = max(m.peak, size+m.borrowed)
+	if err := z.domain.SetMemory(size, size); err != nil {
+		return err
+	}
+	m.size = size
 	return nil
 }
 

@@ -38,24 +38,22 @@ func (z *Zone) aboutOrigin(err error) error {
 
 // cloneDisks gives the zone every disk that the saved kernel knows of. With one
 // missing, the restore would succeed and its reads hang.
-func (z *Zone) cloneDisks(s *snapshot.Snapshot) (disks []hypervisor.Disk, err error) {
+func (z *Zone) cloneDisks(spec *hypervisor.Spec, s *snapshot.Snapshot) error {
 	for _, saved := range s.Disks {
 		if err := z.node.Disks.Clone(z.diskFile(saved.Number), s.File(snapshot.DiskFile(saved.Number))); err != nil {
-			return nil, err
+			return err
 		}
-		disk, err := z.openDisk(saved.Number, saved.Image)
-		if err != nil {
-			return nil, err
+		if err := z.addDisk(spec, saved.Number, saved.Image); err != nil {
+			return err
 		}
-		disks = append(disks, disk)
 	}
 	// The devices of block volumes come with the containers that have them.
 	for i, v := range s.Volumes {
 		if v.Kind == snapshot.Block {
-			disks = append(disks, hypervisor.Disk{Number: snapshot.VolumeDisk(uint32(i + 1)), ReadOnly: v.ReadOnly})
+			spec.Disks = append(spec.Disks, hypervisor.Disk{Number: snapshot.VolumeDisk(uint32(i + 1)), ReadOnly: v.ReadOnly})
 		}
 	}
-	return disks, nil
+	return nil
 }
 
 // restoreDomain checks the saved memory while libxl reads it. The domain does
