@@ -1,0 +1,336 @@
+package pod_test
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/containerd/api/types/task"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/edera-shim/edera/internal/quantity"
+	ct "github.com/edera-shim/edera/shim/containerdtest"
+	zt "github.com/edera-shim/edera/shim/zonetest"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+	"github.com/edera-shim/edera/snapshotter/transfer"
+)
+
+func limited(memory quantity.Bytes) *cri.LinuxContainerConfig {
+	return &cri.LinuxContainerConfig{Resources: &cri.LinuxContainerResources{MemoryLimitInBytes: int64(memory)}}
+}
+
+// runWorkload starts a pod with the container "app", and with state in its memory and on its disk.
+func runWorkload(t *testing.T, c *ct.Containerd, annotations ...string) *ct.Pod {
+	t.Helper()
+	p := c.RunPod("parent", annotations...)
+	p.Start("app")
+	p.Guest.Remember("counter", "7")
+	zt.Check(t, p.Guest.WriteFile("/note", "written"))
+	return p
+}
+
+// restore starts a pod from a snapshot of runWorkload's.
+func restore(t *testing.T, c *ct.Containerd, name string, annotations ...string) *ct.Pod {
+	t.Helper()
+	p := c.RunPod(name, annotations...)
+	p.Start("app")
+	return p
+}
+
+// wantRunning wants the workload to run, with its state.
+func wantRunning(t *testing.T, p *ct.Pod) {
+	t.Helper()
+	if !p.Ready() {
+		t.Fatal("the pod has ended")
+	}
+	zt.Equal(t, "whether the container runs", p.Guest.Process("app").Running(), true)
+	zt.Equal(t, "the counter in memory", p.Guest.Recall("counter"), "7")
+	zt.Equal(t, "the file on disk", zt.Must(p.Guest.ReadFile("/note"))(t), "written")
+	zt.Equal(t, "the zone's size", uint64(p.Guest.Domain.Memory()), p.Guest.Resources().GetZoneBytes())
+}
+
+func stored(t *testing.T, c *ct.Containerd) []string {
+	return zt.Must(c.Node.Snapshots.Names("default"))(t)
+}
+
+func manifest(t *testing.T, c *ct.Containerd, name string) *snapshot.Manifest {
+	s := zt.Must(c.Node.Snapshots.Open("default", name))(t)
+	defer s.Close()
+	return s.Manifest
+}
+
+func TestSnapshotThawsTheParentAndRestoresAChild(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		parent := c.RunPod("parent")
+		app := parent.Start("app")
+		startExec(t, parent, app, "shell")
+		parent.Guest.Process("app").Print("the parent's\n")
+		parent.Guest.Remember("counter", "7")
+		zt.Check(t, parent.Guest.WriteFile("/note", "written"))
+		zt.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+		wantRunning(t, parent)
+		zt.Equal(t, "the status of the parent's exec", status(t, parent, app, "shell"), task.Status_RUNNING)
+		parent.Guest.Remember("counter", "8")
+		zt.Check(t, parent.Guest.WriteFile("/note", "changed"))
+
+		child := c.RunPod("child", "restore-from", "saved")
+		restored := child.Start("app")
+		wantRunning(t, child)
+		zt.Equal(t, "the child's processes", child.Guest.Commands(), []string{"app"})
+		child.Guest.Process("app").Print("the child's\n")
+		child.Guest.Process("app").Exit(3)
+		zt.Equal(t, "the child's exit code", c.ExitCode(restored), 3)
+		zt.Equal(t, "the child's log", c.Log(restored), "the child's\n")
+		zt.Equal(t, "whether the parent's container runs", parent.Guest.Process("app").Running(), true)
+	})
+}
+
+func TestLineageIsRecorded(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		parent := runWorkload(t, c)
+		first := zt.Must(parent.Client.Snapshot(t.Context(), "first"))(t).GetId()
+		second := zt.Must(parent.Client.Snapshot(t.Context(), "second"))(t).GetId()
+		child := restore(t, c, "child", "restore-from", "second")
+		zt.Must(child.Client.Snapshot(t.Context(), "third"))(t)
+		third := manifest(t, c, "third")
+		zt.Equal(t, "the ancestors", third.Ancestors, []string{second, first})
+		zt.Equal(t, "the restores", third.Pod.Restores, 1)
+
+		// No snapshot depends on another.
+		zt.Check(t, c.Node.Snapshots.Remove("default", "second"))
+		wantRunning(t, restore(t, c, "grandchild", "restore-from", "third"))
+	})
+}
+
+func TestSuspendAndResume(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		c.Node.AddCapability("database", "10.20.0.0/24")
+		p := runWorkload(t, c, "capabilities", "")
+		zt.Must(p.Client.Grant(t.Context(), "database"))(t)
+		zt.Must(p.Client.Snapshot(t.Context(), "running"))(t)
+		_, err := c.TryPod(t.Context(), ct.PodConfig("wrong", "resume-from", "running"))
+		zt.Fails(t, err, "running", "restore-from")
+
+		zt.Must(p.Client.Suspend(t.Context(), "asleep"))(t)
+		zt.Equal(t, "the domains of a suspended pod", len(c.Node.Xen.Domains()), 0)
+		resumed := restore(t, c, "resumed", "resume-from", "asleep")
+		wantRunning(t, resumed)
+		zt.Equal(t, "its sandbox", resumed.Client.Pod.Sandbox, p.Client.Pod.Sandbox)
+		zt.Equal(t, "whether it has kept its grant", resumed.Guest.CanReach("10.20.0.1:80"), true)
+
+		_, err = c.TryPod(t.Context(), ct.PodConfig("twin", "resume-from", "asleep"))
+		zt.Fails(t, err, "only one")
+	})
+}
+
+func TestSnapshotFailsCleanlyAtEachStep(t *testing.T) {
+	zt.FailEachStep(t, nil, func(t *testing.T, node *zt.Node) zt.Operation {
+		return saveAgain(t, ct.Start(t, node), false)
+	})
+}
+
+func TestSuspendFailsCleanlyAtEachStep(t *testing.T) {
+	// Once the snapshot is safe, a failure to destroy the zone is made good when the pod is removed.
+	zt.FailEachStep(t, []string{"xen.Lookup", "xen.Destroy"}, func(t *testing.T, node *zt.Node) zt.Operation {
+		return saveAgain(t, ct.Start(t, node), true)
+	})
+}
+
+// saveAgain replaces an earlier snapshot. After a failure the pod runs on, and
+// the earlier snapshot is whole. If the pod cannot be thawed, the new one is kept.
+func saveAgain(t *testing.T, c *ct.Containerd, suspend bool) zt.Operation {
+	p := runWorkload(t, c)
+	p.Guest.Remember("version", "old")
+	zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
+	p.Guest.Remember("version", "new")
+	save := p.Client.Snapshot
+	if suspend {
+		save = p.Client.Suspend
+	}
+	var failure error
+	run := func() error {
+		_, failure = save(t.Context(), "saved")
+		return failure
+	}
+	return zt.Operation{Run: run, Verify: func(failed bool) {
+		want := "new"
+		switch {
+		case failed && strings.Contains(failure.Error(), "the snapshot was kept"):
+			zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		case failed:
+			want = "old"
+			wantRunning(t, p)
+		case !suspend:
+			wantRunning(t, p)
+		}
+		child := restore(t, c, "child", "restore-from", "saved")
+		wantRunning(t, child)
+		zt.Equal(t, "the version in the snapshot", child.Guest.Recall("version"), want)
+		child.Remove()
+	}}
+}
+
+func TestFirstSnapshotCanBeRepeatedAfterItsSwapDiskFails(t *testing.T) {
+	for _, step := range []string{"xen.Host", "disk.Attach", "xen.AttachDisk"} {
+		t.Run(step, func(t *testing.T) {
+			ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+				p := runWorkload(t, c)
+				before := c.Node.Inventory()
+				c.Node.Faults.Fail(step)
+				_, err := p.Client.Snapshot(t.Context(), "saved")
+				zt.Fails(t, err, "injected")
+				zt.Equal(t, "the snapshots", stored(t, c), nil)
+				c.Node.WantLeftovers(before)
+				zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
+				wantRunning(t, restore(t, c, "child", "restore-from", "saved"))
+			})
+		})
+	}
+}
+
+func TestCancelledSuspendLeavesThePodRunning(t *testing.T) {
+	for _, step := range []string{"agent.PageOut", "cri.ContainerStatus", "agent.Freeze", "xen.WriteMemory", "disk.Clone"} {
+		t.Run(step, func(t *testing.T) {
+			ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+				p := runWorkload(t, c)
+				release := c.Node.Faults.Stall(step)
+				ctx, cancel := context.WithCancel(t.Context())
+				time.AfterFunc(5*time.Second, cancel)
+				_, err := p.Client.Suspend(ctx, "asleep")
+				zt.Fails(t, err, "canceled")
+				synctest.Wait()
+				release()
+				time.Sleep(time.Second)
+				wantRunning(t, p)
+				zt.Equal(t, "the snapshots", stored(t, c), nil)
+			})
+		})
+	}
+}
+
+func TestChangesWaitWhileThePodIsFrozen(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		p := runWorkload(t, c)
+		release := c.Node.Faults.Stall("xen.WriteMemory")
+		saved := zt.Background(func() error {
+			_, err := p.Client.Snapshot(t.Context(), "saved")
+			return err
+		})
+		zt.StillWaiting(t, "the snapshot", saved)
+		zt.Equal(t, "whether the zone is frozen", p.Guest.Frozen(), true)
+		zt.Equal(t, "its size", p.Guest.Domain.Memory(), zt.FrozenSize)
+		started := zt.Background(func() error {
+			_, err := p.TryStart(ct.ContainerConfig("late"))
+			return err
+		})
+		zt.StillWaiting(t, "the start of a container", started)
+
+		release()
+		zt.Check(t, <-saved)
+		zt.Check(t, <-started)
+		zt.Equal(t, "the number of saved containers", len(manifest(t, c, "saved").Containers), 1)
+	})
+}
+
+func TestCrashDuringASnapshotLeavesNoDraft(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		p := runWorkload(t, c)
+		c.Node.Faults.Stall("agent.Freeze")
+		time.AfterFunc(5*time.Second, func() { p.Guest.Panic("on purpose") })
+		_, err := p.Client.Snapshot(t.Context(), "saved")
+		zt.Fails(t, err, "Kernel panic")
+		zt.Equal(t, "the snapshots", stored(t, c), nil)
+	})
+}
+
+func TestRestoredContainersKeepTheirOutcomes(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		parent := runWorkload(t, c)
+		for name, code := range map[string]int32{"finished": 0, "failed": 1, "stopped": 0} {
+			id := parent.Start(name)
+			parent.Guest.Process(name).Exit(uint32(code))
+			zt.Equal(t, "the exit code", c.ExitCode(id), code)
+		}
+		zt.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+
+		child := c.RunPod("child", "restore-from", "saved")
+		zt.Equal(t, "the exit code of the finished container", c.ExitCode(child.Start("finished")), 0)
+		zt.Equal(t, "the processes after that", child.Guest.Commands(), []string{"app"})
+		child.Start("failed")
+		zt.Equal(t, "whether the failed container runs afresh", child.Guest.Process("failed").Running(), true)
+
+		// A finished container has no process, and can still be killed before its start.
+		zt.Must(child.Tasks.Create(t.Context(), zt.Must(c.TaskRequest("id", ct.ContainerConfig("stopped")))(t)))(t)
+		zt.Must(child.Tasks.Kill(t.Context(), &taskapi.KillRequest{ID: "id", Signal: uint32(syscall.SIGKILL)}))(t)
+		exit := zt.Must(child.Tasks.Wait(t.Context(), &taskapi.WaitRequest{ID: "id"}))(t)
+		zt.Equal(t, "its exit status", int32(exit.GetExitStatus()), killed)
+		zt.Must(child.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "id"}))(t)
+
+		// A container that the child has not started yet is part of the child's own snapshot.
+		zt.Must(child.Client.Snapshot(t.Context(), "again"))(t)
+		wantRunning(t, restore(t, c, "grandchild", "restore-from", "again"))
+	})
+}
+
+func TestContainerMustMatchItsSnapshot(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		zt.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
+		child := c.RunPod("child", "restore-from", "saved")
+		for want, change := range map[string]func(*cri.ContainerConfig){
+			"its image is different": func(config *cri.ContainerConfig) { config.Image.Image = c.Pull("another") },
+			"its command is":         func(config *cri.ContainerConfig) { config.Args = []string{"--other"} },
+			"a terminal":             func(config *cri.ContainerConfig) { config.Tty = true },
+			"of that name":           func(config *cri.ContainerConfig) { config.Metadata.Name = "ap" },
+		} {
+			config := ct.ContainerConfig("app")
+			change(config)
+			_, err := child.TryStart(config)
+			zt.Fails(t, err, "does not match snapshot", want)
+		}
+		child.Start("app")
+		wantRunning(t, child)
+	})
+}
+
+// The state of a restored container exists once. A failed start must not use it up.
+func TestRestoredContainerSurvivesAFailedCreation(t *testing.T) {
+	for _, step := range []string{"agent.SetResources", "agent.Update", "agent.Trust"} {
+		t.Run(step, func(t *testing.T) {
+			ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+				zt.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
+				child := c.RunPod("child", "restore-from", "saved", "capabilities", "")
+				config := ct.ContainerConfig("app")
+				config.Linux = limited(quantity.GiB)
+				c.Node.Faults.Fail(step)
+				_, err := child.TryStart(config)
+				zt.Fails(t, err, "injected")
+				zt.Must(child.TryStart(config))(t)
+				wantRunning(t, child)
+				zt.Equal(t, "the processes", child.Guest.Commands(), []string{"app"})
+				zt.Equal(t, "whether it trusts its new authority", child.Guest.Process("app").Trusts(), true)
+			})
+		})
+	}
+}
+
+func TestCheckpointWritesAnArchiveAndStoresNothing(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		p := runWorkload(t, c)
+		_, err := p.Client.Checkpoint(t.Context(), "relative.tar")
+		zt.Fails(t, err, "absolute")
+		archive := filepath.Join(t.TempDir(), "pod.tar")
+		zt.Must(p.Client.Checkpoint(t.Context(), archive))(t)
+		zt.Equal(t, "the snapshots", stored(t, c), nil)
+
+		artifact, file, err := transfer.OpenFile(t.Context(), archive)
+		zt.Check(t, err)
+		defer file.Close()
+		zt.Check(t, artifact.Unpack(t.Context(), c.Node.Snapshots, "default", "imported", func(_, _ quantity.Bytes) {}))
+		wantRunning(t, restore(t, c, "child", "restore-from", "imported"))
+	})
+}

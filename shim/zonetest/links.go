@@ -1,0 +1,160 @@
+package zonetest
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"github.com/edera-shim/edera/capability/policy"
+	"github.com/edera-shim/edera/hypervisor"
+	agent "github.com/edera-shim/edera/proto/agent/v1"
+	"github.com/edera-shim/edera/shim/egress"
+	"github.com/edera-shim/edera/shim/network"
+	"github.com/edera-shim/edera/shim/zone"
+)
+
+// Links implements zone.Links in memory.
+type Links struct {
+	node *Node
+
+	mu   sync.Mutex
+	pods int
+}
+
+// step takes a step that opens something, and returns what closes that.
+func (l *Links) step(ctx context.Context, name string) (closer, error) {
+	if err := l.node.Faults.Reach(ctx, "link."+name); err != nil {
+		return nil, err
+	}
+	return l.node.open.add("link." + name), nil
+}
+
+type closer func()
+
+func (c closer) Close() error {
+	c()
+	return nil
+}
+
+// guestAt finds the guest at the other end of an interface.
+func (l *Links) guestAt(nic string, index int) (*Guest, error) {
+	for _, d := range l.node.Xen.Domains() {
+		guest, ok := d.Guest().(*Guest)
+		if ok && index < len(d.Spec.NICs) && (hypervisor.Info{ID: d.ID}).NIC(index) == nic {
+			return guest, nil
+		}
+	}
+	return nil, fmt.Errorf("no zone has %s as its interface %d", nic, index)
+}
+
+// Control implements zone.Links.
+func (l *Links) Control(nic string) (zone.ControlLink, error) {
+	guest, err := l.guestAt(nic, agent.ControlNIC)
+	if err != nil {
+		return nil, err
+	}
+	closer, err := l.step(context.Background(), "Control")
+	if err != nil {
+		return nil, err
+	}
+	return &controlLink{closer, l, guest}, nil
+}
+
+type controlLink struct {
+	closer
+	links *Links
+	guest *Guest
+}
+
+func (c *controlLink) dial(ctx context.Context, to *listener) (net.Conn, error) {
+	if c.guest.Domain.State() != hypervisor.Running {
+		return nil, syscall.EHOSTUNREACH
+	}
+	return to.dial(ctx)
+}
+
+func (c *controlLink) Dial(ctx context.Context) (net.Conn, error) { return c.dial(ctx, c.guest.agent) }
+
+func (c *controlLink) DialForwarder(ctx context.Context) (net.Conn, error) {
+	return c.dial(ctx, c.guest.forwarder)
+}
+
+func (c *controlLink) Listen(ctx context.Context, _ netip.AddrPort) (net.Listener, error) {
+	closer, err := c.links.step(ctx, "Listen")
+	if err != nil {
+		return nil, err
+	}
+	return newListener(closer), nil
+}
+
+// Pod implements zone.Links. Each pod gets an address of its own, whatever its namespace.
+func (l *Links) Pod(string) (zone.PodLink, error) {
+	closer, err := l.step(context.Background(), "Pod")
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pods++
+	return &podLink{closer, l, netip.AddrFrom4([4]byte{10, 88, byte(l.pods >> 8), byte(l.pods)})}, nil
+}
+
+type podLink struct {
+	closer
+	links   *Links
+	address netip.Addr
+}
+
+func (p *podLink) Mirror() (*agent.Network, []netip.Addr) {
+	return &agent.Network{Mtu: 1500, Addresses: []string{p.address.String() + "/16"}}, []netip.Addr{p.address}
+}
+
+func (p *podLink) Restrict(ctx context.Context, o egress.Options) (zone.Filter, error) {
+	guest, err := p.links.guestAt(o.NIC, agent.PodNIC)
+	if err != nil {
+		return nil, err
+	}
+	closer, err := p.links.step(ctx, "Restrict")
+	if err != nil {
+		return nil, err
+	}
+	return filter{closer, guest}, nil
+}
+
+func (p *podLink) Route(ctx context.Context, nic string) error {
+	if _, err := p.links.guestAt(nic, agent.PodNIC); err != nil {
+		return err
+	}
+	return p.links.node.Faults.Reach(ctx, "link.Route")
+}
+
+func (p *podLink) Forward(network.Forwarder) (stop func() error, err error) {
+	closer, err := p.links.step(context.Background(), "Forward")
+	return closer.Close, err
+}
+
+// filter keeps its policy with the guest, for Guest.CanReach.
+type filter struct {
+	closer
+	guest *Guest
+}
+
+func (f filter) Set(p *policy.Policy) error {
+	err := f.guest.faults.Reach(context.Background(), "link.SetPolicy")
+	if err != nil {
+		p = &policy.Policy{}
+	}
+	f.guest.policy.Store(p)
+	return err
+}
+
+func (filter) Denials() ([]egress.Denial, uint64) { return nil, 0 }
+
+// CanReach reports whether the host would route the zone's packets to an address.
+func (g *Guest) CanReach(address string) bool {
+	p := g.policy.Load()
+	return p == nil || p.Routes(netip.MustParseAddrPort(address))
+}
