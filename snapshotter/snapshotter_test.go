@@ -25,7 +25,8 @@ const mounting = `Basic StatActive StatComitted TransitivityTest PreareViewFaili
 
 // The suite has no way of its own to leave a case out.
 func TestMain(m *testing.M) {
-	if err := flag.Set("test.skip", "TestContainerdSuite/^("+strings.Join(strings.Fields(mounting), "|")+")$"); err != nil {
+	skipped := "TestContainerdSuite/^(" + strings.Join(strings.Fields(mounting), "|") + ")$"
+	if err := flag.Set("test.skip", skipped); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()

@@ -191,8 +191,8 @@ var errNoAddress = errors.New("the name has no address")
 func (f *fixture) request(t *testing.T, method, target string) (*http.Response, error) {
 	url, at, _ := strings.Cut(target, " at ")
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(f.public.Certificate.PEM()))
-	roots.AppendCertsFromPEM([]byte(f.own.Certificate.PEM()))
+	roots.AppendCertsFromPEM(f.public.Certificate.PEM())
+	roots.AppendCertsFromPEM(f.own.Certificate.PEM())
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		host, port, err := net.SplitHostPort(address)
 		if at != "" {

@@ -68,7 +68,8 @@ func FuzzDNS(f *testing.F) {
 	p.flows.set(&policy.Policy{})
 	f.Fuzz(func(t *testing.T, query []byte) {
 		var reply dns.Msg
-		if packed := p.answer(t.Context(), query, dns.MinMsgSize); packed != nil && (reply.Unpack(packed) != nil || reply.Rcode != dns.RcodeNameError) {
+		packed := p.answer(t.Context(), query, dns.MinMsgSize)
+		if packed != nil && (reply.Unpack(packed) != nil || reply.Rcode != dns.RcodeNameError) {
 			t.Errorf("got %v", &reply)
 		}
 	})

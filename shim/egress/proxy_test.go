@@ -93,13 +93,16 @@ func (w *world) ServeDNS(out dns.ResponseWriter, query *dns.Msg) {
 func newWorld(t *testing.T, spec string) *world {
 	log.L.Logger.SetOutput(io.Discard)
 	w := &world{t: t, public: must(pki.New("public")), own: must(pki.New("own"))}
-	plain, secure, names := httptest.NewServer(w), httptest.NewUnstartedServer(w), must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	plain, secure := httptest.NewServer(w), httptest.NewUnstartedServer(w)
+	names := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	serverLeaves := &leaves{authority: w.public}
-	secure.EnableHTTP2, secure.Config.ErrorLog = true, quiet
-	secure.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	secure.EnableHTTP2 = true
+	secure.Config.ErrorLog = quiet
+	secure.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	secure.TLS.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		leaf, err := serverLeaves.get(hello.ServerName)
 		return &leaf, err
-	}}
+	}
 	secure.StartTLS()
 	go (&dns.Server{PacketConn: names, Handler: w}).ActivateAndServe() //nolint:errcheck // Ends with Close.
 	t.Cleanup(func() { plain.Close(); secure.Close(); names.Close() })
@@ -115,10 +118,13 @@ func newWorld(t *testing.T, spec string) *world {
 }
 
 func (w *world) grant(spec string) {
-	spec = strings.ReplaceAll(spec, "TOKEN", fmt.Sprintf("caBundle: %q, credential: {secretKeyRef: {name: s, key: k}}", w.public.Certificate.PEM()))
-	file := must(capability.Parse([]byte("{apiVersion: "+capability.APIVersion+", kind: Capability, metadata: {name: c}, spec: {"+spec+"}}"), "default"))
+	credential := fmt.Sprintf("caBundle: %q, credential: {secretKeyRef: {name: s, key: k}}", w.public.Certificate.PEM())
+	spec = strings.ReplaceAll(spec, "TOKEN", credential)
+	text := "{apiVersion: " + capability.APIVersion + ", kind: Capability, metadata: {name: c}, spec: {" + spec + "}}"
+	file := must(capability.Parse([]byte(text), "default"))
 	w.flows.set(must(policy.Compile(&capability.Namespace{
-		Capabilities: map[string]capability.Spec{"c": file.Capabilities[0].Spec}, Secrets: map[string]map[string][]byte{"s": {"k": []byte("token")}},
+		Capabilities: map[string]capability.Spec{"c": file.Capabilities[0].Spec},
+		Secrets:      map[string]map[string][]byte{"s": {"k": []byte("token")}},
 	}, []string{"c"}, nil)))
 }
 
@@ -126,7 +132,9 @@ func (w *world) grant(spec string) {
 func (w *world) connect(address string) net.Conn {
 	listener := must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	ctx := w.t.Context()
-	go relay.Serve(ctx, listener, 1, func(conn net.Conn) { w.handle(ctx, conn.(*net.TCPConn), netip.MustParseAddrPort(address)) })
+	go relay.Serve(ctx, listener, 1, func(conn net.Conn) {
+		w.handle(ctx, conn.(*net.TCPConn), netip.MustParseAddrPort(address))
+	})
 	conn := must(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)))
 	w.t.Cleanup(func() { conn.Close() })
 	return conn
@@ -187,7 +195,8 @@ func TestANameOpensOnlyItsOwnSite(t *testing.T) {
 	w.want("403", shared, "GET", "http://"+shared+"/")
 	w.want("cut", shared, "GET", "https://"+shared+"/")
 	w.want("cut", shared, "GET", "https://linklocal.test/")
-	w.denied("tls b.test:443", "http GET http://b.test/", "http GET http://"+shared+"/", "tls "+shared+":443", "tcp linklocal.test at 169.254.7.7:443")
+	w.denied("tls b.test:443", "http GET http://b.test/", "http GET http://"+shared+"/",
+		"tls "+shared+":443", "tcp linklocal.test at 169.254.7.7:443")
 	w.neverSaw("b.test", elsewhere, "dial 169.254")
 }
 
@@ -219,7 +228,8 @@ func TestEachRequestOfAConnectionIsChecked(t *testing.T) {
 
 func TestTheCredentialGoesOnlyWhereTheRulesSay(t *testing.T) {
 	w := newWorld(t, "http: [{hosts: [a.test], rules: [{methods: [GET], paths: [/v1/**]}], TOKEN}, {hosts: [c.test]}]")
-	w.want("200 a.test /v1/a%2fb?q;r Bearer token", elsewhere, "GET", "https://a.test/v1/a%2fb?q;r", "Authorization", "mine", "X-HTTP-Method-Override", "DELETE")
+	w.want("200 a.test /v1/a%2fb?q;r Bearer token", elsewhere, "GET", "https://a.test/v1/a%2fb?q;r",
+		"Authorization", "mine", "X-HTTP-Method-Override", "DELETE")
 	w.want("403", shared, "POST", "https://a.test/v1/x")
 	w.want("403", shared, "GET", "https://a.test/v1/%2e%2e/admin")
 	w.want("403", shared, "GET", "https://c.test/v1/x", "Host", "a.test")
@@ -303,7 +313,9 @@ func TestDenialsAreBounded(t *testing.T) {
 		_ = d.add(t.Context(), "dns", fmt.Sprint(i, strings.Repeat("\x1b", 1000)), notGranted)
 	}
 	list, total := d.list()
-	if first := list[0].Target; len(list) > maxDenials || total != attempts || first[0] != '0' || strings.Contains(first, "\x1b") || len(first) > 5*maxTarget {
+	first := list[0].Target
+	if len(list) > maxDenials || total != attempts || first[0] != '0' ||
+		strings.Contains(first, "\x1b") || len(first) > 5*maxTarget {
 		t.Errorf("%d of %d are listed, from %q on", len(list), total, first)
 	}
 }

@@ -12,11 +12,13 @@ const (
 )
 
 func TestParseAnyPartOfAPacket(t *testing.T) {
-	for text, want := range map[string]string{udp4: "{ udp 10.0.0.1 203.0.113.9 53}", tcp6: "{ tcp fd00::1 2001:db8::9 443}"} {
+	packets := map[string]string{udp4: "{ udp 10.0.0.1 203.0.113.9 53}", tcp6: "{ tcp fd00::1 2001:db8::9 443}"}
+	for text, want := range packets {
 		data, _ := hex.DecodeString(text)
 		for n := range len(data) + 1 {
 			var p Packet
-			if p.parse(data[:n]); n == len(data) && fmt.Sprint(p) != want || n < len(data) && p.Port != 0 {
+			p.parse(data[:n])
+			if n == len(data) && fmt.Sprint(p) != want || n < len(data) && p.Port != 0 {
 				t.Errorf("%d bytes of %s give %v", n, want, p)
 			}
 		}
@@ -30,7 +32,8 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var p Packet
-		if p.parse(data); p.Protocol == "" || p.Port != 0 && !p.Destination.IsValid() {
+		p.parse(data)
+		if p.Protocol == "" || p.Port != 0 && !p.Destination.IsValid() {
 			t.Errorf("got %v", p)
 		}
 	})

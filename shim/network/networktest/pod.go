@@ -15,10 +15,14 @@ import (
 
 // The addresses of a PodNetwork. The pod has the first two, and Outside has the rest.
 const (
-	Pod4, Pod6         = "10.99.0.2", "fd99::2"
-	Gateway4, Gateway6 = "10.99.0.1", "fd99::1"
-	SiteA4, SiteA6     = "203.0.113.10", "2001:db8::10"
-	SiteB4, SiteB6     = "203.0.113.11", "2001:db8::11"
+	Pod4     = "10.99.0.2"
+	Pod6     = "fd99::2"
+	Gateway4 = "10.99.0.1"
+	Gateway6 = "fd99::1"
+	SiteA4   = "203.0.113.10"
+	SiteA6   = "2001:db8::10"
+	SiteB4   = "203.0.113.11"
+	SiteB6   = "2001:db8::11"
 )
 
 // At joins an IP address and a port.
