@@ -239,10 +239,10 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	return errs
 }
 
-func (r *rig) allFail(client Client, kind problem.Kind, part string) {
+func (r *rig) allUnavailable(client Client, part string) {
 	r.Helper()
 	for method, err := range callAll(r.Context(), client) {
-		r.fails(method, err, kind, part)
+		r.fails(method, err, problem.Unavailable, part)
 	}
 }
 
@@ -320,10 +320,10 @@ func TestOnlyTheControlPlaneIsServed(t *testing.T) {
 	stranger := r.issue(r.newAuthority(), t.TempDir(), ClientName)
 	r.check(os.WriteFile(string(stranger)+"/ca.crt", r.authority.Certificate.PEM(), 0o600))
 	for _, c := range []Credentials{r.server, r.issue(r.authority, t.TempDir(), ScraperName), stranger} {
-		r.allFail(Client{r.client.Address, c}, problem.Unavailable, r.client.Address)
+		r.allUnavailable(Client{r.client.Address, c}, r.client.Address)
 	}
 	r.issue(r.authority, string(r.server), ClientName)
-	r.allFail(r.client, problem.Unavailable, "not "+ServerName)
+	r.allUnavailable(r.client, "not "+ServerName)
 	r.equal("that the node was called", r.node.last.Load() != nil, false)
 	r.awaitNoConnections()
 }
@@ -333,10 +333,10 @@ func TestCertificatesRotate(t *testing.T) {
 	caller, pod := r.dial()
 	next := r.newAuthority()
 	r.issue(next, string(r.server), ServerName)
-	r.allFail(r.client, problem.Unavailable, "certificate")
+	r.allUnavailable(r.client, "certificate")
 	// A renewal that is half done must not fail a sandbox.
 	r.check(os.Remove(string(r.client.Credentials) + "/tls.key"))
-	r.allFail(r.client, problem.Unavailable, "tls.key")
+	r.allUnavailable(r.client, "tls.key")
 	r.issue(next, string(r.client.Credentials), ClientName)
 	r.check(r.client.Remove(t.Context(), podName))
 	r.write(pod, "still here")
@@ -473,7 +473,7 @@ func TestANodeThatStopsBreaksItsStreams(t *testing.T) {
 	r.fails("a read", err, problem.Unavailable, r.client.Address)
 	<-caller.done
 	r.equal("what the pod reads", r.readAll(pod), "")
-	r.allFail(r.client, problem.Unavailable, r.client.Address)
+	r.allUnavailable(r.client, r.client.Address)
 	r.awaitNoConnections()
 }
 
@@ -483,7 +483,7 @@ func TestANodeOfAnotherReleaseIsUnavailable(t *testing.T) {
 		r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Node) error {
 			return rpc.ServeHTTP(ctx, c.Admit(listener, ClientName), http.NotFoundHandler())
 		})
-		r.allFail(r.client, problem.Unavailable, "upgrade edera-node")
+		r.allUnavailable(r.client, "upgrade edera-node")
 		r.awaitNoConnections()
 	})
 	for code, part := range map[codes.Code]string{codes.Unimplemented: "lacks this call", codes.NotFound: "wrong"} {
@@ -495,7 +495,7 @@ func TestANodeOfAnotherReleaseIsUnavailable(t *testing.T) {
 				context.AfterFunc(ctx, server.Stop)
 				return server.Serve(listener)
 			})
-			r.allFail(r.client, problem.Unavailable, part)
+			r.allUnavailable(r.client, part)
 		})
 	}
 }
