@@ -76,7 +76,7 @@ func TestGrantsStayWithinTheTemplate(t *testing.T) {
 		`{"network": {"allowOut": ["github.test"]}}`: "403 no capability of the template", `{"network": {"allowOut": ["0.0.0.0/0"]}}`: "403 covers",
 		`{"network": {"allowOut": ["a,b"]}}`: "400 not a host name", `{"network": {"denyOut": ["192.0.2.1"]}}`: "501 denyOut",
 		`{"network": {"allowPublicTraffic": true}}`: "501 allowPublicTraffic", `{"mcp": {}}`: "501 mcp", `{"firewall": {}}`: "400 firewall",
-		`{"envVars": {"A=B": ""}}`: "400 cannot be a variable", `{"timeout": -1}`: "400 timeout must be", `{} {}`: "400 more after",
+		`{"envVars": {"A=B": ""}}`: "400 not a valid variable name", `{"timeout": -1}`: "400 timeout must be", `{} {}`: "400 more after",
 	} {
 		var status int
 		_, _ = fmt.Sscan(want, &status)
