@@ -32,11 +32,12 @@ const (
 	spiffe = "spiffe"
 )
 
-func (z *Plan) annotate(annotations map[string]string) error {
+// annotate applies the pod's annotations to the plan. The error lists up to ten invalid ones.
+func (p *Plan) annotate(annotations map[string]string) error {
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if name, ours := strings.CutPrefix(key, AnnotationPrefix); ours {
-			if err := z.set(name, annotations[key]); err != nil {
+			if err := p.set(name, annotations[key]); err != nil {
 				errs = append(errs, fmt.Errorf("annotation %.100q: %w", key, err))
 			}
 		}
@@ -47,39 +48,43 @@ func (z *Plan) annotate(annotations map[string]string) error {
 	return nil
 }
 
-func (z *Plan) set(name, value string) (err error) {
+func (p *Plan) set(name, value string) (err error) {
 	switch name {
 	case "virt-backend":
-		z.Mode, err = hypervisor.ParseMode(value)
-		z.ExactMode = true
+		p.Mode, err = hypervisor.ParseMode(value)
+		p.ExactMode = true
 	case "kernel-variant":
-		z.Kernel, err = config.ParseKernel(value)
-		z.ExactKernel = true
+		p.Kernel, err = config.ParseKernel(value)
+		p.ExactKernel = true
 	case "cpu":
-		z.VCPUs, err = quantity.ParseCPUs(value)
-		z.ExactVCPUs = true
+		p.VCPUs, err = quantity.ParseCPUs(value)
+		p.ExactVCPUs = true
 	case "initial-memory-request":
-		z.Memory, err = config.ParseZoneMemory(value)
-		z.ExactMemory = true
+		p.Memory, err = config.ParseZoneMemory(value)
+		p.ExactMemory = true
 	case "resource-policy":
-		if z.Policy = Policy(value); z.Policy != Dynamic && z.Policy != Static {
+		p.Policy = Policy(value)
+		if p.Policy != Dynamic && p.Policy != Static {
 			err = fmt.Errorf("%.40q is neither %s nor %s", value, Dynamic, Static)
 		}
 	case "restore-from", "resume-from":
-		if err = snapshot.CheckName(value); z.Snapshot != "" {
+		err = snapshot.CheckName(value)
+		if p.Snapshot != "" {
 			err = errors.New("a pod cannot have both restore-from and resume-from")
 		}
-		z.Snapshot, z.Resume = value, name == "resume-from"
+		p.Snapshot = value
+		p.Resume = name == "resume-from"
 	case "capabilities":
-		z.Grants, err = ParseGrants(value)
-		z.Restricted = true
+		p.Grants, err = ParseGrants(value)
+		p.Restricted = true
 	case "identity":
-		if z.Identity = value == spiffe; !z.Identity {
+		p.Identity = value == spiffe
+		if !p.Identity {
 			err = fmt.Errorf("%.40q is not %s", value, spiffe)
 		}
 	default:
-		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, resource-policy, " +
-			"restore-from, resume-from, capabilities and identity")
+		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, " +
+			"resource-policy, restore-from, resume-from, capabilities and identity")
 	}
 	return err
 }

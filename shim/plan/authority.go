@@ -14,80 +14,94 @@ import (
 )
 
 const (
-	// MaxGrants bounds the capabilities of a pod.
+	// MaxGrants is the largest number of capabilities that one pod can be granted.
 	MaxGrants = 64
 	// WorkloadAPIDir is where containers find the socket of SPIFFE's Workload API.
 	WorkloadAPIDir = "/run/spiffe"
 )
 
-// ParseGrants reads the value of the annotation Capabilities.
+// ParseGrants parses the value of the Capabilities annotation, which is a comma-separated list. It
+// drops empty and repeated names.
 func ParseGrants(list string) (names []string, err error) {
 	for name := range strings.SplitSeq(list, ",") {
-		if name = strings.TrimSpace(name); name == "" || slices.Contains(names, name) {
+		name = strings.TrimSpace(name)
+		if name == "" || slices.Contains(names, name) {
 			continue
 		}
 		if _, err := capability.ParseGrant(name); err != nil {
 			return nil, err
 		}
-		if names = append(names, name); len(names) > MaxGrants {
-			return nil, fmt.Errorf("it has more than %d capabilities", MaxGrants)
+		names = append(names, name)
+		if len(names) > MaxGrants {
+			return nil, fmt.Errorf("the list has more than %d capabilities", MaxGrants)
 		}
 	}
 	return names, nil
 }
 
-// inherit takes from the annotations of a snapshot what its pods cannot shed.
-// Of the grants, only a resumed pod that names none of its own has any.
-func (z *Plan) inherit(saved map[string]string) (err error) {
+// inherit applies the saved annotations that a restored pod cannot drop: the pod stays restricted,
+// and it keeps the Workload API. The saved grants apply only to a resumed pod that has no
+// Capabilities annotation of its own.
+func (p *Plan) inherit(saved map[string]string) (err error) {
 	_, identity := saved[Identity]
-	if z.Identity && !identity {
-		return fmt.Errorf("%s is set, but the snapshot's containers were started without its socket: %w", Identity, errdefs.ErrFailedPrecondition)
+	if p.Identity && !identity {
+		return fmt.Errorf("%s is set, but the snapshot's containers were started without its socket: %w",
+			Identity, errdefs.ErrFailedPrecondition)
 	}
 	grants, restricted := saved[Capabilities]
-	if z.Resume && !z.Restricted {
-		z.Grants, err = ParseGrants(grants)
+	if p.Resume && !p.Restricted {
+		p.Grants, err = ParseGrants(grants)
 	}
-	z.Identity, z.Restricted = identity, z.Restricted || restricted
+	p.Identity = identity
+	p.Restricted = p.Restricted || restricted
 	return err
 }
 
-// Annotations returns the pod's own, with the authority that it has by now.
-func (z *Plan) Annotations(grants []string) map[string]string {
+// Annotations returns a copy of the pod's annotations, updated with its current grants and
+// identity.
+func (p *Plan) Annotations(grants []string) map[string]string {
 	annotations := map[string]string{}
-	maps.Copy(annotations, z.Config.GetAnnotations())
-	if z.Restricted {
+	maps.Copy(annotations, p.Config.GetAnnotations())
+	if p.Restricted {
 		annotations[Capabilities] = strings.Join(grants, ",")
 	}
-	if z.Identity {
+	if p.Identity {
 		annotations[Identity] = spiffe
 	}
 	return annotations
 }
 
-// trustVariables are for the programs that bring roots of their own: Python's
-// certifi with pip, requests and httpx, conda's curl and git, and Node.js.
+// trustVariables point programs at the pod's root certificates. They are needed by programs that
+// ship their own roots: Python's certifi (with pip, requests and httpx), conda's curl and git, and
+// Node.js.
 var trustVariables = map[string]string{
-	"SSL_CERT_FILE": agent.CABundle, "REQUESTS_CA_BUNDLE": agent.CABundle, "CURL_CA_BUNDLE": agent.CABundle,
-	"GIT_SSL_CAINFO": agent.CABundle, "NODE_EXTRA_CA_CERTS": agent.CAFile,
+	"SSL_CERT_FILE":       agent.CABundle,
+	"REQUESTS_CA_BUNDLE":  agent.CABundle,
+	"CURL_CA_BUNDLE":      agent.CABundle,
+	"GIT_SSL_CAINFO":      agent.CABundle,
+	"NODE_EXTRA_CA_CERTS": agent.CAFile,
 }
 
-// Bundles lists the files of roots that an environment names.
+// Bundles lists the root certificate files that an environment names in place of the pod's
+// defaults.
 func Bundles(env []string) (paths []string) {
 	for _, variable := range env {
-		if key, value, _ := strings.Cut(variable, "="); trustVariables[key] != "" && trustVariables[key] != value {
+		key, value, _ := strings.Cut(variable, "=")
+		if trustVariables[key] != "" && trustVariables[key] != value {
 			paths = append(paths, value)
 		}
 	}
 	return paths
 }
 
-// Environment adds the pod's variables to those of a process, whose own count for more.
-func (z *Plan) Environment(env []string) []string {
+// Environment adds the pod's variables to the environment of a process. A variable that the process
+// already has keeps its value.
+func (p *Plan) Environment(env []string) []string {
 	defaults := map[string]string{}
-	if z.Restricted {
+	if p.Restricted {
 		maps.Copy(defaults, trustVariables)
 	}
-	if z.Identity {
+	if p.Identity {
 		defaults["SPIFFE_ENDPOINT_SOCKET"] = "unix://" + path.Join(WorkloadAPIDir, agent.WorkloadAPISocket)
 	}
 	for _, variable := range env {

@@ -17,13 +17,15 @@ import (
 // KubeletAnnotation is on every pod that a kubelet has made.
 const KubeletAnnotation = "kubernetes.io/config.source"
 
-// CRILimits picks the limits from CRI's resources.
+// CRILimits extracts the memory and CPU limits from CRI's resources.
 func CRILimits(r *cri.LinuxContainerResources) Limits {
 	return NewLimits(r.GetMemoryLimitInBytes(), r.GetCpuQuota(), uint64(max(r.GetCpuPeriod(), 0)))
 }
 
-// FromCRI plans the zone of a CRI pod. id has containerd's names for it.
-func FromCRI(c config.ZoneSettings, host Host, id record.PodRef, pod *cri.PodSandboxConfig, netns string) (Plan, error) {
+// FromCRI plans the zone of a CRI pod. id holds containerd's names for the pod.
+func FromCRI(
+	c config.ZoneSettings, host Host, id record.PodRef, pod *cri.PodSandboxConfig, netns string,
+) (Plan, error) {
 	switch ns := pod.GetLinux().GetSecurityContext().GetNamespaceOptions(); {
 	case ns.GetNetwork() == cri.NamespaceMode_NODE || netns == "":
 		return Plan{}, Unsupported("hostNetwork (a zone has its own kernel)")
@@ -34,30 +36,43 @@ func FromCRI(c config.ZoneSettings, host Host, id record.PodRef, pod *cri.PodSan
 	case ns.GetUsernsOptions() != nil && ns.GetUsernsOptions().GetMode() != cri.NamespaceMode_NODE:
 		return Plan{}, Unsupported("a user namespace (hostUsers: false)")
 	}
-	id.Namespace, id.Name = cmp.Or(pod.GetMetadata().GetNamespace(), "default"), pod.GetMetadata().GetName()
-	z, err := newPlan(c, id, CRILimits(pod.GetLinux().GetResources()), pod.GetAnnotations())
+	id.Namespace = cmp.Or(pod.GetMetadata().GetNamespace(), "default")
+	id.Name = pod.GetMetadata().GetName()
+	p, err := newPlan(c, id, CRILimits(pod.GetLinux().GetResources()), pod.GetAnnotations())
 	if err != nil {
 		return Plan{}, err
 	}
-	z.Domain = fmt.Sprintf("edera-%.13s", id.ID) // As much as crictl shows.
-	z.NetNS, z.Config = netns, pod
-	if attempt := pod.GetMetadata().GetAttempt(); attempt > 0 && z.Snapshot != "" {
-		return Plan{}, fmt.Errorf("this is attempt %d of a sandbox that came from snapshot %q, and making it again would undo all that it has done since; "+
-			"create a new pod to go back: %w", attempt, z.Snapshot, errdefs.ErrFailedPrecondition)
+	p.Domain = fmt.Sprintf("edera-%.13s", id.ID) // crictl shows the same 13 characters of the id.
+	p.NetNS = netns
+	p.Config = pod
+	if attempt := pod.GetMetadata().GetAttempt(); attempt > 0 && p.Snapshot != "" {
+		return Plan{}, fmt.Errorf("this is attempt %d of a pod that came from snapshot %q, "+
+			"and restoring the pod again would undo all that it has done since; "+
+			"create a new pod to go back to the snapshot: %w", attempt, p.Snapshot, errdefs.ErrFailedPrecondition)
 	}
-	if z.Hostname = cmp.Or(pod.GetHostname(), host.Hostname); len(z.Hostname) > 64 || !oneWord(z.Hostname) {
-		return Plan{}, fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w", z.Hostname, errdefs.ErrInvalidArgument)
+	p.Hostname = cmp.Or(pod.GetHostname(), host.Hostname)
+	if len(p.Hostname) > 64 || !oneWord(p.Hostname) {
+		return Plan{}, fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w",
+			p.Hostname, errdefs.ErrInvalidArgument)
 	}
-	z.Files = map[string][]byte{"hostname": []byte(z.Hostname + "\n"), "hosts": host.Hosts, "resolv.conf": host.ResolvConf, RestoredFile: nil}
+	p.Files = map[string][]byte{
+		"hostname":    []byte(p.Hostname + "\n"),
+		"hosts":       host.Hosts,
+		"resolv.conf": host.ResolvConf,
+		RestoredFile:  nil,
+	}
 	if dns := pod.GetDnsConfig(); dns != nil {
-		if z.Files["resolv.conf"], err = resolvConf(dns); err != nil {
+		if p.Files["resolv.conf"], err = resolvConf(dns); err != nil {
 			return Plan{}, err
 		}
 	}
-	// containerd's defaults for the pods that it sets up itself.
-	z.Sysctls = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0", "net.ipv4.ping_group_range": "0 2147483647"}
-	maps.Copy(z.Sysctls, pod.GetLinux().GetSysctls())
-	return z, nil
+	// These are the defaults that containerd gives to the pods that it sets up itself.
+	p.Sysctls = map[string]string{
+		"net.ipv4.ip_unprivileged_port_start": "0",
+		"net.ipv4.ping_group_range":           "0 2147483647",
+	}
+	maps.Copy(p.Sysctls, pod.GetLinux().GetSysctls())
+	return p, nil
 }
 
 func oneWord(s string) bool {

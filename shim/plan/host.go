@@ -13,10 +13,11 @@ type Host struct {
 	Hosts, ResolvConf []byte
 }
 
-// resolvedStub is systemd-resolved's address, which in a zone is the zone's own.
+// resolvedStub matches the address of systemd-resolved's stub. That is a loopback address, so a
+// zone cannot reach the node's resolver through it.
 var resolvedStub = regexp.MustCompile(`(?m)^nameserver\s+127\.0\.0\.53\s*$`)
 
-// ReadHost describes this node.
+// ReadHost reads this node's hostname, hosts file and DNS configuration.
 func ReadHost() (Host, error) {
 	name, err := os.Hostname()
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/edera-shim/edera/host/record"
 )
 
-// OCILimits picks the limits from a container's resources.
+// OCILimits extracts the memory and CPU limits from a container's resources.
 func OCILimits(r *specs.LinuxResources) Limits {
 	var (
 		memory, quota int64
@@ -27,35 +27,39 @@ func OCILimits(r *specs.LinuxResources) Limits {
 	return NewLimits(memory, quota, period)
 }
 
-// OnlyMounts reports whether a container asks for no namespace but that of its
-// mounts. It shares all else with its machine, and that is the zone.
+// OnlyMounts reports whether a container asks for a mount namespace and no other. Such a container
+// shares the other namespaces with its machine, which is the zone.
 func OnlyMounts(linux *specs.Linux) bool {
 	return slices.Equal(linux.Namespaces, []specs.LinuxNamespace{{Type: specs.MountNamespace}})
 }
 
-// FromOCI plans the zone of a container that has no sandbox, as with ctr run.
+// FromOCI plans the zone of a container that is not in a CRI pod, as with ctr run.
 func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, error) {
 	if spec.Annotations["io.kubernetes.cri.container-type"] != "" {
 		return Plan{}, Unsupported(`CRI without sandboxer = "shim" in containerd's configuration of the runtime`)
 	}
-	i := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
+	i := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool {
+		return ns.Type == specs.NetworkNamespace
+	})
 	var netns string
 	if i >= 0 {
 		netns = spec.Linux.Namespaces[i].Path
 	} else if !OnlyMounts(spec.Linux) {
 		return Plan{}, Unsupported("the host's network (a zone has its own kernel)")
 	}
-	id.Namespace, id.Name = id.ContainerdNamespace, id.ID
-	z, err := newPlan(c, id, OCILimits(spec.Linux.Resources), spec.Annotations)
-	if z.Snapshot != "" {
+	id.Namespace = id.ContainerdNamespace
+	id.Name = id.ID
+	p, err := newPlan(c, id, OCILimits(spec.Linux.Resources), spec.Annotations)
+	if p.Snapshot != "" {
 		return Plan{}, Unsupported("restoring a snapshot without CRI")
 	}
-	if z.Restricted || z.Identity {
+	if p.Restricted || p.Identity {
 		return Plan{}, Unsupported("having capabilities or an identity without CRI")
 	}
-	// The container's own cgroup has the limits, and may be given others.
-	z.Limits = Limits{}
-	z.Domain = "edera-" + id.ContainerdNamespace + ":" + id.ID
-	z.NetNS, z.Hostname = netns, "zone"
-	return z, err
+	// The limits are set on the container's own cgroup, where an update can change them.
+	p.Limits = Limits{}
+	p.Domain = "edera-" + id.ContainerdNamespace + ":" + id.ID
+	p.NetNS = netns
+	p.Hostname = "zone"
+	return p, err
 }

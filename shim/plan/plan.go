@@ -1,5 +1,5 @@
-// Package plan decides what zone a pod gets, and refuses what no zone can
-// honour. It changes nothing.
+// Package plan decides what zone a pod gets, and refuses settings that a zone cannot support. It
+// changes nothing on the node.
 package plan
 
 import (
@@ -19,19 +19,19 @@ import (
 // Policy says when a zone gets the memory for its limits.
 type Policy string
 
-// The policies.
+// A Dynamic zone grows as its workload uses memory. A Static zone boots with enough for its limits.
 const (
 	Dynamic Policy = "dynamic"
 	Static  Policy = "static"
 )
 
-// Limits bound a pod or a container. Zero is no limit.
+// Limits holds the memory and CPU limits of a pod or a container. Zero means no limit.
 type Limits struct {
 	Memory   quantity.Bytes
 	MilliCPU uint64
 }
 
-// NewLimits takes limits as CRI and OCI give them.
+// NewLimits converts a memory limit and a CPU quota and period, as CRI and OCI give them.
 func NewLimits(memory, quota int64, period uint64) Limits {
 	limits := Limits{Memory: min(quantity.Bytes(max(memory, 0)), 1024*quantity.TiB)}
 	if period == 0 {
@@ -46,25 +46,27 @@ func NewLimits(memory, quota int64, period uint64) Limits {
 // Plan is the plan for one zone.
 type Plan struct {
 	Pod record.PodRef
-	// Domain is the name that Xen knows it by.
+	// Domain is the zone's name in Xen.
 	Domain string
 
 	Mode   hypervisor.Mode
 	Kernel string
 	Policy Policy
-	// Memory is what it boots with. With ExactMemory, it never has less.
+	// Memory is the size at which the zone boots. With ExactMemory, the zone never shrinks below
+	// it.
 	Memory quantity.Bytes
-	// VCPUs is what it asks for. Unless ExactVCPUs, the host's CPUs are enough.
+	// VCPUs is the number of vCPUs to ask for. Unless ExactVCPUs is set, the zone gets fewer on a
+	// host that has fewer CPUs.
 	VCPUs  int
 	Limits Limits
-	// These say what the pod has asked for by annotation.
+	// These are true for the settings that the pod has chosen by annotation.
 	ExactMode, ExactKernel, ExactMemory, ExactVCPUs bool
 
-	// Snapshot names the one that it comes from, if it does not boot. With
-	// Resume it is that sandbox again, and otherwise a child.
+	// Snapshot names the snapshot to restore. It is empty for a zone that boots. With Resume the
+	// pod continues the saved sandbox, and otherwise the pod is a child.
 	Snapshot string
 	Resume   bool
-	// Sandbox identifies it across suspends.
+	// Sandbox is the sandbox id, which stays the same through suspend and resume.
 	Sandbox string
 	// A Restricted pod can reach only what its capabilities allow. It starts with Grants.
 	Restricted bool
@@ -72,36 +74,39 @@ type Plan struct {
 	// Identity is set for a pod that gets SPIFFE's Workload API.
 	Identity bool
 
-	// Config is nil for a container that has no sandbox.
+	// Config is nil for a container that is not in a CRI pod.
 	Config *cri.PodSandboxConfig
 
-	// NetNS is the path of its network namespace; empty for loopback alone.
+	// NetNS is the path of the pod's network namespace. If it is empty, the pod has only loopback.
 	NetNS    string
 	Hostname string
-	// Files are what containers find at FilePath, unless they mount their own.
+	// Files holds the files that containers find at FilePath, unless they mount their own there.
 	Files   map[string][]byte
 	Sysctls map[string]string
 }
 
 func newPlan(c config.ZoneSettings, pod record.PodRef, limits Limits, annotations map[string]string) (Plan, error) {
-	z := configured(c)
-	z.Pod, z.Sandbox, z.Limits = pod, strings.ToLower(rand.Text()), limits
+	p := configured(c)
+	p.Pod = pod
+	p.Sandbox = strings.ToLower(rand.Text())
+	p.Limits = limits
 	if limits.MilliCPU > 0 {
-		z.VCPUs = int((limits.MilliCPU + 999) / 1000)
+		p.VCPUs = int((limits.MilliCPU + 999) / 1000)
 	}
-	if err := z.annotate(annotations); err != nil {
+	if err := p.annotate(annotations); err != nil {
 		return Plan{}, err
 	}
-	if z.Policy == Static {
-		z.Memory = max(z.Memory, MemoryFor(limits.Memory))
+	if p.Policy == Static {
+		p.Memory = max(p.Memory, MemoryFor(limits.Memory))
 	}
-	z.fitKernel(c)
-	return z, nil
+	p.fitKernel(c)
+	return p, nil
 }
 
-// MemoryFor is the size of a zone in which the workload can use that much.
+// MemoryFor returns the size that a zone needs so that its workload can use the given amount.
 func MemoryFor(workload quantity.Bytes) quantity.Bytes {
-	// The kernel and edera-init, and the kernel's tables, which grow with the rest.
+	// The fixed part is for the kernel and edera-init. The fraction is for the kernel's tables,
+	// which grow with the zone.
 	const fixed, fraction = 128 * quantity.MiB, 32
 	return (workload + workload/fraction + fixed).RoundUp(quantity.MiB)
 }
@@ -109,5 +114,6 @@ func MemoryFor(workload quantity.Bytes) quantity.Bytes {
 // Unsupported is the error for a feature that zones lack. It is not
 // errdefs.ErrNotImplemented, which containerd takes to mean an old shim.
 func Unsupported(format string, args ...any) error {
-	return fmt.Errorf("%s is not supported by the edera runtime: %w", fmt.Sprintf(format, args...), errdefs.ErrInvalidArgument)
+	feature := fmt.Sprintf(format, args...)
+	return fmt.Errorf("%s is not supported by the edera runtime: %w", feature, errdefs.ErrInvalidArgument)
 }

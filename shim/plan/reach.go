@@ -11,29 +11,30 @@ import (
 const tunedReach = 60 * quantity.GiB
 
 // Reach is the size to which the zone's kernel can grow.
-func (z *Plan) Reach() quantity.Bytes {
-	if z.Kernel == config.TunedKernel && z.Mode == hypervisor.PV {
-		return max(tunedReach, z.Memory)
+func (p *Plan) Reach() quantity.Bytes {
+	if p.Kernel == config.TunedKernel && p.Mode == hypervisor.PV {
+		return max(tunedReach, p.Memory)
 	}
 	return ^quantity.Bytes(0)
 }
 
-// CheckLimit fails for a memory limit that the zone could never hold.
-func (z *Plan) CheckLimit(limit quantity.Bytes) error {
-	if MemoryFor(limit) > z.Reach() {
+// CheckLimit returns an error if the zone's kernel cannot grow enough for a memory limit.
+func (p *Plan) CheckLimit(limit quantity.Bytes) error {
+	if MemoryFor(limit) > p.Reach() {
 		return Unsupported("a memory limit of %v without %skernel-variant: %s (this kernel grows to %v)",
-			limit, AnnotationPrefix, config.StockKernel, z.Reach())
+			limit, AnnotationPrefix, config.StockKernel, p.Reach())
 	}
 	return nil
 }
 
-// fitKernel gives a pod that has not chosen its kernel one that can grow as far as it may.
-func (z *Plan) fitKernel(c config.ZoneSettings) {
+// fitKernel switches to the stock kernel if the default one cannot grow to the largest size that
+// the zone may have. It leaves alone a kernel that the pod has chosen.
+func (p *Plan) fitKernel(c config.ZoneSettings) {
 	most := c.MaxMemory
-	if z.Limits.Memory > 0 {
-		most = MemoryFor(z.Limits.Memory)
+	if p.Limits.Memory > 0 {
+		most = MemoryFor(p.Limits.Memory)
 	}
-	if !z.ExactKernel && most > z.Reach() {
-		z.Kernel = config.StockKernel
+	if !p.ExactKernel && most > p.Reach() {
+		p.Kernel = config.StockKernel
 	}
 }

@@ -12,42 +12,46 @@ import (
 // Arguments for the kernel of every zone.
 const (
 	onlineAddedMemory = "memhp_default_state=online"
-	// Linux keeps added memory off the place of a PC's ROM, just below 4 GiB, by
-	// taking the larger side of it. With that place claimed it takes the lower.
-	// This matters because Xen saves and restores a PV guest address by address,
-	// up to the highest that it has ever had.
+	// Linux places hotplugged memory on the larger side of a PC's ROM area, which is just below 4
+	// GiB. Reserving that area makes Linux use the lower side. This matters because Xen saves and
+	// restores a PV guest address by address, up to the highest address that the guest has ever
+	// had.
 	addMemoryLow = "reserve=0xffe00000,0x200000"
 )
 
-// smallPerCPU keeps Linux from rounding each CPU's variables up to a large page,
-// whose accounts take 4 MiB. A PV kernel has no large pages to gain by that.
+// smallPerCPU keeps Linux from rounding each CPU's variables up to a large page, which costs 4 MiB
+// of bookkeeping. A PV kernel has no large pages, so it gains nothing from the rounding.
 const smallPerCPU = "percpu_alloc=page"
 
-// DefaultSpec describes the domain of a pod that asks for nothing.
+// DefaultSpec describes the domain of a pod that has no annotations and no limits.
 func DefaultSpec(c config.ZoneSettings, host hypervisor.Host) hypervisor.Spec {
-	z := configured(c)
-	z.fitKernel(c)
-	return z.Spec(c, host, true)
+	p := configured(c)
+	p.fitKernel(c)
+	return p.Spec(c, host, true)
 }
 
 func configured(c config.ZoneSettings) Plan {
 	return Plan{Mode: c.Mode, Kernel: c.Kernel, Policy: Dynamic, Memory: c.Memory, VCPUs: c.VCPUs}
 }
 
-// Spec describes the domain that boots for the plan, but for its names and
-// disks. It gets as many of its vCPUs as the host has for zones.
-func (z *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
-	kernel := filepath.Join(c.KernelDir, z.Kernel)
+// Spec describes the domain to boot for the plan, without its names and disks. The number of vCPUs
+// is capped at the number of CPUs that the host has for zones.
+func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
+	kernel := filepath.Join(c.KernelDir, p.Kernel)
 	args := onlineAddedMemory + " " + addMemoryLow
-	if z.Mode == hypervisor.PV {
+	if p.Mode == hypervisor.PV {
 		args += " " + smallPerCPU
 	}
 	spec := hypervisor.Spec{
-		Mode: z.Mode, VCPUs: min(z.VCPUs, c.HostCPUs.Within(host.CPUs)), HostCPUs: c.HostCPUs.Numbers(), Memory: z.Memory,
+		Mode:      p.Mode,
+		VCPUs:     min(p.VCPUs, c.HostCPUs.Within(host.CPUs)),
+		HostCPUs:  c.HostCPUs.Numbers(),
+		Memory:    p.Memory,
 		NativeTSC: c.NativeTSC,
-		Kernel:    filepath.Join(kernel, "vmlinux"), Initramfs: filepath.Join(kernel, "initramfs"),
-		Cmdline: c.Cmdline(args),
-		NICs:    []net.HardwareAddr{agent.ControlNIC: agent.MAC},
+		Kernel:    filepath.Join(kernel, "vmlinux"),
+		Initramfs: filepath.Join(kernel, "initramfs"),
+		Cmdline:   c.Cmdline(args),
+		NICs:      []net.HardwareAddr{agent.ControlNIC: agent.MAC},
 	}
 	if podNetwork {
 		spec.NICs = append(spec.NICs, agent.MAC)
