@@ -1,5 +1,5 @@
-// Package ocispec rewrites a container's configuration, which containerd wrote
-// for dom0, for the zone. What a zone cannot honour is an error.
+// Package ocispec adapts a container's configuration, which containerd wrote for dom0, to the zone.
+// It returns an error for any setting that a zone cannot support.
 package ocispec
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/edera-shim/edera/shim/plan"
 )
 
-// containerd applies this profile wherever dom0 has AppArmor, asked or not.
+// containerd applies this profile whenever dom0 has AppArmor, even if the pod did not ask for it.
 const defaultAppArmor = "cri-containerd.apparmor.d"
 
 // Load reads the configuration of a bundle.
@@ -38,25 +38,25 @@ func Load(bundle string) (*specs.Spec, error) {
 	return &spec, nil
 }
 
-// Placement is what Rewrite needs to know of the container's place.
+// Placement tells Rewrite about the pod that the container joins.
 type Placement struct {
 	Handle uint32
-	// Sandboxed is true in a CRI pod, whose containers share files and /dev/shm.
-	Sandboxed bool
-	// Identity is true if they also share the socket of the Workload API.
+	// InCRIPod is true in a CRI pod, whose containers share files and /dev/shm.
+	InCRIPod bool
+	// Identity is true if the containers also share the socket of the Workload API.
 	Identity bool
 	Files    map[string][]byte
-	// HostDirs lists where the container has files of the host.
+	// HostDirs lists the paths in the container at which files of the host are mounted.
 	HostDirs []string
 	// Namespace returns the zone's counterpart of a namespace path in dom0.
 	Namespace func(hostPath, kind string) (zonePath string, ok bool)
 }
 
-// Rewrite changes spec in place.
-func Rewrite(spec *specs.Spec, z Placement) error {
+// Rewrite adapts spec to the zone, in place.
+func Rewrite(spec *specs.Spec, place Placement) error {
 	linux := spec.Linux
-	switch h := spec.Hooks; {
-	case h != nil && len(h.Prestart)+len(h.CreateRuntime)+len(h.CreateContainer)+len(h.StartContainer)+len(h.Poststart)+len(h.Poststop) > 0: //nolint:staticcheck // Still in use.
+	switch {
+	case hasHooks(spec.Hooks):
 		return plan.Unsupported("an OCI hook")
 	case len(linux.NetDevices) > 0:
 		return plan.Unsupported("passing in a network device of the host")
@@ -67,15 +67,29 @@ func Rewrite(spec *specs.Spec, z Placement) error {
 	case linux.Seccomp != nil && linux.Seccomp.ListenerPath != "":
 		return plan.Unsupported("a seccomp listener")
 	}
-	spec.Root.Path, linux.CgroupsPath = agent.RootFS, agent.ContainerCgroup(z.Handle)
-	// crun gives some annotations a meaning, and the zone has no use for the rest.
+	spec.Root.Path = agent.RootFS
+	linux.CgroupsPath = agent.ContainerCgroup(place.Handle)
+	// The annotations are dropped because crun would act on some, and the zone needs none of them.
 	spec.Annotations = nil
 	if privileged(spec) {
 		rewritePrivileged(linux)
 	}
-	err := errors.Join(RewriteProcess(spec.Process), RewriteResources(linux.Resources), rewriteNamespaces(linux, z), rewriteMounts(spec, z))
+	// Every step runs, so that the error reports the problems of all of them.
+	processErr := RewriteProcess(spec.Process)
+	resourcesErr := RewriteResources(linux.Resources)
+	namespacesErr := rewriteNamespaces(linux, place)
+	mountsErr := rewriteMounts(spec, place)
 	rewriteWorkspace(spec)
-	return err
+	return errors.Join(processErr, resourcesErr, namespacesErr, mountsErr)
+}
+
+func hasHooks(h *specs.Hooks) bool {
+	if h == nil {
+		return false
+	}
+	prestart := h.Prestart //nolint:staticcheck // The field is deprecated, but still in use.
+	return len(prestart) > 0 || len(h.CreateRuntime) > 0 || len(h.CreateContainer) > 0 ||
+		len(h.StartContainer) > 0 || len(h.Poststart) > 0 || len(h.Poststop) > 0
 }
 
 // RewriteProcess changes the process of a container or an exec in place.
@@ -99,36 +113,49 @@ func RewriteResources(r *specs.LinuxResources) error {
 	if r == nil {
 		return nil
 	}
-	// The kubelet sets a limit of zero for each size that dom0 has.
+	// The kubelet sets a limit of zero for each size of huge page that dom0 has.
 	for _, limit := range r.HugepageLimits {
 		if limit.Limit > 0 {
 			return plan.Unsupported("a request for huge pages")
 		}
 	}
 	r.HugepageLimits = nil
-	if b := r.BlockIO; len(r.Rdma) > 0 || b != nil &&
-		len(b.WeightDevice)+len(b.ThrottleReadBpsDevice)+len(b.ThrottleWriteBpsDevice)+len(b.ThrottleReadIOPSDevice)+len(b.ThrottleWriteIOPSDevice) > 0 {
+	if len(r.Rdma) > 0 || limitsDevices(r.BlockIO) {
 		return plan.Unsupported("a limit on a device of the host")
 	}
 	// A zone swaps only for a snapshot, which a limit on swap would prevent.
-	if delete(r.Unified, "memory.swap.max"); r.Memory != nil {
-		r.Memory.Swap, r.Memory.Swappiness = nil, nil
+	delete(r.Unified, "memory.swap.max")
+	if r.Memory != nil {
+		r.Memory.Swap = nil
+		r.Memory.Swappiness = nil
 	}
 	if r.CPU != nil {
-		// These count dom0's CPUs. The zone has its own, which no other pod runs on.
-		r.CPU.Cpus, r.CPU.Mems = "", ""
+		// These refer to dom0's CPUs and memory nodes. The zone has its own, which no other pod uses.
+		r.CPU.Cpus = ""
+		r.CPU.Mems = ""
 	}
 	return nil
+}
+
+// limitsDevices reports whether b has a weight or a throttle for a particular device.
+func limitsDevices(b *specs.LinuxBlockIO) bool {
+	if b == nil {
+		return false
+	}
+	return len(b.WeightDevice) > 0 ||
+		len(b.ThrottleReadBpsDevice) > 0 || len(b.ThrottleWriteBpsDevice) > 0 ||
+		len(b.ThrottleReadIOPSDevice) > 0 || len(b.ThrottleWriteIOPSDevice) > 0
 }
 
 var namespaceFiles = map[specs.LinuxNamespaceType]string{
 	specs.NetworkNamespace: "net", specs.IPCNamespace: "ipc", specs.UTSNamespace: "uts", specs.PIDNamespace: "pid",
 }
 
-func rewriteNamespaces(linux *specs.Linux, z Placement) error {
-	if !z.Sandboxed && plan.OnlyMounts(linux) {
+func rewriteNamespaces(linux *specs.Linux, place Placement) error {
+	if !place.InCRIPod && plan.OnlyMounts(linux) {
 		for _, kind := range slices.Sorted(maps.Keys(namespaceFiles)) {
-			linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: path.Join(agent.PodNamespaceDir, namespaceFiles[kind])})
+			file := path.Join(agent.PodNamespaceDir, namespaceFiles[kind])
+			linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: file})
 		}
 		return nil
 	}
@@ -140,11 +167,11 @@ func rewriteNamespaces(linux *specs.Linux, z Placement) error {
 		switch {
 		case ns.Type == specs.UserNamespace:
 			return plan.Unsupported("a user namespace")
-		case ns.Type == specs.NetworkNamespace && !z.Sandboxed:
-			// The zone was planned around this one.
+		case ns.Type == specs.NetworkNamespace && !place.InCRIPod:
+			// The zone's network was set up from this namespace.
 			ns.Path = path.Join(agent.PodNamespaceDir, "net")
 		case ns.Path != "":
-			zonePath, ok := z.Namespace(ns.Path, namespaceFiles[ns.Type])
+			zonePath, ok := place.Namespace(ns.Path, namespaceFiles[ns.Type])
 			if !ok {
 				return plan.Unsupported("joining the %s namespace %s, which is outside the pod,", ns.Type, ns.Path)
 			}
@@ -159,5 +186,6 @@ func rewriteNamespaces(linux *specs.Linux, z Placement) error {
 
 // SharesPIDs reports whether a rewritten spec joins the pod's PID namespace.
 func SharesPIDs(spec *specs.Spec) bool {
-	return slices.Contains(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace, Path: path.Join(agent.PodNamespaceDir, "pid")})
+	podPIDs := specs.LinuxNamespace{Type: specs.PIDNamespace, Path: path.Join(agent.PodNamespaceDir, "pid")}
+	return slices.Contains(spec.Linux.Namespaces, podPIDs)
 }

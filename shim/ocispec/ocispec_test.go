@@ -26,7 +26,7 @@ func criSpec() *specs.Spec {
 }
 
 var zone = Placement{
-	Handle: 7, Sandboxed: true, Files: map[string][]byte{"hosts": nil},
+	Handle: 7, InCRIPod: true, Files: map[string][]byte{"hosts": nil},
 	Namespace: func(path, kind string) (string, bool) { return "/zone/" + kind, path == "pod" },
 }
 

@@ -8,16 +8,20 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// privileged goes by a writable /sys, which containerd gives to no other container.
+// privileged recognizes a privileged container by its writable /sys, which containerd gives to no
+// other container.
 func privileged(spec *specs.Spec) bool {
-	return slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type == "sysfs" && slices.Contains(m.Options, "rw") })
+	return slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool {
+		return m.Type == "sysfs" && slices.Contains(m.Options, "rw")
+	})
 }
 
-// rewritePrivileged gives a privileged container the run of the zone.
+// rewritePrivileged gives a privileged container access to the zone's devices.
 func rewritePrivileged(linux *specs.Linux) {
 	add := func(path, kind string, major, minor int64, mode os.FileMode) {
 		if !slices.ContainsFunc(linux.Devices, func(d specs.LinuxDevice) bool { return d.Path == path }) {
-			linux.Devices = append(linux.Devices, specs.LinuxDevice{Path: path, Type: kind, Major: major, Minor: minor, FileMode: &mode})
+			device := specs.LinuxDevice{Path: path, Type: kind, Major: major, Minor: minor, FileMode: &mode}
+			linux.Devices = append(linux.Devices, device)
 		}
 	}
 	// The numbers are those of Linux's devices.txt.
@@ -32,13 +36,15 @@ func rewritePrivileged(linux *specs.Linux) {
 		linux.Resources = &specs.LinuxResources{}
 	}
 	linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
-	// The containers that it runs then stay in its cgroup, where they are
-	// counted, and frozen for a snapshot.
+	// A cgroup namespace keeps nested containers inside this container's cgroup, where their usage
+	// is counted and where a snapshot freezes them.
 	ownCgroups(linux)
 }
 
+// ownCgroups gives the container a cgroup namespace, unless it has one.
 func ownCgroups(linux *specs.Linux) {
-	if !slices.ContainsFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.CgroupNamespace }) {
+	isCgroup := func(ns specs.LinuxNamespace) bool { return ns.Type == specs.CgroupNamespace }
+	if !slices.ContainsFunc(linux.Namespaces, isCgroup) {
 		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	}
 }

@@ -9,18 +9,26 @@ import (
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// rewriteWorkspace gives a container whose command is the workspace that
-// program, and cgroups below its own for the commands that it runs.
+// rewriteWorkspace prepares a container whose command is the workspace program. It mounts that
+// program, and a writable cgroup filesystem so that each command can get a cgroup.
 func rewriteWorkspace(spec *specs.Spec) {
 	if len(spec.Process.Args) == 0 || spec.Process.Args[0] != workspace.Path {
 		return
 	}
-	// The namespace keeps the container's own limits out of its reach.
+	// The cgroup namespace keeps the container from changing its own limits.
 	ownCgroups(spec.Linux)
-	spec.Mounts = append(slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type == "cgroup" || m.Type == "cgroup2" }),
-		specs.Mount{Type: "cgroup", Source: "cgroup", Destination: "/sys/fs/cgroup", Options: []string{"nosuid", "noexec", "nodev", "rw"}},
-		bind(agent.InitPath, workspace.Path, true))
-	// The kubelet would have one greedy command take the whole sandbox with it.
+	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool {
+		return m.Type == "cgroup" || m.Type == "cgroup2"
+	})
+	cgroups := specs.Mount{
+		Type:        "cgroup",
+		Source:      "cgroup",
+		Destination: "/sys/fs/cgroup",
+		Options:     []string{"nosuid", "noexec", "nodev", "rw"},
+	}
+	spec.Mounts = append(spec.Mounts, cgroups, bind(agent.InitPath, workspace.Path, true))
+	// With the kubelet's memory.oom.group, one command that ran out of memory would end the whole
+	// sandbox.
 	if r := spec.Linux.Resources; r != nil {
 		delete(r.Unified, "memory.oom.group")
 	}

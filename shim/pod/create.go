@@ -56,7 +56,7 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		return nil, err
 	}
 	err = ocispec.Rewrite(r.Spec, ocispec.Placement{
-		Handle: handle, Sandboxed: p.Sandboxed, Identity: p.Zone.Plan.Identity, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
+		Handle: handle, InCRIPod: p.Sandboxed, Identity: p.Zone.Plan.Identity, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
 	})
 	if err != nil {
 		return nil, err
