@@ -18,7 +18,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// An Attachment is one container's use of its volumes. The zero value has none.
+// An Attachment is one container's use of its volumes. The zero value has no volumes.
 type Attachment struct {
 	// Mounts is what a snapshot records.
 	Mounts []snapshot.Mount
@@ -29,7 +29,7 @@ type Attachment struct {
 	releases []func()
 }
 
-// Release takes the host's files away from the container. It may be called again.
+// Release ends the container's access to the host's files. It is safe to call more than once.
 func (a *Attachment) Release() {
 	for _, release := range a.releases {
 		release()
@@ -52,13 +52,17 @@ func (a *Attachment) LeaveMessage(text []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// Attach gives the zone what a new container needs, and points its
-// configuration there. The caller releases a, even after a failure.
+// Attach gives the zone the volumes that a new container needs, and points the mounts in spec at
+// them. The caller must release a, even after a failure.
 func (s *Set) Attach(ctx context.Context, a *Attachment, n Needs, handle uint32, spec *specs.Spec) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a.message = n.message.Source
-	sources := map[string]string{n.hosts.Path: path.Join(agent.PodFilesDir, "hosts"), n.message.Path: agent.MessageFile(handle)}
+	// sources maps a destination in the container to its source in the zone.
+	sources := map[string]string{
+		n.hosts.Path:   path.Join(agent.PodFilesDir, "hosts"),
+		n.message.Path: agent.MessageFile(handle),
+	}
 	for _, m := range n.mounts {
 		v, err := s.find(ctx, m)
 		if err != nil {
@@ -69,7 +73,8 @@ func (s *Set) Attach(ctx context.Context, a *Attachment, n Needs, handle uint32,
 		}
 		switch dir := agent.VolumeDir(v.number); {
 		case m.Kind == snapshot.Block:
-			device, err := channel.Call(ctx, s.zone.Agent, agent.AgentService.FindDisk, &agent.Ref{Handle: snapshot.VolumeDisk(v.number)})
+			disk := &agent.Ref{Handle: snapshot.VolumeDisk(v.number)}
+			device, err := channel.Call(ctx, s.zone.Agent, agent.AgentService.FindDisk, disk)
 			if err != nil {
 				return fmt.Errorf("the block device at %s: %w", m.Path, err)
 			}
@@ -80,7 +85,8 @@ func (s *Set) Attach(ctx context.Context, a *Attachment, n Needs, handle uint32,
 			sources[m.Path] = path.Join(dir, copyName)
 		case m.SubPath != "":
 			sources[m.Path] = fmt.Sprintf("%s.%d.%d", dir, handle, len(a.SubPaths))
-			a.SubPaths = append(a.SubPaths, &agent.SubPath{Volume: v.number, Path: []byte(m.SubPath), Target: sources[m.Path]})
+			subPath := &agent.SubPath{Volume: v.number, Path: []byte(m.SubPath), Target: sources[m.Path]}
+			a.SubPaths = append(a.SubPaths, subPath)
 		default:
 			sources[m.Path] = dir
 		}
@@ -93,20 +99,22 @@ func (s *Set) Attach(ctx context.Context, a *Attachment, n Needs, handle uint32,
 	return s.connectHosts(ctx, n)
 }
 
-// renumber gives a device, and the rules that allow it, the zone's numbers.
+// renumber gives a device, and its cgroup rule, the major and minor numbers that it has in the
+// zone.
 func renumber(linux *specs.Linux, path string, to *agent.Device) {
 	d := &linux.Devices[slices.IndexFunc(linux.Devices, func(d specs.LinuxDevice) bool { return d.Path == path })]
 	major, minor := int64(to.GetMajor()), int64(to.GetMinor())
 	if r := linux.Resources; r != nil {
-		if i := slices.IndexFunc(r.Devices, func(rule specs.LinuxDeviceCgroup) bool { return isAbout(rule, *d) }); i >= 0 {
+		i := slices.IndexFunc(r.Devices, func(rule specs.LinuxDeviceCgroup) bool { return isAbout(rule, *d) })
+		if i >= 0 {
 			r.Devices[i].Major, r.Devices[i].Minor = &major, &minor
 		}
 	}
 	d.Major, d.Minor = major, minor
 }
 
-// Reattach puts the new pod's volumes behind the mounts that a restored
-// container has. The caller releases a, even after a failure.
+// Reattach connects the new pod's volumes to the mounts that a restored container already has. The
+// caller must release a, even after a failure.
 func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snapshot.Mount) error {
 	pairs, err := match(n.mounts, saved)
 	if err != nil {
@@ -122,7 +130,7 @@ func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snap
 		case !ok:
 			a.Mounts = append(a.Mounts, old)
 		case v.key != "" && v.key != m.key:
-			return mismatch("its volume at %s is not the one that it had", m.Path)
+			return mismatch("its volume at %s is not the one that it had in the snapshot", m.Path)
 		default:
 			if err := s.connect(ctx, v, m, a); err != nil {
 				return err
@@ -132,8 +140,8 @@ func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snap
 	return s.connectHosts(ctx, n)
 }
 
-// match pairs mounts by their paths. A running container cannot be given other
-// mounts, but it can do without the host's side of what the snapshot has.
+// match pairs the new mounts with the saved ones by path. A running container cannot be given
+// different mounts, but the new pod may omit a volume whose contents are in the snapshot.
 func match(mounts []mount, saved []snapshot.Mount) (map[string]mount, error) {
 	pairs := map[string]mount{}
 	for _, m := range mounts {
@@ -166,5 +174,6 @@ func summary(m snapshot.Mount) string {
 }
 
 func mismatch(format string, args ...any) error {
-	return fmt.Errorf("the container does not match its snapshot: %s: %w", fmt.Sprintf(format, args...), errdefs.ErrFailedPrecondition)
+	detail := fmt.Sprintf(format, args...)
+	return fmt.Errorf("the container does not match its snapshot: %s: %w", detail, errdefs.ErrFailedPrecondition)
 }

@@ -17,12 +17,12 @@ const (
 	// followEvery is how long an update may take to reach the zone. The
 	// kubelet itself takes up to a minute.
 	followEvery = 2 * time.Second
-	// copyName is where in its volume a Copy is that does not follow updates.
+	// copyName is the name, inside its volume, of a Copy that does not follow updates.
 	copyName = "copy"
 )
 
 func (s *Set) fill(ctx context.Context, dir string, t tree) error {
-	for _, request := range t.round(dir) {
+	for _, request := range t.fillRequests(dir) {
 		if _, err := channel.Call(ctx, s.zone.Agent, agent.AgentService.Fill, request); err != nil {
 			return err
 		}
@@ -43,18 +43,7 @@ func (s *Set) copyOnce(ctx context.Context, source, dir, name string) error {
 func (s *Set) refresh(ctx context.Context, v *volume) (err error) {
 	const attempts = 5
 	for range attempts {
-		var (
-			version []string
-			t       tree
-		)
-		if version, err = versionOf(v.projection); err != nil || slices.Equal(version, v.version) {
-			return err
-		}
-		if t, err = readProjection(v.projection, version); err == nil {
-			if err = s.fill(ctx, agent.VolumeDir(v.number), t); err == nil {
-				v.version = version
-			}
-		}
+		err = s.refreshOnce(ctx, v)
 		if !errors.Is(err, errChanged) {
 			break
 		}
@@ -62,10 +51,32 @@ func (s *Set) refresh(ctx context.Context, v *volume) (err error) {
 	return err
 }
 
-// follow keeps a projection current until the zone ends. It holds no file open,
-// which would keep the kubelet from unmounting the volume.
+// refreshOnce returns errChanged if the kubelet updates the projection while it is being read.
+func (s *Set) refreshOnce(ctx context.Context, v *volume) error {
+	version, err := versionOf(v.projection)
+	if err != nil {
+		return err
+	}
+	if slices.Equal(version, v.version) {
+		return nil
+	}
+	t, err := readProjection(v.projection, version)
+	if err != nil {
+		return err
+	}
+	if err := s.fill(ctx, agent.VolumeDir(v.number), t); err != nil {
+		return err
+	}
+	v.version = version
+	return nil
+}
+
+// follow keeps a projection current until the zone ends. It holds no file open, because an open
+// file would keep the kubelet from unmounting the volume.
 func (s *Set) follow(ctx context.Context, v *volume) {
-	for failing, tick := false, time.Tick(followEvery); ; {
+	tick := time.Tick(followEvery)
+	failing := false
+	for {
 		select {
 		case <-tick:
 		case <-s.zone.Done():

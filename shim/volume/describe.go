@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -21,18 +20,18 @@ import (
 
 const emptyDirs = "volumes/kubernetes.io~empty-dir"
 
-// Needs is all that a container's configuration takes from the host.
+// Needs lists everything that a container's configuration uses from the host.
 type Needs struct {
 	mounts []mount
-	// hosts and message are the kubelet's files for /etc/hosts and for the
-	// termination message. They are mounts, but no volumes.
+	// hosts and message are the kubelet's files for /etc/hosts and for the termination message.
+	// They are mounted, but they are not volumes.
 	hosts, message mount
 }
 
-// A mount is one use of a volume, which has no number yet.
+// A mount is one use of a volume. The volume's number is not set until Set.connect.
 type mount struct {
 	snapshot.Mount
-	// root is the volume in dom0, and key is the same for all of its mounts.
+	// root is the volume's path in dom0. key is the same for all mounts of one volume.
 	root, key string
 	// live is set for a Copy that follows the kubelet's updates.
 	live bool
@@ -56,7 +55,8 @@ func Describe(spec *specs.Spec, bundle, podUID string) (n Needs, err error) {
 		has := func(options ...string) bool {
 			return slices.ContainsFunc(m.Options, func(o string) bool { return slices.Contains(options, o) })
 		}
-		use := mount{Mount: snapshot.Mount{Path: path.Clean(m.Destination), Source: source, Writable: !has("ro", "rro")}}
+		writable := !has("ro", "rro")
+		use := mount{Mount: snapshot.Mount{Path: path.Clean(m.Destination), Source: source, Writable: writable}}
 		kind, err := n.add(use, podUID)
 		if err == nil && kind == snapshot.Share && has("shared", "rshared", "slave", "rslave") {
 			err = plan.Unsupported("mount propagation between the host and a zone")
@@ -75,7 +75,7 @@ func Describe(spec *specs.Spec, bundle, podUID string) (n Needs, err error) {
 	return n, nil
 }
 
-// HostDirs lists where the container has files of the host.
+// HostDirs lists the paths in the container at which files of the host are mounted.
 func (n Needs) HostDirs() (paths []string) {
 	for _, m := range n.mounts {
 		if m.Kind == snapshot.Share {
@@ -85,12 +85,13 @@ func (n Needs) HostDirs() (paths []string) {
 	return paths
 }
 
-// add goes by the layout of the kubelet's directory for the pod, since CRI
-// describes every volume as just a path.
+// add classifies a mount and records it. CRI describes every volume as only a path, so the kind is
+// inferred from the layout of the kubelet's directory for the pod.
 func (n *Needs) add(m mount, podUID string) (_ snapshot.VolumeKind, err error) {
 	var podDir, inPod string
 	if before, after, ok := strings.Cut(m.Source, "/pods/"+podUID+"/"); ok && podUID != "" {
-		podDir, inPod = filepath.Join(before, "pods", podUID), after
+		podDir = filepath.Join(before, "pods", podUID)
+		inPod = after
 	}
 	switch parts := strings.Split(inPod, "/"); {
 	case inPod == "etc-hosts" && m.Path == "/etc/hosts":
@@ -100,11 +101,14 @@ func (n *Needs) add(m mount, podUID string) (_ snapshot.VolumeKind, err error) {
 		n.message = m
 		return "", nil
 	case path.Dir(inPod) == emptyDirs:
-		m.Kind, m.root, m.key = snapshot.EmptyDir, m.Source, path.Base(inPod)
+		m.Kind = snapshot.EmptyDir
+		m.root = m.Source
+		m.key = path.Base(inPod)
 	case len(parts) == 4 && parts[0] == "volume-subpaths":
 		err = m.describeSubPath(podDir, parts[1])
 	case isProjection(m.Source) && (!m.Writable || len(parts) == 3 && parts[0] == "volumes"):
-		m.Kind, m.root, m.key, m.live = snapshot.Copy, m.Source, m.Source, true
+		m.describeCopy()
+		m.live = true
 	default:
 		err = m.describeShare()
 	}
@@ -112,25 +116,33 @@ func (n *Needs) add(m mount, podUID string) (_ snapshot.VolumeKind, err error) {
 	return m.Kind, err
 }
 
-// describeSubPath takes the bind mount that the kubelet makes for a subPath.
+func (m *mount) describeCopy() {
+	m.Kind = snapshot.Copy
+	m.root = m.Source
+	m.key = m.Source
+}
+
+// describeSubPath classifies the bind mount that the kubelet makes for a subPath.
 func (m *mount) describeSubPath(podDir, volume string) error {
 	if root := filepath.Join(podDir, emptyDirs, volume); exists(root) {
-		m.Kind, m.root, m.key = snapshot.EmptyDir, root, volume
+		m.Kind = snapshot.EmptyDir
+		m.root = root
+		m.key = volume
 		return m.findSubPath()
 	}
 	plugins, _ := os.ReadDir(filepath.Join(podDir, "volumes"))
 	for _, plugin := range plugins {
 		if isProjection(filepath.Join(podDir, "volumes", plugin.Name(), volume)) {
-			// Kubernetes gives a subPath no updates.
-			m.Kind, m.root, m.key = snapshot.Copy, m.Source, m.Source
+			// Kubernetes does not update a file that is mounted by subPath.
+			m.describeCopy()
 			return nil
 		}
 	}
 	return m.describeShare()
 }
 
-// findSubPath searches the host's side of an emptyDir. That has only the
-// directories that the kubelet has made for subPaths.
+// findSubPath sets m.SubPath by searching the host's side of an emptyDir for m.Source. The host's
+// side contains only the directories that the kubelet has made for subPaths.
 func (m *mount) findSubPath() error {
 	source, err := os.Stat(m.Source)
 	if err != nil {
@@ -147,15 +159,18 @@ func (m *mount) findSubPath() error {
 		return fs.SkipAll
 	})
 	if err == nil && m.SubPath == "" {
-		err = fmt.Errorf("it is no part of the emptyDir %s: %w", m.root, fs.ErrNotExist)
+		err = fmt.Errorf("the subPath is not in the emptyDir %s: %w", m.root, fs.ErrNotExist)
 	}
 	return err
 }
 
 func (m *mount) describeShare() error {
-	var filesystem unix.Statfs_t
 	info, err := os.Stat(m.Source)
-	if err := cmp.Or(err, unix.Statfs(m.Source, &filesystem)); err != nil {
+	if err != nil {
+		return err
+	}
+	var filesystem unix.Statfs_t
+	if err := unix.Statfs(m.Source, &filesystem); err != nil {
 		return err
 	}
 	switch {
@@ -166,25 +181,30 @@ func (m *mount) describeShare() error {
 	case filesystem.Type == unix.PROC_SUPER_MAGIC:
 		return plan.Unsupported("the host's /proc")
 	}
-	// Containers that mount one file by different paths have its cache and its locks in common.
+	// The key identifies the file itself, so that containers that mount it by different paths share
+	// its cache and its locks.
 	st := info.Sys().(*syscall.Stat_t)
-	m.Kind, m.root, m.key = snapshot.Share, m.Source, fmt.Sprint(st.Dev, st.Ino, filesystem.Flags&unix.ST_RDONLY)
+	m.Kind = snapshot.Share
+	m.root = m.Source
+	m.key = fmt.Sprint(st.Dev, st.Ino, filesystem.Flags&unix.ST_RDONLY)
 	return nil
 }
 
 func describeDevice(d specs.LinuxDevice, resources *specs.LinuxResources) (mount, error) {
 	if d.Type != "b" {
-		return mount{}, plan.Unsupported("passing in the host's device %s, which is no block device,", d.Path)
+		return mount{}, plan.Unsupported("passing in the host's device %s, which is not a block device,", d.Path)
 	}
-	// Without udev there is no /dev/block.
+	// The device's name comes from sysfs, because /dev/block exists only with udev.
 	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", d.Major, d.Minor))
 	if err != nil {
 		return mount{}, fmt.Errorf("the block device at %s: %w", d.Path, err)
 	}
 	device := filepath.Join("/dev", strings.ReplaceAll(filepath.Base(link), "!", "/"))
-	writable := resources != nil && slices.ContainsFunc(resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
-		return rule.Allow && strings.Contains(rule.Access, "w") && (rule.Major == nil && rule.Type != "c" || isAbout(rule, d))
-	})
+	allowsWriting := func(rule specs.LinuxDeviceCgroup) bool {
+		applies := rule.Major == nil && rule.Type != "c" || isAbout(rule, d)
+		return applies && rule.Allow && strings.Contains(rule.Access, "w")
+	}
+	writable := resources != nil && slices.ContainsFunc(resources.Devices, allowsWriting)
 	return mount{
 		Mount: snapshot.Mount{Path: d.Path, Source: device, Kind: snapshot.Block, Writable: writable},
 		root:  device, key: fmt.Sprint(device, writable),
@@ -192,7 +212,9 @@ func describeDevice(d specs.LinuxDevice, resources *specs.LinuxResources) (mount
 }
 
 func isAbout(rule specs.LinuxDeviceCgroup, d specs.LinuxDevice) bool {
-	return rule.Type == d.Type && rule.Major != nil && *rule.Major == d.Major && rule.Minor != nil && *rule.Minor == d.Minor
+	return rule.Type == d.Type &&
+		rule.Major != nil && *rule.Major == d.Major &&
+		rule.Minor != nil && *rule.Minor == d.Minor
 }
 
 func exists(path string) bool {

@@ -26,7 +26,7 @@ import (
 type Set struct {
 	zone *zone.Zone
 
-	// mu lets one change be made at a time, with its calls to the guest.
+	// mu serializes changes. It is held during their calls to the guest.
 	mu broadcast.LongMutex
 	// volumes has volume N at index N-1.
 	volumes  []*volume
@@ -36,15 +36,16 @@ type Set struct {
 type volume struct {
 	snapshot.Volume
 	number uint32
-	// key says which of the host's volumes it is. It is empty for one from a
-	// snapshot, until a container of the new pod has claimed it.
+	// key identifies the volume on the host. For a volume that came from a snapshot, it is empty
+	// until a container of the new pod has claimed the volume.
 	key string
-	// projection is the directory that it follows, and version what the zone has of that.
+	// projection is the host directory that the volume follows. version is the version of that
+	// directory that the zone has.
 	projection string
 	version    []string
 }
 
-// NewSet starts with the volumes of the zone's snapshot, if it has one.
+// NewSet returns the volumes of a zone. A restored zone starts with those of its snapshot.
 func NewSet(z *zone.Zone) *Set {
 	s := &Set{zone: z}
 	if z.Origin != nil {
@@ -56,7 +57,7 @@ func NewSet(z *zone.Zone) *Set {
 	return s
 }
 
-// List returns what a snapshot records.
+// List returns the volumes as a snapshot records them.
 func (s *Set) List() (list []snapshot.Volume) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,7 +67,7 @@ func (s *Set) List() (list []snapshot.Volume) {
 	return list
 }
 
-// find returns a mount's volume, which it makes if need be. The caller holds mu.
+// find returns a mount's volume, and creates the volume on first use. The caller holds mu.
 func (s *Set) find(ctx context.Context, m mount) (v *volume, err error) {
 	if i := slices.IndexFunc(s.volumes, func(v *volume) bool { return v.Kind == m.Kind && v.key == m.key }); i >= 0 {
 		return s.volumes[i], nil
@@ -96,7 +97,7 @@ func (s *Set) find(ctx context.Context, m mount) (v *volume, err error) {
 	return v, nil
 }
 
-// mountRequest asks for a volume like the one that the kubelet has made in dom0.
+// mountRequest builds the request for a volume like the one that the kubelet has made in dom0.
 func mountRequest(number uint32, m mount) (*agent.MountVolumeRequest, error) {
 	info, err := os.Stat(m.root)
 	if err != nil {
@@ -104,7 +105,7 @@ func mountRequest(number uint32, m mount) (*agent.MountVolumeRequest, error) {
 	}
 	request := &agent.MountVolumeRequest{Number: number, Access: accessOf(info)}
 	if m.Kind == snapshot.Copy {
-		// Two versions, and a page for each file of each.
+		// The volume has room for two versions, with an extra page for each file.
 		request.MemoryBytes = 2 * (uint64(maxTreeSize) + maxTreeEntries*uint64(os.Getpagesize()))
 		if !m.live {
 			request.Access = &agent.Access{Mode: 0o700}
@@ -113,7 +114,8 @@ func mountRequest(number uint32, m mount) (*agent.MountVolumeRequest, error) {
 	}
 	var filesystem unix.Statfs_t
 	mounted, err := mountinfo.Mounted(m.root)
-	if err := errors.Join(err, unix.Statfs(m.root, &filesystem)); err != nil || !mounted {
+	statErr := unix.Statfs(m.root, &filesystem)
+	if err := errors.Join(err, statErr); err != nil || !mounted {
 		return request, err
 	}
 	switch filesystem.Type {
@@ -125,7 +127,7 @@ func mountRequest(number uint32, m mount) (*agent.MountVolumeRequest, error) {
 	return request, nil
 }
 
-// connect puts the host's side behind a volume for one container. The caller holds mu.
+// connect attaches the host's side of a volume for one container. The caller holds mu.
 func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (err error) {
 	switch dir := agent.VolumeDir(v.number); {
 	case m.Kind == snapshot.Share:
@@ -134,19 +136,25 @@ func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (e
 			a.releases = append(a.releases, s.zone.Shares.Export(v.number, root, m.Writable))
 		}
 	case m.Kind == snapshot.Block && v.key == "":
-		err = s.zone.Lend(hypervisor.Disk{Number: snapshot.VolumeDisk(v.number), Device: m.root, ReadOnly: v.ReadOnly || !m.Writable})
+		err = s.zone.Lend(hypervisor.Disk{
+			Number:   snapshot.VolumeDisk(v.number),
+			Device:   m.root,
+			ReadOnly: v.ReadOnly || !m.Writable,
+		})
 	case m.Kind == snapshot.Copy && !m.live:
 		err = s.copyOnce(ctx, m.root, dir, copyName)
 	case m.Kind == snapshot.Copy:
 		v.projection = m.root
-		if err = s.refresh(ctx, v); err == nil && v.key == "" {
+		err = s.refresh(ctx, v)
+		if err == nil && v.key == "" {
 			go s.follow(context.WithoutCancel(ctx), v)
 		}
 	}
 	if err != nil {
 		return m.failed(err)
 	}
-	v.key, m.Volume = m.key, v.number
+	v.key = m.key
+	m.Volume = v.number
 	a.Mounts = append(a.Mounts, m.Mount)
 	return nil
 }

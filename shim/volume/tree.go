@@ -22,15 +22,15 @@ const (
 	maxTreeEntries = 4096
 )
 
-// dataLink leads to the present version of a projection.
+// dataLink is the symbolic link to the current version of a projection.
 const dataLink = "..data"
 
-// errChanged is the result of reading a projection while it was replaced.
+// errChanged means that the kubelet replaced a projection while it was being read.
 var errChanged = errors.New("the volume keeps changing")
 
-// isProjection recognizes the layout that the kubelet gives a ConfigMap, a Secret
-// and their like: a hidden directory for each version, which never changes, and
-// nothing but links beside those.
+// isProjection recognizes the layout that the kubelet gives to a ConfigMap, a Secret and similar
+// volumes. Each version is a hidden directory that never changes, and all other entries are
+// symbolic links.
 func isProjection(dir string) bool {
 	if _, err := os.Readlink(filepath.Join(dir, dataLink)); err != nil {
 		return false
@@ -41,8 +41,8 @@ func isProjection(dir string) bool {
 	})
 }
 
-// versionOf returns the directory of a projection's present version, followed
-// by the names of its links. That changes with each update.
+// versionOf returns the directory of a projection's current version, followed by the names of its
+// links. The result changes with each update.
 func versionOf(dir string) ([]string, error) {
 	current, err := os.Readlink(filepath.Join(dir, dataLink))
 	if err != nil {
@@ -58,13 +58,14 @@ func versionOf(dir string) ([]string, error) {
 	return names, err
 }
 
-// A tree is files of the host, in the order in which the zone is to get them.
+// A tree holds files that were read from the host, in the order in which the zone must create them.
 type tree struct {
 	entries []*agent.Entry
 	size    quantity.Bytes
 }
 
-// readProjection reads one version. Its files come before the link that shows them.
+// readProjection reads one version of a projection. The files come before the link that makes them
+// visible.
 func readProjection(dir string, version []string) (t tree, err error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -80,7 +81,7 @@ func readProjection(dir string, version []string) (t tree, err error) {
 	return t, err
 }
 
-// readAs reads a file or a directory, to be given another name.
+// readAs reads a file or a directory, which will have the given name in the zone.
 func readAs(path, name string) (t tree, err error) {
 	root, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
@@ -121,7 +122,8 @@ func (t *tree) add(root *os.Root, path, as string) error {
 		}
 		defer f.Close()
 		entry.Data, err = io.ReadAll(io.LimitReader(f, int64(maxTreeSize.Minus(t.size))+1))
-		if t.size += quantity.Bytes(len(entry.Data)); t.size > maxTreeSize {
+		t.size += quantity.Bytes(len(entry.Data))
+		if t.size > maxTreeSize {
 			return plan.Unsupported("a projected volume above %v", maxTreeSize)
 		}
 		return err
@@ -134,16 +136,20 @@ func accessOf(info fs.FileInfo) *agent.Access {
 	return &agent.Access{Mode: st.Mode, Uid: st.Uid, Gid: st.Gid}
 }
 
-// round cuts the tree into requests that each fit a message.
-func (t tree) round(dir string) []*agent.FillRequest {
-	requests, size := []*agent.FillRequest{{Dir: dir, First: true}}, 0
+// fillRequests splits the tree into requests that each fit in one message.
+func (t tree) fillRequests(dir string) []*agent.FillRequest {
+	requests := []*agent.FillRequest{{Dir: dir, First: true}}
+	size := 0
 	for _, e := range t.entries {
 		for offset := 0; offset == 0 || offset < len(e.GetData()); offset += agent.MaxChunk {
 			if size >= agent.MaxChunk {
-				requests, size = append(requests, &agent.FillRequest{Dir: dir}), 0
+				requests = append(requests, &agent.FillRequest{Dir: dir})
+				size = 0
 			}
-			data, last := e.GetData()[offset:min(offset+agent.MaxChunk, len(e.GetData()))], requests[len(requests)-1]
-			last.Entries = append(last.Entries, &agent.Entry{Path: e.GetPath(), Access: e.GetAccess(), Data: data, Offset: int64(offset)})
+			data := e.GetData()[offset:min(offset+agent.MaxChunk, len(e.GetData()))]
+			part := &agent.Entry{Path: e.GetPath(), Access: e.GetAccess(), Data: data, Offset: int64(offset)}
+			last := requests[len(requests)-1]
+			last.Entries = append(last.Entries, part)
 			size += len(e.GetPath()) + len(data)
 		}
 	}

@@ -109,7 +109,7 @@ func TestCopyFollowsItsProjection(t *testing.T) {
 		check(t, err)
 		tree, err := readProjection(host, version)
 		check(t, err)
-		for _, request := range tree.round(zone) {
+		for _, request := range tree.fillRequests(zone) {
 			_, err := volumes.Fill(t.Context(), request)
 			check(t, err)
 		}
