@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fifoPath names a FIFO that we write to. An empty one has nothing unread.
+// fifoPath is the path of a FIFO that the shim writes to. The empty path never has unread bytes.
 type fifoPath string
 
-// unread counts the bytes in the FIFO. With no reader there are none.
+// unread returns the number of bytes in the FIFO, or zero if the FIFO has no reader.
 func (f fifoPath) unread() int {
 	fd, err := unix.Open(string(f), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -22,14 +22,19 @@ func (f fifoPath) unread() int {
 	return n
 }
 
-// awaitRead waits until nothing is unread, or nothing has been read for as long
-// as patience. The kernel gives no notice of either.
+// awaitRead waits until the FIFO is empty, or until the reader has made no progress for the
+// duration patience. It polls, because the kernel reports neither event.
 func (f fifoPath) awaitRead(ctx context.Context, patience time.Duration) {
-	for least, progress := math.MaxInt, time.Now(); time.Since(progress) < patience; {
-		if n := f.unread(); n == 0 {
+	least := math.MaxInt
+	progress := time.Now()
+	for time.Since(progress) < patience {
+		n := f.unread()
+		if n == 0 {
 			return
-		} else if n < least {
-			least, progress = n, time.Now()
+		}
+		if n < least {
+			least = n
+			progress = time.Now()
 		}
 		select {
 		case <-time.After(min(2*time.Millisecond+time.Since(progress)/2, time.Second)):

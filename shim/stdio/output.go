@@ -11,11 +11,11 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// stallTimeout is how long a reader that takes nothing is waited for.
+// stallTimeout is how long the shim waits for a reader that makes no progress.
 const stallTimeout = 10 * time.Second
 
-// After a small chunk, fetch lets more gather. A process that writes line by
-// line would otherwise cost a call for each.
+// After a small chunk, fetch pauses so that more output can gather. A process that writes line by
+// line would otherwise cost one call for each line.
 const smallChunk, gatherPause = 32 << 10, 20 * time.Millisecond
 
 // An output fetches one stream ahead of its reader: by a chunk while the process
@@ -24,7 +24,7 @@ type output struct {
 	stream  agent.Stream
 	sink    io.WriteCloser
 	started bool
-	// fifo is the sink's path, if it is one.
+	// fifo is the sink's path if the sink is a FIFO, and otherwise empty.
 	fifo fifoPath
 
 	mu                 broadcast.Mutex
@@ -51,7 +51,8 @@ func (o *output) await(ctx context.Context, ready func() bool) error {
 func (o *output) fetch(ctx context.Context, remote Remote) error {
 	defer o.update(func() { o.fetchDone = true })
 	for offset := uint64(0); ; {
-		if err := o.await(ctx, func() bool { return o.queue.Len() < agent.MaxChunk || o.fetched < o.drainTo }); err != nil {
+		wantsMore := func() bool { return o.queue.Len() < agent.MaxChunk || o.fetched < o.drainTo }
+		if err := o.await(ctx, wantsMore); err != nil {
 			return err
 		}
 		resp, err := remote.Read(ctx, o.stream, offset)
@@ -76,10 +77,11 @@ func (o *output) fetch(ctx context.Context, remote Remote) error {
 	}
 }
 
-// deliver goes on after a failed write, so that the process is not held up.
+// deliver writes the queue to the sink. After a failed write it discards the rest, so that the
+// process is not blocked.
 func (o *output) deliver() (err error) {
 	defer o.update(func() { o.sinkDone = true })
-	// Small writes, so that flush sees the progress of a slow reader.
+	// The writes are small so that flush can see the progress of a slow reader.
 	buf := make([]byte, 32<<10)
 	for n := 0; ; {
 		o.update(func() { o.delivered += uint64(n) })
@@ -102,8 +104,8 @@ func (o *output) drain(ctx context.Context, end uint64) error {
 	return o.await(ctx, func() bool { return o.fetched >= o.drainTo || o.fetchDone })
 }
 
-// flush reports whether all has been written: all up to the process's exit
-// or, with whole, all that will ever be fetched.
+// flush waits for output to be written to the sink, and reports whether it all was. It waits for
+// the output up to the process's exit or, if whole is set, for everything that will be fetched.
 func (o *output) flush(ctx context.Context, whole bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()

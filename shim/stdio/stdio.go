@@ -22,17 +22,18 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// These bound the waits for the reader of a FIFO to come, and to finish.
+// These limit how long the shim waits for a reader to open a FIFO, and to finish reading it.
 const openTimeout, closeTimeout = time.Minute, time.Minute
 
-// Config has containerd's names for the streams. An empty one is not wanted.
+// Config holds containerd's names for the streams. An empty name means that the stream is not
+// wanted.
 type Config struct {
 	Stdin, Stdout, Stderr string
 	Terminal              bool
 }
 
-// Remote is the zone's end of the streams. Both calls block, and are told
-// where in the stream the caller stands.
+// Remote is the zone's end of the streams. Both methods block, and both take the caller's offset in
+// the stream.
 type Remote interface {
 	Read(ctx context.Context, stream agent.Stream, offset uint64) (*agent.ReadResponse, error)
 	Write(ctx context.Context, offset uint64, data []byte, eof bool) (*agent.WriteResponse, error)
@@ -44,7 +45,7 @@ type Streams struct {
 	stdin  io.ReadCloser
 	// stdinHold keeps a client that detaches from ending the input.
 	stdinHold io.Closer
-	outputs   [2]*output // By agent.Stream.
+	outputs   [2]*output // The index is an agent.Stream.
 	files     undo.Stack
 
 	closing context.Context
@@ -67,7 +68,8 @@ func Open(ctx context.Context, c Config) (_ *Streams, err error) {
 		case c.Terminal && i == 1, name == "" && !c.Terminal:
 			continue
 		case name == "":
-			sink, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0) // Or the terminal would fill up.
+			// The terminal would fill up if nothing read its output.
+			sink, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 		default:
 			sink, err = s.openSink(ctx, name)
 		}
@@ -81,7 +83,8 @@ func Open(ctx context.Context, c Config) (_ *Streams, err error) {
 		}
 	}
 	if c.Stdin != "" {
-		// Both open in the background, each as soon as the other does.
+		// The reading end opens in the background, and completes once the writing end below is
+		// open.
 		if s.stdin, err = s.openFifo(s.closing, c.Stdin, syscall.O_RDONLY|syscall.O_NONBLOCK); err != nil {
 			return nil, err
 		}
@@ -111,14 +114,17 @@ func (s *Streams) openSink(ctx context.Context, name string) (io.WriteCloser, er
 		}
 		name = u.Path
 	}
-	if isFifo, err := fifo.IsFifo(name); err != nil {
+	isFifo, err := fifo.IsFifo(name)
+	if err != nil {
 		return nil, err
-	} else if !isFifo {
+	}
+	if !isFifo {
 		return os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	}
 	sink, err := s.openFifo(ctx, name, syscall.O_WRONLY)
 	if err == nil {
-		// With a reader of our own, writes wait while containerd restarts, and do not fail.
+		// The shim holds a reading end too, so that writes block rather than fail while containerd
+		// restarts.
 		_, err = s.openFifo(ctx, name, syscall.O_RDONLY)
 	}
 	return sink, err
@@ -138,10 +144,15 @@ func (s *Streams) Config() Config { return s.config }
 
 // Wanted tells the agent which streams to provide.
 func (s *Streams) Wanted() *agent.Stdio {
-	return &agent.Stdio{Stdin: s.stdin != nil, Stdout: s.outputs[0] != nil, Stderr: s.outputs[1] != nil, Terminal: s.config.Terminal}
+	return &agent.Stdio{
+		Stdin:    s.stdin != nil,
+		Stdout:   s.outputs[0] != nil,
+		Stderr:   s.outputs[1] != nil,
+		Terminal: s.config.Terminal,
+	}
 }
 
-// Start begins to copy. It is called once the process exists.
+// Start begins to copy the streams. Call it once the process exists.
 func (s *Streams) Start(remote Remote) {
 	for _, o := range s.outputs {
 		if o != nil {
@@ -149,7 +160,8 @@ func (s *Streams) Start(remote Remote) {
 			s.pumps.Go(func() { s.report(o.fetch(s.closing, remote)) })
 			s.pumps.Go(func() {
 				s.report(o.deliver())
-				// A containerd that restarts cannot open a FIFO that has no writer.
+				// The sink stays open until it has been read, because a restarted containerd cannot
+				// open a FIFO that has no writer.
 				o.fifo.awaitRead(s.closing, math.MaxInt64)
 				o.sink.Close()
 			})
@@ -168,7 +180,9 @@ func (s *Streams) report(err error) {
 
 func forward(ctx context.Context, remote Remote, stdin io.Reader) error {
 	buf := make([]byte, 64<<10)
-	for offset, open := uint64(0), true; ; {
+	var offset uint64
+	open := true
+	for {
 		n, err := stdin.Read(buf)
 		// Input that the process refuses is dropped, so as not to block the client.
 		if open {
@@ -178,7 +192,8 @@ func forward(ctx context.Context, remote Remote, stdin io.Reader) error {
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -203,8 +218,8 @@ func (s *Streams) Drain(ctx context.Context, exit *agent.Exit) (err error) {
 	return err
 }
 
-// Flush follows Drain. It returns once the reader has taken that output, or has
-// stalled.
+// Flush returns once the reader has taken the output that Drain fetched, or has stalled. Call it
+// after Drain.
 func (s *Streams) Flush(ctx context.Context) {
 	for _, o := range s.outputs {
 		if o != nil && o.flush(ctx, false) {
@@ -213,8 +228,8 @@ func (s *Streams) Flush(ctx context.Context) {
 	}
 }
 
-// Close hands the reader what the host has, unless the reader has stalled, and
-// closes all. It may be called again.
+// Close delivers the output that the host holds, unless the reader has stalled, and closes all
+// streams. It is safe to call more than once.
 func (s *Streams) Close() (err error) {
 	s.once.Do(func() {
 		s.close()
