@@ -10,11 +10,11 @@ import (
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
-// MaxOpen bounds the descriptors that a zone's open files cost.
+// MaxOpen is the largest number of descriptors that the server holds for a zone's open files.
 const MaxOpen = 512
 
-// A key names an open file. With the volume and the access in it, no handle
-// can be used for more than it was opened for.
+// A key identifies an open file. It includes the volume and the access mode, so that a handle
+// cannot be used for more than it was opened for.
 type key struct {
 	volume   uint32
 	handle   uint64
@@ -28,10 +28,10 @@ type handle struct {
 	file *os.File
 }
 
-// handles keeps the files that were used last. The others are opened again on demand.
+// handles keeps the most recently used files open. The others are opened again on demand.
 type handles struct {
 	mu     sync.Mutex
-	recent list.List // Of handle, the latest first.
+	recent list.List // It holds handle values, the most recently used first.
 	byKey  map[key]*list.Element
 }
 
@@ -61,7 +61,8 @@ func (h *handles) find(volume uint32, inode uint64) *os.File {
 	return nil
 }
 
-// put takes charge of a file, and returns the one to use.
+// put takes ownership of f and returns the file to use, which is a different one if k is already
+// open.
 func (h *handles) put(k key, f *os.File) (*os.File, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -80,7 +81,8 @@ func (h *handles) put(k key, f *os.File) (*os.File, error) {
 	return f, nil
 }
 
-// evict closes the oldest file that has a name to be opened by.
+// evict closes the least recently used file that can be opened again, which excludes deleted files.
+// It reports whether it found one.
 func (h *handles) evict() bool {
 	for e := h.recent.Back(); e != nil; e = e.Prev() {
 		if st, err := stat(e.Value.(handle).file); err != nil || st.Nlink > 0 {

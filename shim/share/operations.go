@@ -12,7 +12,8 @@ import (
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
-// Sizes that Linux allows, and the size of one answer to OP_READ_DIR.
+// maxXattr and maxTarget are Linux's limits on an extended attribute and on a link's target.
+// dirPage is the size of one answer to OP_READ_DIR.
 const maxXattr, maxTarget, dirPage = 64 << 10, unix.PathMax, 32 << 10
 
 var operations = map[api.Op]func(call) error{
@@ -23,7 +24,7 @@ var operations = map[api.Op]func(call) error{
 	api.Op_OP_OPEN:        func(c call) error { return c.onFile(c.describe) },
 	api.Op_OP_READ:        call.read,
 	api.Op_OP_SYNC:        call.sync,
-	api.Op_OP_CLOSE:       func(c call) error { c.handles.close(keyOf(c.Request)); return nil },
+	api.Op_OP_CLOSE:       call.close,
 	api.Op_OP_GET_XATTR:   call.getXattr,
 	api.Op_OP_LIST_XATTRS: call.listXattrs,
 
@@ -38,19 +39,32 @@ var operations = map[api.Op]func(call) error{
 	api.Op_OP_REMOVE_XATTR: func(c call) error { return c.onXattr(unix.Removexattr) },
 }
 
+func (c call) close() error {
+	c.handles.close(keyOf(c.Request))
+	return nil
+}
+
 // describe answers with a file's attributes.
 func (c call) describe(fd int) error {
 	var st unix.Stat_t
 	err := unix.Fstat(fd, &st)
 	time := func(t unix.Timespec) *api.Time { return &api.Time{Seconds: t.Sec, Nanos: t.Nsec} }
 	c.out.Attributes = &api.Attributes{
-		Inode: st.Ino, Mode: st.Mode, Links: uint32(st.Nlink), Uid: st.Uid, Gid: st.Gid, Size: uint64(st.Size), Blocks: uint64(st.Blocks),
-		Accessed: time(st.Atim), Modified: time(st.Mtim), Changed: time(st.Ctim),
+		Inode:    st.Ino,
+		Mode:     st.Mode,
+		Links:    uint32(st.Nlink),
+		Uid:      st.Uid,
+		Gid:      st.Gid,
+		Size:     uint64(st.Size),
+		Blocks:   uint64(st.Blocks),
+		Accessed: time(st.Atim),
+		Modified: time(st.Mtim),
+		Changed:  time(st.Ctim),
 	}
 	return err
 }
 
-// answer answers with what fill puts into a buffer of that size.
+// answer sets the response's data to what fill puts into a buffer of the given size.
 func (c call) answer(size int, fill func([]byte) (int, error)) error {
 	data := make([]byte, size)
 	n, err := fill(data)
@@ -65,7 +79,12 @@ func (c call) statVolume() error {
 		var st unix.Statfs_t
 		err := unix.Fstatfs(fd, &st)
 		c.out.Space = &api.Space{
-			BlockSize: uint32(cmp.Or(st.Frsize, st.Bsize)), Blocks: st.Blocks, BlocksFree: st.Bfree, BlocksAvailable: st.Bavail, Files: st.Files, FilesFree: st.Ffree,
+			BlockSize:       uint32(cmp.Or(st.Frsize, st.Bsize)),
+			Blocks:          st.Blocks,
+			BlocksFree:      st.Bfree,
+			BlocksAvailable: st.Bavail,
+			Files:           st.Files,
+			FilesFree:       st.Ffree,
 		}
 		return err
 	})
@@ -91,7 +110,9 @@ func (c call) read() error {
 		return unix.EINVAL
 	}
 	return c.onFile(func(fd int) error {
-		return c.answer(int(c.GetLength()), func(data []byte) (int, error) { return unix.Pread(fd, data, c.GetOffset()) })
+		return c.answer(int(c.GetLength()), func(data []byte) (int, error) {
+			return unix.Pread(fd, data, c.GetOffset())
+		})
 	})
 }
 
@@ -122,9 +143,11 @@ func (c call) change() error {
 				return err
 			}
 		}
-		// Before the mode, from which a new owner takes the set-user-ID bit.
+		// The owner is changed before the mode, because a change of owner clears the set-user-ID
+		// bit.
 		if change.Uid != nil || change.Gid != nil {
-			if err := unix.Fchownat(fd, "", idOrSame(change.Uid), idOrSame(change.Gid), unix.AT_EMPTY_PATH); err != nil {
+			err := unix.Fchownat(fd, "", idOrSame(change.Uid), idOrSame(change.Gid), unix.AT_EMPTY_PATH)
+			if err != nil {
 				return err
 			}
 		}
@@ -134,7 +157,8 @@ func (c call) change() error {
 			}
 		}
 		if change.GetAccessed() != nil || change.GetModified() != nil {
-			if err := unix.UtimesNano(byDescriptor(fd), []unix.Timespec{timeOrSame(change.GetAccessed()), timeOrSame(change.GetModified())}); err != nil {
+			times := []unix.Timespec{timeOrSame(change.GetAccessed()), timeOrSame(change.GetModified())}
+			if err := unix.UtimesNano(byDescriptor(fd), times); err != nil {
 				return err
 			}
 		}
@@ -156,7 +180,7 @@ func timeOrSame(t *api.Time) unix.Timespec {
 	return unix.Timespec{Sec: t.GetSeconds(), Nsec: t.GetNanos()}
 }
 
-// create makes a file that only root can use, and then gives it away.
+// create makes a file that only root can use, and then gives it the requested owner and mode.
 func (c call) create() error {
 	return c.inParent(c.GetPath(), func(dir int, name string) (err error) {
 		kind := c.GetChange().GetMode() & unix.S_IFMT
@@ -168,7 +192,7 @@ func (c call) create() error {
 		case unix.S_IFREG, unix.S_IFIFO, unix.S_IFSOCK:
 			err = unix.Mknodat(dir, name, kind|0o600, 0)
 		default:
-			err = unix.EPERM // A device would be one of dom0's.
+			err = unix.EPERM // A device node would refer to one of dom0's devices.
 		}
 		if err != nil {
 			return err
@@ -177,17 +201,23 @@ func (c call) create() error {
 	})
 }
 
+// handOver sets the owner and mode of a new file, and answers with its attributes.
 func (c call) handOver(dir, fd int, kind uint32) error {
 	var parent, made unix.Stat_t
-	if err := errors.Join(unix.Fstat(dir, &parent), unix.Fstat(fd, &made)); err != nil {
+	if err := unix.Fstat(dir, &parent); err != nil {
+		return err
+	}
+	if err := unix.Fstat(fd, &made); err != nil {
 		return err
 	}
 	if made.Mode&unix.S_IFMT != kind {
-		return unix.EEXIST // Another has taken its name.
+		return unix.EEXIST // Another file has replaced the new one.
 	}
-	mode, gid := c.GetChange().GetMode()&0o7777, c.GetChange().GetGid()
+	mode := c.GetChange().GetMode() & 0o7777
+	gid := c.GetChange().GetGid()
 	if parent.Mode&unix.S_ISGID != 0 {
-		mode, gid = mode|made.Mode&unix.S_ISGID, parent.Gid
+		mode |= made.Mode & unix.S_ISGID
+		gid = parent.Gid
 	}
 	// Some filesystems have no owners, or do not let root choose them.
 	tolerate := func(err error) error {
@@ -203,13 +233,19 @@ func (c call) handOver(dir, fd int, kind uint32) error {
 	if err == nil && kind == unix.S_IFREG && c.GetHandle() != 0 {
 		_, err = c.open(fd)
 	}
-	return cmp.Or(err, c.describe(fd))
+	if err != nil {
+		return err
+	}
+	return c.describe(fd)
 }
 
-// onPair gives act the places of the request's path and of its name.
+// onPair calls act with the parent directory and last element of the request's path (old) and of
+// its name (new).
 func (c call) onPair(act func(oldDir int, oldName string, newDir int, newName string) error) error {
 	return c.inParent(c.GetPath(), func(oldDir int, oldName string) error {
-		return c.inParent(c.GetName(), func(newDir int, newName string) error { return act(oldDir, oldName, newDir, newName) })
+		return c.inParent(c.GetName(), func(newDir int, newName string) error {
+			return act(oldDir, oldName, newDir, newName)
+		})
 	})
 }
 
@@ -224,7 +260,7 @@ func (c call) link() error {
 
 func (c call) rename() error {
 	if c.GetFlags()&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
-		return unix.EINVAL // A whiteout is a device.
+		return unix.EINVAL // RENAME_WHITEOUT would create a device node.
 	}
 	return c.onPair(func(oldDir int, oldName string, newDir int, newName string) error {
 		return unix.Renameat2(oldDir, oldName, newDir, newName, uint(c.GetFlags()))
@@ -232,10 +268,13 @@ func (c call) rename() error {
 }
 
 func (c call) remove() error {
-	return c.inParent(c.GetPath(), func(dir int, name string) error { return unix.Unlinkat(dir, name, int(c.GetFlags()&unix.AT_REMOVEDIR)) })
+	return c.inParent(c.GetPath(), func(dir int, name string) error {
+		return unix.Unlinkat(dir, name, int(c.GetFlags()&unix.AT_REMOVEDIR))
+	})
 }
 
-// onXattr keeps the zone from the attributes that dom0's kernel acts on.
+// onXattr calls act for the request's extended attribute. It refuses names outside api.XattrPrefix,
+// because dom0's kernel acts on those.
 func (c call) onXattr(act func(path, name string) error) error {
 	name := string(c.GetName())
 	if !strings.HasPrefix(name, api.XattrPrefix) {

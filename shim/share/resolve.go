@@ -20,8 +20,8 @@ type call struct {
 	handles *handles
 }
 
-// control keeps a file open while act uses its descriptor. The zone can have it
-// closed at any moment, and the number would then go to something else.
+// control keeps a file open while act uses its descriptor. The zone can ask to close the file at
+// any moment, and the descriptor's number could then be reused for another file.
 func control(f *os.File, act func(fd int) error) (err error) {
 	raw, err := f.SyscallConn()
 	if err != nil {
@@ -38,12 +38,12 @@ func stat(f *os.File) (st unix.Stat_t, err error) {
 	return st, err
 }
 
-// byDescriptor names the very file that fd refers to, even a symbolic link, for
-// the calls that take no O_PATH descriptor.
+// byDescriptor returns a path to exactly the file that fd refers to, even if that is a symbolic
+// link. It serves the system calls that do not accept an O_PATH descriptor.
 func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// at gives act an O_PATH descriptor for a path. Opening one has no effect, not
-// even on a device or a FIFO.
+// at calls act with an O_PATH descriptor for a path in the volume. Opening such a descriptor has no
+// side effect, even on a device or a FIFO.
 func (c call) at(path string, act func(fd int) error) error {
 	return control(c.root, func(root int) error {
 		if path == "" {
@@ -61,14 +61,15 @@ func beneath(dir int, path string, act func(fd int) error) error {
 	fd, err := unix.Openat2(dir, path, how)
 	if errors.Is(err, unix.ELOOP) {
 		return unix.ESTALE // A directory has become a link, which the zone must look up again.
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	return act(fd)
 }
 
-// inParent gives act the directory of a path, and a name that is directly in it.
+// inParent calls act with the parent directory of a path and the path's last element.
 func (c call) inParent(path []byte, act func(dir int, name string) error) error {
 	dir, name := "", string(path)
 	if i := strings.LastIndexByte(name, '/'); i >= 0 {
@@ -80,7 +81,8 @@ func (c call) inParent(path []byte, act func(dir int, name string) error) error 
 	return c.at(dir, func(fd int) error { return act(fd, name) })
 }
 
-// atPath gives act the file at the request's path, if it is the one that the zone means.
+// atPath calls act with the file at the request's path. It returns ESTALE if the request names an
+// inode and the path no longer leads to it.
 func (c call) atPath(act func(fd int, st *unix.Stat_t) error) error {
 	verified := func(fd int) error {
 		var st unix.Stat_t
@@ -96,15 +98,15 @@ func (c call) atPath(act func(fd int, st *unix.Stat_t) error) error {
 	if c.GetInode() == 0 || !errors.Is(err, unix.ENOENT) {
 		return err
 	}
-	// A file that has lost its name lives on while the zone has it open.
+	// A deleted file remains usable while the zone has it open.
 	if f := c.handles.find(c.GetVolume(), c.GetInode()); f != nil {
 		return control(f, verified)
 	}
 	return unix.ESTALE
 }
 
-// onSubject gives act the request's open file, which may have no name any more,
-// or else the file at its path.
+// onSubject calls act with the request's open file, which may have been deleted. If the file is not
+// open, onSubject uses the file at the request's path.
 func (c call) onSubject(act func(fd int) error) error {
 	if f := c.handles.get(keyOf(c.Request)); f != nil {
 		return control(f, act)
@@ -112,7 +114,7 @@ func (c call) onSubject(act func(fd int) error) error {
 	return c.atPath(func(fd int, _ *unix.Stat_t) error { return act(fd) })
 }
 
-// onFile gives act the request's open file, and opens it if need be.
+// onFile calls act with the request's open file, which it opens first if necessary.
 func (c call) onFile(act func(fd int) error) error {
 	f := c.handles.get(keyOf(c.Request))
 	if f == nil {
@@ -130,7 +132,7 @@ func (c call) onFile(act func(fd int) error) error {
 	return control(f, act)
 }
 
-// open makes a regular file the request's open one.
+// open opens a regular file from its O_PATH descriptor, and stores it under the request's handle.
 func (c call) open(regular int) (*os.File, error) {
 	if c.GetHandle() == 0 {
 		return nil, unix.EBADF
@@ -146,7 +148,7 @@ func (c call) open(regular int) (*os.File, error) {
 	return c.handles.put(keyOf(c.Request), os.NewFile(uintptr(fd), "shared"))
 }
 
-// onDir gives act the request's directory, open for reading.
+// onDir calls act with the request's directory, opened for reading.
 func (c call) onDir(act func(fd int) error) error {
 	return c.atPath(func(path int, _ *unix.Stat_t) error {
 		fd, err := unix.Open(byDescriptor(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

@@ -19,10 +19,11 @@ import (
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
-// maxConnections leaves room for those that a zone has dropped without a word.
+// maxConnections leaves room for connections that a zone has abandoned without closing them.
 const maxConnections = 2 * api.Lanes
 
-// Server is safe for concurrent use. The zero value serves no volume yet.
+// Server serves the shares of one zone. It is safe for concurrent use, and its zero value is a
+// server with no volumes.
 type Server struct {
 	lanes   [api.Lanes]lane
 	handles handles
@@ -37,15 +38,15 @@ type export struct {
 	users, writers int
 }
 
-// A lane remembers its last answer, for a zone that has not received it.
+// A lane remembers its last answer, so that a request that the zone repeats is not run twice.
 type lane struct {
 	mu       sync.Mutex
 	sequence uint64
 	response *api.Response
 }
 
-// Open opens a directory or a regular file for Export. Like a container's bind
-// mount, it is a private copy of the mounts that are there now.
+// Open opens a directory or a regular file for Export. Like a container's bind mount, the result is
+// a private copy of the mounts that are at path now.
 func Open(path string) (*os.File, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
@@ -59,9 +60,9 @@ func Open(path string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-// Export takes charge of root, and serves it as a volume until release is
-// called. It is writable for as long as one of its users has asked for that.
-// Of several users, the first says which file it is.
+// Export takes ownership of root, and serves it as a volume until release is called. If a volume is
+// exported several times, the first root is the one that is served, and the volume is writable
+// while any of its users is a writer.
 func (s *Server) Export(volume uint32, root *os.File, writable bool) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,12 +80,15 @@ func (s *Server) Export(volume uint32, root *os.File, writable bool) (release fu
 	if writable {
 		writers = 1
 	}
-	e.users, e.writers = e.users+1, e.writers+writers
+	e.users++
+	e.writers += writers
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		// An open file would keep the kubelet from unmounting the volume.
-		if e.users, e.writers = e.users-1, e.writers-writers; e.users == 0 {
+		e.users--
+		e.writers -= writers
+		if e.users == 0 {
+			// An open file would keep the kubelet from unmounting the volume.
 			delete(s.exports, volume)
 			e.root.Close()
 			s.handles.closeVolume(volume)
@@ -97,22 +101,32 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	relay.Serve(ctx, listener, maxConnections, func(conn net.Conn) { s.converse(conn) })
 }
 
-// converse returns when the zone hangs up or breaks the protocol.
+// converse answers requests until the zone hangs up or breaks the protocol.
 func (s *Server) converse(conn io.ReadWriter) {
-	for in := bufio.NewReader(conn); ; {
+	in := bufio.NewReader(conn)
+	for {
 		var r api.Request
-		if wire.Read(in, &r, api.MaxMessage) != nil || r.GetLane() >= api.Lanes || wire.Write(conn, s.once(&r)) != nil {
+		if err := wire.Read(in, &r, api.MaxMessage); err != nil {
+			return
+		}
+		if r.GetLane() >= api.Lanes {
+			return
+		}
+		response := s.once(&r)
+		if err := wire.Write(conn, response); err != nil {
 			return
 		}
 	}
 }
 
+// once runs a request, unless its lane has already answered it.
 func (s *Server) once(r *api.Request) *api.Response {
 	l := &s.lanes[r.GetLane()]
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.response == nil || r.GetSequence() > l.sequence {
-		l.sequence, l.response = r.GetSequence(), &api.Response{}
+		l.sequence = r.GetSequence()
+		l.response = &api.Response{}
 		if err := s.do(r, l.response); err != nil {
 			l.response = &api.Response{Errno: uint32(errnoOf(err))}
 		}
@@ -126,7 +140,7 @@ func (s *Server) do(r *api.Request, out *api.Response) error {
 		return unix.ENOSYS
 	}
 	if r.GetOp() == api.Op_OP_CLOSE {
-		// Whatever has become of its volume.
+		// A file can be closed even after its volume has been released.
 		return operation(call{Request: r, handles: &s.handles})
 	}
 	root, err := s.admit(r)
@@ -141,7 +155,7 @@ func (s *Server) do(r *api.Request, out *api.Response) error {
 	return err
 }
 
-// admit returns the root of the request's volume.
+// admit returns the root of the request's volume, if the volume is exported and allows the request.
 func (s *Server) admit(r *api.Request) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
