@@ -3,7 +3,6 @@ package identity
 import (
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/url"
 	"sync"
@@ -19,7 +18,8 @@ import (
 	"github.com/edera-shim/edera/internal/pki"
 )
 
-// embedded signs in the shim itself, so that a pod's identity depends on no daemon.
+// embedded is an Issuer that signs in the shim itself, so that a pod's identity depends on no
+// daemon.
 type embedded struct {
 	config    config.IdentitySettings
 	id        spiffeid.ID
@@ -44,7 +44,8 @@ func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, e
 	if e.keys, err = loadKeys(dir, domain); err != nil {
 		return nil, err
 	}
-	keyID, bundle := fmt.Sprintf("%x", e.keys.X509.Certificate.SubjectKeyId), jwtbundle.New(domain)
+	keyID := fmt.Sprintf("%x", e.keys.X509.Certificate.SubjectKeyId)
+	bundle := jwtbundle.New(domain)
 	if err := bundle.AddJWTAuthority(keyID, e.keys.JWT.Public()); err != nil {
 		return nil, err
 	}
@@ -56,7 +57,8 @@ func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, e
 	return e, err
 }
 
-// x509SVID returns the same to all callers for half of its life.
+// x509SVID returns the current SVID. All callers get the same one until half of its lifetime has
+// passed.
 func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -68,11 +70,19 @@ func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error)
 		return nil, renewAt, err
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(key.PrivateKey)
-	leaf, failure := e.keys.X509.Issue(x509.Certificate{URIs: []*url.URL{e.id.URL()}}, key, e.config.X509TTL)
-	if err := errors.Join(err, failure); err != nil {
+	if err != nil {
 		return nil, renewAt, err
 	}
-	e.svid = &workload.X509SVID{SpiffeId: e.id.String(), X509Svid: leaf.Raw, X509SvidKey: der, Bundle: e.keys.X509.Certificate.Raw}
+	leaf, err := e.keys.X509.Issue(x509.Certificate{URIs: []*url.URL{e.id.URL()}}, key, e.config.X509TTL)
+	if err != nil {
+		return nil, renewAt, err
+	}
+	e.svid = &workload.X509SVID{
+		SpiffeId:    e.id.String(),
+		X509Svid:    leaf.Raw,
+		X509SvidKey: der,
+		Bundle:      e.keys.X509.Certificate.Raw,
+	}
 	e.renewAt = time.Now().Add(e.config.X509TTL / 2)
 	return e.svid, e.renewAt, nil
 }
@@ -80,10 +90,10 @@ func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error)
 func (e *embedded) WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVIDResponse) error) error {
 	for {
 		svid, renewAt, err := e.x509SVID()
-		if err == nil {
-			err = send(&workload.X509SVIDResponse{Svids: []*workload.X509SVID{svid}})
-		}
 		if err != nil {
+			return err
+		}
+		if err := send(&workload.X509SVIDResponse{Svids: []*workload.X509SVID{svid}}); err != nil {
 			return err
 		}
 		select {
@@ -96,9 +106,13 @@ func (e *embedded) WatchX509SVIDs(ctx context.Context, send func(*workload.X509S
 
 func (e *embedded) JWTSVIDs(_ context.Context, audience []string) ([]*workload.JWTSVID, error) {
 	now := time.Now()
-	token, err := jwt.Signed(e.signer).Claims(jwt.Claims{
-		Subject: e.id.String(), Audience: audience, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(e.config.JWTTTL)),
-	}).Serialize()
+	claims := jwt.Claims{
+		Subject:  e.id.String(),
+		Audience: audience,
+		IssuedAt: jwt.NewNumericDate(now),
+		Expiry:   jwt.NewNumericDate(now.Add(e.config.JWTTTL)),
+	}
+	token, err := jwt.Signed(e.signer).Claims(claims).Serialize()
 	return []*workload.JWTSVID{{SpiffeId: e.id.String(), Svid: token}}, err
 }
 

@@ -1,5 +1,5 @@
-// Package identity gives a zone its SPIFFE identity. The zone has no say in
-// which: each shim serves one subject, on a link that only its zone can reach.
+// Package identity gives a zone its SPIFFE identity. The zone cannot choose the identity: each shim
+// serves one subject, on a link that only its zone can reach.
 package identity
 
 import (
@@ -10,15 +10,16 @@ import (
 	"github.com/edera-shim/edera/host/config"
 )
 
-// Subject is whom an Issuer speaks for.
+// Subject is the pod for which an Issuer issues identities.
 type Subject struct {
 	Namespace, Pod string
-	// Sandbox is the same after a resume, and new in a child.
+	// Sandbox is the sandbox id, which stays the same after a resume and is new in a child.
 	Sandbox string
 }
 
-// Issuer is safe for concurrent use. A Watch sends the present state and each
-// change, until ctx ends or send fails. Bundles are by the id of their trust domain.
+// Issuer issues the SVIDs of one subject. It is safe for concurrent use. Each Watch method sends
+// the current state and then each change, until ctx ends or send fails. Bundles are keyed by the id
+// of their trust domain.
 type Issuer interface {
 	WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVIDResponse) error) error
 	WatchX509Bundles(ctx context.Context, send func(map[string][]byte) error) error
@@ -36,12 +37,15 @@ func Open(c config.Config, s Subject) (Issuer, error) {
 }
 
 // current returns the first state of a watch of bundles.
-func current(ctx context.Context, watch func(context.Context, func(map[string][]byte) error) error) (bundles map[string][]byte, err error) {
+func current(
+	ctx context.Context, watch func(context.Context, func(map[string][]byte) error) error,
+) (bundles map[string][]byte, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var got bool
 	err = watch(ctx, func(first map[string][]byte) error {
-		bundles, got = first, true
+		bundles = first
+		got = true
 		return context.Canceled
 	})
 	if got {

@@ -17,14 +17,15 @@ import (
 
 const keysVersion = 1
 
-// keys is the file of a trust domain. Nodes that have the same are in one.
+// keys is the key file of a trust domain. Nodes that have the same file are in the same trust
+// domain.
 type keys struct {
 	Version int            `json:"version"`
 	X509    *pki.Authority `json:"x509"`
 	JWT     pki.Key        `json:"jwt"`
 }
 
-// loadKeys makes the file on first use.
+// loadKeys reads the key file of a trust domain, and creates the file on first use.
 func loadKeys(dir string, domain spiffeid.TrustDomain) (*keys, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -38,16 +39,18 @@ func loadKeys(dir string, domain spiffeid.TrustDomain) (*keys, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return newKeys(path, domain)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	k := &keys{X509: &pki.Authority{}}
-	switch err = json.Unmarshal(text, k); {
+	err = json.Unmarshal(text, k)
+	switch {
 	case k.Version != keysVersion && k.Version != 0:
-		err = fmt.Errorf("it has format %d, and this release reads format %d", k.Version, keysVersion)
+		err = fmt.Errorf("the file has format %d, but this release reads format %d", k.Version, keysVersion)
 	case err != nil:
 	case k.JWT.PrivateKey == nil || k.X509 == nil:
-		err = errors.New("it lacks a key")
+		err = errors.New("the file lacks a key")
 	default:
 		err = k.X509.Check()
 	}

@@ -21,7 +21,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// Limits on what a zone can make its shim do.
+// These limit the work that a zone can cause in its shim.
 const (
 	maxStreams     = 16
 	maxMessage     = 16 << 10
@@ -32,22 +32,19 @@ const (
 func Serve(ctx context.Context, listener net.Listener, issuer Issuer) {
 	s := &server{issuer: issuer, limiter: rate.NewLimiter(callsPerSecond, 4*callsPerSecond)}
 	g := grpc.NewServer(
-		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxRecvMsgSize(maxMessage), grpc.MaxHeaderListSize(maxMessage),
-		grpc.StaticConnWindowSize(64<<10), grpc.StaticStreamWindowSize(64<<10), grpc.ConnectionTimeout(2*time.Minute), grpc.WaitForHandlers(true),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			if err := s.admit(ctx); err != nil {
-				return nil, err
-			}
-			return handler(ctx, request)
-		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			if err := s.admit(stream.Context()); err != nil {
-				return err
-			}
-			return handler(service, stream)
-		}))
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxRecvMsgSize(maxMessage),
+		grpc.MaxHeaderListSize(maxMessage),
+		grpc.StaticConnWindowSize(64<<10),
+		grpc.StaticStreamWindowSize(64<<10),
+		grpc.ConnectionTimeout(2*time.Minute),
+		grpc.WaitForHandlers(true),
+		grpc.UnaryInterceptor(s.interceptUnary),
+		grpc.StreamInterceptor(s.interceptStream),
+	)
 	workload.RegisterSpiffeWorkloadAPIServer(g, s)
-	// Stop would wait for the connections that have not got as far as their preface.
+	// The connections are closed when ctx ends, because Stop would wait for those that have not yet
+	// sent their HTTP/2 preface.
 	clients := &closer{Listener: netutil.LimitListener(listener, agent.MaxWorkloadClients), ctx: ctx}
 	defer context.AfterFunc(ctx, g.Stop)()
 	_ = g.Serve(clients) // It fails only when the link is gone.
@@ -84,8 +81,27 @@ type server struct {
 	limiter *rate.Limiter
 }
 
+func (s *server) interceptUnary(
+	ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+) (any, error) {
+	if err := s.admit(ctx); err != nil {
+		return nil, err
+	}
+	return handler(ctx, request)
+}
+
+func (s *server) interceptStream(
+	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler,
+) error {
+	if err := s.admit(stream.Context()); err != nil {
+		return err
+	}
+	return handler(service, stream)
+}
+
+// admit checks a call's header and applies the rate limit.
 func (s *server) admit(ctx context.Context) error {
-	// The standard's guard against a workload being tricked into a request.
+	// SPIFFE requires this header, so that a workload cannot be tricked into making a request.
 	if !slices.Equal(metadata.ValueFromIncomingContext(ctx, "workload.spiffe.io"), []string{"true"}) {
 		return status.Error(codes.InvalidArgument, "the header workload.spiffe.io is missing")
 	}
@@ -95,17 +111,23 @@ func (s *server) admit(ctx context.Context) error {
 	return nil
 }
 
-func (s *server) FetchX509SVID(_ *workload.X509SVIDRequest, stream workload.SpiffeWorkloadAPI_FetchX509SVIDServer) error {
+func (s *server) FetchX509SVID(
+	_ *workload.X509SVIDRequest, stream workload.SpiffeWorkloadAPI_FetchX509SVIDServer,
+) error {
 	return s.issuer.WatchX509SVIDs(stream.Context(), stream.Send)
 }
 
-func (s *server) FetchX509Bundles(_ *workload.X509BundlesRequest, stream workload.SpiffeWorkloadAPI_FetchX509BundlesServer) error {
+func (s *server) FetchX509Bundles(
+	_ *workload.X509BundlesRequest, stream workload.SpiffeWorkloadAPI_FetchX509BundlesServer,
+) error {
 	return s.issuer.WatchX509Bundles(stream.Context(), func(bundles map[string][]byte) error {
 		return stream.Send(&workload.X509BundlesResponse{Bundles: bundles})
 	})
 }
 
-func (s *server) FetchJWTBundles(_ *workload.JWTBundlesRequest, stream workload.SpiffeWorkloadAPI_FetchJWTBundlesServer) error {
+func (s *server) FetchJWTBundles(
+	_ *workload.JWTBundlesRequest, stream workload.SpiffeWorkloadAPI_FetchJWTBundlesServer,
+) error {
 	return s.issuer.WatchJWTBundles(stream.Context(), func(bundles map[string][]byte) error {
 		return stream.Send(&workload.JWTBundlesResponse{Bundles: bundles})
 	})
@@ -123,12 +145,14 @@ func (s *server) FetchJWTSVID(ctx context.Context, r *workload.JWTSVIDRequest) (
 		return r.GetSpiffeId() != "" && svid.GetSpiffeId() != r.GetSpiffeId()
 	})
 	if len(svids) == 0 {
-		return nil, status.Error(codes.PermissionDenied, "the sandbox has no such identity")
+		return nil, status.Error(codes.PermissionDenied, "the pod has no such identity")
 	}
 	return &workload.JWTSVIDResponse{Svids: svids}, nil
 }
 
-func (s *server) ValidateJWTSVID(ctx context.Context, r *workload.ValidateJWTSVIDRequest) (*workload.ValidateJWTSVIDResponse, error) {
+func (s *server) ValidateJWTSVID(
+	ctx context.Context, r *workload.ValidateJWTSVIDRequest,
+) (*workload.ValidateJWTSVIDResponse, error) {
 	if r.GetAudience() == "" {
 		return nil, status.Error(codes.InvalidArgument, "an audience is required")
 	}

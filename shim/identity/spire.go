@@ -18,9 +18,9 @@ import (
 
 const selectorType = "edera"
 
-var errUnregistered = status.Error(codes.PermissionDenied, "SPIRE has no entry for this sandbox")
+var errUnregistered = status.Error(codes.PermissionDenied, "SPIRE has no entry for this pod")
 
-// spire asks a SPIRE agent, which takes the shim's word for the subject.
+// spire is an Issuer that asks a SPIRE agent. The agent trusts the shim to name the subject.
 type spire struct {
 	*grpc.ClientConn
 	agent     delegated.DelegatedIdentityClient
@@ -35,22 +35,29 @@ func openSPIRE(socket string, s Subject) (Issuer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each selector fits one sandbox, so that no entry can give two the same identity.
+	// Each selector matches only one pod at a time, so that no SPIRE entry can give two pods the
+	// same identity.
 	return &spire{conn, delegated.NewDelegatedIdentityClient(conn), []*types.Selector{
 		{Type: selectorType, Value: "sandbox:" + s.Namespace + "/" + s.Sandbox},
 		{Type: selectorType, Value: "pod:" + s.Namespace + "/" + s.Pod},
 	}}, nil
 }
 
-// follow passes each message of a stream to handle.
+// follow passes each message of a stream to handle, until either fails. err is the error from
+// opening the stream.
 func follow[M any](stream interface{ Recv() (M, error) }, err error, handle func(M) error) error {
-	for err == nil {
-		var message M
-		if message, err = stream.Recv(); err == nil {
-			err = handle(message)
+	if err != nil {
+		return err
+	}
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if err := handle(message); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 func idText(id *types.SPIFFEID) string { return "spiffe://" + id.GetTrustDomain() + id.GetPath() }
@@ -73,8 +80,11 @@ func (s *spire) WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVID
 		for _, withKey := range update.GetX509Svids() {
 			svid := withKey.GetX509Svid()
 			resp.Svids = append(resp.Svids, &workload.X509SVID{
-				SpiffeId: idText(svid.GetId()), X509Svid: bytes.Join(svid.GetCertChain(), nil), X509SvidKey: withKey.GetX509SvidKey(),
-				Bundle: bundles["spiffe://"+svid.GetId().GetTrustDomain()], Hint: svid.GetHint(),
+				SpiffeId:    idText(svid.GetId()),
+				X509Svid:    bytes.Join(svid.GetCertChain(), nil),
+				X509SvidKey: withKey.GetX509SvidKey(),
+				Bundle:      bundles["spiffe://"+svid.GetId().GetTrustDomain()],
+				Hint:        svid.GetHint(),
 			})
 		}
 		return send(resp)
@@ -83,18 +93,26 @@ func (s *spire) WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVID
 
 func (s *spire) WatchX509Bundles(ctx context.Context, send func(map[string][]byte) error) error {
 	stream, err := s.agent.SubscribeToX509Bundles(ctx, &delegated.SubscribeToX509BundlesRequest{})
-	return follow(stream, err, func(update *delegated.SubscribeToX509BundlesResponse) error { return send(update.GetCaCertificates()) })
+	return follow(stream, err, func(update *delegated.SubscribeToX509BundlesResponse) error {
+		return send(update.GetCaCertificates())
+	})
 }
 
 func (s *spire) WatchJWTBundles(ctx context.Context, send func(map[string][]byte) error) error {
 	stream, err := s.agent.SubscribeToJWTBundles(ctx, &delegated.SubscribeToJWTBundlesRequest{})
-	return follow(stream, err, func(update *delegated.SubscribeToJWTBundlesResponse) error { return send(update.GetBundles()) })
+	return follow(stream, err, func(update *delegated.SubscribeToJWTBundlesResponse) error {
+		return send(update.GetBundles())
+	})
 }
 
 func (s *spire) JWTSVIDs(ctx context.Context, audience []string) (svids []*workload.JWTSVID, err error) {
 	resp, err := s.agent.FetchJWTSVIDs(ctx, &delegated.FetchJWTSVIDsRequest{Audience: audience, Selectors: s.selectors})
 	for _, svid := range resp.GetSvids() {
-		svids = append(svids, &workload.JWTSVID{SpiffeId: idText(svid.GetId()), Svid: svid.GetToken(), Hint: svid.GetHint()})
+		svids = append(svids, &workload.JWTSVID{
+			SpiffeId: idText(svid.GetId()),
+			Svid:     svid.GetToken(),
+			Hint:     svid.GetHint(),
+		})
 	}
 	return svids, err
 }
