@@ -20,14 +20,16 @@ import (
 // Method is a method expression of the agent, such as agent.AgentService.Start.
 type Method[Req, Resp any] func(agent.AgentService, context.Context, Req) (Resp, error)
 
-// Call runs a method exactly once. It carries on when ctx is cancelled, since
-// the caller could not otherwise know what has happened in the zone.
+// Call runs a method exactly once. It continues when ctx is cancelled, because the caller could not
+// otherwise know what has happened in the zone.
 func Call[Req, Resp any](ctx context.Context, c *Channel, method Method[Req, Resp], req Req) (Resp, error) {
 	return CallWithin(ctx, callTimeout, c, method, req)
 }
 
 // CallWithin is Call with a time limit of its own.
-func CallWithin[Req, Resp any](ctx context.Context, limit time.Duration, c *Channel, method Method[Req, Resp], req Req) (Resp, error) {
+func CallWithin[Req, Resp any](
+	ctx context.Context, limit time.Duration, c *Channel, method Method[Req, Resp], req Req,
+) (Resp, error) {
 	c.mu.Lock()
 	c.calls++
 	number := c.calls
@@ -61,17 +63,22 @@ func Poll[Req, Resp any](ctx context.Context, c *Channel, method Method[Req, Res
 }
 
 func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("the zone did not answer within %v: %w", limit, context.DeadlineExceeded))
+	cause := fmt.Errorf("the zone did not answer within %v: %w", limit, context.DeadlineExceeded)
+	return context.WithTimeoutCause(ctx, limit, cause)
 }
 
-func send[Req, Resp any](caller context.Context, c *Channel, md ttrpc.MD, method Method[Req, Resp], req Req) (none Resp, _ error) {
-	// Neither the caller's metadata nor its deadline is the zone's business.
+// send makes a call, and repeats it on a new connection each time that the connection breaks.
+func send[Req, Resp any](
+	caller context.Context, c *Channel, md ttrpc.MD, method Method[Req, Resp], req Req,
+) (none Resp, _ error) {
+	// The call uses a new context, so that the zone sees neither the caller's metadata nor its deadline.
 	md.Set(agent.EpochKey, c.epoch)
 	ctx, cancel := context.WithCancelCause(ttrpc.WithMetadata(c.closed, md))
 	defer cancel(nil)
 	defer context.AfterFunc(caller, func() { cancel(context.Cause(caller)) })()
 
-	for conn := (*connection)(nil); ; {
+	var conn *connection
+	for {
 		var err error
 		if conn, err = c.connection(ctx, conn); err != nil {
 			return none, err
@@ -89,7 +96,8 @@ func send[Req, Resp any](caller context.Context, c *Channel, md ttrpc.MD, method
 	}
 }
 
-// fromGuest keeps no more of the zone's error than is safe to pass on.
+// fromGuest converts an error from the untrusted zone. It keeps only a bounded, printable message
+// and whether the code is NotFound.
 func fromGuest(err error) error {
 	s := status.Convert(err)
 	message := printable.Line(s.Message(), 1024)

@@ -26,7 +26,7 @@ const (
 	redialPause = 50 * time.Millisecond
 )
 
-// Dialer connects to the agent. It may fail for as long as the zone is not listening.
+// Dialer connects to the agent. It may keep failing until the zone listens.
 type Dialer func(context.Context) (net.Conn, error)
 
 // Channel is one epoch of the connection to an agent. It is safe for concurrent use.
@@ -65,7 +65,7 @@ func Open(ctx context.Context, dial Dialer) *Channel {
 	return c
 }
 
-// Close fails all calls, now and later, with cause.
+// Close makes all open and future calls fail with cause.
 func (c *Channel) Close(cause error) {
 	c.close(cause)
 	c.dialer.Wait()
@@ -73,11 +73,14 @@ func (c *Channel) Close(cause error) {
 
 // Ready waits until the agent has answered.
 func (c *Channel) Ready(ctx context.Context) error {
-	_, err := send(ctx, c, ttrpc.MD{}, func(agent.AgentService, context.Context, any) (any, error) { return nil, nil }, nil) //nolint:nilnil // Only the wait matters.
+	nothing := func(agent.AgentService, context.Context, any) (any, error) {
+		return nil, nil //nolint:nilnil // Only the wait for a connection matters.
+	}
+	_, err := send(ctx, c, ttrpc.MD{}, nothing, nil)
 	return err
 }
 
-// serveOnce makes one connection, and returns when that has ended.
+// serveOnce makes one connection, and returns when the connection has ended.
 func (c *Channel) serveOnce() {
 	socket, err := c.dial(c.closed)
 	if err != nil {
@@ -93,7 +96,7 @@ func (c *Channel) serveOnce() {
 	cancel()
 	switch _, refused := status.FromError(err); {
 	case err == nil && (hello.GetVersion() < 1 || hello.GetVersion() > agent.Version):
-		c.close(fmt.Errorf("edera-init speaks protocol version %d, and this shim only up to %d: %w",
+		c.close(fmt.Errorf("edera-init speaks protocol version %d, but this shim speaks only up to %d: %w",
 			hello.GetVersion(), agent.Version, errdefs.ErrFailedPrecondition))
 	case err == nil:
 		c.use(conn)

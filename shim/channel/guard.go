@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// headerSize is that of a ttrpc message, which begins with the length of the rest.
+	// headerSize is the size of a ttrpc message's header, which begins with the length of the body.
 	headerSize = 10
 	// maxAnswer is well below ttrpc's limit, since a decoded message can be many times its size.
 	maxAnswer = 2 * agent.MaxChunk
@@ -20,15 +20,15 @@ const (
 
 var errFlood = errors.New("the zone sends more than it was asked for")
 
-// A guard ends a connection on which the zone stalls or floods. ttrpc writes
-// without regard to any context, and reads whatever comes.
+// A guard ends a connection on which the zone stalls or sends too much. It is needed because ttrpc
+// ignores contexts when it writes, and reads whatever arrives.
 type guard struct {
 	net.Conn
 	// asked counts the messages that the zone may still send.
 	asked atomic.Int64
 
-	// header is what the reader has not been given of the present message's,
-	// and left the size of the rest.
+	// header is the part of the current message's header that Read has not yet returned. left is
+	// the number of bytes of its body that remain.
 	header []byte
 	left   int
 }
@@ -51,7 +51,8 @@ func (g *guard) Read(p []byte) (int, error) {
 		if size > maxAnswer || g.asked.Add(-1) < 0 {
 			return 0, errFlood
 		}
-		g.header, g.left = header, int(size)
+		g.header = header
+		g.left = int(size)
 	}
 	if n := copy(p, g.header); n > 0 {
 		g.header = g.header[n:]
