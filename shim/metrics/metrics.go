@@ -11,10 +11,12 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Limits on what is read of a zone's report.
+// These limit how much of a zone's report is read: the bytes of each file, and the devices in
+// io.stat.
 const maxFile, maxDevices = 16 << 10, 256
 
-// Parse never fails: what is absent or malformed counts as zero.
+// Parse converts cgroup files, keyed by name, into metrics. It never fails: a value that is absent
+// or malformed counts as zero.
 func Parse(files map[string]string) *stats.Metrics {
 	file := func(name string) string { return files[name][:min(len(files[name]), maxFile)] }
 	number := func(name string) uint64 { return parseUint(strings.TrimSpace(file(name))) }
@@ -26,10 +28,13 @@ func Parse(files map[string]string) *stats.Metrics {
 		MemoryEvents: fill(&stats.MemoryEvents{}, file("memory.events"), "\n", " "),
 		Io:           &stats.IOStat{Usage: devices(file("io.stat")), PSI: pressure(file("io.pressure"))},
 	}
-	m.CPU.PSI, m.Memory.PSI = pressure(file("cpu.pressure")), pressure(file("memory.pressure"))
-	m.Memory.Usage, m.Memory.MaxUsage, m.Memory.UsageLimit = number("memory.current"), number("memory.peak"), number("memory.max")
-	// What a snapshot has paged out is still the container's memory, and not
-	// swap that it has been allowed.
+	m.CPU.PSI = pressure(file("cpu.pressure"))
+	m.Memory.PSI = pressure(file("memory.pressure"))
+	m.Memory.Usage = number("memory.current")
+	m.Memory.MaxUsage = number("memory.peak")
+	m.Memory.UsageLimit = number("memory.max")
+	// Pages that a snapshot wrote to the swap disk are reported as the container's memory, because
+	// the container was never allowed to swap.
 	swapped := number("memory.swap.current")
 	paged := swapped - min(swapped, counter(file("memory.stat"), "swapcached"))
 	m.Memory.Usage += paged
@@ -62,7 +67,8 @@ func fill[M proto.Message](m M, text, between, within string) M {
 		case field.Kind() == protoreflect.Uint64Kind:
 			message.Set(field, protoreflect.ValueOfUint64(parseUint(value)))
 		case field.Kind() == protoreflect.DoubleKind:
-			// A percentage. NaN would break whoever encodes it as JSON.
+			// The value is a percentage. The range check also rejects NaN, which JSON cannot
+			// encode.
 			if f, _ := strconv.ParseFloat(value, 64); f >= 0 && f <= 100 {
 				message.Set(field, protoreflect.ValueOfFloat64(f))
 			}
@@ -88,7 +94,8 @@ func devices(text string) (entries []*stats.IOEntry) {
 	for line := range strings.SplitSeq(text, "\n") {
 		device, values, _ := strings.Cut(line, " ")
 		if major, minor, ok := strings.Cut(device, ":"); ok && len(entries) < maxDevices {
-			entries = append(entries, fill(&stats.IOEntry{Major: parseUint(major), Minor: parseUint(minor)}, values, " ", "="))
+			entry := &stats.IOEntry{Major: parseUint(major), Minor: parseUint(minor)}
+			entries = append(entries, fill(entry, values, " ", "="))
 		}
 	}
 	return entries
