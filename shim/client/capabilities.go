@@ -11,7 +11,13 @@ import (
 	api "github.com/edera-shim/edera/proto/capability/v1"
 )
 
-func call[Req, Resp any](ctx context.Context, c Client, method func(api.CapabilitiesClient, context.Context, Req) (*Resp, error), request Req) (*Resp, error) {
+// call makes one call to the shim's capability service, on a new connection.
+func call[Req, Resp any](
+	ctx context.Context,
+	c Client,
+	method func(api.CapabilitiesClient, context.Context, Req) (*Resp, error),
+	request Req,
+) (*Resp, error) {
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
@@ -31,22 +37,24 @@ func (c Client) Grant(ctx context.Context, name string) (*api.Grants, error) {
 	return call(ctx, c, api.CapabilitiesClient.Grant, &api.Name{Name: name})
 }
 
-// Revoke takes one away, and returns once its connections are cut.
+// Revoke takes a capability away from the pod. It returns once the connections that the capability
+// allowed have been closed.
 func (c Client) Revoke(ctx context.Context, name string) (*api.Grants, error) {
 	return call(ctx, c, api.CapabilitiesClient.Revoke, &api.Name{Name: name})
 }
 
-// Reload makes the pod take up what has changed in the node's store.
+// Reload makes the pod apply the capabilities as they are now stored on the node.
 func (c Client) Reload(ctx context.Context) (*api.Grants, error) {
 	return call(ctx, c, api.CapabilitiesClient.Reload, &emptypb.Empty{})
 }
 
-// Denials lists what the pod was refused.
+// Denials lists the network access that the pod was refused.
 func (c Client) Denials(ctx context.Context) (*api.Denials, error) {
 	return call(ctx, c, api.CapabilitiesClient.ListDenials, &emptypb.Empty{})
 }
 
-// Hold gives the pod capabilities while use runs. They also end if this process does.
+// Hold grants capabilities to the pod while use runs. The grants also end if the calling process
+// exits.
 func (c Client) Hold(ctx context.Context, names []string, use func() error) error {
 	conn, err := c.dial(ctx)
 	if err != nil {
@@ -58,16 +66,17 @@ func (c Client) Hold(ctx context.Context, names []string, use func() error) erro
 		return errgrpc.ToNative(err)
 	}
 	for _, name := range names {
-		if err = stream.Send(&api.Name{Name: name}); err == nil {
-			_, err = stream.Recv()
+		if err := stream.Send(&api.Name{Name: name}); err != nil {
+			return errgrpc.ToNative(err)
 		}
-		if err != nil {
+		if _, err := stream.Recv(); err != nil {
 			return errgrpc.ToNative(err)
 		}
 	}
 	result := use()
-	// The stream ends once the shim has let go.
-	if err = stream.CloseSend(); err == nil {
+	// The shim ends the stream once it has released the grants.
+	err = stream.CloseSend()
+	if err == nil {
 		_, err = stream.Recv()
 	}
 	if result != nil || errors.Is(err, io.EOF) {

@@ -1,5 +1,5 @@
-// Package client calls the services that a pod's shim has beside containerd's.
-// It works on the pod's node, as root.
+// Package client calls the services that a pod's shim offers in addition to containerd's. The
+// caller must run as root on the pod's node.
 package client
 
 import (
@@ -18,23 +18,24 @@ import (
 // so that cancelling it reaches the shim. Get one from Find or List.
 type Client struct {
 	Pod record.Record
-	// Step, if set, is told what the shim is about to do.
+	// Step, if set, is called with a description of each step of a snapshot before the shim takes
+	// it.
 	Step func(string)
 
 	dialSocket func(ctx context.Context, path string) (net.Conn, error)
 }
 
-// Snapshot saves the pod under a name in its namespace. The pod goes on.
+// Snapshot saves the pod under a name in its namespace. The pod keeps running.
 func (c Client) Snapshot(ctx context.Context, name string) (*api.Result, error) {
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Name{Name: name}})
 }
 
-// Suspend is Snapshot for a pod that is not to go on. Remove the pod afterwards.
+// Suspend saves the pod as Snapshot does, but the pod does not continue. Remove the pod afterwards.
 func (c Client) Suspend(ctx context.Context, name string) (*api.Result, error) {
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Name{Name: name}, Suspend: true})
 }
 
-// Checkpoint saves the pod to an archive at an absolute path. The pod goes on.
+// Checkpoint saves the pod to an archive at an absolute path. The pod keeps running.
 func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, error) {
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Archive{Archive: archive}})
 }
@@ -62,14 +63,21 @@ func (c Client) take(ctx context.Context, request *api.TakeRequest) (*api.Result
 	}
 	defer conn.Close()
 	stream, err := api.NewSnapshotsClient(conn).Take(ctx, request)
-	for err == nil {
-		var progress *api.Progress
-		if progress, err = stream.Recv(); progress.GetResult() != nil {
-			_, _ = stream.Recv() // Its end, which ttrpc would complain of having to drop.
-			return progress.GetResult(), nil
-		} else if err == nil && c.Step != nil {
+	if err != nil {
+		return nil, errgrpc.ToNative(err)
+	}
+	for {
+		progress, err := stream.Recv()
+		if result := progress.GetResult(); result != nil {
+			// Read the end of the stream, or ttrpc would complain that it had to drop a message.
+			_, _ = stream.Recv()
+			return result, nil
+		}
+		if err != nil {
+			return nil, errgrpc.ToNative(err)
+		}
+		if c.Step != nil {
 			c.Step(progress.GetStep())
 		}
 	}
-	return nil, errgrpc.ToNative(err)
 }

@@ -59,8 +59,8 @@ type Node struct {
 // Client returns a client for one of the node's pods.
 func (n Node) Client(pod record.Record) Client { return Client{Pod: pod, dialSocket: n.Dial} }
 
-// ReloadAll returns once all restricted pods of some namespaces follow the
-// capabilities as they are stored now.
+// ReloadAll makes all restricted pods in the given namespaces apply the capabilities as they are
+// now stored, and waits until they have.
 func (n Node) ReloadAll(ctx context.Context, namespaces ...string) error {
 	records, err := record.List(n.Config)
 	if err != nil {
