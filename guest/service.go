@@ -30,9 +30,12 @@ type service struct {
 func (s *service) Hello(_ context.Context, r *agent.HelloRequest) (*agent.HelloResponse, error) {
 	if r.GetVersion() < agent.Version {
 		return nil, status.Errorf(codes.FailedPrecondition,
-			"edera-init speaks protocol version %d, and the shim only up to %d", agent.Version, r.GetVersion())
+			"edera-init speaks protocol version %d, but the shim speaks only up to %d", agent.Version, r.GetVersion())
 	}
-	s.session.Begin(r.GetEpoch(), func() { s.Reset(); s.forwarder.Reset() })
+	s.session.Begin(r.GetEpoch(), func() {
+		s.Reset()
+		s.forwarder.Reset()
+	})
 	return &agent.HelloResponse{Version: agent.Version}, nil
 }
 
@@ -53,11 +56,14 @@ func (*service) Abort(_ context.Context, r *agent.Connections) (*emptypb.Empty, 
 }
 
 func (s *service) SetResources(_ context.Context, r *agent.Resources) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, errors.Join(s.balloon.Grant(r), pod.LimitCPU(r.GetMilliCpu()))
+	// The CPU limit is applied even if the memory limits fail.
+	memoryErr := s.balloon.SetResources(r)
+	cpuErr := pod.LimitCPU(r.GetMilliCpu())
+	return &emptypb.Empty{}, errors.Join(memoryErr, cpuErr)
 }
 
 func (s *service) WaitMemory(ctx context.Context, _ *emptypb.Empty) (*agent.MemoryWish, error) {
-	return s.balloon.Wish(ctx)
+	return s.balloon.AwaitResizeRequest(ctx)
 }
 
 func (*service) MountImage(ctx context.Context, r *agent.MountImageRequest) (*emptypb.Empty, error) {
@@ -70,7 +76,11 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 		return nil, err
 	}
 	disk.Close()
-	if err := errors.Join(s.layer.Enable(disk.Name(), r.GetShareFrames()), s.layer.Frames.Detach(), s.balloon.Refresh()); err != nil {
+	// All three steps run, even if one fails.
+	enableErr := s.layer.Enable(disk.Name(), r.GetShareFrames())
+	detachErr := s.layer.Frames.Detach()
+	refreshErr := s.balloon.Refresh()
+	if err := errors.Join(enableErr, detachErr, refreshErr); err != nil {
 		return nil, err
 	}
 	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {
@@ -92,28 +102,39 @@ func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, 
 		return nil, err
 	}
 	least, working := s.balloon.Bounds()
-	return &agent.Frozen{LeastBytes: least, WorkingBytes: working, Containers: containers, ShareableBytes: shareable}, nil
+	return &agent.Frozen{
+		LeastBytes:     least,
+		WorkingBytes:   working,
+		Containers:     containers,
+		ShareableBytes: shareable,
+	}, nil
 }
 
 func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empty, error) {
-	noteLoan(s.layer.Frames.Reattach(r.GetLoan()))
-	// The workload's bounds are those of a zone at its least.
-	err := s.balloon.Refresh()
+	logSharingFailure(s.layer.Frames.Reattach(r.GetLoan()))
+	// The workload's bounds were set while the zone was at its smallest, so they need a refresh.
+	refreshErr := s.balloon.Refresh()
 	s.layer.PrefetchAll(s.balloon.AwaitRoom)
-	return &emptypb.Empty{}, errors.Join(err, pod.Cgroup.Freeze(ctx, false))
+	// The workload is thawed even if the refresh has failed.
+	thawErr := pod.Cgroup.Freeze(ctx, false)
+	return &emptypb.Empty{}, errors.Join(refreshErr, thawErr)
 }
 
 func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptypb.Empty, error) {
-	if err := errors.Join(s.Keep(ctx, r.GetKeep()), pod.Become(r.GetIdentity())); err != nil {
+	// Both steps run, even if the first fails.
+	keepErr := s.Keep(ctx, r.GetKeep())
+	identityErr := pod.Become(r.GetIdentity())
+	if err := errors.Join(keepErr, identityErr); err != nil {
 		return nil, err
 	}
-	noteLoan(s.layer.Frames.Attach(r.GetLoan()))
+	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))
 	s.layer.PrefetchWorkingSet(s.balloon.AwaitRoom)
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
 }
 
-// noteLoan takes the failure of a loan, without which the zone reads its swap disk.
-func noteLoan(err error) {
+// logSharingFailure logs a failure to map a keeper's frames. The failure is not fatal, because the
+// zone then reads the same pages from its swap disk.
+func logSharingFailure(err error) {
 	if err != nil {
 		log.Printf("this zone shares no frames: %v", err)
 	}

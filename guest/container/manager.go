@@ -60,7 +60,7 @@ func (m *Manager) lookup(handle uint32) (*process, error) {
 	if p, ok := m.processes[handle]; ok {
 		return p, nil
 	}
-	return nil, status.Errorf(codes.NotFound, "no process %d", handle)
+	return nil, status.Errorf(codes.NotFound, "the zone has no process with the handle %d", handle)
 }
 
 func (m *Manager) all() []*process {

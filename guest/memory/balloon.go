@@ -14,18 +14,19 @@ import (
 )
 
 const (
-	// tick is how often a zone looks for memory to give back, which it does
-	// with what it finds unused twice in a row. The kernel says when to grow.
+	// tick is how often a zone looks for memory to give back. It gives back memory that it finds
+	// unused twice in a row. Growth does not wait for a tick, because the kernel reports the need.
 	tick = 8 * time.Second
 	// retry is how soon a zone that was refused asks again.
 	retry = 2 * time.Second
-	// burst is how soon after one growth another counts as part of it.
+	// burst is the time within which a second growth counts as part of the first.
 	burst = 3 * time.Second
-	// kernelMargin is what the workload may never touch.
+	// kernelMargin is the memory that is always kept for the kernel.
 	kernelMargin = 10 * mib
 )
 
-// Prepare sets up the kernel's reclaim.
+// Prepare configures the kernel's memory reclaim. It attempts every setting, and reports all
+// failures.
 func Prepare() error {
 	return errors.Join(
 		// The swap disk is for snapshots alone. A container at its limit is killed.
@@ -37,11 +38,12 @@ func Prepare() error {
 		// be refused to the workload and to the balloon: 8 MiB for each GiB of growth.
 		os.WriteFile("/proc/sys/vm/lowmem_reserve_ratio", []byte("0 0"), 0),
 		os.WriteFile("/proc/sys/vm/watermark_boost_factor", []byte("0"), 0),
-		// It would wake an idle zone twice a second. Compaction on demand remains.
+		// Proactive compaction would wake an idle zone twice a second. Compaction on demand
+		// remains.
 		ignoreAbsent(os.WriteFile("/proc/sys/vm/compaction_proactiveness", []byte("0"), 0)),
-		// With the classic lists, "inactive" means what usage.idle needs it to.
+		// usage.idle relies on the meaning that "inactive" has with the classic LRU lists.
 		ignoreAbsent(os.WriteFile("/sys/kernel/mm/lru_gen/enabled", []byte("n"), 0)),
-		// A child would have to page in 2 MiB for each byte that it touches.
+		// With huge pages, a child would have to page in 2 MiB for each byte that it touches.
 		ignoreAbsent(os.WriteFile("/sys/kernel/mm/transparent_hugepage/enabled", []byte("madvise"), 0)),
 	)
 }
@@ -53,18 +55,22 @@ func ignoreAbsent(err error) error {
 	return err
 }
 
-// Balloon decides what size the zone should be. The host decides what it gets.
-// Meanwhile memory.high holds back a workload that allocates faster than the
-// zone grows.
+// Balloon decides what size the zone should be, and makes resize requests. The host decides what
+// size the zone gets. In the meantime, memory.high throttles a workload that allocates faster than
+// the zone grows.
 type Balloon struct {
 	workload cgroup.Group
 	frames   *FrameSharing
 
-	mu    broadcast.Mutex
-	grant *agent.Resources
-	// wish is the size that the host has yet to answer for, or 0.
-	wish          uint64
-	granted, grew time.Time
+	mu broadcast.Mutex
+	// resources is what the host last said that the pod has.
+	resources *agent.Resources
+	// requested is the size in the resize request that the host has yet to answer, or 0.
+	requested uint64
+	// answeredAt is when the host last set the resources.
+	answeredAt time.Time
+	// grewAt is when the host last enlarged the zone in answer to a request.
+	grewAt time.Time
 	// roomySince is zero unless the zone has memory to spare.
 	roomySince time.Time
 }
@@ -77,7 +83,8 @@ func NewBalloon(ctx context.Context, workload cgroup.Group, frames *FrameSharing
 			wait, cancel := context.WithTimeout(ctx, tick)
 			_ = events.Await(wait, func() bool {
 				before := seen
-				seen = workload.Counter("memory.events.local", "high") + workload.Counter("memory.events.local", "max")
+				seen = workload.Counter("memory.events.local", "high")
+				seen += workload.Counter("memory.events.local", "max")
 				return seen != before
 			})
 			cancel()
@@ -89,69 +96,82 @@ func NewBalloon(ctx context.Context, workload cgroup.Group, frames *FrameSharing
 	return b
 }
 
-// Refresh looks at the zone now.
+// Refresh measures the zone's memory now, and adjusts the resize request and the workload's bounds.
 func (b *Balloon) Refresh() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.adjust()
 }
 
-// Grant takes the host's word on what the pod has.
-func (b *Balloon) Grant(r *agent.Resources) error {
+// SetResources records what the host has given the pod, which answers any open resize request.
+func (b *Balloon) SetResources(r *agent.Resources) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if r.GetZoneBytes() > b.grant.GetZoneBytes() && b.wish != 0 {
-		b.grew = now
+	if r.GetZoneBytes() > b.resources.GetZoneBytes() && b.requested != 0 {
+		b.grewAt = now
 	}
-	b.grant, b.wish, b.granted, b.roomySince = r, 0, now, time.Time{}
+	b.resources = r
+	b.requested = 0
+	b.answeredAt = now
+	b.roomySince = time.Time{}
 	return b.adjust()
 }
 
-// adjust makes a wish if there is cause, and sets the workload's bounds. The
-// caller holds mu.
+// adjust makes a resize request if the zone is too small or too large, and sets the workload's
+// bounds. The caller holds mu.
 func (b *Balloon) adjust() error {
-	if b.grant == nil {
+	if b.resources == nil {
 		return nil
 	}
 	defer b.mu.Notify()
-	u, size := measure(b.workload, b.frames), b.grant.GetZoneBytes()
-	if !u.roomy(size) || size <= b.grant.GetFloorBytes() {
+	u := measure(b.workload, b.frames)
+	size := b.resources.GetZoneBytes()
+	if !u.roomy(size) || size <= b.resources.GetFloorBytes() {
 		b.roomySince = time.Time{}
 	} else if b.roomySince.IsZero() {
 		b.roomySince = time.Now()
 	}
 	switch {
-	case b.wish != 0:
-	case u.tight(size) && (!b.grant.GetCapped() || time.Since(b.granted) >= retry):
-		b.wish = u.grown(size, time.Since(b.grew) < burst)
+	case b.requested != 0:
+	case u.tight(size) && (!b.resources.GetCapped() || time.Since(b.answeredAt) >= retry):
+		b.requested = u.grown(size, time.Since(b.grewAt) < burst)
 	case !b.roomySince.IsZero() && time.Since(b.roomySince) >= tick:
-		b.wish = max(fit(u.need()), b.grant.GetFloorBytes())
+		b.requested = max(fit(u.need()), b.resources.GetFloorBytes())
 	}
 	return b.bound(u)
 }
 
+// bound sets the workload's memory.max, memory.high and memory.swap.max. The caller holds mu.
 func (b *Balloon) bound(u usage) error {
-	size, high, limit := b.grant.GetZoneBytes(), uint64(0), b.grant.GetMemoryBytes()
-	shrinking := b.wish != 0 && b.wish < size
+	size := b.resources.GetZoneBytes()
+	limit := b.resources.GetMemoryBytes()
+	var high uint64
+	shrinking := b.requested != 0 && b.requested < size
 	if shrinking {
-		size = b.wish
+		size = b.requested
 	}
-	if shrinking || !b.grant.GetCapped() {
+	if shrinking || !b.resources.GetCapped() {
 		high = u.level(size, reserve(size))
-	} else if b.frames.lent.Load() && u.free+u.idle > kernelMargin+4*mib {
-		// A full zone can still borrow. The module moves memory.high along with that.
+	} else if b.frames.attached.Load() && u.free+u.idle > kernelMargin+4*mib {
+		// A full zone can still borrow frames. The module raises memory.high as it does so.
 		high = u.level(size, kernelMargin)
 	} else if level := max(u.level(size, kernelMargin), u.workload); limit == 0 || level < limit {
-		// Held at memory.high, the workload would now wait for ever.
+		// The zone cannot grow, so a workload that was throttled at memory.high would wait for
+		// ever.
 		limit = level
 	}
-	// Without memory.max to stop it, a borrower in a full zone would be swapped out for ever rather than killed.
+	// In a full zone, a workload that borrows frames has no memory.max to stop it. If it could
+	// swap, it would be swapped out for ever rather than killed.
 	swap := "max"
-	if b.frames.lent.Load() && b.grant.GetCapped() && u.tight(size) {
+	if b.frames.attached.Load() && b.resources.GetCapped() && u.tight(size) {
 		swap = "0"
 	}
-	return errors.Join(b.workload.Set("memory.max", orMax(limit)), b.workload.Set("memory.high", orMax(high)), b.workload.Set("memory.swap.max", swap))
+	// Every file is written, even if an earlier write fails.
+	limitErr := b.workload.Set("memory.max", orMax(limit))
+	highErr := b.workload.Set("memory.high", orMax(high))
+	swapErr := b.workload.Set("memory.swap.max", swap)
+	return errors.Join(limitErr, highErr, swapErr)
 }
 
 func orMax(n uint64) string {
@@ -161,43 +181,46 @@ func orMax(n uint64) string {
 	return strconv.FormatUint(n, 10)
 }
 
-// Wish waits until the zone wants another size.
-func (b *Balloon) Wish(ctx context.Context) (*agent.MemoryWish, error) {
+// AwaitResizeRequest waits until the zone needs a different size, and returns the request.
+func (b *Balloon) AwaitResizeRequest(ctx context.Context) (*agent.MemoryWish, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.mu.Await(ctx, func() bool { return b.wish != 0 })
-	return &agent.MemoryWish{FromBytes: b.grant.GetZoneBytes(), ToBytes: b.wish}, err
+	err := b.mu.Await(ctx, func() bool { return b.requested != 0 })
+	return &agent.MemoryWish{FromBytes: b.resources.GetZoneBytes(), ToBytes: b.requested}, err
 }
 
-// ShrinkNow wishes for what the zone needs, without the usual delay.
+// ShrinkNow makes a resize request for the size that the zone needs, without the usual delay.
 func (b *Balloon) ShrinkNow() (*agent.MemoryWish, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.roomySince = time.Now().Add(-tick)
 	err := b.adjust()
-	return &agent.MemoryWish{FromBytes: b.grant.GetZoneBytes(), ToBytes: b.wish}, err
+	return &agent.MemoryWish{FromBytes: b.resources.GetZoneBytes(), ToBytes: b.requested}, err
 }
 
-// Bounds returns the least size of a frozen zone, and the size for it to go on with.
+// Bounds returns the smallest size that a frozen zone can have, and the size that it needs to run
+// again.
 func (b *Balloon) Bounds() (least, working uint64) {
 	u := measure(b.workload, b.frames)
 	used := minus(u.size, u.free)
 	return used + kernelMargin, fit(used)
 }
 
-// AwaitRoom waits until the zone has room for more that is about to be used,
-// and reports whether it will get it.
+// AwaitRoom waits until the zone has room for the given number of additional bytes, and asks the
+// host to enlarge the zone if necessary. It returns false if the zone cannot grow or ctx ends.
 func (b *Balloon) AwaitRoom(ctx context.Context, more uint64) (room bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	_ = b.mu.Await(ctx, func() bool {
-		u, size := measure(b.workload, b.frames), b.grant.GetZoneBytes()
+		u := measure(b.workload, b.frames)
+		size := b.resources.GetZoneBytes()
 		u.free = minus(u.free, more)
-		if room = !u.tight(size); !room && b.wish == 0 && !b.grant.GetCapped() {
-			b.wish = u.grown(size, time.Since(b.grew) < burst)
+		room = !u.tight(size)
+		if !room && b.requested == 0 && !b.resources.GetCapped() {
+			b.requested = u.grown(size, time.Since(b.grewAt) < burst)
 			b.mu.Notify()
 		}
-		return room || b.grant.GetCapped()
+		return room || b.resources.GetCapped()
 	})
 	return room
 }

@@ -17,7 +17,7 @@ const (
 	framesDevice = "/dev/frames"
 )
 
-// The commands of guest/frames/main.c.
+// These are the ioctl commands of guest/frames/main.c.
 const (
 	mark = 'E'<<8 | 0x70 + iota
 	attach
@@ -27,12 +27,12 @@ const (
 	countBorrowed
 )
 
-// FrameSharing drives the kernel module by which copies of a zone share memory. Until
-// Load has succeeded its methods do nothing.
+// FrameSharing drives the kernel module through which the children of a snapshot share frames.
+// Until Load has succeeded, the zone borrows no frames.
 type FrameSharing struct {
 	device atomic.Pointer[os.File]
-	// lent is set from a loan until Detach.
-	lent atomic.Bool
+	// attached is true from a successful Attach or Reattach until Detach.
+	attached atomic.Bool
 }
 
 // Load puts the module in front of a disk, and returns the device to swap to.
@@ -55,7 +55,8 @@ func (f *FrameSharing) Load(disk string, workload cgroup.Group) (string, error) 
 	return framesDevice, nil
 }
 
-// command returns the result in bytes, for those that count pages.
+// command sends an ioctl to the module. If the result is a number of pages, command returns it in
+// bytes.
 func (f *FrameSharing) command(number uintptr, arg uint64) (uint64, error) {
 	device := f.device.Load()
 	if device == nil {
@@ -74,27 +75,29 @@ func (f *FrameSharing) Borrowed() uint64 {
 	return size
 }
 
-// Attach starts borrowing from the keeper of the snapshot that this zone has
-// just come from. The workload must be frozen. loan may be nil.
-func (f *FrameSharing) Attach(loan *agent.Loan) error { return f.borrow(attach, loan) }
+// Attach starts borrowing frames from the keeper of the snapshot that this zone was just restored
+// from. The workload must be frozen. If mapping is nil, Attach does nothing.
+func (f *FrameSharing) Attach(mapping *agent.Loan) error { return f.borrow(attach, mapping) }
 
-// Reattach goes on after a snapshot of this zone, with a keeper like the last.
-func (f *FrameSharing) Reattach(loan *agent.Loan) error { return f.borrow(reattach, loan) }
+// Reattach continues borrowing after a snapshot of this zone. The keeper must hold the same
+// contents as the previous one.
+func (f *FrameSharing) Reattach(mapping *agent.Loan) error { return f.borrow(reattach, mapping) }
 
-// Detach stops borrowing. What has been borrowed stays so.
+// Detach stops borrowing more frames. Frames that are already borrowed remain borrowed.
 func (f *FrameSharing) Detach() error {
-	f.lent.Store(false)
+	f.attached.Store(false)
 	_, err := f.command(detach, 0)
 	return err
 }
 
-func (f *FrameSharing) borrow(command uintptr, loan *agent.Loan) error {
-	if loan == nil {
+func (f *FrameSharing) borrow(command uintptr, mapping *agent.Loan) error {
+	if mapping == nil {
 		return nil
-	} else if f.device.Load() == nil {
-		return errors.New("the zone has no module to borrow frames with")
 	}
-	_, err := f.command(command, uint64(loan.GetKeeper())<<32|uint64(loan.GetFirstGrant()))
-	f.lent.Store(err == nil)
+	if f.device.Load() == nil {
+		return errors.New("the kernel module for sharing frames is not loaded")
+	}
+	_, err := f.command(command, uint64(mapping.GetKeeper())<<32|uint64(mapping.GetFirstGrant()))
+	f.attached.Store(err == nil)
 	return err
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/edera-shim/edera/guest/cgroup"
 )
 
-// maxWorkingSet bounds what a copy reads back without being asked.
+// maxWorkingSet limits how much memory a restored zone prefetches from the swap disk.
 const maxWorkingSet = 16 * mib
 
 // Layer keeps a workload's anonymous memory on a swap disk. A snapshot of that
@@ -32,16 +32,16 @@ type Layer struct {
 	Group   cgroup.Group
 	Frames  *FrameSharing
 	enabled bool
-	// resident is what the workload had in memory before PageOut, and working
-	// what it brought back between that and Seal.
+	// resident is what the workload had in memory before PageOut. working is what the workload read
+	// back between PageOut and Seal.
 	resident, working []span
 
 	stopPrefetch func()
 	prefetcher   sync.WaitGroup
 }
 
-// Enable starts swapping to a disk, unless the layer has one. With share, that
-// is by way of Frames, if the kernel has the module.
+// Enable starts swapping to a disk, unless the layer already has one. If share is set and the
+// kernel has the module, the swapping goes through Frames.
 func (l *Layer) Enable(disk string, share bool) error {
 	if l.enabled {
 		return nil
@@ -64,7 +64,8 @@ func (l *Layer) Enable(disk string, share bool) error {
 // Frames must have been detached.
 func (l *Layer) PageOut(ctx context.Context, room Room) error {
 	l.cancelPrefetch()
-	l.resident, l.working = residentSpans(l.Group), nil
+	l.resident = residentSpans(l.Group)
+	l.working = nil
 	if err := l.giveBack(ctx, room); err != nil {
 		return err
 	}
@@ -72,14 +73,15 @@ func (l *Layer) PageOut(ctx context.Context, room Room) error {
 	return l.reclaim(ctx, 3)
 }
 
-// giveBack ends a loan of frames, with which the zone could not be saved. Each
-// page passes through the zone's own memory, so it is done in pieces.
+// giveBack returns all borrowed frames to the keeper, because a zone that maps them cannot be
+// saved. Each page passes through the zone's own memory, so the work is done in pieces.
 func (l *Layer) giveBack(ctx context.Context, room Room) (err error) {
 	const piece = 8 * mib
 	for err == nil && l.Frames.Borrowed() > 0 {
-		room(ctx, piece) // Without any, the zone's reserve will do.
-		_, err = l.Frames.command(giveBack, piece/pageSize)
-		err = cmp.Or(err, l.reclaimSome(piece), ctx.Err())
+		room(ctx, piece) // If there is no room, the zone's reserve is enough for one piece.
+		_, commandErr := l.Frames.command(giveBack, piece/pageSize)
+		reclaimErr := l.reclaimSome(piece)
+		err = cmp.Or(commandErr, reclaimErr, ctx.Err())
 	}
 	return err
 }
@@ -92,16 +94,19 @@ func (l *Layer) Seal(ctx context.Context) (shareable uint64, err error) {
 	if err := l.reclaim(ctx, 20); err != nil {
 		return 0, err
 	}
-	if shareable, err = l.Frames.command(mark, 0); errors.Is(err, unix.EBUSY) {
+	shareable, err = l.Frames.command(mark, 0)
+	if errors.Is(err, unix.EBUSY) {
 		return 0, err
-	} else if err != nil {
+	}
+	if err != nil {
 		log.Printf("copies of this snapshot will share no frames: %v", err)
 	}
 	debug.FreeOSMemory()
 	return shareable, os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0)
 }
 
-// reclaimSome may fall short, as the kernel does while pages are being written.
+// reclaimSome asks the kernel to page out size bytes. It is not an error if the kernel reclaims
+// less, which happens while pages are being written.
 func (l *Layer) reclaimSome(size uint64) error {
 	if err := l.Group.Set("memory.reclaim", fmt.Sprintf("%d swappiness=200", size)); !errors.Is(err, unix.EAGAIN) {
 		return err
@@ -109,20 +114,24 @@ func (l *Layer) reclaimSome(size uint64) error {
 	return nil
 }
 
-// reclaim stops when a pass gains nothing. Locked pages stay where they are.
+// reclaim pages out the workload's anonymous memory in at most the given number of passes. It stops
+// early when two passes in a row gain nothing. Locked pages stay in memory.
 func (l *Layer) reclaim(ctx context.Context, passes int) error {
 	pageable := func() uint64 {
 		return l.Group.Counter("memory.stat", "active_anon") + l.Group.Counter("memory.stat", "inactive_anon")
 	}
-	for left, stalls := pageable(), 0; passes > 0 && left > 0 && stalls < 2; passes-- {
-		// In pieces, so that a request can be given up.
+	left := pageable()
+	stalls := 0
+	for ; passes > 0 && left > 0 && stalls < 2; passes-- {
+		// Reclaim in pieces, so that the caller can cancel between them.
 		for asked := uint64(0); asked < left && ctx.Err() == nil; asked += 64 * mib {
 			if err := l.reclaimSome(min(left-asked, 64*mib)); err != nil {
 				return err
 			}
 		}
 		if now := pageable(); now < left {
-			left, stalls = now, 0
+			left = now
+			stalls = 0
 		} else {
 			stalls++
 			time.Sleep(50 * time.Millisecond)
@@ -136,14 +145,16 @@ func swapOn(path string) error {
 	if err != nil {
 		return err
 	}
-	size, err := disk.Seek(0, io.SeekEnd)
-	// union swap_header of linux/swap.h: the version, the last page, the magic.
+	size, seekErr := disk.Seek(0, io.SeekEnd)
+	// The header is union swap_header of linux/swap.h: the version, the last page and the magic string.
 	header := make([]byte, pageSize)
 	binary.NativeEndian.PutUint32(header[1024:], 1)
 	binary.NativeEndian.PutUint32(header[1028:], uint32(size/pageSize-1))
 	copy(header[pageSize-10:], "SWAPSPACE2")
-	_, failure := disk.WriteAt(header, 0)
-	if err := errors.Join(err, failure, disk.Sync(), disk.Close()); err != nil {
+	_, writeErr := disk.WriteAt(header, 0)
+	syncErr := disk.Sync()
+	closeErr := disk.Close()
+	if err := errors.Join(seekErr, writeErr, syncErr, closeErr); err != nil {
 		return err
 	}
 	const discard, discardPages = 0x10000, 0x40000 // Freed slots go back to the node.
@@ -151,7 +162,8 @@ func swapOn(path string) error {
 	if err != nil {
 		return err
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_SWAPON, uintptr(unsafe.Pointer(name)), discard|discardPages, 0); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_SWAPON, uintptr(unsafe.Pointer(name)), discard|discardPages, 0)
+	if errno != 0 {
 		return errno
 	}
 	return nil
@@ -166,10 +178,11 @@ func (l *Layer) PrefetchAll(room Room) { l.prefetch(slices.Concat(l.working, l.r
 // PrefetchWorkingSet reads back only what was in use during the snapshot.
 func (l *Layer) PrefetchWorkingSet(room Room) {
 	var total uint64
-	l.prefetch(slices.DeleteFunc(l.working, func(s span) bool {
+	spans := slices.DeleteFunc(l.working, func(s span) bool {
 		total += s.length
 		return total > maxWorkingSet
-	}), room)
+	})
+	l.prefetch(spans, room)
 }
 
 func (l *Layer) prefetch(spans []span, room Room) {
@@ -182,7 +195,8 @@ func (l *Layer) prefetch(spans []span, room Room) {
 		var allowed uint64
 		for _, s := range spans {
 			if s.length > allowed {
-				if allowed = batch; !room(ctx, batch) || ctx.Err() != nil {
+				allowed = batch
+				if !room(ctx, batch) || ctx.Err() != nil {
 					return
 				}
 			}

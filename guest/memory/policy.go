@@ -18,7 +18,7 @@ type usage struct {
 	size uint64
 	// free leaves out the kernel's watermark, which rises as the zone grows.
 	free uint64
-	// idle is the workload's cache that nothing has used twice.
+	// idle is the workload's page cache that has been used only once.
 	idle     uint64
 	workload uint64
 	// borrowed is the part of workload that is in a keeper's frames, and so not in size.
@@ -27,8 +27,12 @@ type usage struct {
 
 func measure(workload cgroup.Group, frames *FrameSharing) usage {
 	size, _ := os.ReadFile("/sys/bus/xen_memory/devices/xen_memory0/info/current_kb")
-	u := usage{size: kib(string(size)), workload: workload.Number("memory.current"), idle: workload.Counter("memory.stat", "inactive_file")}
-	u.borrowed = frames.Borrowed()
+	u := usage{
+		size:     kib(string(size)),
+		workload: workload.Number("memory.current"),
+		idle:     workload.Counter("memory.stat", "inactive_file"),
+		borrowed: frames.Borrowed(),
+	}
 	meminfo, _ := os.ReadFile("/proc/meminfo")
 	watermark, _ := os.ReadFile("/proc/sys/vm/min_free_kbytes")
 	for line := range strings.Lines(string(meminfo)) {
@@ -46,21 +50,21 @@ func kib(text string) uint64 {
 
 func minus(a, b uint64) uint64 { return a - min(a, b) }
 
-// reserve is what the workload may not touch while the zone can grow. It pays
-// for the kernel's tables for the next step, and for the amount by which a fast
-// allocator overshoots memory.high.
+// reserve is the memory that is kept from the workload while the zone can grow. It covers the
+// kernel's tables for the next growth, and the amount by which a fast allocator overshoots
+// memory.high.
 func reserve(size uint64) uint64 { return 22*mib + size/16 }
 
-// need is what the zone cannot do without.
+// need is the memory that the zone uses, not counting idle cache.
 func (u usage) need() uint64 { return minus(u.size, u.free+u.idle) }
 
-// level is what the workload may have of a zone of that size, less a margin.
+// level is how much memory the workload may use in a zone of the given size, leaving a margin free.
 func (u usage) level(size, margin uint64) uint64 {
 	kernel := minus(u.size+u.borrowed, u.free+u.workload)
 	return max(minus(min(size, u.size), kernel+margin), 4*mib) + u.borrowed
 }
 
-// fit is the size that leaves the workload some room to grow.
+// fit returns a zone size that holds need and leaves the workload some room to grow.
 func fit(need uint64) uint64 {
 	size := need + 16*mib + need/16
 	return (size + reserve(size+reserve(size)) + mib - 1) / mib * mib
@@ -69,8 +73,8 @@ func fit(need uint64) uint64 {
 // tight reports whether the workload is close to its level.
 func (u usage) tight(size uint64) bool { return u.need()+reserve(size)+8*mib > size }
 
-// grown is the size to ask for when the zone is tight. A workload that has just
-// made it grow is likely to go on, and is given more at a time.
+// grown is the size to request when the zone is tight. If again is set, the zone has just grown,
+// and the step is larger because the workload is likely to keep allocating.
 func (u usage) grown(size uint64, again bool) uint64 {
 	if again {
 		return max(fit(u.need()), (size+size/2)/mib*mib)

@@ -12,7 +12,8 @@ import (
 
 const (
 	pageSize = 4096
-	// maxSpans bounds a list, which is part of every snapshot.
+	// maxSpans limits the length of a list of spans, because the list takes memory in every
+	// snapshot. maxSpan limits the size of one span.
 	maxSpans, maxSpan = 1 << 15, 4 * mib
 )
 
@@ -22,8 +23,8 @@ type span struct {
 	start, length uint64
 }
 
-// residentSpans lists what the group's processes have in memory. It serves only
-// for hints, so a process that has gone meanwhile is no matter.
+// residentSpans lists what the group's processes have in memory. The list is only a hint for
+// prefetching, so a process that has exited in the meantime is skipped.
 func residentSpans(g cgroup.Group) (spans []span) {
 	pids, _ := g.Pids()
 	for _, pid := range pids {
@@ -39,7 +40,8 @@ func appendResident(spans []span, pid uint32) []span {
 	}
 	defer pagemap.Close()
 
-	// PAGEMAP_SCAN of linux/fs.h, with its struct pm_scan_arg and struct page_region.
+	// These definitions follow PAGEMAP_SCAN, struct pm_scan_arg and struct page_region in
+	// linux/fs.h.
 	const (
 		pagemapScan                   = 0xc0606610
 		isFile, isPresent, isZeroPage = 1 << 2, 1 << 3, 1 << 5
@@ -52,7 +54,14 @@ func appendResident(spans []span, pid uint32) []span {
 		regions                      *region
 		count, _                     uint64
 		inverted, required, _, _     uint64
-	}{size: 96, end: userEnd, regions: &regions[0], count: uint64(len(regions)), inverted: isFile | isZeroPage, required: isFile | isZeroPage | isPresent}
+	}{
+		size:     96,
+		end:      userEnd,
+		regions:  &regions[0],
+		count:    uint64(len(regions)),
+		inverted: isFile | isZeroPage,
+		required: isFile | isZeroPage | isPresent,
+	}
 	for arg.start < userEnd && len(spans) < maxSpans {
 		n, _, errno := unix.Syscall(unix.SYS_IOCTL, pagemap.Fd(), pagemapScan, uintptr(unsafe.Pointer(&arg)))
 		if errno != 0 || n == 0 {
@@ -76,5 +85,6 @@ func (s span) willNeed() {
 	}
 	defer unix.Close(process)
 	vector := unix.RemoteIovec{Base: uintptr(s.start), Len: int(s.length)}
-	_, _, _ = unix.Syscall6(unix.SYS_PROCESS_MADVISE, uintptr(process), uintptr(unsafe.Pointer(&vector)), 1, unix.MADV_WILLNEED, 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_PROCESS_MADVISE,
+		uintptr(process), uintptr(unsafe.Pointer(&vector)), 1, unix.MADV_WILLNEED, 0, 0)
 }

@@ -13,10 +13,10 @@ import (
 
 const redialPause = 20 * time.Millisecond
 
-// client sends requests to the host, for however long that takes.
+// client sends requests to the host. It retries each one until the host answers.
 type client struct {
 	dial func() (net.Conn, error)
-	// idle has the lanes that carry no request.
+	// idle holds the lanes that are not carrying a request.
 	idle    chan *lane
 	handles atomic.Uint64
 }
@@ -36,8 +36,8 @@ func newClient(dial func() (net.Conn, error)) *client {
 	return c
 }
 
-// send cannot be interrupted: the caller would not know what the host has done,
-// and freezing a container interrupts all of its calls.
+// send sends a request and waits for the answer. It cannot be interrupted, because the caller would
+// not know what the host has done, and freezing a container interrupts all of its calls.
 func (c *client) send(r *api.Request) (*api.Response, syscall.Errno) {
 	if len(r.GetPath()) >= syscall.PathMax || len(r.GetName()) >= syscall.PathMax {
 		return nil, syscall.ENAMETOOLONG
@@ -45,20 +45,26 @@ func (c *client) send(r *api.Request) (*api.Response, syscall.Errno) {
 	l := <-c.idle
 	defer func() { c.idle <- l }()
 	l.sequence++
-	r.Lane, r.Sequence = l.number, l.sequence
+	r.Lane = l.number
+	r.Sequence = l.sequence
 	for ; ; time.Sleep(redialPause) {
 		if l.conn == nil {
 			conn, err := c.dial()
 			if err != nil {
 				continue
 			}
-			l.conn, l.in = conn, bufio.NewReader(conn)
+			l.conn = conn
+			l.in = bufio.NewReader(conn)
 		}
 		var resp api.Response
-		if wire.Write(l.conn, r) == nil && wire.Read(l.in, &resp, api.MaxMessage) == nil {
+		err := wire.Write(l.conn, r)
+		if err == nil {
+			err = wire.Read(l.in, &resp, api.MaxMessage)
+		}
+		if err == nil {
 			return &resp, syscall.Errno(resp.GetErrno())
 		}
-		// As after a restore, when the host is another.
+		// The connection has broken. This happens after a restore, when the zone has a new shim.
 		l.conn.Close()
 		l.conn = nil
 	}

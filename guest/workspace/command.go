@@ -41,7 +41,8 @@ type command struct {
 
 func (c *command) start(o Options, user account, r *api.StartRequest) error {
 	if size := proto.Size(r); size > maxProgram {
-		return problem.Invalid.Errorf("the command and its environment have %d bytes, and may have %d", size, maxProgram)
+		return problem.Invalid.Errorf("the command and its environment have %d bytes, but the limit is %d",
+			size, maxProgram)
 	}
 	program := r.GetProcess()
 	dir, env := files{o.Home}.resolve(program.GetCwd()), environment(o.Home, user, program.GetEnvs())

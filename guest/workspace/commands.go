@@ -122,7 +122,7 @@ func (t *commands) with(s *api.Selector, act func(*command) error) (*api.Nothing
 
 func (t *commands) kill(_ *call, r *api.SignalRequest) (*api.Nothing, error) {
 	if r.GetSignal() != api.Signal_SIGNAL_SIGKILL && r.GetSignal() != api.Signal_SIGNAL_SIGTERM {
-		return nil, problem.Invalid.Errorf("the signal is neither SIGTERM nor SIGKILL")
+		return nil, problem.Invalid.Errorf("the signal must be SIGTERM or SIGKILL")
 	}
 	return t.with(r.GetProcess(), func(c *command) error { return c.tree.signal(syscall.Signal(r.GetSignal())) })
 }
@@ -143,7 +143,7 @@ func (t *commands) sendInput(call *call, r *api.InputRequest) (*api.Nothing, err
 		}
 		closed, err := c.input.Append(call, slices.Concat(r.GetInput().GetStdin(), r.GetInput().GetPty()))
 		if closed {
-			return problem.WrongState.Errorf("the command takes no more input")
+			return problem.WrongState.Errorf("the command's stdin is closed")
 		}
 		return err
 	})
@@ -152,7 +152,7 @@ func (t *commands) sendInput(call *call, r *api.InputRequest) (*api.Nothing, err
 func (t *commands) closeInput(_ *call, r *api.CommandRequest) (*api.Nothing, error) {
 	return t.with(r.GetProcess(), func(c *command) error {
 		if c.terminal != nil {
-			return problem.WrongState.Errorf("a terminal's input ends with ^D")
+			return problem.WrongState.Errorf("the input of a terminal cannot be closed; send ^D (Ctrl-D) to end it")
 		} else if c.input != nil {
 			c.input.Close()
 		}

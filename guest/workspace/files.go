@@ -43,7 +43,7 @@ func (f files) stat(c *call, r *api.PathRequest) (*api.EntryResult, error) {
 func (f files) makeDir(c *call, r *api.PathRequest) (*api.EntryResult, error) {
 	return f.change(c, r.GetPath(), func(path string) error {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			return problem.Exists.Errorf("the directory %s exists", path)
+			return problem.Exists.Errorf("the directory %s already exists", path)
 		}
 		return os.MkdirAll(path, 0o755)
 	})

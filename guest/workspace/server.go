@@ -18,11 +18,11 @@ import (
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// Options say where a Server is.
+// Options configures a Server.
 type Options struct {
 	Home string
-	// Cgroups is the directory of our own cgroup. Without one, a command's tree
-	// is its process group.
+	// Cgroups is the directory of the server's own cgroup. If it is empty, the server tracks a
+	// command's processes by their process group.
 	Cgroups string
 	Reaper  *reaper.Reaper
 }
@@ -32,7 +32,7 @@ type Server struct {
 	methods map[string]func(*call, []byte) error
 }
 
-// A call ends when its client hangs up.
+// A call is one request from a client. Its context ends when the client hangs up.
 type call struct {
 	context.Context
 	conn net.Conn
@@ -42,7 +42,8 @@ type call struct {
 // New returns a Server.
 func New(o Options) *Server {
 	s := &Server{methods: map[string]func(*call, []byte) error{}}
-	c, f := &commands{Options: o}, files{home: o.Home}
+	c := &commands{Options: o}
+	f := files{home: o.Home}
 	w := &watchers{files: f, open: map[string]*watcher{}}
 	unary(s, api.Ping, func(*call, *api.Nothing) (*api.Nothing, error) { return &api.Nothing{}, nil })
 	unary(s, api.Measure, measure)
@@ -67,7 +68,10 @@ func New(o Options) *Server {
 	return s
 }
 
-func serve[Request, Result proto.Message](s *Server, m api.Method[Request, Result], handle func(*call, Request, func(Result) error) error) {
+// serve registers the handler of a method that sends any number of results.
+func serve[Request, Result proto.Message](
+	s *Server, m api.Method[Request, Result], handle func(*call, Request, func(Result) error) error,
+) {
 	s.methods[string(m)] = func(c *call, text []byte) error {
 		request := api.New[Request]()
 		if err := proto.Unmarshal(text, request); err != nil {
@@ -83,7 +87,10 @@ func serve[Request, Result proto.Message](s *Server, m api.Method[Request, Resul
 	}
 }
 
-func unary[Request, Result proto.Message](s *Server, m api.Method[Request, Result], handle func(*call, Request) (Result, error)) {
+// unary registers the handler of a method that has exactly one result.
+func unary[Request, Result proto.Message](
+	s *Server, m api.Method[Request, Result], handle func(*call, Request) (Result, error),
+) {
 	serve(s, m, func(c *call, request Request, send func(Result) error) error {
 		result, err := handle(c, request)
 		if err != nil {
@@ -123,24 +130,27 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	upload := request.GetMethod() == string(api.Upload)
 	if !upload {
 		go func() {
-			_, _ = io.Copy(io.Discard, conn) // Until the client or our caller closes it.
+			_, _ = io.Copy(io.Discard, conn) // This returns when the client or Serve's caller closes conn.
 			cancel()
 			conn.Close()
 		}()
 	}
 	last := &api.Reply{Done: true}
 	if err := s.dispatch(&call{Context: ctx, conn: conn}, &request); err != nil {
-		last.ErrorKind, last.Error = string(kindOf(err)), valid(err.Error())
+		last.ErrorKind = string(kindOf(err))
+		last.Error = valid(err.Error())
 	}
 	if wire.Write(conn, last) == nil && upload {
-		_, _ = io.Copy(io.Discard, conn) // Closing over unread data would take the answer with it.
+		// Closing a connection that has unread data could discard the answer before the client reads it.
+		_, _ = io.Copy(io.Discard, conn)
 	}
 }
 
 func (s *Server) dispatch(c *call, request *api.Call) (err error) {
 	method, ok := s.methods[request.GetMethod()]
 	if !ok {
-		return problem.Unsupported.Errorf("this sandbox is from a release without %.40q", request.GetMethod())
+		return problem.Unsupported.Errorf("this sandbox was created by a release that does not have the method %.40q",
+			request.GetMethod())
 	}
 	if c.user, err = lookUp(request.GetUser()); err != nil {
 		return err
@@ -169,5 +179,5 @@ func kindOf(err error) problem.Kind {
 	return problem.Internal
 }
 
-// valid makes the name of a file fit for a protocol buffer.
+// valid replaces invalid UTF-8, which a file name may contain but a protobuf string may not.
 func valid(text string) string { return strings.ToValidUTF8(text, "\ufffd") }

@@ -14,7 +14,8 @@ import (
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// openRegular refuses devices and FIFOs, which might never end or never begin.
+// openRegular opens a regular file. It refuses devices and FIFOs, which could block or supply data
+// for ever.
 func openRegular(path string, flags int) (*os.File, error) {
 	f, err := os.OpenFile(path, flags|unix.O_NONBLOCK, 0o644)
 	if err != nil {
@@ -37,9 +38,11 @@ func (f files) download(c *call, r *api.PathRequest, send func(*api.Chunk) error
 		return err
 	}
 	defer file.Close()
-	for buffer := make([]byte, api.MaxChunk); err == nil; {
+	buffer := make([]byte, api.MaxChunk)
+	for err == nil {
 		var n int
-		if n, err = file.Read(buffer); n > 0 {
+		n, err = file.Read(buffer)
+		if n > 0 {
 			err = send(&api.Chunk{Data: buffer[:n]})
 		}
 	}
@@ -49,7 +52,8 @@ func (f files) download(c *call, r *api.PathRequest, send func(*api.Chunk) error
 	return err
 }
 
-// upload leaves the path as it was if the client breaks off.
+// upload writes a file from the client's chunks. If the client disconnects early, the file is left
+// as it was.
 func (f files) upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
 	return f.change(c, r.GetPath(), func(path string) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -59,7 +63,10 @@ func (f files) upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
 		if errors.Is(err, fs.ErrExist) {
 			err = replace(c.conn, path)
 		} else if err == nil {
-			if err = errors.Join(receive(c.conn, file), file.Close()); err != nil {
+			receiveErr := receive(c.conn, file)
+			closeErr := file.Close()
+			err = errors.Join(receiveErr, closeErr)
+			if err != nil {
 				os.Remove(path)
 			}
 		}
@@ -73,8 +80,8 @@ func (f files) upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
 	})
 }
 
-// replace writes in place, which keeps the file's links, owner and mode, but
-// only once it has all of the new contents.
+// replace overwrites an existing file in place, which keeps its links, owner and mode. It starts to
+// write only once it has received all of the new contents.
 func replace(conn io.Reader, path string) (err error) {
 	file, err := openRegular(path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
@@ -86,21 +93,25 @@ func replace(conn io.Reader, path string) (err error) {
 		return err
 	}
 	defer staged.Close()
-	if err := errors.Join(os.Remove(staged.Name()), receive(conn, staged)); err != nil {
+	removeErr := os.Remove(staged.Name())
+	receiveErr := receive(conn, staged)
+	if err := errors.Join(removeErr, receiveErr); err != nil {
 		return err
 	}
 	size, err := staged.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return err
 	}
-	// Room first, so that a full disk does not leave half of each.
+	// Reserve the space first, so that a full disk does not leave a mix of old and new contents.
 	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size); errors.Is(err, unix.ENOSPC) {
 		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	_, err = io.Copy(file, io.NewSectionReader(staged, 0, size))
-	return errors.Join(err, file.Truncate(size))
+	_, copyErr := io.Copy(file, io.NewSectionReader(staged, 0, size))
+	truncateErr := file.Truncate(size)
+	return errors.Join(copyErr, truncateErr)
 }
 
+// receive writes chunks from conn to file. An empty chunk ends the upload.
 func receive(conn io.Reader, file *os.File) error {
 	for {
 		var chunk api.Chunk

@@ -74,7 +74,7 @@ func (w watch) run(ctx context.Context, report func(*api.Change) error) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case err := <-w.Errors:
-			return problem.Exhausted.Errorf("changes were lost: %w", err)
+			return problem.Exhausted.Errorf("some file changes were lost: %w", err)
 		case event := <-w.Events:
 			entry, _ := owners{}.describe(event.Name) // nil for one that is gone.
 			if event.Has(fsnotify.Create) && w.GetRecursive() && entry.GetType() == api.FileType_FILE_TYPE_DIRECTORY {
@@ -140,7 +140,8 @@ func (t *watchers) add(c *call, r *api.WatchRequest) (*api.Watcher, error) {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			if held.changes = append(held.changes, change); len(held.changes) >= maxChanges {
-				return problem.Exhausted.Errorf("the watcher was not polled for %d changes, and has stopped", maxChanges)
+				return problem.Exhausted.Errorf("the watcher has stopped because %d changes were waiting to be polled",
+					maxChanges)
 			}
 			return nil
 		})
