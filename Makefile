@@ -165,7 +165,8 @@ devnode:
 	@go build -o bin/devnode ./cmd/devnode
 
 e2e-binary: devnode
-	CGO_ENABLED=0 go test -c -ldflags '-s -w' -o bin/root/usr/bin/edera-e2e ./test/e2e
+	CGO_ENABLED=1 CGO_CPPFLAGS=-I$$(bin/devnode headers) \
+		go test -c -tags $(TAGS),xen -ldflags '-s -w' -o bin/root/usr/bin/edera-e2e ./test/e2e
 	CGO_ENABLED=0 go build -ldflags '-s -w' -o bin/root/usr/lib/edera-e2e/ ./test/probe ./test/svid
 
 $(LINT):

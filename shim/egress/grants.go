@@ -99,7 +99,7 @@ func (g *GrantSet) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
-// Reload takes up what has changed in the store.
+// Reload takes up what has changed in the catalog.
 func (g *GrantSet) Reload(ctx context.Context) error {
 	return g.change(ctx, narrow, func() error { return nil })
 }

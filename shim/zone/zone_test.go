@@ -142,6 +142,8 @@ func TestRefusedZones(t *testing.T) {
 		annotations []string
 		want        []string
 	}{
+		"an unknown backend": {[]string{"virt-backend", "kvm"}, []string{"dev.edera/virt-backend", `"kvm"`}},
+		"an unknown key":     {[]string{"colour", "blue"}, []string{"dev.edera/colour", "unknown"}},
 		"too many CPUs":      {[]string{"cpu", "64"}, []string{"dev.edera/cpu", "64", "has 4"}},
 		"an absent kernel":   {[]string{"kernel-variant", "absent"}, []string{`"absent" is not installed`}},
 		"too much memory":    {[]string{"initial-memory-request", "64Gi"}, []string{"65536 MiB", "14336 MiB"}},

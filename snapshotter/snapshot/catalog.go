@@ -113,20 +113,6 @@ func (s *Snapshot) CheckRemainder() error {
 	return err
 }
 
-// Sizes returns how many bytes the snapshot shares with other snapshots, pods and
-// images, and how many are its own. Removing the snapshot would free the latter.
-func (s *Snapshot) Sizes() (shared, private quantity.Bytes, err error) {
-	for _, f := range s.files {
-		fileShared, filePrivate, err := block.Sharing(f)
-		if err != nil {
-			return 0, 0, err
-		}
-		shared += fileShared
-		private += filePrivate
-	}
-	return shared, private, nil
-}
-
 // Namespaces lists the namespaces that have, or have had, a snapshot.
 func (c Catalog) Namespaces() ([]string, error) { return block.Names(c.Path("snapshots")) }
 

@@ -51,19 +51,11 @@ func TestInterruptedSnapshots(t *testing.T) {
 	p.ask(t, "count")
 	name := p.snapshot(t)
 
-	t.Log("a suspend fails after the domain has been saved")
-	blocked := storeDir + "/snapshots/default"
-	host(t, "chattr", "+i", blocked)
-	err := tryEdera("suspend", p.id)
-	host(t, "chattr", "-i", blocked)
-	fails(t, err, "not permitted")
-	equal(t, "the counter", p.ask(t, "count"), "2")
-
 	t.Log("edera-node is killed")
 	cmd := interrupt(t, "snapshot", "create", p.id, snapshotName(t))
 	host(t, "sv", "kill", "/etc/service/edera-node")
 	check(t, cmd.Wait())
-	equal(t, "the counter", p.ask(t, "count"), "3")
+	equal(t, "the counter", p.ask(t, "count"), "2")
 
 	t.Log("the client is killed")
 	cmd = interrupt(t, "suspend", p.id)

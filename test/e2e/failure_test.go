@@ -19,34 +19,21 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
+// The unit tests of shim/plan and shim/zone have each refusal. This shows that
+// one reaches CRI's client, and that containerd then cleans up.
 func TestRefusedPods(t *testing.T) {
 	leavesNothing(t)
-	namespaces := func(options *cri.NamespaceOption) podOption {
-		return func(p *pod) { p.config.Linux.SecurityContext.NamespaceOptions = options }
+	// The same pod is tried twice, as the kubelet would retry it.
+	p := newPod(t, annotated("initial-memory-request", "64Gi"))
+	for range 2 {
+		namesBothSizes(t, p.tryRun(ctx, t), "65536 MiB")
 	}
-	for i, test := range []struct {
-		option podOption
-		want   []string
-	}{
-		{annotated("virt-backend", "kvm"), []string{"dev.edera/virt-backend", `"kvm"`}},
-		{annotated("colour", "blue"), []string{"dev.edera/colour", "unknown"}},
-		{annotated("capabilities", "absent"), []string{"dev.edera/capabilities", "default/absent", "not found"}},
-		{annotated("kernel-variant", "absent"), []string{"dev.edera/kernel-variant", `"absent" is not installed`}},
-		{annotated("cpu", "64"), []string{"dev.edera/cpu", "64", "has 2"}},
-		{namespaces(&cri.NamespaceOption{Network: cri.NamespaceMode_NODE}), []string{"hostNetwork"}},
-	} {
-		// In the emulator each takes seconds, nearly all of them CNI's.
-		if testing.Short() && i > 0 {
-			break
-		}
-		// The same pod again, as the kubelet would retry it.
-		p := newPod(t, test.option)
-		for range 2 {
-			fails(t, p.tryRun(ctx, t), test.want...)
-		}
-	}
-	namesBothSizes(t, newPod(t, annotated("initial-memory-request", "64Gi")).tryRun(ctx, t), "65536 MiB")
-	namesBothSizes(t, newPod(t, annotated("resource-policy", "static"), podLimit(65536*mib)).tryRun(ctx, t), "65536 MiB")
+	t.Run("host network", func(t *testing.T) {
+		long(t)
+		p := newPod(t)
+		p.config.Linux.SecurityContext.NamespaceOptions = &cri.NamespaceOption{Network: cri.NamespaceMode_NODE}
+		fails(t, p.tryRun(ctx, t), "hostNetwork")
+	})
 }
 
 func TestKernelPanic(t *testing.T) {

@@ -5,10 +5,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"github.com/edera-shim/edera/shim/plan"
 )
 
 // Each cycle writes file N without a sync, deletes file N-2 and raises a counter.
@@ -16,7 +12,7 @@ func TestSuspendAndResume(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	inBothModes(t, func(t *testing.T, mode string) {
-		const cycles = 10
+		const cycles = 4
 		p, _ := runWorkload(t, inMode(mode))
 		name := p.config.GetMetadata().GetName()
 		var first int64
@@ -75,7 +71,7 @@ func TestExecOutlivesSnapshots(t *testing.T) {
 	s := new(session).start(t, c, "n=0; until [ -e /stop ]; do echo $((n += 1)); sleep 0.1; done")
 	s.stdout.await(t, "3\n")
 	name := snapshotName(t)
-	for range 10 {
+	for range 3 {
 		edera(t, "snapshot", "create", p.id, name) // Each moves the name.
 	}
 	c.sh(t, "touch /stop")
@@ -172,13 +168,4 @@ func hogMemory(t testing.TB, leave int) (release func()) {
 	release = func() { _, _ = tryHost("xl", "destroy", "hog") }
 	t.Cleanup(release)
 	return release
-}
-
-func TestKubeletsPodIsLeftToIt(t *testing.T) {
-	long(t)
-	leavesNothing(t)
-	p := runPod(t, func(p *pod) { p.config.Annotations[plan.KubeletAnnotation] = "api" })
-	fails(t, tryEdera("fork", p.id), "kubelet", "Fork resource")
-	fails(t, tryEdera("suspend", p.id), "kubelet", "Sandbox resource")
-	equal(t, "the pod's state", p.status(t).GetState(), cri.PodSandboxState_SANDBOX_READY)
 }

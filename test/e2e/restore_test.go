@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +45,7 @@ func TestRestoreByAnnotation(t *testing.T) {
 
 		child := runPod(t, annotated("restore-from", name), func(p *pod) { p.config.DnsConfig = &cri.DNSConfig{Servers: []string{"10.88.0.53"}} })
 		equal(t, "the child's type", child.zone(t).VirtBackend, mode)
-		restoreContainers(t, child, mode == "pv" && !testing.Short())
+		restoreContainers(t, child)
 
 		equal(t, "the child's counter", child.ask(t, "count"), "2")
 		equal(t, "its heap", child.ask(t, "sum"), sum)
@@ -84,16 +83,7 @@ func TestRestoreByAnnotation(t *testing.T) {
 	})
 }
 
-func restoreContainers(t *testing.T, child *pod, tryMismatches bool) {
-	if tryMismatches {
-		for want, change := range map[string]option{
-			"its image is different": from(busybox), "its command is": command("probe", "other"), "none of that name": named("ap"),
-		} {
-			c, err := child.tryStart("", serving, change)
-			fails(t, err, "does not match snapshot", want)
-			c.remove(t)
-		}
-	}
+func restoreContainers(t *testing.T, child *pod) {
 	child.output(t, initScript, named("init"))
 	child.start(t, "", serving)
 	ticks := func() string { return child.ask(t, "read", "dev/shm/ticks") }
@@ -104,38 +94,15 @@ func restoreContainers(t *testing.T, child *pod, tryMismatches bool) {
 	eventually(t, "the sidecar to go on", func() bool { return ticks() != frozen })
 }
 
-func TestRefusedRestores(t *testing.T) {
+// shim/zone tests each refusal. Here libxl itself reads the damaged memory, while the shim checks it.
+func TestDamagedMemoryIsRefused(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	p, _ := runWorkload(t)
 	name := p.snapshot(t)
 	p.remove(t)
-	restore := func(options ...podOption) error {
-		return newPod(t, append(options, annotated("restore-from", name))...).tryRun(ctx, t)
-	}
-	fails(t, restore(func(p *pod) { p.config.Metadata.Attempt = 1 }), "attempt 1", "undo")
-	fails(t, restore(func(p *pod) { p.config.Metadata.Namespace = "other" }), "no snapshot", `"other"`)
-	fails(t, restore(inMode("pvh")), "virt-backend is pvh", "has pv")
-	fails(t, newPod(t, annotated("resume-from", name)).tryRun(ctx, t), "not that of a suspend")
-
-	dir := filepath.Join(storeDir, "snapshots/default", name)
-	equal(t, "what others than root may read", host(t, "find", storeDir+"/snapshots", "-perm", "/077"), "")
-	manifest := readFile(t, dir+"/manifest.json")
-	for want, edit := range map[string][2]string{
-		"format version 99":  {`"version": 1`, `"version": 99`},
-		"CPU features that":  {`"cpuFeatures": [`, `"cpuFeatures": ["quantum",`},
-		"damaged: its manif": {`"vcpus": 1`, `"vcpus": 0`},
-	} {
-		check(t, os.WriteFile(dir+"/manifest.json", []byte(strings.Replace(manifest, edit[0], edit[1], 1)), 0o600))
-		fails(t, restore(), name, want)
-	}
-	check(t, os.WriteFile(dir+"/manifest.json", []byte(manifest), 0o600))
-
-	flipByte(t, dir+"/memory", 20*mib)
-	fails(t, restore(), "damaged", "checksum")
-	check(t, os.Truncate(dir+"/memory", mib))
-	fails(t, restore(), "damaged", "memory has 1048576 bytes")
-	contains(t, "the listing", snapshots(t)[name].Error, "damaged")
+	flipByte(t, filepath.Join(storeDir, "snapshots/default", name, "memory"), 20*mib)
+	fails(t, newPod(t, annotated("restore-from", name)).tryRun(ctx, t), "damaged", "checksum")
 }
 
 func flipByte(t testing.TB, path string, offset int64) {

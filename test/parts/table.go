@@ -47,7 +47,7 @@ var parts = []part{
 	{"volumes-files", "a share with many small files", 18, e2e, []string{"TestManySmallFiles"}, suitesNode},
 	{"snapshots", "suspend, resume, fork and restore", 16, e2e, []string{
 		"restore_test.go", "TestSuspendAndResume", "TestBothCPUsGoOnInAFork", "TestExecOutlivesSnapshots",
-		"TestForkedPythonsDiffer", "TestKubeletsPodIsLeftToIt",
+		"TestForkedPythonsDiffer",
 	}, suitesNode},
 	{"snapshots-lineage", "forks of forks, and an agent's work in a fork", 15, e2e, []string{
 		"TestLineage", "agent_test.go",

@@ -1,0 +1,84 @@
+// Package inprocess tests the whole runtime in one process, under
+// testing/synctest: the command line, the gateway, the engine, the node's backend
+// and the real shim with the real agent session. Only Xen, the guest's kernel,
+// containerd and the registry are fakes.
+package inprocess
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/edera-shim/edera/cmd/edera/cli"
+	ct "github.com/edera-shim/edera/shim/containerdtest"
+	zt "github.com/edera-shim/edera/shim/zonetest"
+)
+
+func TestMain(m *testing.M) {
+	// The registry client must not read the logins of whoever runs the tests.
+	os.Setenv("DOCKER_CONFIG", "/nonexistent")
+	m.Run()
+}
+
+// node is a machine with containerd, on which a test runs the edera command.
+type node struct {
+	*ct.Containerd
+	t *testing.T
+}
+
+func run(t *testing.T, test func(*testing.T, node)) {
+	t.Helper()
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) { test(t, node{c, t}) })
+}
+
+// anotherNode is for a test that run has begun.
+func anotherNode(t *testing.T) node { return node{ct.Start(t, zt.New(t)), t} }
+
+func (n node) command(ctx context.Context, stdin string, args ...string) (stdout, stderr string, err error) {
+	var out, progress strings.Builder
+	command := cli.New(n.Node.Machine)
+	command.SetArgs(args)
+	command.SetIn(strings.NewReader(stdin))
+	command.SetOut(&out)
+	command.SetErr(&progress)
+	err = command.ExecuteContext(ctx)
+	return strings.TrimSpace(out.String()), progress.String(), err
+}
+
+func (n node) tryEdera(args ...string) error {
+	_, _, err := n.command(n.t.Context(), "", args...)
+	return err
+}
+
+// edera returns what the command has printed.
+func (n node) edera(args ...string) string {
+	n.t.Helper()
+	stdout, _, err := n.command(n.t.Context(), "", args...)
+	zt.Check(n.t, err)
+	return stdout
+}
+
+func (n node) snapshots() []string {
+	return zt.Must(n.Node.Snapshots.Names("default"))(n.t)
+}
+
+// runWorkload starts the pod "agent", with state in its memory and on its disk.
+func (n node) runWorkload(annotations ...string) *ct.Pod {
+	n.t.Helper()
+	p := n.RunPod("agent", annotations...)
+	p.Start("app")
+	p.Guest.Remember("counter", "7")
+	zt.Check(n.t, p.Guest.WriteFile("/note", "written"))
+	return p
+}
+
+// wantWorkload wants a pod to run what runWorkload has started.
+func (n node) wantWorkload(id string) *ct.Pod {
+	n.t.Helper()
+	p := n.Pod(id)
+	zt.Equal(n.t, "whether the container runs", p.Guest.Process("app").Running(), true)
+	zt.Equal(n.t, "the counter in memory", p.Guest.Recall("counter"), "7")
+	zt.Equal(n.t, "the file on disk", zt.Must(p.Guest.ReadFile("/note"))(n.t), "written")
+	return p
+}
