@@ -25,18 +25,22 @@ import (
 	"github.com/edera-shim/edera/shim/plan"
 )
 
-// noticeTimeout bounds how long a revocation waits to tell the guest of itself.
+// noticeTimeout bounds how long a revocation waits for the guest to abort the revoked connections.
 const noticeTimeout = 20 * time.Second
 
 func (z *Zone) capabilities() capability.Catalog {
 	return capability.Catalog{Dir: z.node.Config.CapabilityDir()}
 }
 
-// checkAuthority fails early for capabilities or an identity that the pod cannot have.
+// checkAuthority fails early if the pod asks for capabilities or an identity that
+// it cannot have. It opens the issuer of the identity, and gives a restricted pod
+// its certificate authority.
 func (z *Zone) checkAuthority() (err error) {
 	p := z.Plan
 	if p.Identity {
-		if z.issuer, err = identity.Open(z.node.Config, identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}); err != nil {
+		subject := identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}
+		z.issuer, err = identity.Open(z.node.Config, subject)
+		if err != nil {
 			return fmt.Errorf("%s: %w", plan.Identity, err)
 		}
 		z.resources.Push(z.issuer.Close)
@@ -46,7 +50,7 @@ func (z *Zone) checkAuthority() (err error) {
 		return nil
 	case z.guestNetwork() == nil:
 		return plan.Unsupported("having capabilities without a network")
-	case !p.Resume: // The removal of a capability must not keep a sandbox from waking.
+	case !p.Resume: // A sandbox must be able to resume even if one of its capabilities has been removed.
 		if err := z.capabilities().Has(p.Pod.Namespace, p.Grants...); err != nil {
 			return fmt.Errorf("%s: %w", plan.Capabilities, err)
 		}
@@ -59,7 +63,8 @@ func (z *Zone) checkAuthority() (err error) {
 	return err
 }
 
-// restrict confines a restricted pod, before its interface is connected.
+// restrict puts a restricted pod behind its filter and applies its first grants.
+// It must be called before the interface is connected to the pod's network.
 func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 	if !z.Plan.Restricted {
 		return nil
@@ -72,12 +77,17 @@ func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
 		return err
 	}
 	z.resources.Push(z.Filter.Close)
-	z.Grants = &egress.GrantSet{Catalog: z.capabilities(), Namespace: z.Plan.Pod.Namespace, Filter: z.Filter, Changed: z.abortRevoked}
+	z.Grants = &egress.GrantSet{
+		Catalog:   z.capabilities(),
+		Namespace: z.Plan.Pod.Namespace,
+		Filter:    z.Filter,
+		Changed:   z.abortRevoked,
+	}
 	return z.Grants.Begin(ctx, z.Plan.Grants)
 }
 
-// abortRevoked fails the guest's ends of the connections whose packets are now
-// dropped. They would otherwise wait until they next had something to send.
+// abortRevoked makes the guest abort the connections whose packets the filter now
+// drops. Otherwise their processes would not notice until they next sent something.
 func (z *Zone) abortRevoked(ctx context.Context, before, after *policy.Policy) {
 	if reflect.DeepEqual(before.Out, after.Out) && reflect.DeepEqual(before.In, after.In) {
 		return
@@ -86,28 +96,36 @@ func (z *Zone) abortRevoked(ctx context.Context, before, after *policy.Policy) {
 	defer cancel()
 	list, err := channel.Poll(ctx, z.Agent, agent.AgentService.ListConnections, &emptypb.Empty{})
 	revoked := slices.DeleteFunc(list.GetConnections(), func(c *agent.Connection) bool {
-		peer, _ := netip.ParseAddrPort(c.GetPeer())
-		if port := uint16(c.GetLocalPort()); c.GetInbound() {
-			return after.Admits(peer.Addr(), port)
-		}
-		// The proxy resets its own.
-		return !before.Routes(peer) || after.Routes(peer) || before.ReadPorts.Has(peer.Port()) && after.ReadPorts.Has(peer.Port())
+		return !mustAbort(c, before, after)
 	})
 	if len(revoked) > 0 {
 		_, err = channel.Poll(ctx, z.Agent, agent.AgentService.Abort, &agent.Connections{Connections: revoked})
 	}
 	if err != nil && z.Err() == nil {
-		log.G(z.life).WithError(err).Warn("tell the zone of its revoked connections")
+		log.G(z.ctx).WithError(err).Warn("tell the zone of its revoked connections")
 	}
 }
 
-// Trust makes a container of a restricted pod trust the pod's authority. env is
-// that of its first process.
+// mustAbort reports whether a change of policy cuts a connection off without resetting it.
+func mustAbort(c *agent.Connection, before, after *policy.Policy) bool {
+	peer, _ := netip.ParseAddrPort(c.GetPeer())
+	if c.GetInbound() {
+		return !after.Admits(peer.Addr(), uint16(c.GetLocalPort()))
+	}
+	if before.ReadPorts.Has(peer.Port()) && after.ReadPorts.Has(peer.Port()) {
+		return false // The connection goes through the proxy, which resets it.
+	}
+	return before.Routes(peer) && !after.Routes(peer)
+}
+
+// Trust adds the pod's certificate authority to the trusted roots of a container.
+// env is the environment of the container's first process. Trust does nothing
+// unless the pod is restricted.
 func (z *Zone) Trust(ctx context.Context, handle uint32, env []string) error {
 	if z.Authority == nil {
 		return nil
 	}
-	roots, _ := os.ReadFile(agent.CABundle) // A node without any has none to lend.
+	roots, _ := os.ReadFile(agent.CABundle) // If the node has no bundle, there are no roots to pass on.
 	_, err := channel.Call(ctx, z.Agent, agent.AgentService.Trust, &agent.TrustRequest{
 		Handle: handle, Certificate: z.Authority.Certificate.PEM(), Roots: roots, Bundles: plan.Bundles(env),
 	})
@@ -117,7 +135,7 @@ func (z *Zone) Trust(ctx context.Context, handle uint32, env []string) error {
 	return nil
 }
 
-// Config returns the pod's configuration, with the grants that it has by now.
+// Config returns a copy of the pod's CRI configuration that lists its current grants.
 func (z *Zone) Config() *cri.PodSandboxConfig {
 	var granted []string
 	if z.Grants != nil {

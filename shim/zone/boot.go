@@ -25,31 +25,32 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Boot makes a zone, from its snapshot if it has one, and waits until it can run
-// containers. shim is the path of the caller's socket. After a failure nothing
-// of the zone is left.
+// Boot creates a zone, or restores it if the plan names a snapshot, and waits until
+// it can run containers. shim is the path of the caller's socket. After a failure
+// nothing of the zone is left. After success the caller must call Remove in the end.
 func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, err error) {
 	c := node.Config
-	z := &Zone{Plan: p, node: node, Phases: Phases{last: time.Now()}, ended: make(chan struct{})}
-	z.memory.pod, z.memory.containers = p.Limits, map[uint32]quantity.Bytes{}
-	z.life, z.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	if z.store, err = block.Open(c.StoreOptions()); err != nil {
+	z := &Zone{
+		Plan:   p,
+		Phases: Phases{last: time.Now()},
+		node:   node,
+		ended:  make(chan struct{}),
+		memory: memory{pod: p.Limits, containers: map[uint32]quantity.Bytes{}},
+	}
+	z.ctx, z.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	z.store, err = block.Open(c.StoreOptions())
+	if err != nil {
 		return nil, err
 	}
 	var from *snapshot.Snapshot
 	if p.Snapshot != "" {
-		if from, err = z.openOrigin(); err != nil {
+		from, err = z.openOrigin()
+		if err != nil {
 			return nil, err
 		}
 		defer from.Close()
 	}
-	spec, err := z.check()
-	if err == nil {
-		err = z.checkAuthority()
-	}
-	if err == nil {
-		err = z.record(shim)
-	}
+	spec, err := z.prepare(shim)
 	if err != nil {
 		return nil, errors.Join(err, z.resources.Run())
 	}
@@ -63,17 +64,31 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 	}
 	go z.supervise()
 	if err := z.setUpWithin(ctx); err != nil {
-		// A zone that has ended by itself has the console in its error already.
+		// If the zone has ended by itself, err already quotes the console.
 		if (z.Err() == nil || ctx.Err() != nil) && !errdefs.IsResourceExhausted(err) {
 			err = fmt.Errorf("%w (console: %s)", err, console.Cause(z.dir()))
 		}
 		return nil, errors.Join(fmt.Errorf("boot the zone: %w", err), z.Remove())
 	}
-	go z.followWishes()
+	go z.serveResizeRequests()
 	return z, nil
 }
 
-// check fails early for a zone that this node cannot have.
+// prepare runs the checks that need no domain, and then claims the zone's record.
+// After a failure the caller must free z.resources.
+func (z *Zone) prepare(shim string) (hypervisor.Spec, error) {
+	spec, err := z.check()
+	if err != nil {
+		return spec, err
+	}
+	if err := z.checkAuthority(); err != nil {
+		return spec, err
+	}
+	return spec, z.claimRecord(shim)
+}
+
+// check fails early if this node cannot run the zone. Otherwise it opens the pod's
+// network namespace and returns the specification of the domain.
 func (z *Zone) check() (spec hypervisor.Spec, err error) {
 	p := z.Plan
 	host, err := z.node.Hypervisor.Host()
@@ -81,30 +96,39 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		return spec, err
 	}
 	if p.Mode == hypervisor.PVH && !host.PVH {
-		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w", plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
+		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w",
+			plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
 	}
 	if cpus := z.node.Config.Zone.HostCPUs.Within(host.CPUs); p.ExactVCPUs && p.VCPUs > cpus {
-		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w", plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
+		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w",
+			plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
 	}
 	if err := z.store.CheckRoom(0); err != nil {
 		return spec, err
 	}
 	if p.NetNS != "" {
-		if z.podLink, err = z.node.Links.Pod(p.NetNS); err != nil {
+		z.podLink, err = z.node.Links.Pod(p.NetNS)
+		if err != nil {
 			return spec, err
 		}
 		z.resources.Push(z.podLink.Close)
 	}
 	spec = p.Spec(z.node.Config.Zone, host, z.guestNetwork() != nil)
 	if z.Origin != nil {
-		z.memory.borrowed = z.toBorrow()
-		spec.Memory, spec.Peak, spec.Borrowed = z.Origin.Zone.Memory, z.Origin.Zone.Peak, z.memory.borrowed
-	} else if _, err := os.Stat(spec.Kernel); err != nil {
-		return spec, fmt.Errorf("%skernel-variant %q is not installed on this node: %w: %w", plan.AnnotationPrefix, p.Kernel, err, errdefs.ErrInvalidArgument)
+		z.memory.shared = z.sizeToShare()
+		spec.Memory = z.Origin.Zone.Memory
+		spec.Peak = z.Origin.Zone.Peak
+		spec.Borrowed = z.memory.shared
+		return spec, nil
+	}
+	if _, err := os.Stat(spec.Kernel); err != nil {
+		return spec, fmt.Errorf("%skernel-variant %q is not installed on this node: %w: %w",
+			plan.AnnotationPrefix, p.Kernel, err, errdefs.ErrInvalidArgument)
 	}
 	return spec, nil
 }
 
+// guestNetwork returns the network that the guest must configure, or nil if the pod has only loopback.
 func (z *Zone) guestNetwork() *agent.Network {
 	if z.podLink == nil {
 		return nil
@@ -113,9 +137,17 @@ func (z *Zone) guestNetwork() *agent.Network {
 	return guest
 }
 
-func (z *Zone) record(shim string) (err error) {
-	r := record.Record{PodRef: z.Plan.Pod, Sandbox: z.Plan.Sandbox, Shim: shim, Domain: z.Plan.Domain, Mode: z.Plan.Mode, Created: time.Now()}
-	r.Restricted = z.Plan.Restricted
+// claimRecord writes the record by which the rest of the node finds the zone and its shim.
+func (z *Zone) claimRecord(shim string) (err error) {
+	r := record.Record{
+		PodRef:     z.Plan.Pod,
+		Sandbox:    z.Plan.Sandbox,
+		Shim:       shim,
+		Domain:     z.Plan.Domain,
+		Mode:       z.Plan.Mode,
+		Created:    time.Now(),
+		Restricted: z.Plan.Restricted,
+	}
 	_, r.Kubelet = z.Plan.Config.GetAnnotations()[plan.KubeletAnnotation]
 	if z.podLink != nil {
 		_, r.Addresses = z.podLink.Mirror()
@@ -124,13 +156,15 @@ func (z *Zone) record(shim string) (err error) {
 	return err
 }
 
-// build adopts or creates the domain, and lets it run.
+// build adopts a spare or creates the domain, connects its links, and lets it run.
+// from is nil unless the zone is restored.
 func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
 	z.Phases.end("checks")
 	if err := z.makeDiskDir(); err != nil {
 		return err
 	}
-	if err = z.adopt(spec); errors.Is(err, pool.ErrEmpty) {
+	err = z.adopt(spec)
+	if errors.Is(err, pool.ErrEmpty) {
 		err = z.createDomain(ctx, spec, from)
 	}
 	if err != nil {
@@ -148,9 +182,10 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 		return err
 	}
 	if spec.Borrowed > 0 {
-		z.join(ctx, from, info.ID)
+		z.joinKeeper(ctx, from, info.ID)
 	}
-	// A kernel that boots is still ours, and need not wait until its links are safe. A restored one must.
+	// A booting kernel has run no workload yet, so it may start before its links are
+	// secured. A restored kernel may be hostile and must wait.
 	if z.Origin == nil {
 		if err := z.domain.Run(); err != nil {
 			return err
@@ -171,20 +206,24 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	return nil
 }
 
+// createDomain creates the zone's disks and its domain, which does not run yet.
 func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
-	spec.UUID, spec.Name = z.Plan.Pod.UUID(), z.Plan.Domain
+	spec.UUID = z.Plan.Pod.UUID()
+	spec.Name = z.Plan.Domain
 	if err := z.createDisks(ctx, &spec, from); err != nil {
 		return err
 	}
 	z.Phases.end("disks")
 	floor, _ := z.bounds()
 	need := max(floor, spec.Memory)
-	// Creations may overlap: the loser of a race among them fails cleanly.
+	// The lock is shared, so domains can be created in parallel. If they race for
+	// the last memory, the loser fails cleanly.
 	return z.withFreeMemory(flock.Shared, need, need, func(free quantity.Bytes) (err error) {
 		if need > free {
-			return z.tooLittle(need, free)
+			return z.notEnoughMemory(need, free)
 		}
-		z.memory.size, z.memory.peak = spec.Memory, max(spec.Memory+spec.Borrowed, spec.Peak)
+		z.memory.size = spec.Memory
+		z.memory.peak = max(spec.Memory+spec.Borrowed, spec.Peak)
 		if from == nil {
 			z.domain, err = z.node.Hypervisor.Create(spec)
 		} else {
@@ -194,6 +233,7 @@ func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *sna
 	})
 }
 
+// recordConsole copies the domain's console to its log until the zone is torn down.
 func (z *Zone) recordConsole(ctx context.Context) error {
 	tty, err := z.domain.Console(ctx)
 	if err != nil {
@@ -212,26 +252,28 @@ func (z *Zone) recordConsole(ctx context.Context) error {
 	return nil
 }
 
-// setUpWithin is setUp, but it ends the zone as soon as ctx ends. Nothing less
-// interrupts a call to the guest.
+// setUpWithin runs setUp, and kills the zone if ctx ends first. That is the only
+// way to interrupt a call to the guest.
 func (z *Zone) setUpWithin(ctx context.Context) error {
 	stop := context.AfterFunc(ctx, func() { z.Kill(context.Cause(ctx)) })
 	err := z.setUp(ctx)
-	if inTime := stop(); !inTime && err == nil {
+	inTime := stop()
+	if !inTime && err == nil {
 		return context.Cause(ctx)
 	}
 	return err
 }
 
-// setUp tells the guest which pod it is, and what it has.
+// setUp waits for the agent, and gives it the pod's identity and limits.
 func (z *Zone) setUp(ctx context.Context) error {
 	err := z.Agent.Ready(ctx)
 	z.Phases.end("guest")
-	switch {
-	case err != nil:
-	case z.Origin != nil:
-		err = z.become(ctx)
-	default:
+	if err != nil {
+		return err
+	}
+	if z.Origin != nil {
+		err = z.setUpRestored(ctx)
+	} else {
 		_, err = channel.Call(ctx, z.Agent, agent.AgentService.SetupPod, &agent.SetupPodRequest{
 			Identity: z.identity(), DataDisk: snapshot.DataDisk, WorkloadApi: z.Plan.Identity,
 		})
@@ -244,6 +286,7 @@ func (z *Zone) setUp(ctx context.Context) error {
 	return z.SetPodLimits(ctx, z.Plan.Limits)
 }
 
+// identity returns what sets this pod apart from others, including the time and fresh entropy.
 func (z *Zone) identity() *agent.Identity {
 	entropy := make([]byte, 64)
 	rand.Read(entropy)

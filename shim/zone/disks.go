@@ -31,10 +31,13 @@ func (z *Zone) makeDiskDir() error {
 	// An earlier boot of the node may have left a zone of the same name.
 	remove := func() error { return os.RemoveAll(z.DiskDir()) }
 	z.resources.Push(remove)
-	return errors.Join(remove(), os.MkdirAll(z.DiskDir(), 0o700))
+	if err := remove(); err != nil {
+		return err
+	}
+	return os.MkdirAll(z.DiskDir(), 0o700)
 }
 
-// createDisks adds to spec the disks that the zone starts with. from is nil for a boot.
+// createDisks adds to spec the disks that the zone starts with. from is nil unless the zone is restored.
 func (z *Zone) createDisks(ctx context.Context, spec *hypervisor.Spec, from *snapshot.Snapshot) error {
 	if from != nil {
 		return z.cloneDisks(spec, from)
@@ -45,8 +48,8 @@ func (z *Zone) createDisks(ctx context.Context, spec *hypervisor.Spec, from *sna
 	return z.addDisk(spec, snapshot.DataDisk, "")
 }
 
-// openDisk makes a device of a disk's file. If connect accepts that device, the
-// disk counts among the zone's. Otherwise nothing of it is kept but the file.
+// openDisk attaches a disk's file as a block device and passes it to connect. On
+// success the zone owns the device. After a failure only the file is left.
 func (z *Zone) openDisk(number uint32, image string, connect func(hypervisor.Disk) error) error {
 	info, err := os.Stat(z.diskFile(number))
 	if err != nil {
@@ -76,12 +79,12 @@ func (z *Zone) addDisk(spec *hypervisor.Spec, number uint32, image string) error
 // attach gives the running zone a disk whose file exists. The caller holds mu.
 func (z *Zone) attach(number uint32) error { return z.openDisk(number, "", z.domain.AttachDisk) }
 
-// Lend gives the zone a block device that is not ours. No snapshot has its data.
+// Lend attaches a block device that the caller owns. Snapshots do not contain its data.
 func (z *Zone) Lend(disk hypervisor.Disk) error {
 	return z.change(func() error { return z.domain.AttachDisk(disk) })
 }
 
-// addSwapDisk gives the zone its swap disk, at its first snapshot.
+// addSwapDisk gives the zone a swap disk, unless an earlier snapshot has done so.
 func (z *Zone) addSwapDisk() error {
 	z.memory.mu.Lock()
 	_, ceiling := z.bounds()
@@ -90,23 +93,27 @@ func (z *Zone) addSwapDisk() error {
 	if err != nil {
 		return err
 	}
-	// Above half full, Linux frees a page's slot when it reads the page, and
-	// each snapshot would write all of the memory again. Nor can the disk be
-	// vast: the guest keeps three bytes for each of its pages.
+	// The disk must stay less than half full. Above that, Linux frees a page's swap
+	// slot when it reads the page, so each snapshot would write all memory again. The
+	// disk must not be huge either, because the guest keeps three bytes for each slot.
 	size := (min(ceiling, host.Memory) * 5 / 2).RoundUp(quantity.MiB)
 	return z.change(func() error {
 		if slices.ContainsFunc(z.disks, func(d snapshot.Disk) bool { return d.Number == snapshot.SwapDisk }) {
 			return nil
 		}
 		path := z.diskFile(snapshot.SwapDisk)
-		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, int64(size))); err != nil {
+		if err := os.WriteFile(path, nil, 0o600); err != nil {
+			return err
+		}
+		if err := os.Truncate(path, int64(size)); err != nil {
 			return err
 		}
 		return z.attach(snapshot.SwapDisk)
 	})
 }
 
-// FindImage returns the disk that has an image, or the one that it stands in for.
+// FindImage returns the disk that holds an image. In a restored zone, id may also
+// be the id of that image's stand-in.
 func (z *Zone) FindImage(id string) (snapshot.Disk, bool) {
 	z.mu.Lock()
 	defer z.mu.Unlock()
@@ -118,10 +125,10 @@ func (z *Zone) FindImage(id string) (snapshot.Disk, bool) {
 	return snapshot.Disk{}, false
 }
 
-// Image gives the zone an image, unless it has it. layers are EROFS files,
-// topmost first. The zone keeps reflinks of them, so they may be deleted
-// afterwards. It keeps them until it ends, since a container that exits is
-// likely to be started again.
+// Image mounts an image in the zone, unless it is there already, and returns its
+// disk. layers are EROFS files, topmost first. The zone makes reflinks of them, so
+// the caller may delete them afterwards. The image stays until the zone ends,
+// because a container that exits is likely to be started again.
 func (z *Zone) Image(ctx context.Context, id string, layers []string) (snapshot.Disk, error) {
 	z.imageMu.Lock()
 	defer z.imageMu.Unlock()
@@ -130,31 +137,11 @@ func (z *Zone) Image(ctx context.Context, id string, layers []string) (snapshot.
 	}
 	if len(layers) == 0 {
 		return snapshot.Disk{}, fmt.Errorf("the image has no layers: %w", errdefs.ErrInvalidArgument)
-	} else if len(layers) > agent.MaxLayers {
+	}
+	if len(layers) > agent.MaxLayers {
 		return snapshot.Disk{}, plan.Unsupported("an image of %d layers, above %d,", len(layers), agent.MaxLayers)
 	}
-	request := &agent.MountImageRequest{Disk: snapshot.FirstImageDisk}
-	var index int
-	err := z.change(func() error {
-		for _, disk := range z.disks {
-			request.Disk = max(request.GetDisk(), disk.Number+1)
-		}
-		if index = len(z.disks); request.GetDisk() == snapshot.FirstImageDisk+snapshot.MaxImages {
-			return plan.Unsupported("using more than %d images in one pod", snapshot.MaxImages)
-		}
-		_ = os.Remove(z.diskFile(request.GetDisk())) // Of an attempt that failed.
-		extents, err := block.Concat(z.diskFile(request.GetDisk()), layers)
-		if err != nil {
-			return err
-		}
-		for _, e := range extents {
-			request.Layers = append(request.Layers, &agent.Extent{Offset: uint64(e.Offset), Length: uint64(e.Length)})
-		}
-		return z.attach(request.GetDisk())
-	})
-	if err == nil {
-		_, err = channel.Call(ctx, z.Agent, agent.AgentService.MountImage, request)
-	}
+	index, err := z.mountImage(ctx, layers)
 	if err != nil {
 		return snapshot.Disk{}, fmt.Errorf("give the zone its image: %w", err)
 	}
@@ -162,4 +149,35 @@ func (z *Zone) Image(ctx context.Context, id string, layers []string) (snapshot.
 	defer z.mu.Unlock()
 	z.disks[index].Image = id
 	return z.disks[index], nil
+}
+
+// mountImage joins layers into a new disk, has the guest mount it, and returns its
+// index in z.disks. The caller holds imageMu.
+func (z *Zone) mountImage(ctx context.Context, layers []string) (index int, err error) {
+	request := &agent.MountImageRequest{}
+	err = z.change(func() error {
+		number := uint32(snapshot.FirstImageDisk)
+		for _, disk := range z.disks {
+			number = max(number, disk.Number+1)
+		}
+		if number == snapshot.FirstImageDisk+snapshot.MaxImages {
+			return plan.Unsupported("using more than %d images in one pod", snapshot.MaxImages)
+		}
+		_ = os.Remove(z.diskFile(number)) // A failed attempt may have left the file.
+		extents, err := block.Concat(z.diskFile(number), layers)
+		if err != nil {
+			return err
+		}
+		request.Disk = number
+		for _, e := range extents {
+			request.Layers = append(request.Layers, &agent.Extent{Offset: uint64(e.Offset), Length: uint64(e.Length)})
+		}
+		index = len(z.disks)
+		return z.attach(number)
+	})
+	if err != nil {
+		return 0, err
+	}
+	_, err = channel.Call(ctx, z.Agent, agent.AgentService.MountImage, request)
+	return index, err
 }

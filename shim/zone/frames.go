@@ -16,31 +16,34 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Nothing here fails a pod: a child without a keeper reads the same bytes from its swap disk.
+// Sharing frames is an optimization, so no error in this file fails a pod. A child
+// without a keeper reads the same bytes from its swap disk.
 
 func (z *Zone) keepers() keeper.Keepers {
 	return keeper.Keepers{Hypervisor: z.node.Hypervisor, Config: z.node.Config, Disks: z.node.Disks}
 }
 
-// mayShare reports whether the zone's snapshots are to be made ready for sharing.
+// mayShare reports whether the zone can share frames, as a parent or as a child.
 func (z *Zone) mayShare() bool { return z.node.Config.Sharing.Enabled && z.Plan.Mode == hypervisor.PVH }
 
-// toBorrow is how much of a keeper's memory the zone is to have the use of.
-func (z *Zone) toBorrow() quantity.Bytes {
+// sizeToShare returns how much of a keeper's memory the zone will map, or 0 for none.
+func (z *Zone) sizeToShare() quantity.Bytes {
 	// A resumed pod has no siblings, and a static one has all of its memory anyway.
 	if z.Origin == nil || z.Plan.Resume || z.Plan.Policy == plan.Static || !z.mayShare() {
 		return 0
 	}
-	// A zone has named that size, and must not get more by it than its limit allows.
+	// The parent's guest reported this size, so it must not lift the child above its limit.
 	size := z.Origin.Zone.Shareable
-	if _, ceiling := z.bounds(); size > ceiling || !keeper.Worthwhile(z.node.Config.Sharing, size) {
+	_, ceiling := z.bounds()
+	if size > ceiling || !keeper.Worthwhile(z.node.Config.Sharing, size) {
 		return 0
 	}
 	return size
 }
 
-// join finds the zone a keeper, which loads while the zone resumes.
-func (z *Zone) join(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
+// joinKeeper registers the zone with the keeper of its snapshot, and starts that
+// keeper if there is none. The keeper loads its frames while the zone resumes.
+func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
 	err := z.keepers().Join(from, z.Plan.Pod.UUID(), domain, func(spec hypervisor.Spec) error {
 		return z.withFreeMemory(flock.Shared, spec.Memory, spec.Memory, func(free quantity.Bytes) error {
 			if spec.Memory > free {
@@ -55,14 +58,15 @@ func (z *Zone) join(ctx context.Context, from *snapshot.Snapshot, domain uint32)
 	}
 }
 
-// loan returns nil for a zone that has no keeper, or whose keeper is not ready in time.
-func (z *Zone) loan(ctx context.Context, limit time.Duration) *agent.Loan {
-	if z.memory.borrowed == 0 {
+// sharedMapping returns what the guest needs to map its keeper's frames. It returns
+// nil if the zone has no keeper, or if the keeper is not ready within limit.
+func (z *Zone) sharedMapping(ctx context.Context, limit time.Duration) *agent.Loan {
+	if z.memory.shared == 0 {
 		return nil
 	}
-	loan, err := z.keepers().Loan(ctx, z.Plan.Pod.UUID(), limit)
+	mapping, err := z.keepers().Loan(ctx, z.Plan.Pod.UUID(), limit)
 	if err != nil {
 		log.G(ctx).WithError(err).Warn("the zone shares no frames")
 	}
-	return loan
+	return mapping
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/edera-shim/edera/shim/network"
 )
 
-// connect sets up the host's ends of the domain's interfaces, and what it serves on them.
+// connect sets up the host's ends of the domain's interfaces, and starts the servers
+// that use them. The zone's teardown undoes all of it, even after a failure.
 func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, error) {
 	control, err := z.node.Links.Control(info.NIC(agent.ControlNIC))
 	if err != nil {
@@ -40,28 +41,35 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, 
 	if err := z.restrict(ctx, info.NIC(agent.PodNIC)); err != nil {
 		return nil, err
 	}
-	if err := z.podLink.Route(ctx, info.NIC(agent.PodNIC)); err != nil || z.Plan.Config == nil {
-		return control, err
+	if err := z.podLink.Route(ctx, info.NIC(agent.PodNIC)); err != nil {
+		return nil, err
+	}
+	if z.Plan.Config == nil {
+		return control, nil // Only a CRI pod has its loopback forwarded.
 	}
 	stop, err := z.podLink.Forward(control)
-	if err == nil {
-		z.resources.Push(stop)
+	if err != nil {
+		return nil, err
 	}
-	return control, err
+	z.resources.Push(stop)
+	return control, nil
 }
 
 // serve runs a server on the control link, until the zone is torn down.
-func (z *Zone) serve(ctx context.Context, control ControlLink, address netip.AddrPort, server func(context.Context, net.Listener)) error {
+func (z *Zone) serve(
+	ctx context.Context, control ControlLink, address netip.AddrPort, server func(context.Context, net.Listener),
+) error {
 	listener, err := control.Listen(ctx, address)
-	if err == nil {
-		z.background(func(ctx context.Context) { server(ctx, listener) })
+	if err != nil {
+		return err
 	}
-	return err
+	z.background(func(ctx context.Context) { server(ctx, listener) })
+	return nil
 }
 
-// background runs a task that the zone's teardown ends, and waits for.
+// background runs a task in a goroutine. The zone's teardown cancels the task and waits for it.
 func (z *Zone) background(task func(context.Context)) {
-	ctx, stop := context.WithCancel(z.life)
+	ctx, stop := context.WithCancel(z.ctx)
 	var running sync.WaitGroup
 	running.Go(func() { task(ctx) })
 	z.resources.Push(func() error {

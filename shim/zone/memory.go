@@ -20,33 +20,37 @@ import (
 )
 
 const (
-	// growTimeout bounds the wait for a guest to take one step's memory.
+	// growTimeout bounds the wait for a guest to take the memory of one step of growth.
 	growTimeout = time.Minute
-	// wishPause bounds the work that a zone can cause by changing its mind.
-	wishPause = 20 * time.Millisecond
-	// slack is by how much Xen's count and the guest's may differ.
+	// resizePause separates resize requests, which bounds the work that a zone can cause with them.
+	resizePause = 20 * time.Millisecond
+	// slack is how far Xen's count of a zone's memory may differ from the guest's.
 	slack = 2 * quantity.MiB
-	// leastSize is what no wish can take a zone below.
-	leastSize = 64 * quantity.MiB
+	// minSize is the size below which no resize request can shrink a zone.
+	minSize = 64 * quantity.MiB
 )
 
-// memory is a zone's size, and the limits that it follows from.
+// memory holds a zone's size and the limits that bound it.
 type memory struct {
-	// mu lets one change be made at a time, with the call that tells the guest.
-	mu         broadcast.LongMutex
+	// mu guards the other fields. It is held for a whole change, including the
+	// call that reports the change to the guest.
+	mu broadcast.LongMutex
+	// size is what the zone has now. peak is the most that it may ever have had, including shared.
 	size, peak quantity.Bytes
-	// borrowed is the most that it maps of a keeper's, beside size. It never changes.
-	borrowed quantity.Bytes
-	// short is set while Xen has had less to give than the zone wished for.
-	short bool
-	// thawed is set while a snapshot keeps the size as it is, and is closed afterwards.
+	// shared is how much of a keeper's memory the zone may map in addition to size.
+	// It does not change after the boot.
+	shared quantity.Bytes
+	// starved is set if Xen could not fully meet the latest resize request.
+	starved bool
+	// thawed is not nil while a snapshot holds the size fixed. It is closed when that ends.
 	thawed chan struct{}
 
-	pod        plan.Limits
+	pod plan.Limits
+	// containers holds the memory limit of each container by handle. 0 means no limit.
 	containers map[uint32]quantity.Bytes
 }
 
-// lockThawed takes mu at a moment when no snapshot keeps the size as it is.
+// lockThawed waits until no snapshot holds the size fixed. If it returns nil, the caller holds mu.
 func (m *memory) lockThawed(ctx context.Context) error {
 	for {
 		if err := m.mu.LockContext(ctx); err != nil {
@@ -73,37 +77,47 @@ func (m *memory) thaw() {
 	}
 }
 
-// limit is what the workload's limits add up to. It is open if some container has none.
-func (m *memory) limit() (total quantity.Bytes, open bool) {
+// limit returns the pod's memory limit, or else the sum of its containers' limits.
+// unlimited is true if the pod has no limit and some container has none either.
+func (m *memory) limit() (total quantity.Bytes, unlimited bool) {
 	if m.pod.Memory > 0 {
 		return m.pod.Memory, false
 	}
 	for _, limit := range m.containers {
-		total, open = total+limit, open || limit == 0
+		total += limit
+		if limit == 0 {
+			unlimited = true
+		}
 	}
-	return total, open
+	return total, unlimited
 }
 
-// bounds returns the sizes between which the zone may have what it wishes.
+// bounds returns the smallest and the largest size that the zone may request.
+// Once the zone runs, the caller holds memory.mu.
 func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
-	limit, open := z.memory.limit()
+	limit, unlimited := z.memory.limit()
 	ceiling = max(z.Plan.Memory, plan.MemoryFor(limit))
 	switch {
 	case z.Plan.Policy == plan.Static:
 		return ceiling, ceiling
-	case open:
+	case unlimited:
 		ceiling = max(ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan.Reach()))
 	}
 	if z.Plan.ExactMemory {
 		return z.Plan.Memory, ceiling
 	}
-	return leastSize, ceiling
+	return minSize, ceiling
 }
 
-// withFreeMemory runs take with what Xen has free, while no other zone grows.
-// Xen itself would let a growing guest drain the host. Spares give way until
-// as much is free as the caller wants, unless even the least would be too much.
-func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), least, want quantity.Bytes, take func(free quantity.Bytes) error) error {
+// withFreeMemory calls take with the amount of memory that Xen has free. It holds
+// the node's memory lock so that no other zone grows meanwhile, because Xen itself
+// would let a growing guest drain the host.
+//
+// First it destroys spares until want is free. It leaves them alone if even the
+// whole pool would not free least.
+func (z *Zone) withFreeMemory(
+	lock func(string) (*os.File, error), least, want quantity.Bytes, take func(free quantity.Bytes) error,
+) error {
 	held, err := lock(z.node.Config.StateDir)
 	if err != nil {
 		return err
@@ -114,19 +128,24 @@ func (z *Zone) withFreeMemory(lock func(string) (*os.File, error), least, want q
 		if err != nil {
 			return err
 		}
-		hopeless := host.Available+quantity.Bytes(z.node.Config.Pool.Size)*z.node.Config.Zone.Memory < least
-		if hopeless || usable(host.Available) >= want || z.pool().Yield() != nil {
+		inPool := quantity.Bytes(z.node.Config.Pool.Size) * z.node.Config.Zone.Memory
+		if host.Available+inPool < least || usable(host.Available) >= want {
+			return take(host.Available)
+		}
+		if err := z.pool().Yield(); err != nil {
+			// No spare could be destroyed, so no more memory will become free.
 			return take(host.Available)
 		}
 	}
 }
 
-// usable leaves some free memory for a guest's paging pool and Xen's own tables.
+// usable returns how much of the free memory a zone may take. The rest is left for
+// the guest's paging pool and Xen's own tables.
 func usable(free quantity.Bytes) quantity.Bytes {
 	return free.Minus(8*quantity.MiB+free/128) / quantity.MiB * quantity.MiB
 }
 
-func (z *Zone) tooLittle(need, free quantity.Bytes) error {
+func (z *Zone) notEnoughMemory(need, free quantity.Bytes) error {
 	var why string
 	if limit, _ := z.memory.limit(); limit > 0 && z.Plan.Policy == plan.Static {
 		why = fmt.Sprintf(" for a memory limit of %v,", limit)
@@ -135,10 +154,11 @@ func (z *Zone) tooLittle(need, free quantity.Bytes) error {
 		need, why, z.memory.size, free, errdefs.ErrResourceExhausted)
 }
 
-// changeMemory runs change and then resizes the zone to what that returns, as
-// far as the bounds and Xen allow. Falling short of the floor is an error, after
-// which revert runs.
-func (z *Zone) changeMemory(ctx context.Context, change func(*memory) (want quantity.Bytes), revert func(*memory)) error {
+// changeMemory calls change and resizes the zone to the size that it returns, as
+// far as the bounds and Xen's free memory allow. It is an error if the zone cannot
+// reach its floor. After an error it calls revert, unless that is nil. In either
+// case it tells the guest the limits and the size that now apply.
+func (z *Zone) changeMemory(ctx context.Context, change func(*memory) quantity.Bytes, revert func(*memory)) error {
 	ctx, cancel := z.bind(ctx)
 	defer cancel()
 	m := &z.memory
@@ -156,36 +176,44 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) (want quan
 		revert(m)
 	}
 	floor, ceiling := z.bounds()
-	_, failure := channel.Call(ctx, z.Agent, agent.AgentService.SetResources, &agent.Resources{
-		MemoryBytes: uint64(m.pod.Memory), MilliCpu: m.pod.MilliCPU,
-		ZoneBytes: uint64(m.size), FloorBytes: uint64(floor), Capped: m.short || m.size >= ceiling,
+	_, reportErr := channel.Call(ctx, z.Agent, agent.AgentService.SetResources, &agent.Resources{
+		MemoryBytes: uint64(m.pod.Memory),
+		MilliCpu:    m.pod.MilliCPU,
+		ZoneBytes:   uint64(m.size),
+		FloorBytes:  uint64(floor),
+		Capped:      m.starved || m.size >= ceiling,
 	})
 	if err != nil {
 		return err
 	}
-	return failure
+	return reportErr
 }
 
+// resize brings the zone as close to want as its bounds and Xen's free memory
+// allow. The caller holds memory.mu.
 func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 	m := &z.memory
 	floor, ceiling := z.bounds()
-	// Limits that are lowered take nothing away. The guest gives it back when it can.
-	want = max(min(want, max(ceiling, m.size)).RoundUp(quantity.MiB), floor)
-	if m.short = false; want < m.size {
+	// A lowered limit does not shrink the zone. The guest gives memory back when it can.
+	ceiling = max(ceiling, m.size)
+	want = min(want, ceiling).RoundUp(quantity.MiB)
+	want = max(want, floor)
+	m.starved = false
+	if want < m.size {
 		return z.setSize(want)
 	}
-	for m.size < want && !m.short {
+	for m.size < want && !m.starved {
 		err := z.withFreeMemory(flock.Exclusive, floor.Minus(m.size), want-m.size, func(free quantity.Bytes) error {
 			most := m.size + usable(free)
 			if most < floor && m.size < floor {
-				return z.tooLittle(floor, free)
+				return z.notEnoughMemory(floor, free)
 			}
-			// The kernel's tables for new memory come out of the old, so no
-			// step may do more than double it.
+			// The kernel allocates the tables for new memory from the memory that it
+			// already has, so one step may at most double the size.
 			if err := z.setSize(min(want, 2*m.size, most)); err != nil {
 				return err
 			}
-			m.short = m.size == most && most < want
+			m.starved = m.size == most && most < want
 			return nil
 		})
 		if err != nil {
@@ -198,12 +226,12 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 	return nil
 }
 
-// setSize gives the domain a new size. After a failure the zone counts with its
-// old one, so that the change can be tried again. The caller holds memory.mu.
+// setSize gives the domain a new size. After a failure memory.size keeps its old
+// value, so that the change can be tried again. The caller holds memory.mu.
 func (z *Zone) setSize(size quantity.Bytes) error {
 	m := &z.memory
 	// Even a call that fails may have let the guest grow.
-	m.peak = max(m.peak, size+m.borrowed)
+	m.peak = max(m.peak, size+m.shared)
 	if err := z.domain.SetMemory(size, size); err != nil {
 		return err
 	}
@@ -219,50 +247,55 @@ func (z *Zone) awaitSize(ctx context.Context) error {
 	})
 }
 
-// followWishes resizes the zone at the guest's word, for as long as it lives.
-func (z *Zone) followWishes() {
-	for ; z.life.Err() == nil; time.Sleep(wishPause) {
-		wish, err := channel.Poll(z.life, z.Agent, agent.AgentService.WaitMemory, &emptypb.Empty{})
+// serveResizeRequests resizes the zone whenever the guest asks, until the zone ends.
+func (z *Zone) serveResizeRequests() {
+	for z.ctx.Err() == nil {
+		request, err := channel.Poll(z.ctx, z.Agent, agent.AgentService.WaitMemory, &emptypb.Empty{})
 		if err == nil {
-			err = z.resizeFor(z.life, wish)
+			err = z.resizeFor(z.ctx, request)
 		}
-		if err != nil && z.life.Err() == nil {
-			log.G(z.life).WithError(err).Warn("resize the zone")
+		if err != nil && z.ctx.Err() == nil {
+			log.G(z.ctx).WithError(err).Warn("resize the zone")
 			time.Sleep(time.Second)
 		}
+		time.Sleep(resizePause)
 	}
 }
 
-func (z *Zone) resizeFor(ctx context.Context, wish *agent.MemoryWish) error {
+// resizeFor carries out one resize request of the guest.
+func (z *Zone) resizeFor(ctx context.Context, request *agent.MemoryWish) error {
 	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		if quantity.Bytes(wish.GetFromBytes()) != m.size || wish.GetToBytes() == 0 {
-			return m.size // Overtaken by another change.
+		if quantity.Bytes(request.GetFromBytes()) != m.size || request.GetToBytes() == 0 {
+			return m.size // The request is empty, or another change has overtaken it.
 		}
-		return quantity.Bytes(wish.GetToBytes())
+		return quantity.Bytes(request.GetToBytes())
 	}, nil)
 }
 
-// SetContainerLimit lets the zone hold the memory limit of a container.
+// SetContainerLimit records the memory limit of a container, and grows the zone if
+// the limit raises its floor. If the zone cannot hold the limit, the old one stays.
 func (z *Zone) SetContainerLimit(ctx context.Context, handle uint32, limit quantity.Bytes) error {
 	var old quantity.Bytes
 	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		old, m.containers[handle] = m.containers[handle], limit
+		old = m.containers[handle]
+		m.containers[handle] = limit
 		return m.size
 	}, func(m *memory) { m.containers[handle] = old })
 }
 
-// DropContainerLimit forgets a container.
+// DropContainerLimit forgets the memory limit of a container. It does not resize the zone.
 func (z *Zone) DropContainerLimit(handle uint32) {
 	z.memory.mu.Lock()
 	defer z.memory.mu.Unlock()
 	delete(z.memory.containers, handle)
 }
 
-// SetPodLimits changes the limits of the whole pod. Its vCPUs stay as they are.
+// SetPodLimits changes the limits of the whole pod. The number of vCPUs stays the same.
 func (z *Zone) SetPodLimits(ctx context.Context, limits plan.Limits) error {
 	var old plan.Limits
 	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		old, m.pod = m.pod, limits
+		old = m.pod
+		m.pod = limits
 		return m.size
 	}, func(m *memory) { m.pod = old })
 }

@@ -42,13 +42,13 @@ type ControlLink interface {
 	Close() error
 }
 
-// PodLink is a zone's way to the pod's network.
+// PodLink connects a zone to its pod's network namespace.
 type PodLink interface {
 	// Mirror returns what the zone must configure to stand in for the pod, and
 	// the pod's addresses. Both are nil if the pod has only loopback.
 	Mirror() (*agent.Network, []netip.Addr)
-	// Restrict cuts the zone off until the filter is given a policy. It comes
-	// before Route. It ignores o.Network.
+	// Restrict blocks the zone's traffic until the filter is given a policy. It must
+	// be called before Route. It ignores o.Network.
 	Restrict(ctx context.Context, o egress.Options) (Filter, error)
 	// Route connects the zone's interface to the pod's network.
 	Route(ctx context.Context, nic string) error

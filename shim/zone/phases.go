@@ -6,16 +6,17 @@ import (
 	"time"
 )
 
-// Phases says where the time of a start or a pause has gone.
+// Phases records how long each phase of a start or a pause took.
 type Phases struct {
 	last time.Time
 	done []string
 }
 
-// end ends a phase, and begins the next.
+// end records the current phase under a name, and begins the next.
 func (p *Phases) end(name string) {
 	now := time.Now()
-	p.done, p.last = append(p.done, fmt.Sprint(name, " ", now.Sub(p.last).Round(time.Millisecond))), now
+	p.done = append(p.done, fmt.Sprint(name, " ", now.Sub(p.last).Round(time.Millisecond)))
+	p.last = now
 }
 
 func (p Phases) String() string { return strings.Join(p.done, ", ") }

@@ -14,8 +14,8 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// openOrigin opens the snapshot that the zone is to come from, and fits the
-// plan to it. The caller closes it.
+// openOrigin opens the snapshot that the zone is restored from, and fits the plan
+// to it. The caller must close the snapshot.
 func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
 	s, err := z.Snapshots().Open(z.Plan.Pod.Namespace, z.Plan.Snapshot)
 	if err != nil {
@@ -23,7 +23,7 @@ func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
 	}
 	if err := z.Plan.FitTo(s.Manifest); err != nil {
 		s.Close()
-		return nil, z.aboutOrigin(err)
+		return nil, z.originError(err)
 	}
 	z.Origin = s.Manifest
 	for _, c := range z.Origin.Running() {
@@ -32,47 +32,49 @@ func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
 	return s, nil
 }
 
-func (z *Zone) aboutOrigin(err error) error {
+func (z *Zone) originError(err error) error {
 	return fmt.Errorf("snapshot %s/%s: %w", z.Plan.Pod.Namespace, z.Plan.Snapshot, err)
 }
 
-// cloneDisks gives the zone every disk that the saved kernel knows of. With one
-// missing, the restore would succeed and its reads hang.
+// cloneDisks gives the zone every disk that the saved kernel knows of. If one were
+// missing, the restore would succeed but reads from that disk would hang.
 func (z *Zone) cloneDisks(spec *hypervisor.Spec, s *snapshot.Snapshot) error {
 	for _, saved := range s.Disks {
-		if err := z.node.Disks.Clone(z.diskFile(saved.Number), s.File(snapshot.DiskFile(saved.Number))); err != nil {
+		source := s.File(snapshot.DiskFile(saved.Number))
+		if err := z.node.Disks.Clone(z.diskFile(saved.Number), source); err != nil {
 			return err
 		}
 		if err := z.addDisk(spec, saved.Number, saved.Image); err != nil {
 			return err
 		}
 	}
-	// The devices of block volumes come with the containers that have them.
+	// A block volume gets its device later, when the container that uses it is created.
 	for i, v := range s.Volumes {
 		if v.Kind == snapshot.Block {
-			spec.Disks = append(spec.Disks, hypervisor.Disk{Number: snapshot.VolumeDisk(uint32(i + 1)), ReadOnly: v.ReadOnly})
+			disk := hypervisor.Disk{Number: snapshot.VolumeDisk(uint32(i + 1)), ReadOnly: v.ReadOnly}
+			spec.Disks = append(spec.Disks, disk)
 		}
 	}
 	return nil
 }
 
-// restoreDomain checks the saved memory while libxl reads it. The domain does
-// not run before both are done.
+// restoreDomain creates the domain from the saved memory, and verifies that memory's
+// checksum in parallel. The domain does not run before both have finished.
 func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hypervisor.Domain, error) {
-	verdict := make(chan error, 1)
-	go func() { verdict <- s.CheckRemainder() }()
+	checked := make(chan error, 1)
+	go func() { checked <- s.CheckRemainder() }()
 	domain, err := z.node.Hypervisor.Restore(spec, s.File(snapshot.MemoryFile))
-	if damage := <-verdict; damage != nil {
+	if damage := <-checked; damage != nil {
 		err = damage
 	}
 	if err != nil {
-		return nil, z.aboutOrigin(err)
+		return nil, z.originError(err)
 	}
 	return domain, nil
 }
 
-// become tells a restored guest which pod it is now.
-func (z *Zone) become(ctx context.Context) error {
+// setUpRestored gives a restored guest its new identity, and tells it which containers to keep.
+func (z *Zone) setUpRestored(ctx context.Context) error {
 	request := &agent.RestoreRequest{}
 	for _, c := range z.Origin.Running() {
 		request.Keep = append(request.Keep, c.Handle)
@@ -83,15 +85,15 @@ func (z *Zone) become(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The rest of the time is for a start without the keeper.
+	// A quarter of the remaining time is kept for starting without the keeper.
 	deadline, _ := ctx.Deadline()
-	request.Loan = z.loan(ctx, time.Until(deadline)*3/4)
+	request.Loan = z.sharedMapping(ctx, time.Until(deadline)*3/4)
 	request.Identity = z.identity()
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.Restore, request)
 	return err
 }
 
-// Restores counts those that the pod's processes have been through.
+// Restores returns how many restores the pod's processes have been through.
 func (z *Zone) Restores() int {
 	if z.Origin == nil {
 		return 0
@@ -99,12 +101,14 @@ func (z *Zone) Restores() int {
 	return z.Origin.Pod.Restores + 1
 }
 
-// files returns what the pod's containers find mounted, by name.
+// files returns the contents of the files that are mounted into the pod's containers, by name.
 func (z *Zone) files() map[string][]byte {
-	files := maps.Clone(z.Plan.Files)
-	if files != nil {
-		text, _ := json.Marshal(map[string]any{"restores": z.Restores(), "pod": z.Plan.Pod.ID, "snapshot": z.Plan.Snapshot})
-		files[plan.RestoredFile] = append(text, '\n')
+	if z.Plan.Files == nil {
+		return nil
 	}
+	restored := map[string]any{"restores": z.Restores(), "pod": z.Plan.Pod.ID, "snapshot": z.Plan.Snapshot}
+	text, _ := json.Marshal(restored) // Strings and numbers always encode.
+	files := maps.Clone(z.Plan.Files)
+	files[plan.RestoredFile] = append(text, '\n')
 	return files
 }

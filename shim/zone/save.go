@@ -20,16 +20,16 @@ import (
 // shrinkStall is how long a shrinking guest may go without giving back a page.
 const shrinkStall = 2 * time.Second
 
-// A Saving is one snapshot of the zone in the making. Its steps are PageOut,
-// Freeze and Save. Whatever their outcome, the caller ends it with Thaw or
-// with the end of the zone. There may be only one at a time.
+// A Saving is a snapshot of the zone in progress. The caller calls PageOut, Freeze
+// and Save in that order. Whether or not they succeed, it must then call Thaw or
+// end the zone. A zone may have only one Saving at a time.
 type Saving struct {
 	z      *Zone
 	frozen *agent.Frozen
-	phases Phases // Of the pause.
+	phases Phases // The phases of the pause, which Freeze begins.
 }
 
-// BeginSave fails if the store could not take the zone's memory.
+// BeginSave starts a snapshot. It fails if the store has no room for the zone's memory.
 func (z *Zone) BeginSave() (*Saving, error) {
 	z.memory.mu.Lock()
 	defer z.memory.mu.Unlock()
@@ -43,7 +43,7 @@ func (z *Zone) Snapshots() snapshot.Catalog { return snapshot.Catalog{Store: z.s
 func (z *Zone) pageOutTimeout() time.Duration {
 	z.memory.mu.Lock()
 	defer z.memory.mu.Unlock()
-	return 2*time.Minute + time.Duration((z.memory.size+z.memory.borrowed)/quantity.MiB)*time.Second
+	return 2*time.Minute + time.Duration((z.memory.size+z.memory.shared)/quantity.MiB)*time.Second
 }
 
 // PageOut moves most of the workload's memory to the swap disk while it runs.
@@ -53,42 +53,45 @@ func (s *Saving) PageOut(ctx context.Context) error {
 		return err
 	}
 	request := &agent.PageOutRequest{Disk: snapshot.SwapDisk, ShareFrames: z.mayShare()}
-	wish, err := channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.PageOut, request)
+	resize, err := channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.PageOut, request)
 	if err != nil {
 		return err
 	}
-	if err := z.resizeFor(ctx, wish); err != nil {
+	if err := z.resizeFor(ctx, resize); err != nil {
 		return err
 	}
-	// Giving memory back takes time too, which the pause is spared.
-	return z.awaitShrink(ctx, quantity.Bytes(wish.GetToBytes()))
+	// Shrinking takes time too. Waiting for it now keeps that time out of the pause.
+	return z.awaitShrink(ctx, quantity.Bytes(resize.GetToBytes()))
 }
 
-// awaitShrink waits until the zone is down to a size, or has stopped short of it.
+// awaitShrink waits until the zone has shrunk to size, or has stopped shrinking.
 func (z *Zone) awaitShrink(ctx context.Context, size quantity.Bytes) error {
 	if size == 0 {
 		return nil
 	}
-	least, progress := ^quantity.Bytes(0), time.Now()
+	smallest := ^quantity.Bytes(0)
+	lastProgress := time.Now()
 	return poll.Until(ctx, 10*time.Minute, "the zone to shrink", func() (bool, error) {
 		info, err := z.domain.Info()
-		if info.Memory < least {
-			least, progress = info.Memory, time.Now()
+		if info.Memory < smallest {
+			smallest = info.Memory
+			lastProgress = time.Now()
 		}
-		return info.Memory <= size+slack || time.Since(progress) > shrinkStall, err
+		return info.Memory <= size+slack || time.Since(lastProgress) > shrinkStall, err
 	})
 }
 
-// Freeze stops all containers, and says where each stands.
+// Freeze freezes all containers, and returns the state of each by its handle.
 func (s *Saving) Freeze(ctx context.Context) (_ map[uint32]*agent.FrozenContainer, err error) {
 	s.phases = Phases{last: time.Now()}
 	defer s.phases.end("freeze")
-	s.frozen, err = channel.CallWithin(ctx, s.z.pageOutTimeout(), s.z.Agent, agent.AgentService.Freeze, &emptypb.Empty{})
+	z := s.z
+	s.frozen, err = channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.Freeze, &emptypb.Empty{})
 	return s.frozen.GetContainers(), err
 }
 
 // Save suspends the domain, and puts its memory and disks into a draft. It
-// fills in m's Zone and Disks, but for the remainder's checksum.
+// fills in m.Zone and m.Disks, except for the size and checksum of the remainder.
 func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) error {
 	z := s.z
 	z.memory.mu.Lock()
@@ -96,9 +99,12 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 	size, peak := z.memory.size, z.memory.peak
 	z.memory.mu.Unlock()
 
-	// The zone's claim on its memory stands, so that it can always go on.
+	// Only the target is lowered. The zone keeps its claim on size, so it can always grow back.
 	least := min(quantity.Bytes(s.frozen.GetLeastBytes()), size).RoundUp(quantity.MiB)
-	if err := errors.Join(z.domain.SetMemory(least, size), z.awaitShrink(ctx, least)); err != nil {
+	if err := z.domain.SetMemory(least, size); err != nil {
+		return err
+	}
+	if err := z.awaitShrink(ctx, least); err != nil {
 		return err
 	}
 	s.phases.end("shrink")
@@ -117,11 +123,18 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 		if err != nil {
 			return err
 		}
-		working := max(min(quantity.Bytes(s.frozen.GetWorkingBytes()), 2*size), info.Memory+slack).RoundUp(quantity.MiB)
+		// The guest reports these sizes, so they are bounded here.
+		working := min(quantity.Bytes(s.frozen.GetWorkingBytes()), 2*size)
+		working = max(working, info.Memory+slack).RoundUp(quantity.MiB)
+		shareable := min(quantity.Bytes(s.frozen.GetShareableBytes()), quantity.TiB)
 		m.Zone = snapshot.SavedZone{
-			Mode: z.Plan.Mode, Kernel: z.Plan.Kernel, VCPUs: info.VCPUs, CPUFeatures: snapshot.CPUFeatures(),
-			Memory: working, Peak: max(peak, working),
-			Shareable: min(quantity.Bytes(s.frozen.GetShareableBytes()), quantity.TiB) / hypervisor.PageSize * hypervisor.PageSize,
+			Mode:        z.Plan.Mode,
+			Kernel:      z.Plan.Kernel,
+			VCPUs:       info.VCPUs,
+			CPUFeatures: snapshot.CPUFeatures(),
+			Memory:      working,
+			Peak:        max(peak, working),
+			Shareable:   shareable / hypervisor.PageSize * hypervisor.PageSize,
 		}
 		// A write that blkback is still busy with may or may not be in the
 		// clone. The saved guest has not seen it complete, and sends it again.
@@ -144,11 +157,13 @@ func (z *Zone) cloneDisk(draft *snapshot.Draft, number uint32) error {
 	return z.node.Disks.Clone(draft.Path(snapshot.DiskFile(number)), disk)
 }
 
-// Thaw lets the zone and its containers go on. A zone that cannot is destroyed.
+// Thaw resumes the domain and its containers. If that fails, it kills the zone.
 func (s *Saving) Thaw(ctx context.Context) error {
 	z := s.z
 	z.memory.mu.Lock()
-	err := errors.Join(z.domain.SetMemory(z.memory.size, z.memory.size), z.change(z.domain.Run))
+	sizeErr := z.domain.SetMemory(z.memory.size, z.memory.size)
+	runErr := z.change(z.domain.Run)
+	err := errors.Join(sizeErr, runErr)
 	s.phases.end("resume")
 	if err == nil && z.memory.thawed != nil {
 		err = z.awaitSize(context.WithoutCancel(ctx))
@@ -157,17 +172,20 @@ func (s *Saving) Thaw(ctx context.Context) error {
 	z.memory.thaw()
 	z.memory.mu.Unlock()
 	if err == nil {
-		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, &agent.ThawRequest{Loan: z.loan(ctx, 0)})
+		request := &agent.ThawRequest{Loan: z.sharedMapping(ctx, 0)}
+		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, request)
 	}
 	if err != nil {
 		err = fmt.Errorf("the zone cannot go on after a snapshot: %w", err)
 		z.Kill(err)
-	} else if s.frozen != nil {
+		return err
+	}
+	if s.frozen != nil {
 		s.phases.end("thaw")
 		z.lastPause.Store(&s.phases)
 	}
-	return err
+	return nil
 }
 
-// LastPause says where the time of the zone's latest pause has gone. It is nil before the first.
+// LastPause returns the phases of the zone's latest pause, or nil if it has had none.
 func (z *Zone) LastPause() *Phases { return z.lastPause.Load() }

@@ -19,9 +19,11 @@ func (z *Zone) adopt(spec hypervisor.Spec) error {
 	if err != nil {
 		return err
 	}
-	z.domain, z.Adopted = spare, true
-	z.memory.size, z.memory.peak = spec.Memory, spec.Memory
-	// blkback holds the loop device, which goes with the domain.
+	z.domain = spare
+	z.Adopted = true
+	z.memory.size = spec.Memory
+	z.memory.peak = spec.Memory
+	// There is no device to close: blkback holds the loop device, which disappears with the domain.
 	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.node.Config.Zone.Disk}}
 	return spare.Rename(z.Plan.Domain)
 }

@@ -28,24 +28,25 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// ErrStopped is the cause of the end of a zone that was told to stop.
+// ErrStopped is the cause that Err and Ended report for a zone that was stopped on purpose.
 var ErrStopped = errors.New("the zone was stopped")
 
-// lastWords is how long xenconsoled gets to pass on what a dying kernel printed.
-const lastWords = time.Second
+// consoleFlushDelay is how long xenconsoled gets to pass on what a dying kernel printed.
+const consoleFlushDelay = time.Second
 
 // Zone is a booted domain. It is safe for concurrent use.
 type Zone struct {
 	Plan  plan.Plan
 	Agent *channel.Channel
-	// Shares is what the zone can use of the host's files.
+	// Shares serves the host's files that the zone may use.
 	Shares share.Server
+	// Phases records how long each phase of the boot took.
 	Phases Phases
 	// Origin is the snapshot that the zone came from, or nil.
 	Origin *snapshot.Manifest
 	// Adopted is set for a zone that was a spare of the pool.
 	Adopted bool
-	// These three are nil unless the pod is restricted.
+	// Filter, Grants and Authority are nil unless the pod is restricted.
 	Filter    Filter
 	Grants    *egress.GrantSet
 	Authority *pki.Authority
@@ -53,14 +54,14 @@ type Zone struct {
 	node    Node
 	store   *block.Store
 	domain  hypervisor.Domain
-	podLink PodLink         // nil for loopback alone.
+	podLink PodLink         // nil if the pod has no network namespace.
 	issuer  identity.Issuer // nil unless the pod has an identity.
-	claim   *os.File
+	claim   *os.File        // Holds the lock on the zone's record.
 
-	// life ends, with the cause, when the zone is to be torn down.
-	life context.Context
-	end  context.CancelCauseFunc
-	// ended is closed once that is done.
+	// ctx is canceled, with the cause, when the zone is to be torn down.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// ended is closed after the teardown.
 	ended   chan struct{}
 	endedAt time.Time
 
@@ -71,8 +72,8 @@ type Zone struct {
 	resources undo.Stack
 	disks     []snapshot.Disk
 
-	// imageMu lets one image be added at a time. It is taken before mu, as is
-	// the lock of memory.
+	// imageMu lets one image be added at a time. Both imageMu and memory.mu are
+	// taken before mu.
 	imageMu broadcast.LongMutex
 	memory  memory
 
@@ -82,24 +83,24 @@ type Zone struct {
 // Done is closed once the domain is gone, for whatever cause.
 func (z *Zone) Done() <-chan struct{} { return z.ended }
 
-// Ended returns why and when the zone ended. It may be called after Done.
-func (z *Zone) Ended() (time.Time, error) { return z.endedAt, context.Cause(z.life) }
+// Ended returns when and why the zone ended. It may be called only after Done is closed.
+func (z *Zone) Ended() (time.Time, error) { return z.endedAt, context.Cause(z.ctx) }
 
 // Err returns why the zone is ending or has ended, or nil while it lives.
-func (z *Zone) Err() error { return context.Cause(z.life) }
+func (z *Zone) Err() error { return context.Cause(z.ctx) }
 
-// Kill ends the zone, without waiting for that.
-func (z *Zone) Kill(cause error) { z.end(cause) }
+// Kill starts the zone's teardown and returns at once. Only the first cause is kept.
+func (z *Zone) Kill(cause error) { z.cancel(cause) }
 
 // Stop destroys the domain and frees its disks. The record and the console log
 // stay. After a failure it may be called again.
 func (z *Zone) Stop() error {
-	z.end(ErrStopped)
+	z.cancel(ErrStopped)
 	<-z.ended
 	return z.teardown()
 }
 
-// Remove stops the zone and forgets it.
+// Remove stops the zone, and deletes its record and its console log.
 func (z *Zone) Remove() error {
 	if err := z.Stop(); err != nil {
 		return err
@@ -110,40 +111,45 @@ func (z *Zone) Remove() error {
 
 func (z *Zone) dir() string { return record.Dir(z.node.Config, z.Plan.Pod.UUID()) }
 
-// supervise waits for the end of the domain or of the zone's life, and tears
-// the zone down.
+// supervise waits until the domain ends or the zone is killed, and then tears the zone down.
 func (z *Zone) supervise() {
-	state, err := z.domain.Wait(z.life)
+	state, err := z.domain.Wait(z.ctx)
 	switch {
 	case err != nil:
-		z.end(err)
+		z.cancel(err)
 	case state == hypervisor.Destroyed:
-		z.end(fmt.Errorf("the zone's domain %s was destroyed from outside: %w", z.Plan.Domain, errdefs.ErrFailedPrecondition))
+		z.cancel(fmt.Errorf("the zone's domain %s was destroyed from outside: %w",
+			z.Plan.Domain, errdefs.ErrFailedPrecondition))
 	default:
-		time.Sleep(lastWords)
-		z.end(fmt.Errorf("the zone has %s (console: %s): %w", state, console.Cause(z.dir()), errdefs.ErrFailedPrecondition))
+		time.Sleep(consoleFlushDelay)
+		z.cancel(fmt.Errorf("the zone has %s (console: %s): %w",
+			state, console.Cause(z.dir()), errdefs.ErrFailedPrecondition))
 	}
 	if cause := z.Err(); !errors.Is(cause, ErrStopped) {
-		log.G(z.life).WithError(cause).Error("the zone has ended")
+		log.G(z.ctx).WithError(cause).Error("the zone has ended")
 	}
 	z.Agent.Close(z.Err())
 	if err := z.teardown(); err != nil {
-		log.G(z.life).WithError(err).Error("tear down the zone")
+		log.G(z.ctx).WithError(err).Error("tear down the zone")
 	}
 	z.endedAt = time.Now()
 	close(z.ended)
 }
 
+// teardown destroys the domain and frees what it used. It may be called more than once.
 func (z *Zone) teardown() error {
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	if err := record.DestroyDomain(z.node.Hypervisor, z.node.Config, z.Plan.Pod.UUID()); err != nil {
 		return err
 	}
-	return errors.Join(record.End(z.node.Config, z.Plan.Pod.UUID()), z.resources.Run())
+	// The resources are freed even if the record cannot be updated.
+	recordErr := record.End(z.node.Config, z.Plan.Pod.UUID())
+	return errors.Join(recordErr, z.resources.Run())
 }
 
-// change runs a step that adds to the domain, unless the zone has ended.
+// change runs step with mu held, so that it cannot overlap the teardown. If the zone
+// has ended, it returns the cause instead.
 func (z *Zone) change(step func() error) error {
 	z.mu.Lock()
 	defer z.mu.Unlock()
@@ -156,6 +162,9 @@ func (z *Zone) change(step func() error) error {
 // bind returns a context that also ends with the zone.
 func (z *Zone) bind(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(z.life, func() { cancel(z.Err()) })
-	return ctx, func() { stop(); cancel(nil) }
+	stop := context.AfterFunc(z.ctx, func() { cancel(z.Err()) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
 }
