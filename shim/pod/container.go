@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	// oomPause bounds the events that a zone can make containerd handle.
+	// oomPause separates a container's OOM events, so that a zone cannot flood containerd with them.
 	oomPause = time.Second
-	maxPids  = 1 << 16
+	// maxPids bounds the list of processes that a zone can report for one container.
+	maxPids = 1 << 16
 )
 
 // Container is a container from Create until Delete.
@@ -34,11 +35,11 @@ type Container struct {
 	ID, Bundle string
 	First      *Process
 	pod        *Pod
-	// restored is true for one that came running from a snapshot.
+	// restored is true if the container's processes come from a snapshot.
 	restored bool
 	volumes  volume.Attachment
 
-	// record is what a snapshot would say of it.
+	// record is what a snapshot saves about the container. pod.mu guards it and the fields below.
 	record   snapshot.Container
 	execs    map[string]*Process
 	oomKills uint64
@@ -68,22 +69,13 @@ func (c *Container) Exec(ctx context.Context, execID string, spec *specs.Process
 	if err := ocispec.RewriteProcess(spec); err != nil {
 		return err
 	}
-	spec.Terminal, spec.Env = config.Terminal, c.pod.Zone.Plan.Environment(spec.Env)
+	spec.Terminal = config.Terminal
+	spec.Env = c.pod.Zone.Plan.Environment(spec.Env)
 	streams, err := stdio.Open(ctx, config)
 	if err != nil {
 		return err
 	}
-	c.pod.update(func() {
-		if status := c.First.state.Status; status != Running && status != Created {
-			err = fmt.Errorf("cannot exec in a container that is %v: %w", status, errdefs.ErrFailedPrecondition)
-		} else if c.execs[execID] != nil || execID == "" {
-			err = fmt.Errorf("exec %q: %w", execID, errdefs.ErrAlreadyExists)
-		} else {
-			c.pod.handles++
-			c.execs[execID] = &Process{container: c, execID: execID, handle: c.pod.handles, spec: spec, streams: streams}
-		}
-	})
-	if err != nil {
+	if err := c.addExec(execID, spec, streams); err != nil {
 		streams.Close()
 		return err
 	}
@@ -91,26 +83,43 @@ func (c *Container) Exec(ctx context.Context, execID string, spec *specs.Process
 	return nil
 }
 
+// addExec registers an exec under a new handle.
+func (c *Container) addExec(execID string, spec *specs.Process, streams *stdio.Streams) error {
+	c.pod.mu.Lock()
+	defer c.pod.mu.Unlock()
+	if status := c.First.state.Status; status != Running && status != Created {
+		return fmt.Errorf("cannot exec in a container that is %v: %w", status, errdefs.ErrFailedPrecondition)
+	}
+	if c.execs[execID] != nil || execID == "" {
+		return fmt.Errorf("exec %q: %w", execID, errdefs.ErrAlreadyExists)
+	}
+	c.pod.handles++
+	c.execs[execID] = &Process{container: c, execID: execID, handle: c.pod.handles, spec: spec, streams: streams}
+	c.pod.mu.Notify()
+	return nil
+}
+
 // Pause freezes all processes of the container.
 func (c *Container) Pause(ctx context.Context) error {
-	return c.First.move(Running, Paused, func() error {
+	return c.First.transition(Running, Paused, func() error {
 		return c.setPaused(ctx, true, runtime.TaskPausedEventTopic, &eventsapi.TaskPaused{ContainerID: c.ID})
 	})
 }
 
 // Resume undoes Pause.
 func (c *Container) Resume(ctx context.Context) error {
-	return c.First.move(Paused, Running, func() error {
+	return c.First.transition(Paused, Running, func() error {
 		return c.setPaused(ctx, false, runtime.TaskResumedEventTopic, &eventsapi.TaskResumed{ContainerID: c.ID})
 	})
 }
 
 func (c *Container) setPaused(ctx context.Context, paused bool, topic string, event any) error {
-	_, err := channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Pause, &agent.PauseRequest{Handle: c.First.handle, Paused: paused})
-	if err == nil {
-		c.pod.publish(topic, event)
+	request := &agent.PauseRequest{Handle: c.First.handle, Paused: paused}
+	if _, err := channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Pause, request); err != nil {
+		return err
 	}
-	return err
+	c.pod.publish(topic, event)
+	return nil
 }
 
 // Update changes the container's resources.
@@ -129,22 +138,24 @@ func (c *Container) Update(ctx context.Context, resources *specs.LinuxResources)
 		}
 		c.pod.update(func() { c.record.MemoryLimit = limit })
 	}
-	c.pod.update(func() { c.record.Resources = "" }) // A restore sets its own.
-	_, err = channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Update, &agent.UpdateRequest{Handle: c.First.handle, Resources: text})
+	// Without the digest, a restore of this container always applies its own resources.
+	c.pod.update(func() { c.record.Resources = "" })
+	request := &agent.UpdateRequest{Handle: c.First.handle, Resources: text}
+	_, err = channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Update, request)
 	return err
 }
 
-// Stats reports on the container.
+// Stats returns the container's cgroup statistics.
 func (c *Container) Stats(ctx context.Context) (*stats.Metrics, error) {
 	return c.pod.stats(ctx, c.First.handle)
 }
 
-// Pids lists the container's processes. The first is among them until Delete,
-// like one that has not been reaped: containerd, when it restarts, discards a
-// task that has none, and its exit status with it.
+// Pids lists the container's processes. The first process stays in the list until
+// Delete, like a zombie. Otherwise a restarting containerd would discard the task
+// as empty, and its exit status with it.
 func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
 	first := c.First.State()
-	if first.Status == Stopped || c.First.ghost != nil {
+	if first.Status == Stopped || c.First.finishedExit != nil {
 		return []uint32{first.Pid}, nil
 	}
 	resp, err := channel.Query(ctx, c.pod.Zone.Agent, agent.AgentService.Pids, c.First.ref())
@@ -158,11 +169,13 @@ func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
 	return pids, err
 }
 
-// watchOOM reports OOM kills until the container exits. Those that come with
-// the exit are reported with it.
+// watchOOM publishes OOM kills until ctx ends. awaitExit publishes the kills that
+// arrive together with the exit.
 func (c *Container) watchOOM(ctx context.Context) {
-	for seen := uint64(0); ; {
-		kills, err := channel.Poll(ctx, c.pod.Zone.Agent, agent.AgentService.WaitOOM, &agent.OOMKills{Handle: c.First.handle, Count: seen})
+	var seen uint64
+	for {
+		request := &agent.OOMKills{Handle: c.First.handle, Count: seen}
+		kills, err := channel.Poll(ctx, c.pod.Zone.Agent, agent.AgentService.WaitOOM, request)
 		if err != nil {
 			return
 		}
@@ -175,10 +188,14 @@ func (c *Container) watchOOM(ctx context.Context) {
 	}
 }
 
+// reportOOM publishes an event if the container's count of OOM kills has risen.
 func (c *Container) reportOOM(kills uint64) {
-	var news bool
-	c.pod.update(func() { news, c.oomKills = kills > c.oomKills, max(kills, c.oomKills) })
-	if news {
+	var risen bool
+	c.pod.update(func() {
+		risen = kills > c.oomKills
+		c.oomKills = max(kills, c.oomKills)
+	})
+	if risen {
 		c.pod.publish(runtime.TaskOOMEventTopic, &eventsapi.TaskOOM{ContainerID: c.ID})
 	}
 }

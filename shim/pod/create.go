@@ -30,7 +30,7 @@ import (
 // Request describes a container as containerd asks for it.
 type Request struct {
 	ID, Bundle string
-	// Spec is used up by Create.
+	// Spec is modified by Create, so the caller must not use it afterwards.
 	Spec   *specs.Spec
 	Rootfs []mount.Mount
 	Stdio  stdio.Config
@@ -45,65 +45,110 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 	if err != nil {
 		return nil, err
 	}
-	rollback.Push(func() error { p.forget(r.ID, handle); return nil })
+	rollback.Push(func() error {
+		p.forget(r.ID, handle)
+		return nil
+	})
 
-	name, root := r.Spec.Annotations[nameAnnotation], r.Spec.Root.Path
-	if !filepath.IsAbs(root) {
-		root = filepath.Join(r.Bundle, root)
-	}
+	root := r.rootPath() // This comes first, because newContainer rewrites the path in the spec.
 	needs, err := volume.Describe(r.Spec, r.Bundle, p.Zone.Plan.Config.GetMetadata().GetUid())
 	if err != nil {
 		return nil, err
 	}
-	err = ocispec.Rewrite(r.Spec, ocispec.Placement{
-		Handle: handle, InCRIPod: p.Sandboxed, Identity: p.Zone.Plan.Identity, Files: p.Zone.Plan.Files, HostDirs: needs.HostDirs(), Namespace: p.namespace,
+	c, err := p.newContainer(ctx, r, handle, needs)
+	if err != nil {
+		return nil, err
+	}
+	rollback.Push(c.First.streams.Close)
+	rollback.Push(func() error {
+		c.volumes.Release()
+		return nil
+	})
+
+	saved, restored, err := p.claim(c.record, r)
+	if err != nil {
+		return nil, err
+	}
+	if restored {
+		rollback.Push(func() error {
+			p.unclaim(saved)
+			return nil
+		})
+		if err := c.adopt(ctx, saved, needs, r.Spec.Linux.Resources); err != nil {
+			return nil, err
+		}
+	} else {
+		if err := c.create(ctx, r, needs, root); err != nil {
+			return nil, err
+		}
+		rollback.Push(func() error { return c.First.deleteInZone(ctx) })
+	}
+	// A restored container already trusts the authority, if its snapshot had one.
+	if !restored || (saved.State == snapshot.Running && p.Zone.Origin.Pod.Authority == nil) {
+		if err := p.Zone.Trust(ctx, c.First.handle, r.Spec.Process.Env); err != nil {
+			return nil, err
+		}
+	}
+	p.register(c, r, restored)
+	return c, nil
+}
+
+// rootPath returns the absolute path of the container's root filesystem in dom0.
+func (r Request) rootPath() string {
+	if filepath.IsAbs(r.Spec.Root.Path) {
+		return r.Spec.Root.Path
+	}
+	return filepath.Join(r.Bundle, r.Spec.Root.Path)
+}
+
+// newContainer rewrites r.Spec for the zone and returns a container that exists
+// only in the shim so far. The caller must close the streams of its first process.
+func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs volume.Needs) (*Container, error) {
+	name := r.Spec.Annotations[nameAnnotation]
+	err := ocispec.Rewrite(r.Spec, ocispec.Placement{
+		Handle:    handle,
+		InCRIPod:  p.InCRIPod,
+		Identity:  p.Zone.Plan.Identity,
+		Files:     p.Zone.Plan.Files,
+		HostDirs:  needs.HostDirs(),
+		Namespace: p.namespace,
 	})
 	if err != nil {
 		return nil, err
 	}
 	r.Spec.Process.Terminal = r.Stdio.Terminal
 	c := &Container{pod: p, ID: r.ID, Bundle: r.Bundle, execs: map[string]*Process{}, record: describe(name, r.Spec)}
-	c.First = &Process{container: c, handle: handle}
 	if active, ok := rootfs.Parse(r.Rootfs); ok {
 		if err := active.MarkInZone(); err != nil {
 			return nil, err
 		}
 	}
-	if c.First.streams, err = stdio.Open(ctx, r.Stdio); err != nil {
-		return nil, err
-	}
-	rollback.Push(c.First.streams.Close)
-	rollback.Push(func() error { c.volumes.Release(); return nil })
-
-	saved, restored, err := p.claim(c.record, r)
-	if restored {
-		rollback.Push(func() error { p.unclaim(saved); return nil })
-		err = c.adopt(ctx, saved, needs, r.Spec.Linux.Resources)
-	} else if err == nil {
-		if err = c.create(ctx, r, needs, root); err == nil {
-			rollback.Push(func() error { return c.First.deleteInZone(ctx) })
-		}
-	}
+	streams, err := stdio.Open(ctx, r.Stdio)
 	if err != nil {
 		return nil, err
 	}
-	if !restored || saved.State == snapshot.Running && p.Zone.Origin.Pod.Authority == nil {
-		if err := p.Zone.Trust(ctx, c.First.handle, r.Spec.Process.Env); err != nil {
-			return nil, err
-		}
-	}
-	c.First.state.Pid, c.record.Mounts = hostPid(c.record.Pid), c.volumes.Mounts
+	c.First = &Process{container: c, handle: handle, streams: streams}
+	return c, nil
+}
+
+// register announces a new container to containerd, starts to monitor it, and lets
+// other calls find it.
+func (p *Pod) register(c *Container, r Request, restored bool) {
+	c.First.state.Pid = hostPid(c.record.Pid)
+	c.record.Mounts = c.volumes.Mounts
 	p.publish(runtime.TaskCreateEventTopic, &eventsapi.TaskCreate{
 		ContainerID: r.ID, Bundle: r.Bundle, Rootfs: mount.ToProto(r.Rootfs), Pid: c.First.state.Pid,
-		IO: &eventsapi.TaskIO{Stdin: r.Stdio.Stdin, Stdout: r.Stdio.Stdout, Stderr: r.Stdio.Stderr, Terminal: r.Stdio.Terminal},
+		IO: &eventsapi.TaskIO{
+			Stdin: r.Stdio.Stdin, Stdout: r.Stdio.Stdout, Stderr: r.Stdio.Stderr, Terminal: r.Stdio.Terminal,
+		},
 	})
-	c.First.attend()
+	c.First.monitor()
 	p.update(func() {
-		if p.containers[r.ID] = c; restored {
-			p.latest[name] = c
+		p.containers[r.ID] = c
+		if restored {
+			p.latest[c.record.Name] = c
 		}
 	})
-	return c, nil
 }
 
 // create makes the container in the zone. root is its root filesystem in dom0.
@@ -125,10 +170,16 @@ func (c *Container) create(ctx context.Context, r Request, needs volume.Needs, r
 		return err
 	}
 	started, err := channel.Call(ctx, z.Agent, agent.AgentService.Create, &agent.CreateRequest{
-		Handle: handle, Image: image.Number, Spec: spec, SharedPids: ocispec.SharesPIDs(r.Spec), Stdio: c.First.streams.Wanted(),
-		SubPaths: c.volumes.SubPaths, Message: c.volumes.WantsMessage(),
+		Handle:     handle,
+		Image:      image.Number,
+		Spec:       spec,
+		SharedPids: ocispec.SharesPIDs(r.Spec),
+		Stdio:      c.First.streams.Wanted(),
+		SubPaths:   c.volumes.SubPaths,
+		Message:    c.volumes.WantsMessage(),
 	})
-	c.record.Image, c.record.Pid = image.Image, started.GetPid()
+	c.record.Image = image.Image
+	c.record.Pid = started.GetPid()
 	return err
 }
 
@@ -144,6 +195,7 @@ func (p *Pod) reserve(id string) (uint32, error) {
 	return p.handles, nil
 }
 
+// forget frees a container's id and drops its memory limit.
 func (p *Pod) forget(id string, handle uint32) {
 	p.Zone.DropContainerLimit(handle)
 	p.update(func() { delete(p.containers, id) })
@@ -158,19 +210,22 @@ func (p *Pod) image(ctx context.Context, mounts []mount.Mount, root string) (sna
 		}
 		return p.Zone.Image(ctx, id, active.Layers)
 	}
-	// Nothing says what is in that of another snapshotter, so it is like no other.
+	// The contents of another snapshotter's filesystem are unknown. It gets a random
+	// id, so that no other container reuses it.
 	id := fmt.Sprintf("%x", sha256.Sum256([]byte(rand.Text())))
 	if layers, ok := rootfs.ForeignLayers(mounts); ok {
 		return p.Zone.Image(ctx, id, layers)
 	}
-	// Anything else, a plain directory too, is copied into a layer.
+	// Anything else, including a plain directory, is copied into a layer.
 	packed := filepath.Join(p.Zone.DiskDir(), id)
 	defer os.Remove(packed)
 	err := mount.All(mounts, root)
 	if err == nil {
 		err = layer.FromDir(ctx, packed, root)
 	}
-	if err := errors.Join(err, mount.UnmountMounts(mounts, root, 0)); err != nil {
+	// Even a failed attempt may have left mounts.
+	unmountErr := mount.UnmountMounts(mounts, root, 0)
+	if err := errors.Join(err, unmountErr); err != nil {
 		return snapshot.Disk{}, fmt.Errorf("copy a root filesystem that is not the edera snapshotter's: %w", err)
 	}
 	return p.Zone.Image(ctx, id, []string{packed})

@@ -25,23 +25,25 @@ const (
 	exitTimeout = time.Minute
 )
 
-// attend follows a process that now exists in the zone, until its exit.
-func (p *Process) attend() {
-	p.pod().update(func() { p.attended = true })
+// monitor starts to copy the streams of a process that now exists in the zone, and
+// publishes the process's exit when it comes.
+func (p *Process) monitor() {
+	p.pod().update(func() { p.monitored = true })
 	p.streams.Start(remote{p})
 	go func() {
 		status := p.awaitExit()
 		p.pod().update(func() { p.dead = true })
 		p.finish(status)
-		p.pod().update(func() { p.attended = false })
+		p.pod().update(func() { p.monitored = false })
 	}()
 }
 
-// awaitExit returns the exit status, once the host has all that goes before it.
+// awaitExit waits for the process to exit and returns its status. By then its OOM
+// kills, termination message and output have reached the host.
 func (p *Process) awaitExit() uint32 {
-	if p.ghost != nil {
+	if p.finishedExit != nil {
 		select {
-		case status := <-p.ghost:
+		case status := <-p.finishedExit:
 			return status
 		case <-p.pod().Zone.Done():
 			return LostStatus
@@ -56,7 +58,7 @@ func (p *Process) awaitExit() uint32 {
 	cancel()
 	watcher.Wait()
 	if err != nil {
-		// The process may still be running, so nothing less than this stops it.
+		// The process may still be running, and only the end of the zone is sure to stop it.
 		p.pod().Zone.Kill(fmt.Errorf("the zone has lost track of a process: %w", err))
 		<-p.pod().Zone.Done()
 		return LostStatus
@@ -76,22 +78,26 @@ func (p *Process) awaitExit() uint32 {
 	return min(exit.GetStatus(), 255)
 }
 
+// finish marks the process as stopped and publishes its exit.
 func (p *Process) finish(status uint32) {
 	if p.first() {
-		// containerd's client closes a container's FIFOs as soon as it hears
-		// of the exit, with whatever is still in them.
+		// containerd's client closes a container's FIFOs as soon as it hears of the
+		// exit, and loses whatever is still in them.
 		ctx, cancel := context.WithTimeout(p.pod().ctx, exitTimeout)
 		p.streams.Flush(ctx)
 		cancel()
-		// It also expects that exit to be the last. The execs have been killed by now.
+		// containerd also expects this exit to come after those of the execs, which
+		// have been killed by now.
 		for _, exec := range p.container.listExecs() {
-			exec.enforce(func() bool { return !exec.attended && !exec.moving })
+			exec.enforce(func() bool { return !exec.monitored && !exec.inTransition })
 		}
 	}
 	var state State
 	p.pod().update(func() {
-		_ = p.pod().mu.Await(context.Background(), func() bool { return !p.moving })
-		p.state.Status, p.state.ExitStatus, p.state.ExitedAt = Stopped, status, time.Now()
+		p.awaitTransition()
+		p.state.Status = Stopped
+		p.state.ExitStatus = status
+		p.state.ExitedAt = time.Now()
 		state = p.state
 	})
 	p.pod().publish(runtime.TaskExitEventTopic, &eventsapi.TaskExit{
@@ -100,12 +106,12 @@ func (p *Process) finish(status uint32) {
 	})
 }
 
-// enforceKill sees to it that a container ends after SIGKILL. CRI stops a pod
-// only after its containers, so a zone could otherwise refuse to be deleted.
+// enforceKill makes sure that a container ends after SIGKILL. CRI stops a pod only
+// after its containers, so a zone could otherwise refuse to be deleted.
 func (p *Process) enforceKill() { p.enforce(func() bool { return p.dead }) }
 
-// enforce waits for the end of a process that was killed, and destroys a zone
-// that does not report it.
+// enforce waits until ended, which runs with pod.mu held, reports the end of a
+// killed process. If that takes longer than exitTimeout, it kills the zone.
 func (p *Process) enforce(ended func() bool) {
 	ctx, cancel := context.WithTimeout(p.pod().ctx, exitTimeout)
 	defer cancel()
@@ -114,15 +120,17 @@ func (p *Process) enforce(ended func() bool) {
 	}
 }
 
-// remote is a process as its streams see it.
+// remote gives a process's streams access to their other ends in the zone.
 type remote struct{ *Process }
 
 var _ stdio.Remote = remote{}
 
 func (r remote) Read(ctx context.Context, stream agent.Stream, offset uint64) (*agent.ReadResponse, error) {
-	return channel.Poll(ctx, r.agent(), agent.AgentService.Read, &agent.ReadRequest{Handle: r.handle, Stream: stream, Offset: offset})
+	request := &agent.ReadRequest{Handle: r.handle, Stream: stream, Offset: offset}
+	return channel.Poll(ctx, r.agent(), agent.AgentService.Read, request)
 }
 
 func (r remote) Write(ctx context.Context, offset uint64, data []byte, eof bool) (*agent.WriteResponse, error) {
-	return channel.Poll(ctx, r.agent(), agent.AgentService.Write, &agent.WriteRequest{Handle: r.handle, Offset: offset, Data: data, Eof: eof})
+	request := &agent.WriteRequest{Handle: r.handle, Offset: offset, Data: data, Eof: eof}
+	return channel.Poll(ctx, r.agent(), agent.AgentService.Write, request)
 }

@@ -1,5 +1,6 @@
 // Package pod is the host's view of the containers in one zone: their states,
-// streams and events. containerd's ids end here; the zone knows only handles.
+// streams and events. It translates containerd's ids into handles, which are the
+// only names that the zone sees.
 package pod
 
 import (
@@ -26,19 +27,19 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Pod is safe for concurrent use.
+// Pod holds the containers of one zone. It is safe for concurrent use.
 type Pod struct {
 	Zone *zone.Zone
-	// Sandboxed is true for a CRI pod, and false for a container that stands alone.
-	Sandboxed bool
+	// InCRIPod is true for a CRI pod, and false for a container that stands alone.
+	InCRIPod bool
 
 	// ctx has containerd's namespace and the logger. It never ends.
 	ctx       context.Context
 	publisher events.Publisher
 	volumes   *volume.Set
 
-	// snapshotting is held for the whole of a snapshot, and guards lineage,
-	// the ids of those that led to the pod's present state, nearest first.
+	// snapshotting is held for the whole of a snapshot. It guards lineage, which
+	// lists the ids of the snapshots that led to the pod's state, newest first.
 	snapshotting broadcast.LongMutex
 	lineage      []string
 	// A snapshot holds all of gate while it has the pod frozen, and each change
@@ -49,23 +50,31 @@ type Pod struct {
 	// processes. It is never held across a call to the guest.
 	mu      broadcast.Mutex
 	handles uint32
-	// containers has nil for one that is being created.
+	// containers is keyed by containerd's id. The value is nil while a container is being created.
 	containers map[string]*Container
-	// latest has the last container to have run under each name, deleted or not.
+	// latest holds the last container that ran under each name, even if it has been deleted.
 	latest map[string]*Container
-	// unclaimed has the containers of the zone's snapshot that have not been created again.
+	// unclaimed holds, by name, the snapshot's containers that containerd has not yet created again.
 	unclaimed map[string]snapshot.Container
 }
 
-// New makes the pod of a zone. It has no containers yet, even if the zone has.
+// New returns the pod of a booted zone. It starts without containers. Those of a
+// restored zone appear as Create is called for each.
 func New(ctx context.Context, z *zone.Zone, publisher events.Publisher) *Pod {
 	p := &Pod{
-		Zone: z, Sandboxed: z.Plan.Config != nil, ctx: context.WithoutCancel(ctx), publisher: publisher, volumes: volume.NewSet(z),
+		Zone:       z,
+		InCRIPod:   z.Plan.Config != nil,
+		ctx:        context.WithoutCancel(ctx),
+		publisher:  publisher,
+		volumes:    volume.NewSet(z),
 		gate:       semaphore.NewWeighted(wholeGate),
-		containers: map[string]*Container{}, latest: map[string]*Container{}, unclaimed: map[string]snapshot.Container{},
+		containers: map[string]*Container{},
+		latest:     map[string]*Container{},
+		unclaimed:  map[string]snapshot.Container{},
 	}
 	if origin := z.Origin; origin != nil {
-		p.handles, p.lineage = origin.Pod.Handles, append([]string{origin.ID}, origin.Ancestors...)
+		p.handles = origin.Pod.Handles
+		p.lineage = append([]string{origin.ID}, origin.Ancestors...)
 		for _, c := range origin.Containers {
 			p.unclaimed[c.Name] = c
 		}
@@ -73,7 +82,7 @@ func New(ctx context.Context, z *zone.Zone, publisher events.Publisher) *Pod {
 	return p
 }
 
-// update changes state that others may be waiting for.
+// update runs change with mu held, and wakes the goroutines that wait in await.
 func (p *Pod) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -81,6 +90,7 @@ func (p *Pod) update(change func()) {
 	p.mu.Notify()
 }
 
+// await blocks until ready, which runs with mu held, returns true or ctx ends.
 func (p *Pod) await(ctx context.Context, ready func() bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -105,7 +115,7 @@ func (p *Pod) Container(id string) (*Container, error) {
 	return nil, fmt.Errorf("container %s: %w", id, errdefs.ErrNotFound)
 }
 
-// Empty reports whether the pod has no container, not even one in the making.
+// Empty reports whether the pod has no container, not even one that is being created.
 func (p *Pod) Empty() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -118,7 +128,7 @@ func (p *Pod) list() []*Container {
 	return slices.DeleteFunc(slices.Collect(maps.Values(p.containers)), func(c *Container) bool { return c == nil })
 }
 
-// Stats reports on all containers together.
+// Stats returns the cgroup statistics of all containers together.
 func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) { return p.stats(ctx, 0) }
 
 func (p *Pod) stats(ctx context.Context, handle uint32) (*stats.Metrics, error) {
@@ -133,24 +143,25 @@ func (p *Pod) stats(ctx context.Context, handle uint32) (*stats.Metrics, error) 
 	return metrics.Parse(resp.GetFiles()), nil
 }
 
-// pidBase is above every process id that Linux can give. A process in the zone
-// is shown with that added to its own, so that no tool in dom0 can mistake it
+// pidBase is above every process id that Linux can assign. The shim adds it to the
+// id of each process in the zone, so that no tool in dom0 can mistake that process
 // for one of dom0's.
 const pidBase = 1 << 22
 
 func hostPid(guestPid uint32) uint32 { return pidBase + guestPid%pidBase }
 
-// namespace maps a path that CRI has made from a process id to the zone. The
-// sandbox's process is the shim.
+// namespace translates the path of a namespace, which CRI builds from a process id,
+// into its path in the zone. CRI names the pod's own namespaces by the shim's id.
 func (p *Pod) namespace(hostPath, kind string) (string, bool) {
 	if kind == "" {
 		return "", false
 	}
-	if p.Sandboxed && hostPath == agent.ProcessNamespace(uint32(os.Getpid()), kind) {
+	if p.InCRIPod && hostPath == agent.ProcessNamespace(uint32(os.Getpid()), kind) {
 		return path.Join(agent.PodNamespaceDir, kind), true
 	}
 	for _, c := range p.list() {
-		if state := c.First.State(); state.Status != Stopped && hostPath == agent.ProcessNamespace(state.Pid, kind) {
+		state := c.First.State()
+		if state.Status != Stopped && hostPath == agent.ProcessNamespace(state.Pid, kind) {
 			return agent.ProcessNamespace(state.Pid-pidBase, kind), true
 		}
 	}

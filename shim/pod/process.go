@@ -19,7 +19,7 @@ import (
 	"github.com/edera-shim/edera/shim/stdio"
 )
 
-// Status is where a process is in its life.
+// Status is the stage that a process has reached.
 type Status int
 
 // A process goes from Created to Running, between that and Paused, and from any
@@ -48,19 +48,22 @@ type Process struct {
 	execID    string
 	handle    uint32
 	streams   *stdio.Streams
-	// ghost is set for a container that had finished before the pod's snapshot.
-	// It has no process in the zone, and exits with what is sent here.
-	ghost chan uint32
+	// finishedExit is set only for a container that had finished before the pod's
+	// snapshot. Such a container has no process in the zone, and exits with the
+	// status that is sent here.
+	finishedExit chan uint32
+
+	// pod.mu guards the fields below.
 
 	state State
-	// spec is that of an exec.
+	// spec is set only for an exec.
 	spec *specs.Process
-	// moving is set during a change of status. The exit waits for that, so
-	// that it is never published before the start.
-	moving bool
-	// attended is set from when the process exists in the zone until its exit
+	// inTransition is set during a change of status. The exit waits for the
+	// change, so that it is never published before the start.
+	inTransition bool
+	// monitored is set from when the process exists in the zone until its exit
 	// has been published.
-	attended bool
+	monitored bool
 	// dead is set once the zone has reported the exit, or has ended.
 	dead bool
 }
@@ -87,21 +90,30 @@ func (p *Process) Stdio() stdio.Config { return p.streams.Config() }
 // CloseStdin lets the input end.
 func (p *Process) CloseStdin() error { return p.streams.CloseStdin() }
 
-// move takes the process from one status to another, if act succeeds.
-func (p *Process) move(from, to Status, act func() error) (err error) {
+// awaitTransition waits until no change of status is under way. The caller holds
+// pod.mu, which is released during the wait.
+func (p *Process) awaitTransition() {
+	_ = p.pod().mu.Await(context.Background(), func() bool { return !p.inTransition }) // The context never ends.
+}
+
+// transition runs act, and changes the status if act succeeds. It fails unless the
+// status is from. A process's transitions run one at a time, without pod.mu held.
+func (p *Process) transition(from, to Status, act func() error) (err error) {
 	p.pod().update(func() {
-		_ = p.pod().mu.Await(context.Background(), func() bool { return !p.moving })
+		p.awaitTransition()
 		if p.state.Status != from {
 			err = fmt.Errorf("the process is %v, not %v: %w", p.state.Status, from, errdefs.ErrFailedPrecondition)
+			return
 		}
-		p.moving = err == nil
+		p.inTransition = true
 	})
 	if err != nil {
 		return err
 	}
 	err = act()
 	p.pod().update(func() {
-		if p.moving = false; err == nil {
+		p.inTransition = false
+		if err == nil {
 			p.state.Status = to
 		}
 	})
@@ -110,7 +122,7 @@ func (p *Process) move(from, to Status, act func() error) (err error) {
 
 // Start runs the process.
 func (p *Process) Start(ctx context.Context) error {
-	return p.move(Created, Running, func() error {
+	return p.transition(Created, Running, func() error {
 		if !p.first() {
 			return p.startExec(ctx)
 		}
@@ -124,21 +136,25 @@ func (p *Process) Start(ctx context.Context) error {
 	})
 }
 
+// startFirst starts a container. A restored container is only unpaused, and one
+// that had finished before the snapshot exits at once.
 func (p *Process) startFirst(ctx context.Context) (err error) {
 	switch {
-	case p.ghost != nil:
-		p.endGhost(0)
+	case p.finishedExit != nil:
+		p.exitFinished(0)
 	case p.container.restored:
-		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Pause, &agent.PauseRequest{Handle: p.handle, Paused: false})
+		request := &agent.PauseRequest{Handle: p.handle, Paused: false}
+		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Pause, request)
 	default:
 		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Start, p.ref())
 	}
 	return err
 }
 
-func (p *Process) endGhost(status uint32) {
+// exitFinished makes a container that had finished before the snapshot exit again.
+func (p *Process) exitFinished(status uint32) {
 	select {
-	case p.ghost <- status:
+	case p.finishedExit <- status:
 	default: // It has its status already.
 	}
 }
@@ -156,29 +172,33 @@ func (p *Process) startExec(ctx context.Context) error {
 	}
 	pid := hostPid(started.GetPid())
 	p.pod().update(func() { p.state.Pid = pid })
-	p.pod().publish(runtime.TaskExecStartedEventTopic, &eventsapi.TaskExecStarted{ContainerID: p.container.ID, ExecID: p.execID, Pid: pid})
-	p.attend()
+	p.pod().publish(runtime.TaskExecStartedEventTopic, &eventsapi.TaskExecStarted{
+		ContainerID: p.container.ID, ExecID: p.execID, Pid: pid,
+	})
+	p.monitor()
 	return nil
 }
 
 // Resize sets the size of the process's terminal, if it has one.
 func (p *Process) Resize(ctx context.Context, width, height uint32) error {
-	var skip bool
+	var inZone bool
 	p.pod().update(func() {
-		_ = p.pod().mu.Await(context.Background(), func() bool { return !p.moving })
-		// Clients send the first size without waiting for the start.
-		if skip = !p.attended; skip && p.spec != nil {
+		p.awaitTransition()
+		inZone = p.monitored
+		// Clients send the first size without waiting for the start, so it is kept for then.
+		if !inZone && p.spec != nil {
 			p.spec.ConsoleSize = &specs.Box{Width: uint(width), Height: uint(height)}
 		}
 	})
-	if skip || !p.Stdio().Terminal {
+	if !inZone || !p.Stdio().Terminal {
 		return nil
 	}
-	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Resize, &agent.ResizeRequest{Handle: p.handle, Width: width, Height: height})
+	request := &agent.ResizeRequest{Handle: p.handle, Width: width, Height: height}
+	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Resize, request)
 	return err
 }
 
-// Kill sends a signal to the process, or to all of its container.
+// Kill sends a signal to the process or, if all is set, to every process of its container.
 func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
 	finished := fmt.Errorf("process already finished: %w", errdefs.ErrNotFound)
 	switch state := p.State(); {
@@ -186,13 +206,14 @@ func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
 		return finished
 	case state.Pid == 0:
 		return fmt.Errorf("the exec has not started: %w", errdefs.ErrFailedPrecondition)
-	case p.ghost != nil:
-		p.endGhost(128 + signal)
+	case p.finishedExit != nil:
+		p.exitFinished(128 + signal)
 		return nil
 	case signal == uint32(syscall.SIGKILL) && p.first():
 		go p.enforceKill()
 	}
-	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Signal, &agent.SignalRequest{Handle: p.handle, Signal: signal, All: all})
+	request := &agent.SignalRequest{Handle: p.handle, Signal: signal, All: all}
+	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Signal, request)
 	if err != nil && p.pod().Zone.Err() != nil {
 		return finished
 	}
@@ -206,7 +227,7 @@ func (p *Process) Wait(ctx context.Context) (State, error) {
 }
 
 // Delete forgets a process that is not running, and returns its last state.
-// The first process takes its container with it.
+// Deleting the first process deletes its container.
 func (p *Process) Delete(ctx context.Context) (State, error) {
 	if status := p.State().Status; status == Running || status == Paused {
 		return State{}, fmt.Errorf("cannot delete a process that is %v: %w", status, errdefs.ErrFailedPrecondition)
@@ -216,14 +237,16 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 			return State{}, err
 		}
 	}
-	err := p.release(ctx)
-	if err == nil && p.State().Pid != 0 {
-		err = p.deleteInZone(ctx)
-	}
-	if err != nil {
+	if err := p.release(ctx); err != nil {
 		return State{}, err
 	}
-	c, state := p.container, p.State()
+	if p.State().Pid != 0 {
+		if err := p.deleteInZone(ctx); err != nil {
+			return State{}, err
+		}
+	}
+	c := p.container
+	state := p.State()
 	if !p.first() {
 		p.pod().update(func() { delete(c.execs, p.execID) })
 		return state, nil
@@ -231,15 +254,17 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 	c.volumes.Release()
 	p.pod().forget(c.ID, p.handle)
 	p.pod().publish(runtime.TaskDeleteEventTopic, &eventsapi.TaskDelete{
-		ContainerID: c.ID, ID: c.ID, Pid: state.Pid, ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt),
+		ContainerID: c.ID, ID: c.ID, Pid: state.Pid,
+		ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt),
 	})
 	return state, nil
 }
 
+// deleteInZone makes the guest forget the process. It succeeds if the process or the zone is gone already.
 func (p *Process) deleteInZone(ctx context.Context) error {
 	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Delete, p.ref())
 	if errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil {
-		err = nil
+		return nil
 	}
 	return err
 }
@@ -251,13 +276,14 @@ func (p *Process) release(ctx context.Context) (err error) {
 			err = errors.Join(err, exec.release(ctx))
 		}
 	} else {
-		// An exec that never started has nobody else to end its Wait.
-		_ = p.move(Created, Stopped, func() error {
+		// An exec that never started has no exit, so it is stopped here to end its Wait.
+		_ = p.transition(Created, Stopped, func() error {
 			p.pod().update(func() { p.state.ExitedAt = time.Now() })
 			return nil
 		})
 	}
-	if err := errors.Join(err, p.pod().await(ctx, func() bool { return !p.attended })); err != nil {
+	awaitErr := p.pod().await(ctx, func() bool { return !p.monitored })
+	if err := errors.Join(err, awaitErr); err != nil {
 		return err
 	}
 	return p.streams.Close()

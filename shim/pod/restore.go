@@ -20,13 +20,16 @@ import (
 // nameAnnotation has a container's name within its CRI pod.
 const nameAnnotation = "io.kubernetes.cri.container-name"
 
-// describe returns what a snapshot records of a container, but for its place in the zone.
+// describe returns the part of a container's snapshot record that follows from its spec.
 func describe(name string, spec *specs.Spec) snapshot.Container {
 	p := spec.Process
 	return snapshot.Container{
-		Name: name, MemoryLimit: plan.OCILimits(spec.Linux.Resources).Memory, Resources: digestOf(spec.Linux.Resources),
+		Name:        name,
+		MemoryLimit: plan.OCILimits(spec.Linux.Resources).Memory,
+		Resources:   digestOf(spec.Linux.Resources),
 		Process: snapshot.Process{
-			Args: p.Args, Env: p.Env, Cwd: p.Cwd, UID: p.User.UID, GID: p.User.GID, Groups: p.User.AdditionalGids, Terminal: p.Terminal,
+			Args: p.Args, Env: p.Env, Cwd: p.Cwd, Terminal: p.Terminal,
+			UID: p.User.UID, GID: p.User.GID, Groups: p.User.AdditionalGids,
 		},
 	}
 }
@@ -36,8 +39,8 @@ func digestOf(r *specs.LinuxResources) string {
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-// claim takes the saved container that a new one stands for. ok is false for
-// one that is to start afresh.
+// claim takes the saved container that has the name of a new one, and fails if the
+// two do not match. ok is false if the new container must start from scratch.
 func (p *Pod) claim(want snapshot.Container, r Request) (saved snapshot.Container, ok bool, err error) {
 	if p.Zone.Origin == nil {
 		return saved, false, nil
@@ -61,9 +64,9 @@ func (p *Pod) claim(want snapshot.Container, r Request) (saved snapshot.Containe
 	saved, ok = p.unclaimed[want.Name]
 	switch {
 	case !ok:
-		// Once the pod is whole, others may join it. Before that, a new name
-		// is more likely a mistake, and would hide as a cold start.
-		waiting := slices.DeleteFunc(slices.Sorted(maps.Keys(p.unclaimed)), func(name string) bool { return p.unclaimed[name].State != snapshot.Running })
+		// New containers may join once all saved ones are restored. Before that, a new
+		// name is probably a mistake, which a silent cold start would hide.
+		waiting := p.awaitingRestore()
 		if _, known := p.latest[want.Name]; !known && len(waiting) > 0 {
 			return saved, false, mismatch("it has none of that name, and %q are yet to be restored", waiting)
 		}
@@ -79,21 +82,33 @@ func (p *Pod) claim(want snapshot.Container, r Request) (saved snapshot.Containe
 	return saved, saved.State != snapshot.Failed, nil
 }
 
+// awaitingRestore returns the sorted names of the unclaimed containers that were
+// running at the snapshot. The caller holds mu.
+func (p *Pod) awaitingRestore() []string {
+	names := slices.Sorted(maps.Keys(p.unclaimed))
+	return slices.DeleteFunc(names, func(name string) bool { return p.unclaimed[name].State != snapshot.Running })
+}
+
 // unclaim undoes claim.
 func (p *Pod) unclaim(saved snapshot.Container) { p.update(func() { p.unclaimed[saved.Name] = saved }) }
 
-// adopt makes c the container that was saved. It stays paused until its Start.
-func (c *Container) adopt(ctx context.Context, saved snapshot.Container, needs volume.Needs, resources *specs.LinuxResources) error {
+// adopt binds c to a saved container, which stays paused until its Start.
+func (c *Container) adopt(
+	ctx context.Context, saved snapshot.Container, needs volume.Needs, resources *specs.LinuxResources,
+) error {
 	c.record.Image = saved.Image
 	if saved.State == snapshot.Finished {
-		c.First.ghost = make(chan uint32, 1)
+		c.First.finishedExit = make(chan uint32, 1)
 		return nil
 	}
 	if err := c.pod.volumes.Reattach(ctx, &c.volumes, needs, saved.Mounts); err != nil {
 		return err
 	}
-	c.restored, c.oomKills = true, saved.OOMKills
-	c.First.handle, c.record.Pid, c.record.Process = saved.Handle, saved.Pid, saved.Process
+	c.restored = true
+	c.oomKills = saved.OOMKills
+	c.First.handle = saved.Handle
+	c.record.Pid = saved.Pid
+	c.record.Process = saved.Process
 	if resources == nil || c.record.Resources == saved.Resources {
 		return nil
 	}

@@ -25,19 +25,19 @@ import (
 // SnapshotOptions say what to do with a snapshot.
 type SnapshotOptions struct {
 	Name string
-	// Suspend ends the zone once the snapshot is safe.
+	// Suspend ends the zone once Keep has succeeded.
 	Suspend bool
-	// Keep makes the snapshot safe. The draft is discarded afterwards.
+	// Keep stores the snapshot durably. The draft is discarded afterwards.
 	Keep func(*snapshot.Draft, *snapshot.Snapshot) error
 	// Inspect returns what only CRI knows of a container.
 	Inspect func(ctx context.Context, id string) (config *cri.ContainerConfig, imageRef string, err error)
-	// Step is told of each before it begins.
+	// Step is called with a description of each step before that step begins.
 	Step func(string)
 }
 
 // Admit waits while a snapshot has the pod frozen, and keeps the next from
-// freezing it until release is called. Whatever changes a container needs this:
-// a copy of the zone could not finish a change that it was in the middle of.
+// freezing it until release is called. Every call that changes a container must be
+// admitted, because a restored zone could not finish a half-made change.
 func (p *Pod) Admit() (release func()) {
 	return p.takeGate(1)
 }
@@ -50,21 +50,36 @@ func (p *Pod) takeGate(units int64) (release func()) {
 	return func() { p.gate.Release(units) }
 }
 
-// Snapshot saves the pod, and returns for how long it was frozen. After a
-// failure the pod goes on, and nothing of the snapshot is left.
-func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Manifest, pause time.Duration, err error) {
-	if !p.Sandboxed {
+// Snapshot saves the pod, and returns how long it was frozen. After a failure the
+// pod keeps running and nothing of the snapshot is left. The exception is a zone
+// that cannot resume after it was saved: then the pod ends and the snapshot is kept.
+func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manifest, time.Duration, error) {
+	if !p.InCRIPod {
 		return nil, 0, plan.Unsupported("a snapshot of a container that is not in a CRI pod")
 	}
-	m := &snapshot.Manifest{ID: strings.ToLower(rand.Text()), Namespace: p.Zone.Plan.Pod.Namespace, Name: o.Name, Suspended: o.Suspend}
+	m := &snapshot.Manifest{
+		ID:        strings.ToLower(rand.Text()),
+		Namespace: p.Zone.Plan.Pod.Namespace,
+		Name:      o.Name,
+		Suspended: o.Suspend,
+	}
 	if err := p.snapshotting.LockContext(ctx); err != nil {
 		return nil, 0, err
 	}
 	defer p.snapshotting.Unlock()
-	saving, err := p.Zone.BeginSave()
-	if err := errors.Join(p.Zone.Err(), err, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name)); err != nil {
+	saving, roomErr := p.Zone.BeginSave()
+	// All reasons to refuse are reported together.
+	err := errors.Join(p.Zone.Err(), roomErr, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name))
+	if err != nil {
 		return nil, 0, err
 	}
+	return p.takeSnapshot(ctx, saving, m, o)
+}
+
+// takeSnapshot runs the steps of a snapshot. The caller holds snapshotting.
+func (p *Pod) takeSnapshot(
+	ctx context.Context, saving *zone.Saving, m *snapshot.Manifest, o SnapshotOptions,
+) (_ *snapshot.Manifest, pause time.Duration, err error) {
 	draft, err := p.Zone.Snapshots().NewDraft()
 	if err != nil {
 		return nil, 0, err
@@ -72,9 +87,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 	defer func() { err = errors.Join(err, draft.Discard()) }()
 
 	o.Step("paging out memory")
-	err = saving.PageOut(ctx)
+	pageOutErr := saving.PageOut(ctx)
 	openGate := p.takeGate(wholeGate)
-	goOn := sync.OnceValue(func() error {
+	thaw := sync.OnceValue(func() error {
 		defer openGate()
 		if p.Zone.Err() != nil {
 			return nil
@@ -83,9 +98,10 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 		pause = time.Since(m.Created)
 		return err
 	})
-	// A failure to go on is reported here, whichever call has met it.
-	defer func() { err = errors.Join(err, goOn()) }()
-	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
+	// Every path thaws the pod, even after a failed PageOut. thaw remembers its
+	// error, so this also reports a failure of the call below.
+	defer func() { err = errors.Join(err, thaw()) }()
+	if err := cmp.Or(pageOutErr, context.Cause(ctx)); err != nil {
 		return nil, 0, err
 	}
 	o.Step("saving the zone")
@@ -93,7 +109,7 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 		return nil, 0, err
 	}
 	if !o.Suspend {
-		if goOn() != nil {
+		if thaw() != nil {
 			// The zone is lost, so the draft is all that is left of the pod.
 			if err := keep(context.WithoutCancel(ctx), draft, m, o); err != nil {
 				return nil, 0, err
@@ -114,13 +130,15 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (_ *snapshot.Mani
 	return m, pause, nil
 }
 
+// keep checksums the saved memory, seals the draft and passes it to o.Keep.
 func keep(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions) error {
 	memory, err := os.Open(draft.Path(snapshot.MemoryFile))
 	if err != nil {
 		return err
 	}
 	defer memory.Close()
-	if m.Zone.Remainder, m.Zone.RemainderXXH64, err = snapshot.Checksum(memory); err != nil {
+	m.Zone.Remainder, m.Zone.RemainderXXH64, err = snapshot.Checksum(memory)
+	if err != nil {
 		return err
 	}
 	s, err := draft.Seal(m)
@@ -135,32 +153,26 @@ func keep(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o Sn
 }
 
 // save freezes the pod, and fills in the draft and the manifest.
-func (p *Pod) save(ctx context.Context, saving *zone.Saving, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions) error {
+func (p *Pod) save(
+	ctx context.Context, saving *zone.Saving, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions,
+) error {
 	z := p.Zone
 	m.Ancestors = p.lineage[:min(len(p.lineage), snapshot.MaxAncestors)]
-	m.Pod = snapshot.SavedPod{ID: z.Plan.Pod.ID, Sandbox: z.Plan.Sandbox, Restores: z.Restores(), Authority: z.Authority}
+	m.Pod = snapshot.SavedPod{
+		ID: z.Plan.Pod.ID, Sandbox: z.Plan.Sandbox, Restores: z.Restores(), Authority: z.Authority,
+	}
 	m.Pod.Config.Value = z.Config()
 	m.Volumes = p.volumes.List()
 
 	p.mu.Lock()
 	m.Pod.Handles = p.handles
-	records, live := maps.Clone(p.unclaimed), map[string]*Container{}
-	for name, c := range p.latest {
-		record := c.record
-		if record.OOMKills = c.oomKills; c.First.state.Status == Stopped {
-			record = ended(record, c.First.state.ExitStatus)
-		} else if c.First.ghost != nil {
-			record = ended(record, 0)
-		} else {
-			record.State, record.Handle, live[name] = snapshot.Running, c.First.handle, c
-		}
-		records[name] = record
-	}
+	records, live := p.containerRecords()
 	p.mu.Unlock()
 	for name, c := range live {
 		record := records[name]
 		var err error
-		if record.Config.Value, record.ImageRef, err = o.Inspect(ctx, c.ID); err != nil {
+		record.Config.Value, record.ImageRef, err = o.Inspect(ctx, c.ID)
+		if err != nil {
 			return fmt.Errorf("ask CRI about container %q: %w", name, err)
 		}
 		records[name] = record
@@ -174,7 +186,8 @@ func (p *Pod) save(ctx context.Context, saving *zone.Saving, draft *snapshot.Dra
 	for _, name := range slices.Sorted(maps.Keys(records)) {
 		record := records[name]
 		if record.State == snapshot.Running {
-			if record, err = settle(ctx, record, frozen[record.Handle], live[name], o.Suspend); err != nil {
+			record, err = updateAtFreeze(ctx, record, frozen[record.Handle], live[name], o.Suspend)
+			if err != nil {
 				return err
 			}
 		}
@@ -183,13 +196,39 @@ func (p *Pod) save(ctx context.Context, saving *zone.Saving, draft *snapshot.Dra
 	return saving.Save(ctx, draft, m)
 }
 
-// settle brings the record of a running container up to the instant of the
-// freeze. c is nil for one that a restored pod has not claimed.
-func settle(ctx context.Context, record snapshot.Container, frozen *agent.FrozenContainer, c *Container, suspend bool) (snapshot.Container, error) {
+// containerRecords returns, by name, the record of each container that a snapshot
+// covers, and the containers among them that are running. The caller holds mu.
+func (p *Pod) containerRecords() (records map[string]snapshot.Container, live map[string]*Container) {
+	records = maps.Clone(p.unclaimed)
+	live = map[string]*Container{}
+	for name, c := range p.latest {
+		record := c.record
+		record.OOMKills = c.oomKills
+		switch {
+		case c.First.state.Status == Stopped:
+			record = exitedRecord(record, c.First.state.ExitStatus)
+		case c.First.finishedExit != nil:
+			record = exitedRecord(record, 0)
+		default:
+			record.State = snapshot.Running
+			record.Handle = c.First.handle
+			live[name] = c
+		}
+		records[name] = record
+	}
+	return records, live
+}
+
+// updateAtFreeze brings the record of a running container up to the instant of the
+// freeze. c is nil for a container that a restored pod has not claimed.
+func updateAtFreeze(
+	ctx context.Context, record snapshot.Container, frozen *agent.FrozenContainer, c *Container, suspend bool,
+) (snapshot.Container, error) {
 	if frozen == nil {
 		return record, fmt.Errorf("the zone has lost container %q: %w", record.Name, errdefs.ErrInternal)
 	}
-	// A restored pod drops the output of its source, and this one will not go on.
+	// A restored pod discards the output that was pending at its snapshot. A suspended
+	// pod never runs again, so this is the last chance to collect that output.
 	if suspend && c != nil {
 		ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 		defer cancel()
@@ -198,12 +237,13 @@ func settle(ctx context.Context, record snapshot.Container, frozen *agent.Frozen
 		}
 	}
 	if frozen.GetExited() {
-		return ended(record, frozen.GetExit().GetStatus()), nil
+		return exitedRecord(record, frozen.GetExit().GetStatus()), nil
 	}
 	return record, nil
 }
 
-func ended(c snapshot.Container, status uint32) snapshot.Container {
+// exitedRecord returns the record of a container that has exited with a status.
+func exitedRecord(c snapshot.Container, status uint32) snapshot.Container {
 	state := snapshot.Failed
 	if status == 0 {
 		state = snapshot.Finished
