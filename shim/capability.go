@@ -22,31 +22,42 @@ import (
 // capabilityService is our own API for the grants of a restricted pod.
 type capabilityService struct{ *Service }
 
-// restricted waits for a pod that is booting, which may have read the store already.
-func (s capabilityService) restricted() (*pod.Pod, error) {
+// restrictedPod returns the pod, and fails unless it is restricted. It waits for a
+// boot in progress, which may already have read the capabilities that the caller
+// has just changed.
+func (s capabilityService) restrictedPod() (*pod.Pod, error) {
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
 	p, err := s.livePod()
-	if err == nil && p.Zone.Grants == nil {
-		err = fmt.Errorf("pod %.13s is not restricted: it was started without the annotation %s: %w",
-			p.Zone.Plan.Pod.ID, plan.Capabilities, errdefs.ErrFailedPrecondition)
-	}
-	return p, err
-}
-
-// change makes a change at once, and returns the grants after it.
-func (s capabilityService) change(what string, act func(*egress.GrantSet) error) (*api.Grants, error) {
-	p, err := s.restricted()
 	if err != nil {
 		return nil, err
 	}
-	if err = p.Zone.Err(); err == nil {
+	if p.Zone.Grants == nil {
+		return nil, fmt.Errorf("pod %.13s is not restricted: it was started without the annotation %s: %w",
+			p.Zone.Plan.Pod.ID, plan.Capabilities, errdefs.ErrFailedPrecondition)
+	}
+	return p, nil
+}
+
+// change applies act to the pod's grants, logs what it did, and returns the new
+// grants. The change takes effect at once, even during a snapshot.
+func (s capabilityService) change(what string, act func(*egress.GrantSet) error) (*api.Grants, error) {
+	p, err := s.restrictedPod()
+	if err != nil {
+		return nil, err
+	}
+	err = p.Zone.Err()
+	if err == nil {
 		err = act(p.Zone.Grants)
 	}
-	// A suspend that is under way may have saved the grants as they were.
-	if p.Admit()(); p.Zone.Err() != nil {
-		return nil, fmt.Errorf("the pod has ended: %w: %w", p.Zone.Err(), errdefs.ErrFailedPrecondition)
-	} else if err != nil {
+	// A suspend in progress may have saved the old grants. Wait for it, so that a
+	// change that it has lost is not reported as a success.
+	release := p.Admit()
+	release()
+	if cause := p.Zone.Err(); cause != nil {
+		return nil, fmt.Errorf("the pod has ended: %w: %w", cause, errdefs.ErrFailedPrecondition)
+	}
+	if err != nil {
 		return nil, err
 	}
 	log.G(s.ctx).WithField("pod", p.Zone.Plan.Pod.ID).Info(what)
@@ -59,7 +70,7 @@ func grantsOf(p *pod.Pod) *api.Grants {
 }
 
 func (s capabilityService) List(context.Context, *emptypb.Empty) (*api.Grants, error) {
-	p, err := s.restricted()
+	p, err := s.restrictedPod()
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +86,7 @@ func (s capabilityService) Revoke(ctx context.Context, r *api.Name) (*api.Grants
 }
 
 func (s capabilityService) Reload(ctx context.Context, _ *emptypb.Empty) (*api.Grants, error) {
-	p, err := s.restricted()
+	p, err := s.restrictedPod()
 	if err != nil {
 		return nil, err
 	}
@@ -85,38 +96,42 @@ func (s capabilityService) Reload(ctx context.Context, _ *emptypb.Empty) (*api.G
 	return grantsOf(p), nil
 }
 
+// Hold grants each capability that the client names, until the stream ends.
 func (s capabilityService) Hold(ctx context.Context, stream api.Capabilities_HoldServer) error {
 	var releases undo.Stack
 	err := s.hold(ctx, stream, &releases)
 	return errgrpc.ToGRPC(errors.Join(err, releases.Run()))
 }
 
+// hold serves the stream, and pushes onto releases what undoes each of its grants.
 func (s capabilityService) hold(ctx context.Context, stream api.Capabilities_HoldServer, releases *undo.Stack) error {
 	for {
 		r, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		grants, err := s.change("holding "+r.GetName(), func(g *egress.GrantSet) error {
 			release, err := g.Hold(ctx, r.GetName())
-			if err == nil {
-				releases.Push(release)
+			if err != nil {
+				return err
 			}
-			return err
+			releases.Push(release)
+			return nil
 		})
-		if err == nil {
-			err = stream.Send(grants)
-		}
 		if err != nil {
+			return err
+		}
+		if err := stream.Send(grants); err != nil {
 			return err
 		}
 	}
 }
 
 func (s capabilityService) ListDenials(context.Context, *emptypb.Empty) (*api.Denials, error) {
-	p, err := s.restricted()
+	p, err := s.restrictedPod()
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +139,8 @@ func (s capabilityService) ListDenials(context.Context, *emptypb.Empty) (*api.De
 	resp := &api.Denials{Total: total}
 	for _, d := range list {
 		resp.Denials = append(resp.Denials, &api.Denial{
-			Kind: d.Kind, Target: d.Target, Reason: d.Reason, Count: d.Count, First: timestamppb.New(d.First), Last: timestamppb.New(d.Last),
+			Kind: d.Kind, Target: d.Target, Reason: d.Reason, Count: d.Count,
+			First: timestamppb.New(d.First), Last: timestamppb.New(d.Last),
 		})
 	}
 	return resp, nil

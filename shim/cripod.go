@@ -25,20 +25,21 @@ import (
 	"github.com/edera-shim/edera/shim/zone"
 )
 
-// criPod is a pod between CreateSandbox and its boot, and ever after.
+// criPod is what CreateSandbox has planned. It never changes afterwards.
 type criPod struct {
 	config  config.Config
 	plan    plan.Plan
 	created time.Time
 }
 
-// sandboxService is containerd's Sandbox API.
-type sandboxService struct{ *Service }
+// podService implements containerd's Sandbox API. What containerd calls a sandbox is a CRI pod.
+type podService struct{ *Service }
 
-func (s sandboxService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest) (*api.CreateSandboxResponse, error) {
+// CreateSandbox plans the pod. The zone does not boot before StartSandbox.
+func (s podService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest) (*api.CreateSandboxResponse, error) {
 	var podConfig cri.PodSandboxConfig
 	if err := proto.Unmarshal(r.GetOptions().GetValue(), &podConfig); err != nil || podConfig.GetMetadata() == nil {
-		return nil, plan.Unsupported("a sandbox whose options are not CRI's PodSandboxConfig")
+		return nil, plan.Unsupported("a pod whose options are not CRI's PodSandboxConfig")
 	}
 	c, err := s.options.Machine.LoadConfig()
 	if err != nil {
@@ -48,46 +49,48 @@ func (s sandboxService) CreateSandbox(_ context.Context, r *api.CreateSandboxReq
 	if err != nil {
 		return nil, err
 	}
-	p, err := plan.FromCRI(c.Zone, host, s.name(r.GetSandboxID()), &podConfig, r.GetNetnsPath())
+	p, err := plan.FromCRI(c.Zone, host, s.podRef(r.GetSandboxID()), &podConfig, r.GetNetnsPath())
 	if err != nil {
 		return nil, err
 	}
 	if !s.criPod.CompareAndSwap(nil, &criPod{config: c, plan: p, created: time.Now()}) {
-		return nil, fmt.Errorf("the sandbox of this shim: %w", errdefs.ErrAlreadyExists)
+		return nil, fmt.Errorf("the pod of this shim: %w", errdefs.ErrAlreadyExists)
 	}
 	return &api.CreateSandboxResponse{}, nil
 }
 
-func (s sandboxService) created() (*criPod, error) {
-	if sb := s.criPod.Load(); sb != nil {
-		return sb, nil
+func (s podService) created() (*criPod, error) {
+	if planned := s.criPod.Load(); planned != nil {
+		return planned, nil
 	}
-	return nil, fmt.Errorf("the sandbox has not been created: %w", errdefs.ErrNotFound)
+	return nil, fmt.Errorf("the pod has not been created: %w", errdefs.ErrNotFound)
 }
 
-func (s sandboxService) StartSandbox(ctx context.Context, _ *api.StartSandboxRequest) (*api.StartSandboxResponse, error) {
-	sb, err := s.created()
+func (s podService) StartSandbox(ctx context.Context, _ *api.StartSandboxRequest) (*api.StartSandboxResponse, error) {
+	planned, err := s.created()
 	if err != nil {
 		return nil, err
 	}
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
-	if err := s.boot(ctx, sb.config, sb.plan); err != nil {
+	if err := s.boot(ctx, planned.config, planned.plan); err != nil {
 		return nil, err
 	}
 	// There is no pause container, but containerd wants a configuration to show NRI.
-	spec, err := json.Marshal(specs.Spec{Version: specs.Version, Hostname: sb.plan.Hostname, Linux: &specs.Linux{}})
+	spec, err := json.Marshal(specs.Spec{
+		Version: specs.Version, Hostname: planned.plan.Hostname, Linux: &specs.Linux{},
+	})
 	return &api.StartSandboxResponse{
-		Pid: uint32(os.Getpid()), CreatedAt: timestamppb.New(sb.created),
+		Pid: uint32(os.Getpid()), CreatedAt: timestamppb.New(planned.created),
 		Spec: &anypb.Any{TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/Spec", Value: spec},
 	}, err
 }
 
-func (sandboxService) Platform(context.Context, *api.PlatformRequest) (*api.PlatformResponse, error) {
+func (podService) Platform(context.Context, *api.PlatformRequest) (*api.PlatformResponse, error) {
 	return &api.PlatformResponse{Platform: &types.Platform{OS: "linux", Architecture: "amd64"}}, nil
 }
 
-func (s sandboxService) StopSandbox(context.Context, *api.StopSandboxRequest) (*api.StopSandboxResponse, error) {
+func (s podService) StopSandbox(context.Context, *api.StopSandboxRequest) (*api.StopSandboxResponse, error) {
 	p, err := s.livePod()
 	if err != nil {
 		return nil, err
@@ -95,7 +98,7 @@ func (s sandboxService) StopSandbox(context.Context, *api.StopSandboxRequest) (*
 	return &api.StopSandboxResponse{}, p.Zone.Stop()
 }
 
-func (s sandboxService) WaitSandbox(ctx context.Context, _ *api.WaitSandboxRequest) (*api.WaitSandboxResponse, error) {
+func (s podService) WaitSandbox(ctx context.Context, _ *api.WaitSandboxRequest) (*api.WaitSandboxResponse, error) {
 	p, err := s.livePod()
 	if err != nil {
 		return nil, err
@@ -113,17 +116,20 @@ func (s sandboxService) WaitSandbox(ctx context.Context, _ *api.WaitSandboxReque
 	return resp, nil
 }
 
-func (s sandboxService) SandboxStatus(context.Context, *api.SandboxStatusRequest) (*api.SandboxStatusResponse, error) {
-	sb, err := s.created()
+func (s podService) SandboxStatus(context.Context, *api.SandboxStatusRequest) (*api.SandboxStatusResponse, error) {
+	planned, err := s.created()
 	if err != nil {
 		return nil, err
 	}
 	resp := &api.SandboxStatusResponse{
-		SandboxID: sb.plan.Pod.ID, Pid: uint32(os.Getpid()), CreatedAt: timestamppb.New(sb.created),
+		SandboxID: planned.plan.Pod.ID, Pid: uint32(os.Getpid()), CreatedAt: timestamppb.New(planned.created),
 		State: cri.PodSandboxState_SANDBOX_NOTREADY.String(),
 	}
 	// crictl inspectp shows this.
-	info := map[string]string{"domain": sb.plan.Domain, "uuid": record.DomainID(sb.config, sb.plan.Pod.UUID()).String()}
+	info := map[string]string{
+		"domain": planned.plan.Domain,
+		"uuid":   record.DomainID(planned.config, planned.plan.Pod.UUID()).String(),
+	}
 	if p := s.pod.Load(); p != nil {
 		info["phases"] = p.Zone.Phases.String()
 		if pause := p.Zone.LastPause(); pause != nil {
@@ -132,7 +138,8 @@ func (s sandboxService) SandboxStatus(context.Context, *api.SandboxStatusRequest
 		select {
 		case <-p.Zone.Done():
 			at, cause := p.Zone.Ended()
-			resp.ExitedAt, info["ended"] = timestamppb.New(at), cause.Error()
+			resp.ExitedAt = timestamppb.New(at)
+			info["ended"] = cause.Error()
 		default:
 			resp.State = cri.PodSandboxState_SANDBOX_READY.String()
 		}
@@ -142,15 +149,18 @@ func (s sandboxService) SandboxStatus(context.Context, *api.SandboxStatusRequest
 	return resp, err
 }
 
-func (s sandboxService) PingSandbox(ctx context.Context, _ *api.PingRequest) (*api.PingResponse, error) {
+func (s podService) PingSandbox(ctx context.Context, _ *api.PingRequest) (*api.PingResponse, error) {
 	p, err := s.livePod()
-	if err == nil {
-		_, err = p.Stats(ctx)
+	if err != nil {
+		return nil, err
 	}
+	_, err = p.Stats(ctx)
 	return &api.PingResponse{}, err
 }
 
-func (s sandboxService) ShutdownSandbox(context.Context, *api.ShutdownSandboxRequest) (*api.ShutdownSandboxResponse, error) {
+func (s podService) ShutdownSandbox(
+	context.Context, *api.ShutdownSandboxRequest,
+) (*api.ShutdownSandboxResponse, error) {
 	if err := s.remove(); err != nil {
 		return nil, err
 	}
@@ -158,7 +168,9 @@ func (s sandboxService) ShutdownSandbox(context.Context, *api.ShutdownSandboxReq
 	return &api.ShutdownSandboxResponse{}, nil
 }
 
-func (s sandboxService) SandboxMetrics(ctx context.Context, r *api.SandboxMetricsRequest) (*api.SandboxMetricsResponse, error) {
+func (s podService) SandboxMetrics(
+	ctx context.Context, r *api.SandboxMetricsRequest,
+) (*api.SandboxMetricsResponse, error) {
 	p, err := s.livePod()
 	if err != nil {
 		return nil, err
@@ -168,18 +180,23 @@ func (s sandboxService) SandboxMetrics(ctx context.Context, r *api.SandboxMetric
 		return nil, err
 	}
 	data, err := typeurl.MarshalAnyToProto(stats)
-	return &api.SandboxMetricsResponse{Metrics: &types.Metric{ID: r.GetSandboxID(), Timestamp: timestamppb.Now(), Data: data}}, err
+	metric := &types.Metric{ID: r.GetSandboxID(), Timestamp: timestamppb.Now(), Data: data}
+	return &api.SandboxMetricsResponse{Metrics: metric}, err
 }
 
-// UpdateSandbox carries CRI's UpdatePodSandboxResources, in an extension.
-func (s sandboxService) UpdateSandbox(ctx context.Context, r *api.UpdateSandboxRequest) (*api.UpdateSandboxResponse, error) {
+// UpdateSandbox implements CRI's UpdatePodSandboxResources. containerd passes the
+// new resources in an extension.
+func (s podService) UpdateSandbox(
+	ctx context.Context, r *api.UpdateSandboxRequest,
+) (*api.UpdateSandboxResponse, error) {
 	p, err := s.livePod()
 	if err != nil {
 		return nil, err
 	}
 	var update struct{ Resources *cri.LinuxContainerResources }
-	if err := json.Unmarshal(r.GetSandbox().GetExtensions()["updated-resources"].GetValue(), &update); err != nil {
-		return nil, plan.Unsupported("an update of a sandbox other than of its resources")
+	extension := r.GetSandbox().GetExtensions()["updated-resources"]
+	if err := json.Unmarshal(extension.GetValue(), &update); err != nil {
+		return nil, plan.Unsupported("updating anything but the resources of a pod")
 	}
 	return &api.UpdateSandboxResponse{}, p.Zone.SetPodLimits(ctx, plan.CRILimits(update.Resources))
 }

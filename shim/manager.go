@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -32,24 +31,33 @@ import (
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
 
-// Files in the bundle of the sandbox or container that the shim was started for.
-const pidFile, addressFile = "shim.pid", "address"
+// These files are in the bundle of the pod or container that the shim was started for.
+const (
+	pidFile     = "shim.pid"
+	addressFile = "address"
+)
 
-// manager has the short runs of the shim, each in its bundle's directory.
+// manager implements the short commands, such as start and delete, that containerd
+// runs the shim's program for. Their working directory is the bundle.
 type manager struct{ machine host.Machine }
 
 func (manager) Name() string { return Runtime }
 
 func (manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
 	// CRI offers recursive read-only mounts only if they are listed.
-	supported, err := json.Marshal(features.Features{MountOptions: []string{"bind", "rbind", "ro", "rro", "rw", "rprivate"}})
+	mountOptions := []string{"bind", "rbind", "ro", "rro", "rw", "rprivate"}
+	supported, err := json.Marshal(features.Features{MountOptions: mountOptions})
 	return &types.RuntimeInfo{
-		Name: Runtime, Version: &types.RuntimeVersion{Version: version.Version},
-		Features: &anypb.Any{TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/features/Features", Value: supported},
+		Name:    Runtime,
+		Version: &types.RuntimeVersion{Version: version.Version},
+		Features: &anypb.Any{
+			TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/features/Features",
+			Value:   supported,
+		},
 	}, err
 }
 
-// Start starts the process that serves the pod.
+// Start starts the long-running process that serves the pod, and returns its address.
 func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ *bootapi.BootstrapResult, err error) {
 	if err := native.Check(); err != nil {
 		return nil, err
@@ -61,7 +69,8 @@ func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ 
 	var rollback undo.Stack
 	defer rollback.RunIf(&err)
 	socketDir := cmp.Or(params.GetSocketDir(), filepath.Join(defaults.DefaultStateDir, "s"))
-	address, err := shim.CreateSocketAddress(ctx, socketDir, params.GetContainerdGrpcAddress(), params.GetInstanceID(), false)
+	containerd := params.GetContainerdGrpcAddress()
+	address, err := shim.CreateSocketAddress(ctx, socketDir, containerd, params.GetInstanceID(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -77,30 +86,44 @@ func (m manager) Start(ctx context.Context, params *bootapi.BootstrapParams) (_ 
 	if err != nil {
 		return nil, err
 	}
-	args := []string{"-namespace", params.GetNamespace(), "-id", params.GetInstanceID(), "-address", params.GetContainerdGrpcAddress()}
+	args := []string{"-namespace", params.GetNamespace(), "-id", params.GetInstanceID(), "-address", containerd}
 	if params.GetLogLevel() <= bootapi.LogLevel_LOG_LEVEL_DEBUG {
 		args = append(args, "-debug")
 	}
-	cmd := exec.Command(self, args...) //nolint:noctx // It outlives this run.
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{listener, claim}, &syscall.SysProcAttr{Setpgid: true}
+	cmd := exec.Command(self, args...) //nolint:noctx // The server must outlive this command.
+	cmd.ExtraFiles = []*os.File{listener, claim}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	rollback.Push(cmd.Process.Kill)
-
-	result := &bootapi.BootstrapResult{Version: 3, Protocol: "ttrpc", Address: address}
-	return result, errors.Join(
-		os.WriteFile(pidFile, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600),
-		os.WriteFile(addressFile, []byte(address), 0o600),
-		shim.AdjustOOMScore(cmd.Process.Pid),
-		// Without this, containerd would try to make our mounts in dom0.
-		result.AddExtension(&types.MountCapabilities{Types: []string{rootfs.WritableType, rootfs.LayerType}, Transforms: []string{"format"}}),
-	)
+	return registerServer(cmd.Process.Pid, address)
 }
 
-// Stop runs whenever containerd has lost or closed a connection to a shim. For
-// a container in a sandbox there is nothing to do. Otherwise containerd has
-// given up on the pod, and nothing of it may remain.
+// registerServer records a new server in the bundle, protects it from the OOM
+// killer, and returns its description for containerd.
+func registerServer(pid int, address string) (*bootapi.BootstrapResult, error) {
+	if err := os.WriteFile(pidFile, []byte(strconv.Itoa(pid)), 0o600); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(addressFile, []byte(address), 0o600); err != nil {
+		return nil, err
+	}
+	if err := shim.AdjustOOMScore(pid); err != nil {
+		return nil, err
+	}
+	result := &bootapi.BootstrapResult{Version: 3, Protocol: "ttrpc", Address: address}
+	// Without this extension, containerd would try to make the shim's mounts in dom0.
+	err := result.AddExtension(&types.MountCapabilities{
+		Types:      []string{rootfs.WritableType, rootfs.LayerType},
+		Transforms: []string{"format"},
+	})
+	return result, err
+}
+
+// Stop runs whenever containerd has lost or closed a connection to a shim. For a
+// container in a CRI pod, whose bundle has an entry named "sandbox", there is nothing
+// to do. Otherwise containerd has given up on the pod, and nothing of it may remain.
 func (m manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	status := shim.StopStatus{ExitStatus: pod.LostStatus, ExitedAt: time.Now()}
 	if _, err := os.Stat("sandbox"); err == nil {
@@ -120,18 +143,20 @@ func (m manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	return status, record.Reap(m.machine, c, record.PodRef{ContainerdNamespace: namespace, ID: id}.UUID())
 }
 
-// killServer ends the process that Start started, if it is still there. It is
-// when a client has given up on a pod in the middle of its start.
+// killServer kills the process that Start started, if it still runs. That happens
+// when a client gives up on a pod in the middle of its start.
 func killServer() {
 	text, _ := os.ReadFile(pidFile)
 	pid, err := strconv.Atoi(string(text))
 	if err != nil {
 		return
 	}
-	// From here on this is one process, even if its number is used again.
+	// server refers to one process from here on, even if its id is reused. It is
+	// this bundle's server only if it has the same working directory.
 	server, _ := os.FindProcess(pid)
 	here, _ := os.Stat(".")
-	if there, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", pid)); err == nil && pid != os.Getpid() && os.SameFile(here, there) {
+	there, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", pid))
+	if err == nil && pid != os.Getpid() && os.SameFile(here, there) {
 		_ = server.Kill() // It may have exited since.
 	}
 }

@@ -28,11 +28,11 @@ import (
 	"github.com/edera-shim/edera/shim/zone"
 )
 
-// Options is what a shim's Service is given by its process.
+// Options holds what a Service needs from the process that runs it.
 type Options struct {
 	Machine host.Machine
 	Links   zone.Links
-	// Socket is the path at which the Service is served.
+	// Socket returns the path at which the Service is served.
 	Socket func() (string, error)
 	// Publisher sends events to containerd.
 	Publisher events.Publisher
@@ -48,10 +48,11 @@ type Service struct {
 
 	// lifecycle is held while the zone is planned, booted or removed.
 	lifecycle broadcast.LongMutex
-	// criPod is set by CreateSandbox. Without one, the zone is that of the
-	// only container.
+	// criPod is set by CreateSandbox. It stays nil if the zone runs a single
+	// container outside CRI.
 	criPod atomic.Pointer[criPod]
-	pod    atomic.Pointer[pod.Pod]
+	// pod is set once the zone has booted, and stays set after the zone has ended.
+	pod atomic.Pointer[pod.Pod]
 }
 
 // NewService returns a shim that has no pod yet. ctx has containerd's namespace
@@ -63,31 +64,35 @@ func NewService(ctx context.Context, options Options) *Service {
 // RegisterTTRPC implements shim.TTRPCService.
 func (s *Service) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, taskService{s})
-	sandboxapi.RegisterTTRPCSandboxService(server, sandboxService{s})
+	sandboxapi.RegisterTTRPCSandboxService(server, podService{s})
 	snapshotapi.RegisterSnapshotsService(server, snapshotService{s})
 	capabilityapi.RegisterCapabilitiesService(server, capabilityService{s})
 	return nil
 }
 
-// changing has the calls of the Task API that change a container.
-var changing = map[string]bool{
-	"Create": true, "Start": true, "Exec": true, "Kill": true, "Delete": true, "Pause": true, "Resume": true, "Update": true,
+// changesContainer holds the methods of the Task API that change a container.
+var changesContainer = map[string]bool{
+	"Create": true, "Start": true, "Exec": true, "Kill": true,
+	"Delete": true, "Pause": true, "Resume": true, "Update": true,
 }
 
 // UnaryServerInterceptor holds changes back while a snapshot has the pod
 // frozen, and gives every error its gRPC code.
 func (s *Service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
-	return func(ctx context.Context, decode ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method) (any, error) {
-		if p := s.pod.Load(); p != nil && changing[path.Base(info.FullMethod)] {
-			defer p.Admit()()
+	return func(
+		ctx context.Context, decode ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method,
+	) (any, error) {
+		if p := s.pod.Load(); p != nil && changesContainer[path.Base(info.FullMethod)] {
+			release := p.Admit()
+			defer release()
 		}
 		resp, err := method(ctx, decode)
 		return resp, errgrpc.ToGRPC(err)
 	}
 }
 
-// name returns containerd's names for a pod.
-func (s *Service) name(id string) record.PodRef {
+// podRef returns containerd's namespace and id for a pod.
+func (s *Service) podRef(id string) record.PodRef {
 	namespace, _ := namespaces.Namespace(s.ctx)
 	return record.PodRef{ContainerdNamespace: namespace, ID: id}
 }
@@ -125,6 +130,7 @@ func (s *Service) boot(ctx context.Context, c config.Config, p plan.Plan) error 
 	return nil
 }
 
+// livePod returns the pod once its zone has booted, even if that zone has ended since.
 func (s *Service) livePod() (*pod.Pod, error) {
 	if p := s.pod.Load(); p != nil {
 		return p, nil
@@ -142,5 +148,5 @@ func (s *Service) remove() error {
 	return nil
 }
 
-// exit ends the process, leaving time for the answer to the present call.
+// exit ends the process after a delay, so that the current call can still be answered.
 func (s *Service) exit() { time.AfterFunc(2*time.Second, s.options.Shutdown) }

@@ -24,7 +24,7 @@ import (
 // Runtime is the name by which containerd finds the shim.
 const Runtime = "io.containerd.edera.v2"
 
-// Run is the whole program. It exits the process after a failure.
+// Run runs the shim's program. It exits the process after a failure.
 func Run(ctx context.Context, machine host.Machine) {
 	containerdversion.Version = version.Version // For --version.
 	registry.Register(&plugin.Registration{
@@ -52,7 +52,10 @@ func Run(ctx context.Context, machine host.Machine) {
 		},
 	})
 	// libxl waits for its own children, and dies if one is taken from it.
-	shim.RunShim(ctx, manager{machine}, func(c *shim.Config) { c.NoReaper, c.NoSubreaper = true, true })
+	shim.RunShim(ctx, manager{machine}, func(c *shim.Config) {
+		c.NoReaper = true
+		c.NoSubreaper = true
+	})
 }
 
 // ownSocket returns the path that manager.Start has left in the bundle.

@@ -20,7 +20,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/transfer"
 )
 
-// snapshotService is our own API, for what CRI lacks.
+// snapshotService is the shim's own API for snapshots, which CRI does not have.
 type snapshotService struct{ *Service }
 
 func (s snapshotService) Take(ctx context.Context, r *api.TakeRequest, stream api.Snapshots_TakeServer) error {
@@ -66,15 +66,19 @@ func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 	if err != nil {
 		return nil, fmt.Errorf("snapshot pod %.13s: %w", p.Zone.Plan.Pod.ID, err)
 	}
-	kind := map[bool]string{true: "suspend", false: "snapshot"}[m.Suspended]
+	kind := "snapshot"
+	if m.Suspended {
+		kind = "suspend"
+	}
 	c.Telemetry().Send(telemetry.Snapshot, kind, time.Since(start).Seconds())
 	c.Telemetry().Send(telemetry.Pause, kind, pause.Seconds())
-	log.G(s.ctx).WithField("pod", m.Pod.ID).Infof("took snapshot %s, with a remainder of %v and a pause of %v", m.Name, m.Zone.Remainder, pause)
+	log.G(s.ctx).WithField("pod", m.Pod.ID).
+		Infof("took snapshot %s, with a remainder of %v and a pause of %v", m.Name, m.Zone.Remainder, pause)
 	return &api.Result{Id: m.ID, PauseNanos: pause.Nanoseconds(), RemainderBytes: uint64(m.Zone.Remainder)}, nil
 }
 
-// inspector asks CRI for a container's configuration. A shim is given only the
-// OCI one, and it takes CRI's to make the container again.
+// inspector asks CRI for a container's configuration. A shim is given only the OCI
+// configuration, but a restore needs CRI's to create the container again.
 type inspector struct{ cri.RuntimeServiceClient }
 
 func (i inspector) inspect(ctx context.Context, id string) (*cri.ContainerConfig, string, error) {
@@ -86,7 +90,7 @@ func (i inspector) inspect(ctx context.Context, id string) (*cri.ContainerConfig
 	if err := json.Unmarshal([]byte(resp.GetInfo()["info"]), &info); err != nil {
 		return nil, "", err
 	}
-	// The configuration is as it was at creation.
+	// CRI returns the configuration as it was at creation, and the resources may have changed since.
 	if now := resp.GetStatus().GetResources().GetLinux(); now != nil && info.Config.GetLinux() != nil {
 		info.Config.Linux.Resources = now
 	}

@@ -44,6 +44,18 @@ type processRequest interface {
 	GetExecID() string
 }
 
+// stdioRequest is any request that names the streams of a new process.
+type stdioRequest interface {
+	GetStdin() string
+	GetStdout() string
+	GetStderr() string
+	GetTerminal() bool
+}
+
+func stdioOf(r stdioRequest) stdio.Config {
+	return stdio.Config{Stdin: r.GetStdin(), Stdout: r.GetStdout(), Stderr: r.GetStderr(), Terminal: r.GetTerminal()}
+}
+
 func (s taskService) process(r processRequest) (*pod.Process, error) {
 	c, err := s.container(r.GetID())
 	if err != nil {
@@ -70,7 +82,8 @@ func (s taskService) onProcess(r processRequest, act func(*pod.Process) error) (
 
 func (s taskService) Create(ctx context.Context, r *api.CreateTaskRequest) (*api.CreateTaskResponse, error) {
 	if r.GetCheckpoint() != "" {
-		return nil, plan.Unsupported(`restoring a task from a checkpoint, rather than by "edera snapshot import" and "edera restore",`)
+		return nil, plan.Unsupported(
+			`restoring a task from a checkpoint, rather than by "edera snapshot import" and "edera restore",`)
 	}
 	spec, err := ocispec.Load(r.GetBundle())
 	if err != nil {
@@ -87,7 +100,7 @@ func (s taskService) Create(ctx context.Context, r *api.CreateTaskRequest) (*api
 	}
 	c, err := p.Create(ctx, pod.Request{
 		ID: r.GetID(), Bundle: r.GetBundle(), Spec: spec, Rootfs: mount.FromProto(r.GetRootfs()),
-		Stdio: stdio.Config{Stdin: r.GetStdin(), Stdout: r.GetStdout(), Stderr: r.GetStderr(), Terminal: r.GetTerminal()},
+		Stdio: stdioOf(r),
 	})
 	if err != nil {
 		return nil, errors.Join(err, s.removeIfUnused())
@@ -95,13 +108,13 @@ func (s taskService) Create(ctx context.Context, r *api.CreateTaskRequest) (*api
 	return &api.CreateTaskResponse{Pid: c.First.State().Pid}, nil
 }
 
-// bootAlone boots a zone for a container that has no sandbox.
+// bootAlone boots a zone for a container that is not in a CRI pod.
 func (s taskService) bootAlone(ctx context.Context, id string, spec *specs.Spec) error {
 	c, err := s.options.Machine.LoadConfig()
 	if err != nil {
 		return err
 	}
-	p, err := plan.FromOCI(c.Zone, s.name(id), spec)
+	p, err := plan.FromOCI(c.Zone, s.podRef(id), spec)
 	if err != nil {
 		return err
 	}
@@ -110,13 +123,14 @@ func (s taskService) bootAlone(ctx context.Context, id string, spec *specs.Spec)
 	return s.boot(ctx, c, p)
 }
 
-// unused reports whether the shim has neither a sandbox nor a container.
+// unused reports whether the shim has neither a CRI pod nor a container.
 func (s taskService) unused() bool {
 	p := s.pod.Load()
 	return s.criPod.Load() == nil && (p == nil || p.Empty())
 }
 
-// removeIfUnused does not leave this to Shutdown, which has only seconds.
+// removeIfUnused removes the zone of an unused shim. This cannot be left to Shutdown,
+// which containerd gives only a few seconds.
 func (s taskService) removeIfUnused() error {
 	if !s.unused() {
 		return nil
@@ -134,7 +148,10 @@ func (s taskService) Start(ctx context.Context, r *api.StartRequest) (*api.Start
 }
 
 var statuses = map[pod.Status]task.Status{
-	pod.Created: task.Status_CREATED, pod.Running: task.Status_RUNNING, pod.Paused: task.Status_PAUSED, pod.Stopped: task.Status_STOPPED,
+	pod.Created: task.Status_CREATED,
+	pod.Running: task.Status_RUNNING,
+	pod.Paused:  task.Status_PAUSED,
+	pod.Stopped: task.Status_STOPPED,
 }
 
 func (s taskService) State(_ context.Context, r *api.StateRequest) (*api.StateResponse, error) {
@@ -146,7 +163,8 @@ func (s taskService) State(_ context.Context, r *api.StateRequest) (*api.StateRe
 	if err != nil {
 		return nil, err
 	}
-	state, streams := p.State(), p.Stdio()
+	state := p.State()
+	streams := p.Stdio()
 	return &api.StateResponse{
 		ID: c.ID, ExecID: r.GetExecID(), Bundle: c.Bundle, Pid: state.Pid, Status: statuses[state.Status],
 		Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr, Terminal: streams.Terminal,
@@ -172,7 +190,8 @@ func (s taskService) Delete(ctx context.Context, r *api.DeleteRequest) (*api.Del
 	if err != nil {
 		return nil, err
 	}
-	return &api.DeleteResponse{Pid: state.Pid, ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt)}, s.removeIfUnused()
+	resp := &api.DeleteResponse{Pid: state.Pid, ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt)}
+	return resp, s.removeIfUnused()
 }
 
 // decode reads one of the OCI types, which containerd sends as JSON.
@@ -189,8 +208,9 @@ func (s taskService) Exec(ctx context.Context, r *api.ExecProcessRequest) (*empt
 	if err != nil {
 		return nil, err
 	}
-	streams := stdio.Config{Stdin: r.GetStdin(), Stdout: r.GetStdout(), Stderr: r.GetStderr(), Terminal: r.GetTerminal()}
-	return s.onContainer(r.GetID(), func(c *pod.Container) error { return c.Exec(ctx, r.GetExecID(), spec, streams) })
+	return s.onContainer(r.GetID(), func(c *pod.Container) error {
+		return c.Exec(ctx, r.GetExecID(), spec, stdioOf(r))
+	})
 }
 
 func (s taskService) Update(ctx context.Context, r *api.UpdateTaskRequest) (*emptypb.Empty, error) {
@@ -221,7 +241,7 @@ func (s taskService) CloseIO(_ context.Context, r *api.CloseIORequest) (*emptypb
 	return s.onProcess(r, (*pod.Process).CloseStdin)
 }
 
-// Checkpoint saves the container's whole pod, since they have one kernel.
+// Checkpoint saves the container's whole pod, because all of its containers share one kernel.
 func (s taskService) Checkpoint(ctx context.Context, r *api.CheckpointTaskRequest) (*emptypb.Empty, error) {
 	return s.onContainer(r.GetID(), func(*pod.Container) error {
 		archive := &snapshotapi.TakeRequest_Archive{Archive: filepath.Join(r.GetPath(), transfer.CheckpointFile)}
@@ -256,8 +276,8 @@ func (s taskService) Stats(ctx context.Context, r *api.StatsRequest) (*api.Stats
 	return &api.StatsResponse{Stats: data}, err
 }
 
-// Connect answers for any id. containerd asks about the sandbox too when it
-// restarts, and takes an error to mean that the shim is dead.
+// Connect succeeds for any id. A restarting containerd also asks about the pod's
+// own id, and takes an error to mean that the shim is dead.
 func (s taskService) Connect(_ context.Context, r *api.ConnectRequest) (*api.ConnectResponse, error) {
 	resp := &api.ConnectResponse{ShimPid: uint32(os.Getpid()), Version: version.Version}
 	if c, err := s.container(r.GetID()); err == nil {
@@ -266,7 +286,8 @@ func (s taskService) Connect(_ context.Context, r *api.ConnectRequest) (*api.Con
 	return resp, nil
 }
 
-// Shutdown comes after every container, those of a sandbox too.
+// Shutdown ends the process only if the shim is unused. containerd calls it after
+// it deletes any container, including one in a CRI pod.
 func (s taskService) Shutdown(context.Context, *api.ShutdownRequest) (*emptypb.Empty, error) {
 	if s.unused() {
 		s.exit()
