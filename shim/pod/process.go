@@ -263,7 +263,8 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 // deleteInZone makes the guest forget the process. It succeeds if the process or the zone is gone already.
 func (p *Process) deleteInZone(ctx context.Context) error {
 	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Delete, p.ref())
-	if errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil {
+	gone := errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil
+	if gone {
 		return nil
 	}
 	return err
