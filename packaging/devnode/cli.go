@@ -16,6 +16,7 @@ const usage = `Usage: devnode COMMAND
     --kubernetes  and make it the node of a new cluster, for kubectl on this machine
     --suites      and install what only the long tests need
     --peers       and install gVisor, for the benchmarks
+    --runtime DIR  with the runtime in DIR, such as another checkout's bin/root
   boot WHAT     boot a machine in the node's place, by its firmware and with cloud-init
                 WHAT is "debian", or a node image, which joins a new cluster
     --uefi        with UEFI and an NVMe disk, rather than a BIOS
@@ -82,6 +83,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 			return err
 		}
 		return afterUp[args[0]](n, ctx)
+	case name == "up" && len(args) == 2 && args[0] == "--runtime":
+		return n.UpWith(ctx, args[1])
 	case name == "down" && slices.Equal(args, []string{"--kubernetes"}):
 		return n.DownCluster(ctx)
 	case name == controlPlaneCommand && len(args) == 1:

@@ -89,7 +89,7 @@ func (n *Node) Replace(ctx context.Context) error {
 		if err := errors.Join(n.stop(ctx, clusterPid, "the control plane"), n.stopQEMU(ctx)); err != nil {
 			return err
 		}
-		s, err := n.prepare(ctx)
+		s, err := n.prepare(ctx, n.payload())
 		if err == nil {
 			err = n.boot(ctx, s)
 		}

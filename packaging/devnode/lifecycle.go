@@ -93,12 +93,23 @@ func (n *Node) locked(change func() error) error {
 
 // Up boots a fresh node and waits until it can run pods. A node that is up
 // already gets the current runtime.
-func (n *Node) Up(ctx context.Context) error {
+func (n *Node) Up(ctx context.Context) error { return n.up(ctx, n.payload()) }
+
+// UpWith is like Up, but installs the runtime in the directory payload, which is
+// laid out like bin/root. A later Up upgrades the node to this checkout's runtime.
+func (n *Node) UpWith(ctx context.Context, payload string) error {
+	if _, err := os.Stat(filepath.Join(payload, "usr/bin/edera-node")); err != nil {
+		return fmt.Errorf(`%q is not a runtime as "make node" builds it in bin/root: %w`, payload, err)
+	}
+	return n.up(ctx, payload)
+}
+
+func (n *Node) up(ctx context.Context, payload string) error {
 	return n.locked(func() error {
 		if _, up := n.pid(); up {
-			return n.install(ctx, nil, n.payload())
+			return n.install(ctx, nil, payload)
 		}
-		s, err := n.prepare(ctx)
+		s, err := n.prepare(ctx, payload)
 		if err != nil {
 			return err
 		}
@@ -145,7 +156,7 @@ func (n *Node) Status() (string, error) {
 }
 
 // prepare makes the disks and keys of a fresh node.
-func (n *Node) prepare(ctx context.Context) (s state, err error) {
+func (n *Node) prepare(ctx context.Context, payload string) (s state, err error) {
 	if s.Disk, err = n.built(disk); err != nil {
 		return s, err
 	}
@@ -158,7 +169,7 @@ func (n *Node) prepare(ctx context.Context) (s state, err error) {
 	if err := errors.Join(blankDisk(n.path(storeDisk), 40<<30), blankDisk(n.path(transferDisk), 2<<30)); err != nil {
 		return s, err
 	}
-	_, err = n.stageFiles(&s, keyFiles(s), n.payload())
+	_, err = n.stageFiles(&s, keyFiles(s), payload)
 	return s, err
 }
 
