@@ -12,32 +12,39 @@ import (
 
 const usage = `Usage: devnode COMMAND
 
-  up            boot the node, or give a running one the current runtime
-    --kubernetes  and make it the node of a new cluster, for kubectl on this machine
-    --suites      and install what only the long tests need
-    --peers       and install gVisor, for the benchmarks
-    --runtime DIR  with the runtime in DIR, such as another checkout's bin/root
-  boot WHAT     boot a machine in the node's place, by its firmware and with cloud-init
-                WHAT is "debian", or a node image, which joins a new cluster
-    --uefi        with UEFI and an NVMe disk, rather than a BIOS
-  copy FILE...  put files into the node's /var/tmp
-  down          stop the node and discard its disks
-    --kubernetes  remove only the cluster, and all of the node's pods
-  status        say whether the node is up; the exit status is 1 if not
-  run CMD...    run a command as root in dom0; with no command, a shell
-  env           print exports for a shell: eval "$(bin/devnode env)"
-  reboot        cut the power and boot again from the same disks
-  replace       with a cluster: discard the node, and join a fresh one under another name
-  registry on   with a cluster: push its snapshots to a registry on this machine; or "off"
-  kill PROGRAM  kill edera-gateway or edera-controller, which then starts again
-  logs DIR      copy the Xen console and dom0's logs into DIR
-  build         build the node; "make node" installs what this needs and runs it
-    --tuned       with the tuned kernel too
-  dist          build a release; "make dist" installs what this needs and runs it
-  images        print the directory of the test images
-  helm          print the directory of helm
-  headers       print the directory of libxl's headers
-  programs      print the directory of etcd, kube-apiserver and kubectl
+Start and stop the node:
+  up               boot the node, or give a running one the current runtime
+    --kubernetes   also make it the node of a new cluster, for kubectl on this machine
+    --suites       also install the programs and images that only the long tests need
+    --peers        also install gVisor, for the benchmarks
+    --runtime DIR  install the runtime in DIR instead, such as another checkout's bin/root
+  boot WHAT        instead of the dev node, boot a machine with firmware and cloud-init;
+                   WHAT is "debian", or a node image, which joins a new cluster
+    --uefi         use UEFI and an NVMe disk instead of a BIOS
+  down             stop the node and discard its disks
+    --kubernetes   remove only the cluster and all of the node's pods
+  reboot           cut the power, and boot again from the same disks
+  status           say whether the node is up; the exit status is 1 if it is down
+
+Use the node:
+  run CMD...       run a command as root in dom0, or a shell if no command is given
+  copy FILE...     copy files into the node's /var/tmp
+  env              print exports for a shell: eval "$(bin/devnode env)"
+  logs DIR         copy the Xen console and dom0's logs into DIR
+  kill PROGRAM     kill edera-gateway or edera-controller, which then starts again
+
+Change the cluster:
+  replace          discard the node, and join a fresh one under another name
+  registry on|off  start or stop pushing snapshots to a registry on this machine
+
+Build:
+  build            build the node; "make node" installs what this needs and runs it
+    --tuned        also build the tuned kernel
+  dist             build a release; "make dist" installs what this needs and runs it
+  images           print the directory of the test images
+  helm             print the directory of helm
+  headers          print the directory of libxl's headers
+  programs         print the directory of etcd, kube-apiserver and kubectl
 `
 
 // Main runs the devnode command and returns its exit status.
@@ -60,8 +67,11 @@ func Main(ctx context.Context, args []string) int {
 	return 0
 }
 
+// afterUp maps each flag of "up" to the step that follows the boot.
 var afterUp = map[string]func(*Node, context.Context) error{
-	"--kubernetes": (*Node).UpCluster, "--suites": (*Node).InstallSuites, "--peers": (*Node).InstallPeers,
+	"--kubernetes": (*Node).UpCluster,
+	"--suites":     (*Node).InstallSuites,
+	"--peers":      (*Node).InstallPeers,
 }
 
 func (n *Node) command(ctx context.Context, name string, args []string) error {
@@ -122,7 +132,7 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 	case "env":
 		return show(n.env())
 	}
-	return fmt.Errorf("cannot do %q\n\n%s", name, usage)
+	return fmt.Errorf("unknown command, or missing arguments: %q\n\n%s", name, usage)
 }
 
 func show(text string, err error) error {

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/edera-shim/edera/internal/poll"
@@ -16,8 +15,17 @@ import (
 )
 
 var (
-	kubernetes = &stage{name: "k8s", what: "fetching Kubernetes", source: "devnode/recipe/kubernetes.sh", files: []string{"devnode/recipe/kubernetes"}}
-	controller = &stage{name: "controller", what: "compiling edera-controller", source: "devnode/recipe/controller.sh"}
+	kubernetes = &stage{
+		name:   "k8s",
+		what:   "fetching Kubernetes",
+		source: "devnode/recipe/kubernetes.sh",
+		files:  []string{"devnode/recipe/kubernetes"},
+	}
+	controller = &stage{
+		name:   "controller",
+		what:   "compiling edera-controller",
+		source: "devnode/recipe/controller.sh",
+	}
 )
 
 const (
@@ -30,22 +38,22 @@ const (
 	serviceIPs   = "10.96.0.0/16"
 	// nodeAddress is the one that QEMU gives its guest.
 	nodeAddress = "10.0.2.15"
-	// Each of these names leads to loopback.
+	// The node has one of these two names. Both resolve to loopback.
 	firstNode, secondNode = "localhost", "127.0.0.1"
-	// inNode has the services that a cluster adds to dom0.
+	// inNode lists the services that a cluster adds to dom0.
 	inNode = "kubelet kube-proxy coredns"
 )
 
-// cluster is what is known of one from UpCluster until DownCluster.
+// cluster describes the dev cluster from UpCluster until DownCluster.
 type cluster struct {
-	// These are ports of loopback. The first two are the same within the node.
+	// These are ports on loopback. API and Registry have the same numbers inside the node.
 	API, Registry, Kubelet, NodeAPI, Gateway int
-	// Node is also the address by which the API server finds the tunnel to the kubelet.
+	// Node is the node's name, and the address at which the API server finds the tunnel to the kubelet.
 	Node   string
 	APIKey string
-	// Push makes the controller use the registry.
+	// Push makes the controller push snapshots to the registry.
 	Push bool
-	// A Bare cluster has nothing of ours, and starts before its node.
+	// Bare is true for a cluster that starts before its node, without our controller, gateway or resources.
 	Bare bool
 }
 
@@ -70,7 +78,9 @@ func (n *Node) UpCluster(ctx context.Context) error {
 		if _, up := n.process(clusterPid); up {
 			return nil
 		}
-		err := withProgress("cluster", "starting Kubernetes", n.path(clusterLog), func() error { return n.newCluster(ctx) })
+		err := withProgress("cluster", "starting Kubernetes", n.path(clusterLog), func() error {
+			return n.newCluster(ctx)
+		})
 		if err != nil {
 			return errors.Join(err, n.stopCluster(context.WithoutCancel(ctx)))
 		}
@@ -86,18 +96,24 @@ func (n *Node) Replace(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(n.stop(ctx, clusterPid, "the control plane"), n.stopQEMU(ctx)); err != nil {
+		if err := n.stopAll(ctx); err != nil {
 			return err
 		}
 		s, err := n.prepare(ctx, n.payload())
-		if err == nil {
-			err = n.boot(ctx, s)
-		}
 		if err != nil {
 			return err
 		}
-		c.Node = map[string]string{firstNode: secondNode, secondNode: firstNode}[c.Node]
-		return withProgress("cluster", "joining the new node", n.path(clusterLog), func() error { return n.join(ctx, c) })
+		if err := n.boot(ctx, s); err != nil {
+			return err
+		}
+		if c.Node == firstNode {
+			c.Node = secondNode
+		} else {
+			c.Node = firstNode
+		}
+		return withProgress("cluster", "joining the new node", n.path(clusterLog), func() error {
+			return n.join(ctx, c)
+		})
 	})
 }
 
@@ -109,13 +125,17 @@ func (n *Node) DownCluster(ctx context.Context) error {
 // tool runs one of the cluster's programs, with its output in the cluster's log.
 func (n *Node) tool(ctx context.Context, program string, args ...string) error {
 	programs, err := n.stageDir(kubernetes)
-	log, failure := n.openClusterLog()
-	if err := errors.Join(err, failure); err != nil {
+	if err != nil {
+		return err
+	}
+	log, err := n.openClusterLog()
+	if err != nil {
 		return err
 	}
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, filepath.Join(programs, "host", program), args...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, []string{"HOME=" + n.path(clusterDir), "KUBECONFIG=" + n.path(kubeconfig)}
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = []string{"HOME=" + n.path(clusterDir), "KUBECONFIG=" + n.path(kubeconfig)}
 	return cmd.Run()
 }
 
@@ -137,10 +157,23 @@ func (n *Node) await(ctx context.Context, what string, args ...string) error {
 // planCluster gives a new cluster its directory, ports and credentials.
 func (n *Node) planCluster(ctx context.Context) (c cluster, err error) {
 	ports, err := freePorts(5)
-	if err := errors.Join(err, os.RemoveAll(n.path(clusterDir)), os.Mkdir(n.path(clusterDir), 0o700)); err != nil {
+	if err != nil {
 		return c, err
 	}
-	c = cluster{API: ports[0], Registry: ports[1], Kubelet: ports[2], NodeAPI: ports[3], Gateway: ports[4], Node: firstNode}
+	if err := os.RemoveAll(n.path(clusterDir)); err != nil {
+		return c, err
+	}
+	if err := os.Mkdir(n.path(clusterDir), 0o700); err != nil {
+		return c, err
+	}
+	c = cluster{
+		API:      ports[0],
+		Registry: ports[1],
+		Kubelet:  ports[2],
+		NodeAPI:  ports[3],
+		Gateway:  ports[4],
+		Node:     firstNode,
+	}
 	c.APIKey, err = n.makeCredentials(ctx, c)
 	return c, err
 }
@@ -153,14 +186,20 @@ func (n *Node) newCluster(ctx context.Context) error {
 	if err := n.join(ctx, c); err != nil {
 		return err
 	}
+	if err := n.await(ctx, "the default account", "get", "serviceaccount/default"); err != nil {
+		return err
+	}
 	example := filepath.Join(n.checkout, "examples/agent")
-	return errors.Join(
-		n.await(ctx, "the default account", "get", "serviceaccount/default"),
-		n.await(ctx, "the example", "apply", "-f", example+"/capabilities.yaml", "-f", example+"/template.yaml", "-f", n.path(keyManifest)),
-		n.await(ctx, "the controller", "wait", "--for=condition=Ready", "capabilities", "--all"))
+	err = n.await(ctx, "the example", "apply",
+		"-f", example+"/capabilities.yaml", "-f", example+"/template.yaml", "-f", n.path(keyManifest))
+	if err != nil {
+		return err
+	}
+	return n.await(ctx, "the controller", "wait", "--for=condition=Ready", "capabilities", "--all")
 }
 
-// startControlPlane also applies manifests, whose paths are relative to packaging/.
+// startControlPlane starts the control plane in the background, and applies
+// manifests to it. Their paths are relative to packaging/.
 func (n *Node) startControlPlane(ctx context.Context, c cluster, manifests ...string) error {
 	if err := writeJSON(n.path(clusterState), c); err != nil {
 		return err
@@ -170,9 +209,9 @@ func (n *Node) startControlPlane(ctx context.Context, c cluster, manifests ...st
 		return err
 	}
 	defer log.Close()
-	// The path of the pid file among its arguments is how it is known again.
-	plane := exec.Command(filepath.Join(n.checkout, "bin/devnode"), controlPlaneCommand, n.path(clusterPid)) //nolint:noctx // It outlives this run.
-	plane.Stdout, plane.Stderr, plane.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+	// The method process recognizes it by the path of the pid file among its arguments.
+	plane := n.background(controlPlaneCommand, n.path(clusterPid))
+	plane.Stdout, plane.Stderr = log, log
 	if err := plane.Start(); err != nil {
 		return err
 	}
@@ -189,25 +228,34 @@ func (n *Node) startControlPlane(ctx context.Context, c cluster, manifests ...st
 // join starts the control plane, and the node's part of the cluster.
 func (n *Node) join(ctx context.Context, c cluster) error {
 	programs, err := n.stageDir(kubernetes)
-	files, failure := n.nodeCredentials(c)
-	if err := errors.Join(err, failure); err != nil {
+	if err != nil {
+		return err
+	}
+	files, err := n.nodeCredentials(c)
+	if err != nil {
 		return err
 	}
 	if err := n.install(ctx, files, programs+"/node"); err != nil {
 		return err
 	}
-	if err := n.startControlPlane(ctx, c, "kubernetes/crds", "kubernetes/templates/runtimeclass.yaml", "devnode/recipe/cluster.yaml"); err != nil {
+	manifests := []string{"kubernetes/crds", "kubernetes/templates/runtimeclass.yaml", "devnode/recipe/cluster.yaml"}
+	if err := n.startControlPlane(ctx, c, manifests...); err != nil {
 		return err
 	}
-	if err := n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", "for s in "+inNode+"; do ln -sfn /etc/kubernetes/$s /etc/service/$s; done"); err != nil {
+	if err := n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", joinCluster); err != nil {
 		return err
 	}
-	return errors.Join(
-		n.await(ctx, "the node", "annotate", "--overwrite", "node/"+c.Node, api.AddressAnnotation+"="+loopback(c.NodeAPI)),
-		n.await(ctx, "the node", "wait", "--for=condition=Ready", "node/"+c.Node))
+	address := api.AddressAnnotation + "=" + loopback(c.NodeAPI)
+	if err := n.await(ctx, "the node", "annotate", "--overwrite", "node/"+c.Node, address); err != nil {
+		return err
+	}
+	return n.await(ctx, "the node", "wait", "--for=condition=Ready", "node/"+c.Node)
 }
 
-// leaveCluster undoes in dom0 what its services have done.
+// joinCluster starts the cluster's services in dom0.
+const joinCluster = "for s in " + inNode + "; do ln -sfn /etc/kubernetes/$s /etc/service/$s; done"
+
+// leaveCluster stops those services, and removes the pods, mounts and rules that they have made.
 const leaveCluster = `for s in ` + inNode + `; do
 	if [ -L /etc/service/$s ]; then rm /etc/service/$s; sv -w 60 force-shutdown /etc/kubernetes/$s || true; fi
 done

@@ -21,40 +21,45 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 )
 
-// controlPlaneCommand is how UpCluster starts runControlPlane.
+// controlPlaneCommand is the internal command with which UpCluster starts runControlPlane.
 const controlPlaneCommand = "control-plane"
 
-// etcd wants a port even in the name of a socket.
+// etcd requires a port even in the name of a Unix socket.
 const etcdSocket, peerSocket = "etcd:0", "peer:0"
 
-// runControlPlane runs the cluster's programs on loopback, and joins them to the
-// node, whose own network leads nowhere. It ends with ctx, the node, or any of them.
+// runControlPlane runs the cluster's programs on loopback. It connects them to the
+// node through ssh, because the node's network cannot reach this machine. It returns
+// when ctx ends, the node stops, or one of Kubernetes' programs or the registry exits.
 func (n *Node) runControlPlane(ctx context.Context) error {
-	var c cluster
 	programs, err := n.stageDir(kubernetes)
-	if err := errors.Join(err, readJSON(n.path(clusterState), &c)); err != nil {
+	if err != nil {
+		return err
+	}
+	var c cluster
+	if err := readJSON(n.path(clusterState), &c); err != nil {
 		return err
 	}
 	for _, socket := range []string{etcdSocket, peerSocket} {
-		_ = os.Remove(n.path(clusterDir + "/" + socket)) // An etcd that was killed has left it.
+		_ = os.Remove(n.path(clusterDir + "/" + socket)) // An etcd that was killed leaves its sockets behind.
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.link(ctx, c) })
 	for program, args := range controlPlane(strconv.Itoa(c.API)) {
 		group.Go(func() error {
-			return fmt.Errorf("%s has ended: %w", program, n.planeCommand(ctx, filepath.Join(programs, "host", program), args...).Run())
+			err := n.planeCommand(ctx, filepath.Join(programs, "host", program), args...).Run()
+			return fmt.Errorf("%s has ended: %w", program, err)
 		})
 	}
 	if !c.Bare {
 		group.Go(func() error { return fmt.Errorf("the registry has ended: %w", n.runRegistry(ctx, c)) })
-		for _, program := range ours {
+		for _, program := range ownPrograms {
 			group.Go(func() error { return n.supervise(ctx, program) })
 		}
 	}
 	return group.Wait()
 }
 
-// link keeps the tunnels to the node, from when that is up until it has gone.
+// link waits for the node to boot, and keeps the tunnels to it open until it stops.
 func (n *Node) link(ctx context.Context, c cluster) error {
 	var node *ssh.Client
 	err := poll.Until(ctx, bootTimeout, "the node", func() (bool, error) {
@@ -72,9 +77,11 @@ func (n *Node) link(ctx context.Context, c cluster) error {
 	if err := tunnels(ctx, node, c); err != nil {
 		return err
 	}
-	return errors.Join(errors.New("the node has gone"), node.Wait())
+	return errors.Join(errors.New("the connection to the node has closed"), node.Wait())
 }
 
+// tunnels lets the node reach the API server and the registry, and lets this
+// machine reach the kubelet and the node API.
 func tunnels(ctx context.Context, node *ssh.Client, c cluster) error {
 	serve := func(from net.Listener, dial func(context.Context, string, string) (net.Conn, error), to int) {
 		relay.Serve(ctx, from, math.MaxUint8, func(client net.Conn) {
@@ -102,12 +109,14 @@ func tunnels(ctx context.Context, node *ssh.Client, c cluster) error {
 
 func (n *Node) planeCommand(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.path(clusterDir), []string{"HOME=" + n.path(clusterDir)}, os.Stdout, os.Stderr
+	cmd.Dir = n.path(clusterDir)
+	cmd.Env = []string{"HOME=" + n.path(clusterDir)}
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
-// controlPlane has each program's arguments. Paths are within the cluster's directory.
+// controlPlane returns each program's arguments. Paths are relative to the cluster's directory.
 func controlPlane(apiPort string) map[string][]string {
 	const etcd, peer = "unix://" + etcdSocket, "unix://" + peerSocket
 	client := []string{"--kubeconfig=" + filepath.Base(kubeconfig), "--leader-elect=false", "--secure-port=0"}
@@ -117,12 +126,16 @@ func controlPlane(apiPort string) map[string][]string {
 			"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=default=" + peer,
 		},
 		"kube-apiserver": {
-			"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + apiPort, "--service-cluster-ip-range=" + serviceIPs,
-			"--advertise-address=" + nodeAddress, "--endpoint-reconciler-type=none", "--kubelet-preferred-address-types=Hostname",
-			"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--allow-privileged", "--client-ca-file=ca.crt",
-			"--tls-cert-file=apiserver.crt", "--tls-private-key-file=apiserver.key",
-			"--kubelet-client-certificate=apiserver-kubelet-client.crt", "--kubelet-client-key=apiserver-kubelet-client.key",
-			"--service-account-key-file=sa.pub", "--service-account-signing-key-file=sa.key", "--service-account-issuer=https://kubernetes.default.svc",
+			"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + apiPort,
+			"--service-cluster-ip-range=" + serviceIPs,
+			"--advertise-address=" + nodeAddress, "--endpoint-reconciler-type=none",
+			"--kubelet-preferred-address-types=Hostname",
+			"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--allow-privileged",
+			"--client-ca-file=ca.crt", "--tls-cert-file=apiserver.crt", "--tls-private-key-file=apiserver.key",
+			"--kubelet-client-certificate=apiserver-kubelet-client.crt",
+			"--kubelet-client-key=apiserver-kubelet-client.key",
+			"--service-account-key-file=sa.pub", "--service-account-signing-key-file=sa.key",
+			"--service-account-issuer=https://kubernetes.default.svc",
 		},
 		"kube-controller-manager": append([]string{
 			"--root-ca-file=ca.crt", "--service-account-private-key-file=sa.key", "--node-monitor-grace-period=5m",

@@ -13,7 +13,7 @@ import (
 // Node is the dev node of one checkout, whether it is up or not.
 type Node struct {
 	checkout string
-	// cache is shared by all checkouts.
+	// cache is the directory of the built stages, which all checkouts share.
 	cache string
 	// dir has the disks, keys and logs of this node.
 	dir string
@@ -27,7 +27,7 @@ func Find() (*Node, error) {
 	}
 	checkout := filepath.Dir(filepath.Dir(self))
 	if _, err := os.Stat(filepath.Join(checkout, "packaging/devnode")); err != nil {
-		return nil, fmt.Errorf("devnode runs from the bin directory of its checkout: %w", err)
+		return nil, fmt.Errorf("devnode must run from the bin directory of its checkout: %w", err)
 	}
 	cache := os.Getenv("EDERA_CACHE")
 	if cache == "" {
@@ -39,12 +39,13 @@ func Find() (*Node, error) {
 	if cache, err = filepath.Abs(cache); err != nil {
 		return nil, err
 	}
-	// QEMU takes these as separators in the paths of a kernel's modules.
+	// QEMU treats these characters as separators in the paths of the files that it boots.
 	if strings.ContainsAny(cache, ", :") {
-		return nil, fmt.Errorf("set EDERA_CACHE to a path without spaces, commas or colons, unlike %q", cache)
+		return nil, fmt.Errorf("the cache's path %q has a space, comma or colon: set EDERA_CACHE to another", cache)
 	}
 	id := sha256.Sum256([]byte(checkout))
-	return &Node{checkout: checkout, cache: cache, dir: filepath.Join(cache, "nodes", fmt.Sprintf("%x", id[:6]))}, nil
+	dir := filepath.Join(cache, "nodes", fmt.Sprintf("%x", id[:6]))
+	return &Node{checkout: checkout, cache: cache, dir: dir}, nil
 }
 
 func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }

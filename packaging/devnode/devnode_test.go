@@ -19,9 +19,21 @@ func TestKVMOnlyWhereTheCPUShowsIt(t *testing.T) {
 
 func TestArgumentsStayText(t *testing.T) {
 	args := []string{"two words", "it's", "$HOME `id`", "", "*", "a\nb", "; exit 1"}
-	out, err := exec.CommandContext(t.Context(), "bash", "-c", shellCommand(append([]string{"printf", "%s|"}, args...))).Output()
+	script := shellCommand(append([]string{"printf", "%s|"}, args...))
+	out, err := exec.CommandContext(t.Context(), "bash", "-c", script).Output()
 	if want := strings.Join(args, "|") + "|"; string(out) != want || err != nil {
 		t.Errorf("got %q, %v; want %q", out, err, want)
+	}
+}
+
+func TestUpWithRefusesADirectoryWithoutARuntime(t *testing.T) {
+	n := &Node{checkout: t.TempDir(), cache: t.TempDir(), dir: filepath.Join(t.TempDir(), "node")}
+	err := n.UpWith(t.Context(), t.TempDir())
+	if err == nil || !strings.Contains(err.Error(), "is not a runtime") {
+		t.Errorf("got %v, want an error that names the missing runtime", err)
+	}
+	if exists(n.dir) {
+		t.Error("the node's directory was made")
 	}
 }
 
@@ -39,7 +51,8 @@ func TestStageIsRebuiltOnlyWhenItsInputsChange(t *testing.T) {
 	second := &stage{name: "second", source: "second.sh", needs: []*stage{first}}
 	write("node/lib.sh", "")
 	write("second.sh", `cat "$STAGE_FIRST/out" >>`+quote(runs))
-	for _, script := range []string{`echo one >"$OUT/out"`, `echo one >"$OUT/out"`, "exit 1", `echo two >"$OUT/out"`} {
+	scripts := []string{`echo one >"$OUT/out"`, `echo one >"$OUT/out"`, "exit 1", `echo two >"$OUT/out"`}
+	for _, script := range scripts {
 		write("first.sh", script)
 		if err := n.build(t.Context(), second); (err != nil) != (script == "exit 1") {
 			t.Fatalf("with %q, build = %v", script, err)

@@ -20,17 +20,30 @@ const checksumFile = "SHA256SUMS"
 
 var (
 	system = &stage{
-		name: "system", what: "adding systemd, cloud-init and GRUB to dom0's Debian", source: "release/system.sh",
-		files: []string{"release/machine.sh", "release/system"}, needs: []*stage{rootfs, upstream},
+		name:   "system",
+		what:   "adding systemd, cloud-init and GRUB to dom0's Debian",
+		source: "release/system.sh",
+		files:  []string{"release/machine.sh", "release/system"},
+		needs:  []*stage{rootfs, upstream},
 	}
 	firmware = &stage{name: "firmware", what: "fetching qemu-img and UEFI firmware", source: "release/firmware.sh"}
 	helm     = &stage{name: "helm", what: "fetching Helm", source: "release/helm.sh"}
 
-	// These add to dist/ in this order, and are never cached.
+	// The stages of a release write to dist/ in this order, and are never cached.
 	release = []*stage{
 		{name: "deb", what: "packing the Debian package", source: "release/deb.sh"},
-		{name: "image", what: "making the node image", source: "release/image.sh", needs: []*stage{system, firmware, kubernetes}},
-		{name: "layers", what: "compiling the controller and the gateway", source: "release/layers.sh", needs: []*stage{python}},
+		{
+			name:   "image",
+			what:   "making the node image",
+			source: "release/image.sh",
+			needs:  []*stage{system, firmware, kubernetes},
+		},
+		{
+			name:   "layers",
+			what:   "compiling the controller and the gateway",
+			source: "release/layers.sh",
+			needs:  []*stage{python},
+		},
 		{name: "chart", what: "packing the Helm chart", source: "release/chart.sh", needs: []*stage{helm}},
 	}
 )
@@ -47,20 +60,24 @@ func (n *Node) Dist(ctx context.Context) error {
 		return fmt.Errorf("find the version: %w", err)
 	}
 	version := strings.TrimSpace(string(output))
-	// Not the payload, which has the tests' programs too.
+	// The runtime is built afresh, because the payload also has the tests' programs.
 	work, err := os.MkdirTemp(n.dir, "dist")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(work)
-	if err := errors.Join(os.MkdirAll(n.dist(), 0o755), n.build(ctx, guest, frames, tuned, system, firmware, kubernetes, python, helm)); err != nil {
+	if err := os.MkdirAll(n.dist(), 0o755); err != nil {
+		return err
+	}
+	if err := n.build(ctx, guest, frames, tuned, system, firmware, kubernetes, python, helm); err != nil {
 		return err
 	}
 	if err := n.runStage(ctx, tunedRuntime, work+"/runtime", n.path("runtime.log")); err != nil {
 		return err
 	}
+	env := []string{"VERSION=" + version, "WORK=" + work, "RUNTIME=" + work + "/runtime"}
 	for _, s := range release {
-		if err := n.runStage(ctx, s, n.dist(), n.path(s.name+".log"), "VERSION="+version, "WORK="+work, "RUNTIME="+work+"/runtime"); err != nil {
+		if err := n.runStage(ctx, s, n.dist(), n.path(s.name+".log"), env...); err != nil {
 			return err
 		}
 	}
@@ -75,19 +92,18 @@ func (n *Node) writeReleaseImages(layers, version string) error {
 	if err != nil {
 		return err
 	}
-	service := func(program string) ocispec.ImageConfig {
-		return ocispec.ImageConfig{Entrypoint: []string{"/" + program}, User: "65532:65532"}
-	}
 	write := func(name string, config ocispec.ImageConfig, layer string) error {
 		config.Labels = map[string]string{ocispec.AnnotationVersion: version}
 		image := ociarchive.Image{Name: fmt.Sprintf("edera.local/%s:%s", name, version), Config: config}
 		return writeArchive(filepath.Join(n.dist(), fmt.Sprintf("%s-%s.oci.tar", name, version)), image, layer)
 	}
-	return errors.Join(
-		write(controllerName, service(controllerName), filepath.Join(layers, controllerName+".tar")),
-		write(gatewayName, service(gatewayName), filepath.Join(layers, gatewayName+".tar")),
-		write("edera-sandbox", commandImage("python3"), filepath.Join(sandbox, layerFile)),
-	)
+	for _, program := range ownPrograms {
+		config := ocispec.ImageConfig{Entrypoint: []string{"/" + program}, User: "65532:65532"}
+		if err := write(program, config, filepath.Join(layers, program+".tar")); err != nil {
+			return err
+		}
+	}
+	return write("edera-sandbox", commandImage("python3"), filepath.Join(sandbox, layerFile))
 }
 
 func writeChecksums(dir string) error {

@@ -4,31 +4,28 @@ import (
 	"context"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/relay"
 )
 
-// forwardCommand is how startForwarder starts runForwarder.
+// forwardCommand is the internal command with which startForwarder starts runForwarder.
 const forwardCommand = "forward"
 
 const (
 	maxForwarded = 1024
 	// admitTimeout is how long QEMU may take to make room for a connection.
 	admitTimeout = time.Minute
-	// redialAfter saves the second for which TCP waits after a dropped SYN.
+	// redialAfter ends an attempt early, because TCP would wait a second to repeat a dropped SYN.
 	redialAfter = 20 * time.Millisecond
 )
 
-// startForwarder returns a port that leads to one of QEMU's, and bears a burst.
-// QEMU listens with a backlog of one, so of clients that come together, Linux
-// resets some. The ssh port can do without: Linux resets only those that send a
-// second segment before the server has spoken.
+// startForwarder returns a port that leads to one of QEMU's, and that accepts many
+// clients at once. QEMU listens with a backlog of one, so Linux resets some of the
+// clients that connect together. The ssh port needs no forwarder, because Linux only
+// resets a client that sends a second segment before the server has sent anything.
 func (n *Node) startForwarder(qemuPort int) (port int, err error) {
 	listener, err := listenOnLoopback()
 	if err != nil {
@@ -40,8 +37,8 @@ func (n *Node) startForwarder(qemuPort int) (port int, err error) {
 		return 0, err
 	}
 	defer socket.Close()
-	cmd := exec.Command(filepath.Join(n.checkout, "bin/devnode"), forwardCommand, loopback(qemuPort)) //nolint:noctx // It outlives this run.
-	cmd.Stdin, cmd.SysProcAttr = socket, &syscall.SysProcAttr{Setsid: true}
+	cmd := n.background(forwardCommand, loopback(qemuPort))
+	cmd.Stdin = socket
 	return listener.Addr().(*net.TCPAddr).Port, cmd.Start()
 }
 
@@ -61,8 +58,8 @@ func (n *Node) runForwarder(ctx context.Context, address string) error {
 	return nil
 }
 
-// forward joins each client to address. It connects for one at a time, so that
-// a full backlog there delays the handshake, rather than breaks it.
+// forward connects each client to address. It dials for one client at a time, so
+// that a full backlog there delays a connection instead of breaking it.
 func forward(ctx context.Context, listener net.Listener, address string) {
 	var turn sync.Mutex
 	dialer := net.Dialer{Timeout: redialAfter}

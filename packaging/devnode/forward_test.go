@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// slowEcho listens as QEMU does, and is as slow to accept as a busy one.
+// slowEcho is an echo server that behaves like a busy QEMU: it has a backlog of one, and accepts slowly.
 func slowEcho(t *testing.T) (address string) {
 	t.Helper()
 	listener := listen(t)
@@ -18,8 +18,10 @@ func slowEcho(t *testing.T) (address string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if failure := raw.Control(func(fd uintptr) { err = syscall.Listen(int(fd), 1) }); failure != nil || err != nil {
-		t.Fatal(failure, err)
+	var listenErr error
+	err = raw.Control(func(fd uintptr) { listenErr = syscall.Listen(int(fd), 1) })
+	if err != nil || listenErr != nil {
+		t.Fatal(err, listenErr)
 	}
 	go func() {
 		for {

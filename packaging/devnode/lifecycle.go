@@ -27,28 +27,29 @@ const (
 
 const bootTimeout = 20 * time.Minute
 
-// setUpGateway prints a key.
+// setUpGateway applies the example's resources in dom0, and prints a new API key.
 const setUpGateway = `cd /usr/share/edera/examples/agent
 edera capability apply -f capabilities.yaml >/dev/null
 edera template apply -f template.yaml >/dev/null
 edera key create dev`
 
-// ErrDown is the result of anything that needs the node when it is not up.
+// ErrDown is returned by every method that needs the node to be up, if it is not.
 var ErrDown = errors.New(`the dev node is down: start it with "bin/devnode up"`)
 
-// state is what is known of a node from Up until Down.
+// state describes a node that is up. It is saved by Up and removed by Down.
 type state struct {
-	// Disk and Tools are the stages that it was made from.
+	// Disk and Tools are the directories of the stages that the node was made from.
 	Disk, Tools string
-	// Machine is set for one, and Firmware too unless it has a BIOS.
-	Machine  bool
+	// Machine is true if UpMachine has booted the node.
+	Machine bool
+	// Firmware is the path of a machine's UEFI firmware. It is empty for a BIOS.
 	Firmware string
-	// Port is that of ssh, on this machine's loopback.
+	// Port leads to ssh and GatewayPort to the gateway, both on this machine's loopback.
 	Port, GatewayPort int
-	// APIKey is one of the node's own gateway.
+	// APIKey opens the node's own gateway.
 	APIKey             string
 	HostKey, ClientKey ed25519.PrivateKey
-	// Installed has the digest of each file of the payload that the node has.
+	// Installed maps the path of each file that was installed on the node to its digest.
 	Installed map[string]string
 }
 
@@ -137,7 +138,7 @@ func (n *Node) Reboot(ctx context.Context) error {
 // Down stops the node and discards its disks.
 func (n *Node) Down(ctx context.Context) error {
 	return n.locked(func() error {
-		if err := errors.Join(n.stop(ctx, clusterPid, "the control plane"), n.stopQEMU(ctx)); err != nil {
+		if err := n.stopAll(ctx); err != nil {
 			return err
 		}
 		return os.RemoveAll(n.dir)
@@ -163,10 +164,17 @@ func (n *Node) prepare(ctx context.Context, payload string) (s state, err error)
 	if s.Tools, err = n.built(tools); err != nil {
 		return s, err
 	}
-	if err := errors.Join(s.makeKeys(), run(ctx, "cp", "--sparse=always", "--reflink=auto", filepath.Join(s.Disk, rootDisk), n.path(rootDisk))); err != nil {
+	if err := s.makeKeys(); err != nil {
 		return s, err
 	}
-	if err := errors.Join(blankDisk(n.path(storeDisk), 40<<30), blankDisk(n.path(transferDisk), 2<<30)); err != nil {
+	image := filepath.Join(s.Disk, rootDisk)
+	if err := run(ctx, "cp", "--sparse=always", "--reflink=auto", image, n.path(rootDisk)); err != nil {
+		return s, err
+	}
+	if err := blankDisk(n.path(storeDisk), 40<<30); err != nil {
+		return s, err
+	}
+	if err := blankDisk(n.path(transferDisk), 2<<30); err != nil {
 		return s, err
 	}
 	_, err = n.stageFiles(&s, keyFiles(s), payload)
@@ -174,16 +182,21 @@ func (n *Node) prepare(ctx context.Context, payload string) (s state, err error)
 }
 
 func (s *state) makeKeys() (err error) {
-	if _, s.HostKey, err = ed25519.GenerateKey(nil); err == nil {
-		_, s.ClientKey, err = ed25519.GenerateKey(nil)
+	if _, s.HostKey, err = ed25519.GenerateKey(nil); err != nil {
+		return err
 	}
+	_, s.ClientKey, err = ed25519.GenerateKey(nil)
 	return err
 }
 
 func blankDisk(path string, size int64) error {
-	return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return err
+	}
+	return os.Truncate(path, size)
 }
 
+// boot starts QEMU and waits until the node can run pods. After a failure QEMU is stopped.
 func (n *Node) boot(ctx context.Context, s state) error {
 	ports, err := freePorts(2)
 	if err != nil {
@@ -202,34 +215,59 @@ func (n *Node) boot(ctx context.Context, s state) error {
 		if err := n.save(s); err != nil {
 			return err
 		}
-		err := poll.Until(ctx, bootTimeout, "the node's ssh server", func() (bool, error) {
-			if _, up := n.pid(); !up {
-				return false, errors.New("QEMU has exited")
-			}
-			client, err := dial(ctx, s, map[bool]time.Duration{false: 5 * time.Second, true: 30 * time.Second}[s.Machine])
-			if err != nil {
-				return false, nil //nolint:nilerr // Not up yet.
-			}
-			return true, client.Close()
-		})
-		if err != nil {
-			return err
-		} else if s.Machine {
-			return n.Run(ctx, nil, io.Discard, os.Stderr, "systemctl", "start", "containerd")
-		}
-		if err := n.Run(ctx, nil, io.Discard, os.Stderr, "devnode-ready"); err != nil || s.APIKey != "" {
+		if err := n.awaitSSH(ctx, s); err != nil {
 			return err
 		}
-		var key strings.Builder
-		err = n.Run(ctx, nil, &key, os.Stderr, "sh", "-ec", setUpGateway)
-		s.APIKey = strings.TrimSpace(key.String())
-		return errors.Join(err, n.save(s))
+		return n.finishBoot(ctx, s)
 	})
 	if err != nil {
 		return errors.Join(err, n.stopQEMU(context.WithoutCancel(ctx)))
 	}
 	return nil
 }
+
+func (n *Node) awaitSSH(ctx context.Context, s state) error {
+	timeout := 5 * time.Second
+	if s.Machine {
+		timeout = 30 * time.Second
+	}
+	return poll.Until(ctx, bootTimeout, "the node's ssh server", func() (bool, error) {
+		if _, up := n.pid(); !up {
+			return false, errors.New("QEMU has exited")
+		}
+		client, err := dial(ctx, s, timeout)
+		if err != nil {
+			return false, nil //nolint:nilerr // The server has not started yet.
+		}
+		return true, client.Close()
+	})
+}
+
+// finishBoot waits for containerd. At the dev node's first boot it also sets up the gateway.
+func (n *Node) finishBoot(ctx context.Context, s state) error {
+	if s.Machine {
+		return n.Run(ctx, nil, io.Discard, os.Stderr, "systemctl", "start", "containerd")
+	}
+	if err := n.Run(ctx, nil, io.Discard, os.Stderr, "devnode-ready"); err != nil {
+		return err
+	}
+	if s.APIKey != "" {
+		return nil
+	}
+	var key strings.Builder
+	if err := n.Run(ctx, nil, &key, os.Stderr, "sh", "-ec", setUpGateway); err != nil {
+		return err
+	}
+	s.APIKey = strings.TrimSpace(key.String())
+	return n.save(s)
+}
+
+// packLogs writes dom0's logs to standard output as a tar archive. The status 1
+// from tar only means that a log grew while it was read.
+const packLogs = `cd /var/log
+dmesg >dmesg.log
+journalctl >journal.log 2>/dev/null || true
+tar -c --exclude=apt --exclude=dpkg.log . || [ $? = 1 ]`
 
 // SaveLogs copies the Xen console and, if the node still answers, its
 // /var/log into dir.
@@ -238,21 +276,23 @@ func (n *Node) SaveLogs(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "xen-console.log"), console, 0o644)); err != nil {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "xen-console.log"), console, 0o644); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	untar := exec.CommandContext(ctx, "tar", "-x", "-C", dir)
 	archive, err := untar.StdinPipe()
-	if err == nil {
-		err = untar.Start()
-	}
 	if err != nil {
 		return err
 	}
-	// tar's status 1 says only that a log grew meanwhile.
-	err = n.Run(ctx, nil, archive, os.Stderr, "sh", "-c",
-		"cd /var/log && dmesg >dmesg.log && { journalctl >journal.log || true; } 2>/dev/null && { tar -c --exclude=apt --exclude=dpkg.log . || [ $? = 1 ]; }")
-	return errors.Join(err, archive.Close(), untar.Wait())
+	if err := untar.Start(); err != nil {
+		return err
+	}
+	packErr := n.Run(ctx, nil, archive, os.Stderr, "sh", "-ec", packLogs)
+	closeErr := archive.Close()
+	return errors.Join(packErr, closeErr, untar.Wait())
 }

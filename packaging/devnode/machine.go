@@ -13,9 +13,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A machine is a node that boots as a real one does: by firmware, from a disk
-// with GRUB and systemd, and with cloud-init's data. It takes the dev node's place.
-
 const seedDisk, plainDebian = "seed.img", "debian"
 
 var plain = &stage{
@@ -23,15 +20,17 @@ var plain = &stage{
 	files: []string{"release/machine.sh"}, needs: []*stage{system},
 }
 
-// Machine says what to boot.
+// A Machine is a node that boots as a real one does: through firmware, from a disk
+// with GRUB and systemd, and with cloud-init's data. It runs instead of the dev node.
 type Machine struct {
-	// Image is a node image, raw or qcow2, which joins a new cluster. Or it is plainDebian.
+	// Image is the path of a raw or qcow2 node image, which joins a new cluster.
+	// The word "debian" boots a plain Debian with Xen and containerd instead.
 	Image string
-	// UEFI also puts the disk on NVMe.
+	// UEFI boots with UEFI from an NVMe disk, instead of with a BIOS.
 	UEFI bool
 }
 
-// UpMachine boots a machine, in place of a node that is down.
+// UpMachine boots a machine. The dev node must be down.
 func (n *Node) UpMachine(ctx context.Context, m Machine) error {
 	stages := []*stage{tools, firmware, images, kubernetes}
 	if m.Image == plainDebian {
@@ -82,10 +81,11 @@ func run(ctx context.Context, argv ...string) error {
 	return nil
 }
 
-// fromDebian is the command for a program of a stage, with that stage's libraries.
+// fromDebian returns the arguments that run a stage's program with that stage's libraries.
 func fromDebian(stage, program string, args ...string) []string {
 	libs := stage + "/usr/lib/x86_64-linux-gnu"
-	return append([]string{libs + "/ld-linux-x86-64.so.2", "--library-path", libs, stage + "/usr/bin/" + program}, args...)
+	loader := []string{libs + "/ld-linux-x86-64.so.2", "--library-path", libs, stage + "/usr/bin/" + program}
+	return append(loader, args...)
 }
 
 func (n *Node) prepareMachine(ctx context.Context, m Machine) (s state, err error) {
@@ -100,57 +100,92 @@ func (n *Node) prepareMachine(ctx context.Context, m Machine) (s state, err erro
 	if m.Image == plainDebian {
 		m.Image = filepath.Join(dirs[2], rootDisk)
 	}
-	const efiOffset, size = 2 << 20, 40 << 30
-	const patience = " systemd.default_timeout_start_sec=900 systemd.default_device_timeout_sec=900"
-	// The emulator has what the dev node has. It is the one change to the disk.
-	settings := fmt.Sprintf("set xen_args=%q\nset dom0_args=%q\n", xenArgs+" dom0_vcpus_pin", dom0Args+patience)
-	return s, errors.Join(
-		s.makeKeys(), os.WriteFile(n.path("edera.cfg"), []byte(settings), 0o600), blankDisk(n.path(transferDisk), 2<<30),
-		run(ctx, fromDebian(dirs[1], "qemu-img", "convert", "-O", "raw", m.Image, n.path(rootDisk))...), os.Truncate(n.path(rootDisk), size),
-		run(ctx, "mcopy", "-i", fmt.Sprint(n.path(rootDisk), "@@", efiOffset), n.path("edera.cfg"), "::"),
-	)
+	if err := s.makeKeys(); err != nil {
+		return s, err
+	}
+	if err := blankDisk(n.path(transferDisk), 2<<30); err != nil {
+		return s, err
+	}
+	convert := fromDebian(dirs[1], "qemu-img", "convert", "-O", "raw", m.Image, n.path(rootDisk))
+	if err := run(ctx, convert...); err != nil {
+		return s, err
+	}
+	if err := os.Truncate(n.path(rootDisk), 40<<30); err != nil {
+		return s, err
+	}
+	return s, n.writeBootSettings(ctx)
 }
 
-// machineArgs are QEMU's for a machine's firmware and disks.
+// writeBootSettings gives a machine the dev node's command lines for Xen and dom0,
+// which the emulator needs. No other file of the image is changed.
+func (n *Node) writeBootSettings(ctx context.Context) error {
+	const efiOffset = 2 << 20
+	const longTimeouts = " systemd.default_timeout_start_sec=900 systemd.default_device_timeout_sec=900"
+	settings := fmt.Sprintf("set xen_args=%q\nset dom0_args=%q\n", xenArgs+" dom0_vcpus_pin", dom0Args+longTimeouts)
+	if err := os.WriteFile(n.path("edera.cfg"), []byte(settings), 0o600); err != nil {
+		return err
+	}
+	return run(ctx, "mcopy", "-i", fmt.Sprint(n.path(rootDisk), "@@", efiOffset), n.path("edera.cfg"), "::")
+}
+
+// machineArgs returns QEMU's arguments for a machine's firmware and disks.
 func (n *Node) machineArgs(s state) []string {
-	args, root := []string{}, "virtio-blk-pci"
+	var args []string
+	root := "virtio-blk-pci"
 	if s.Firmware != "" {
-		args, root = []string{"-bios", s.Firmware}, "nvme"
+		args = []string{"-bios", s.Firmware}
+		root = "nvme"
 	}
 	for _, disk := range []string{rootDisk, seedDisk, transferDisk} {
-		device, name := "virtio-blk-pci", strings.TrimSuffix(disk, ".img")
+		device := "virtio-blk-pci"
+		name := strings.TrimSuffix(disk, ".img")
 		if disk == rootDisk {
 			device = root + ",bootindex=0"
 		}
-		args = append(args, "-drive", fmt.Sprintf("if=none,id=%s,format=raw,cache=unsafe,discard=unmap,file=%s", name, n.path(disk)),
+		args = append(args,
+			"-drive", fmt.Sprintf("if=none,id=%s,format=raw,cache=unsafe,discard=unmap,file=%s", name, n.path(disk)),
 			"-device", fmt.Sprintf("%s,drive=%s,serial=%[2]s", device, name))
 	}
 	return args
 }
 
-// newBareCluster starts a control plane that has nothing of ours, and returns the data for joining it.
+// newBareCluster starts a control plane without our programs or resources, and
+// returns the cloud-init data with which a machine joins it.
 func (n *Node) newBareCluster(ctx context.Context) ([]cloudConfig, error) {
 	c, err := n.planCluster(ctx)
-	if c.Bare = true; err == nil {
-		err = n.startControlPlane(ctx, c, "devnode/recipe/cluster.yaml", "devnode/recipe/joining.yaml")
-	}
-	programs, failure := n.stageDir(kubernetes)
-	if err := errors.Join(err, failure); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	var complaints bytes.Buffer
+	c.Bare = true
+	if err := n.startControlPlane(ctx, c, "devnode/recipe/cluster.yaml", "devnode/recipe/joining.yaml"); err != nil {
+		return nil, err
+	}
+	programs, err := n.stageDir(kubernetes)
+	if err != nil {
+		return nil, err
+	}
+	var stderr bytes.Buffer
 	script := exec.CommandContext(ctx, filepath.Join(n.checkout, "packaging/release/join-data.sh"))
-	script.Env, script.Stderr = []string{"PATH=" + programs + "/host:/usr/bin", "HOME=" + n.path(clusterDir), "KUBECONFIG=" + n.path(kubeconfig)}, &complaints
+	script.Env = []string{
+		"PATH=" + programs + "/host:/usr/bin",
+		"HOME=" + n.path(clusterDir),
+		"KUBECONFIG=" + n.path(kubeconfig),
+	}
+	script.Stderr = &stderr
 	text, err := script.Output()
 	if err != nil {
-		return nil, fmt.Errorf("join-data.sh: %w: %s", err, &complaints)
+		return nil, fmt.Errorf("join-data.sh: %w: %s", err, &stderr)
 	}
 	var join cloudConfig
-	err = yaml.Unmarshal(text, &join)
-	return []cloudConfig{{
-		// The name and port by which the API server finds the tunnel to the kubelet.
-		Files: []cloudFile{{Path: "/etc/default/kubelet", Content: fmt.Sprintf(
-			"KUBELET_EXTRA_ARGS=--hostname-override %s --node-ip %s --port %d --housekeeping-interval 5m\n", c.Node, nodeAddress, c.Kubelet)}},
-		Boot: []string{fmt.Sprintf(siteAPIService, c.API)},
-	}, join}, err
+	if err := yaml.Unmarshal(text, &join); err != nil {
+		return nil, err
+	}
+	// The API server finds the tunnel to the kubelet by this name and port.
+	kubeletArgs := fmt.Sprintf("--hostname-override %s --node-ip %s --port %d --housekeeping-interval 5m",
+		c.Node, nodeAddress, c.Kubelet)
+	tunnel := cloudConfig{
+		Files: []cloudFile{{Path: "/etc/default/kubelet", Content: "KUBELET_EXTRA_ARGS=" + kubeletArgs + "\n"}},
+		Boot:  []string{fmt.Sprintf(siteAPIService, c.API)},
+	}
+	return []cloudConfig{tunnel, join}, nil
 }

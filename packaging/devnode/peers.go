@@ -4,7 +4,7 @@ import "context"
 
 var runsc = &stage{name: "runsc", what: "fetching gVisor", source: "devnode/recipe/runsc.sh"}
 
-// InstallPeers gives a node that is up the runtimes that the benchmarks compare ours with.
+// InstallPeers installs the runtimes that the benchmarks compare ours with. The node must be up.
 func (n *Node) InstallPeers(ctx context.Context) error {
 	dir, err := n.locate(ctx, runsc, "")
 	if err != nil {

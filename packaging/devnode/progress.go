@@ -11,7 +11,8 @@ func say(name, format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "%-9s %s\n", name, fmt.Sprintf(format, args...))
 }
 
-// withProgress runs work, which writes to the file log, and says how it goes.
+// withProgress runs work, and meanwhile prints the last line of its log file every
+// 15 seconds. If work fails, the error includes the end of that log.
 func withProgress(name, what, log string, work func() error) error {
 	say(name, "%s", what)
 	start := time.Now()

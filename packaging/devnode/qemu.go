@@ -8,29 +8,31 @@ import (
 	"regexp"
 )
 
-// With the features that are turned off here, QEMU's emulator makes processes
-// in PVH guests crash at random, or keeps the guests from booting. Those of the
-// second line would have programs copy memory a byte at a time.
-const emulatedCPU = "max,xsave=off,avx=off,avx2=off,fma=off,f16c=off,pku=off,pks=off,mpx=off,la57=off,rdtscp=off,rdpid=off," +
+// emulatedCPU turns off some features. With those in the first two lines, QEMU's
+// emulator makes processes in PVH guests crash at random, or keeps the guests from
+// booting. With those in the last line, programs would copy memory a byte at a time.
+const emulatedCPU = "max,xsave=off,avx=off,avx2=off,fma=off,f16c=off,pku=off,pks=off," +
+	"mpx=off,la57=off,rdtscp=off,rdpid=off," +
 	"erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off"
 
-// Mitigations are off for the emulator's sake. A real node keeps them. With
-// Xen's clock, each look at the time in dom0 would be a system call.
+// Mitigations are off because they slow the emulator down. A real node keeps them.
+// dom0 uses the TSC, because each read of Xen's clock would be a system call.
 const (
-	xenArgs  = "console=com1 com1=115200,8n1 dom0_mem=2560M,max:2560M dom0_max_vcpus=1 spec-ctrl=no xpti=false pv-l1tf=false smap=0 smep=0"
+	xenArgs = "console=com1 com1=115200,8n1 dom0_mem=2560M,max:2560M dom0_max_vcpus=1 " +
+		"spec-ctrl=no xpti=false pv-l1tf=false smap=0 smep=0"
 	dom0Args = "console=hvc0 mitigations=off quiet panic=-1 clocksource=tsc tsc=reliable"
 )
 
 var virtualizationFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)( |$)`)
 
-// useKVM goes by the CPU's flags, because some machines have a /dev/kvm that
+// useKVM checks the CPU's flags, because some machines have a /dev/kvm that
 // opens and yet cannot run Xen.
 func useKVM(cpuinfo []byte, hasDevice bool) bool {
 	return hasDevice && virtualizationFlag.Match(cpuinfo)
 }
 
 func acceleration() []string {
-	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // Unknown means no.
+	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // Without the flags, the emulator is used.
 	if useKVM(cpuinfo, exists("/dev/kvm")) {
 		return []string{"-accel", "kvm", "-cpu", "host"}
 	}
@@ -39,6 +41,9 @@ func acceleration() []string {
 
 // startQEMU boots the node from its disks, and returns once QEMU runs.
 func (n *Node) startQEMU(ctx context.Context, s state, gatewayPort int) error {
+	// restrict=on keeps everything in the node from reaching this machine or its network.
+	network := fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800",
+		s.Port, gatewayPort)
 	// QEMU is Debian 13's on every host, so it runs with that release's libraries.
 	args := fromDebian(s.Tools, "qemu-system-x86_64",
 		"-L", s.Tools+"/usr/share/qemu", "-L", s.Tools+"/usr/share/seabios",
@@ -46,15 +51,16 @@ func (n *Node) startQEMU(ctx context.Context, s state, gatewayPort int) error {
 		// One CPU for dom0 and two for zones; devnode-init says why.
 		"-M", "q35", "-smp", "3", "-m", "8192", "-no-user-config", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "file:"+n.path("console.log"),
-		// restrict: nothing in the node can reach the host or its network.
-		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8800", s.Port, gatewayPort),
+		"-netdev", network,
 		"-device", "virtio-net-pci,netdev=net,romfile=",
 		"-device", "virtio-rng-pci",
 	)
-	if args = append(args, acceleration()...); s.Machine {
+	args = append(args, acceleration()...)
+	if s.Machine {
 		args = append(args, n.machineArgs(s)...)
 	} else {
-		args = append(args, "-kernel", s.Disk+"/xen", "-append", xenArgs, "-initrd", s.Disk+"/vmlinux "+dom0Args+","+s.Disk+"/initrd")
+		args = append(args, "-kernel", s.Disk+"/xen", "-append", xenArgs)
+		args = append(args, "-initrd", s.Disk+"/vmlinux "+dom0Args+","+s.Disk+"/initrd")
 		for _, disk := range []string{rootDisk, storeDisk, transferDisk} {
 			args = append(args, "-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+n.path(disk))
 		}

@@ -18,26 +18,29 @@ import (
 
 const gatewayName, controllerName = "edera-gateway", "edera-controller"
 
-// ours run beside a cluster's control plane.
-var ours = []string{gatewayName, controllerName}
+// ownPrograms are this project's programs that run beside a cluster's control plane.
+var ownPrograms = []string{gatewayName, controllerName}
 
-// pidOf is the pid file of one of ours. Its first argument names that, by which it is known again.
+// pidOf returns the pid file of one of ownPrograms.
 func pidOf(program string) string { return filepath.Join(clusterDir, program+".pid") }
 
-// supervise keeps one of our programs running.
+// supervise keeps one of ownPrograms running.
 func (n *Node) supervise(ctx context.Context, program string) error {
 	for ctx.Err() == nil {
 		var c cluster
 		if err := readJSON(n.path(clusterState), &c); err != nil {
 			return err
 		}
-		path, args := filepath.Join(n.checkout, "bin", program), []string{"--kubeconfig", filepath.Base(kubeconfig), "--node-tls", nodeapi.ClientName}
+		path := filepath.Join(n.checkout, "bin", program)
+		args := []string{"--kubeconfig", filepath.Base(kubeconfig), "--node-tls", nodeapi.ClientName}
 		if program == gatewayName {
-			path, args = filepath.Join(n.payload(), "usr/bin", program), append(args, "--backend=kubernetes", "--domain=localhost", "--listen", loopback(c.Gateway))
+			path = filepath.Join(n.payload(), "usr/bin", program)
+			args = append(args, "--backend=kubernetes", "--domain=localhost", "--listen", loopback(c.Gateway))
 		} else if c.Push {
 			args = append(args, "--registry", loopback(c.Registry)+"/snapshots")
 		}
 		cmd := n.planeCommand(ctx, path, args...)
+		// The method process recognizes a program by the path of its pid file among its arguments.
 		cmd.Args[0] = n.path(pidOf(program))
 		if err := cmd.Start(); err != nil {
 			return err
@@ -51,15 +54,20 @@ func (n *Node) supervise(ctx context.Context, program string) error {
 	return nil
 }
 
-// runRegistry runs Debian 13's, with that release's libraries.
+// runRegistry runs Debian 13's docker-registry on loopback until ctx ends.
 func (n *Node) runRegistry(ctx context.Context, c cluster) error {
 	s, err := n.load()
 	if err != nil {
 		return err
 	}
 	config := map[string]any{
-		"version": "0.1", "http": map[string]any{"addr": loopback(c.Registry)}, "log": map[string]any{"level": "error", "accesslog": map[string]any{"disabled": true}},
-		"storage": map[string]any{"filesystem": map[string]any{"rootdirectory": n.path(clusterDir + "/registry")}, "delete": map[string]any{"enabled": true}},
+		"version": "0.1",
+		"http":    map[string]any{"addr": loopback(c.Registry)},
+		"log":     map[string]any{"level": "error", "accesslog": map[string]any{"disabled": true}},
+		"storage": map[string]any{
+			"filesystem": map[string]any{"rootdirectory": n.path(clusterDir + "/registry")},
+			"delete":     map[string]any{"enabled": true},
+		},
 	}
 	path := n.path(clusterDir + "/registry.json")
 	if err := writeJSON(path, config); err != nil {
@@ -70,13 +78,14 @@ func (n *Node) runRegistry(ctx context.Context, c cluster) error {
 }
 
 // Kill kills one of our programs, and returns once it has been started again.
-// The gateway is the one that "env" leads to.
+// It kills the cluster's gateway if there is a cluster, and otherwise the node's.
 func (n *Node) Kill(ctx context.Context, program string) error {
-	if !slices.Contains(ours, program) {
-		return fmt.Errorf("%q is not one of %q", program, ours)
+	if !slices.Contains(ownPrograms, program) {
+		return fmt.Errorf("%q is not one of %q", program, ownPrograms)
 	}
 	if _, err := n.loadCluster(); err != nil && program == gatewayName {
-		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", "sv kill $0; sleep 1; sv -w 60 up $0", "/etc/service/"+program)
+		const script = "sv kill $0; sleep 1; sv -w 60 up $0"
+		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", script, "/etc/service/"+program)
 	} else if err != nil {
 		return err
 	}

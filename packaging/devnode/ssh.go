@@ -19,11 +19,11 @@ func publicKey(key ed25519.PrivateKey) ssh.PublicKey {
 	return public
 }
 
-// keyFiles returns the node's half of its keys, by path.
+// keyFiles returns the ssh key files that the node needs, by their paths there.
 func keyFiles(s state) map[string][]byte {
 	return map[string][]byte{
 		"root/.ssh/authorized_keys": ssh.MarshalAuthorizedKey(publicKey(s.ClientKey)),
-		// Dropbear's format.
+		// The host key is in Dropbear's format.
 		"etc/devnode/host_key": ssh.Marshal(struct{ Type, Key string }{ssh.KeyAlgoED25519, string(s.HostKey)}),
 	}
 }
@@ -38,11 +38,14 @@ func dial(ctx context.Context, s state, timeout time.Duration) (*ssh.Client, err
 	if err != nil {
 		return nil, err
 	}
-	// QEMU accepts the connection whether the node is listening or not.
+	// QEMU accepts the connection even if the node is not listening, so the handshake needs a timeout.
 	defer time.AfterFunc(timeout, func() { conn.Close() }).Stop()
 	c, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
-		// The cheapest for an emulated CPU.
-		Config:          ssh.Config{KeyExchanges: []string{ssh.KeyExchangeCurve25519}, Ciphers: []string{ssh.CipherChaCha20Poly1305}},
+		// These algorithms are the cheapest for an emulated CPU.
+		Config: ssh.Config{
+			KeyExchanges: []string{ssh.KeyExchangeCurve25519},
+			Ciphers:      []string{ssh.CipherChaCha20Poly1305},
+		},
 		User:            "root",
 		Auth:            []ssh.AuthMethod{ssh.PublicKeys(signer)},
 		HostKeyCallback: ssh.FixedHostKey(publicKey(s.HostKey)),
@@ -53,8 +56,8 @@ func dial(ctx context.Context, s state, timeout time.Duration) (*ssh.Client, err
 	return ssh.NewClient(c, channels, requests), nil
 }
 
-// Run runs a command as root in dom0. Its arguments arrive as they are given.
-// A status other than 0 is an *ssh.ExitError.
+// Run runs a command as root in dom0. No shell expands its arguments. An exit
+// status other than 0 is returned as an *ssh.ExitError.
 func (n *Node) Run(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer, argv ...string) error {
 	s, err := n.load()
 	if err != nil {

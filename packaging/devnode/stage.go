@@ -3,7 +3,6 @@ package devnode
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -18,16 +17,20 @@ import (
 	"github.com/edera-shim/edera/internal/flock"
 )
 
-// A stage fills a directory in the cache. The directory's name has a digest of
-// all that goes into it, so it is either right or absent.
+// A stage is a build step that fills a directory in the cache. The directory's name
+// has a digest of all of the stage's inputs, so a directory that exists is up to date.
 type stage struct {
-	name, what string
-	// source is the script, or the Go file of run, relative to packaging/.
+	name string
+	// what describes the stage in the progress output.
+	what string
+	// source is the stage's script, or the Go file that defines run, relative to packaging/.
 	source string
 	// files are other inputs, relative to packaging/.
 	files []string
+	// needs are the stages whose output this one reads.
 	needs []*stage
-	run   func(out string, needs []string) error
+	// run, if it is set, builds the stage instead of a script.
+	run func(out string, needs []string) error
 }
 
 // stageDir returns where a stage's output is or will be.
@@ -35,7 +38,8 @@ func (n *Node) stageDir(s *stage) (string, error) {
 	sum := sha256.New()
 	checkout := os.DirFS(n.checkout)
 	for _, input := range append([]string{s.source, "node/lib.sh"}, s.files...) {
-		err := fs.WalkDir(checkout, filepath.Join("packaging", input), func(path string, d fs.DirEntry, err error) error {
+		root := filepath.Join("packaging", input)
+		err := fs.WalkDir(checkout, root, func(path string, d fs.DirEntry, err error) error {
 			if err != nil || d.IsDir() {
 				return err
 			}
@@ -65,7 +69,7 @@ func (n *Node) stageDirs(stages ...*stage) ([]string, error) {
 	return dirs, nil
 }
 
-// build makes the stages that are missing, side by side.
+// build makes the stages that are missing, in parallel.
 func (n *Node) build(ctx context.Context, stages ...*stage) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range stages {
@@ -82,7 +86,7 @@ func (n *Node) buildOne(ctx context.Context, s *stage) error {
 	if err := n.build(ctx, s.needs...); err != nil {
 		return err
 	}
-	// Another stage or another checkout may want the same one.
+	// Another stage or another checkout may be building the same stage, so take a lock.
 	work := filepath.Join(n.cache, "work", s.name)
 	if err := os.MkdirAll(work, 0o700); err != nil {
 		return err
@@ -96,7 +100,13 @@ func (n *Node) buildOne(ctx context.Context, s *stage) error {
 		return nil
 	}
 	out := filepath.Join(work, "out")
-	if err := errors.Join(os.RemoveAll(out), os.Mkdir(out, 0o755), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+	if err := os.RemoveAll(out); err != nil {
+		return err
+	}
+	if err := os.Mkdir(out, 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
 		return err
 	}
 	if err := n.runStage(ctx, s, out, filepath.Join(work, "log")); err != nil {

@@ -2,20 +2,27 @@ package devnode
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 )
 
 // Only the long tests need these stages, so they are not on the node's disk.
 var (
-	suites    = &stage{name: "suites", what: "compiling critest and shimtest", source: "devnode/recipe/suites.sh", files: []string{"node/upstream"}}
+	suites = &stage{
+		name:   "suites",
+		what:   "compiling critest and shimtest",
+		source: "devnode/recipe/suites.sh",
+		files:  []string{"node/upstream"},
+	}
 	spire     = &stage{name: "spire", what: "compiling SPIRE", source: "devnode/recipe/spire.sh"}
 	workbench = &stage{name: "workbench", what: "making the workbench layer", source: "devnode/recipe/workbench.sh"}
 	nodejs    = &stage{name: "nodejs", what: "making the Node.js layer", source: "devnode/recipe/nodejs.sh"}
 	bigImages = &stage{
-		name: "bigimages", what: "making the long tests' images", source: "devnode/suites.go", run: writeBigImages,
-		needs: []*stage{workbench, busybox, nodejs},
+		name:   "bigimages",
+		what:   "making the long tests' images",
+		source: "devnode/suites.go",
+		run:    writeBigImages,
+		needs:  []*stage{workbench, busybox, nodejs},
 	}
 )
 
@@ -24,10 +31,13 @@ func writeBigImages(out string, needs []string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return errors.Join(writeImage(dir, "workbench", "bash", needs[0]), writeImage(dir, "node", "node", needs[1:]...))
+	if err := writeImage(dir, "workbench", "bash", needs[0]); err != nil {
+		return err
+	}
+	return writeImage(dir, "node", "node", needs[1:]...)
 }
 
-// InstallSuites gives a node that is up what the long tests need.
+// InstallSuites installs the programs and images of the long tests on a node that is up.
 func (n *Node) InstallSuites(ctx context.Context) error {
 	if err := n.build(ctx, suites, spire, bigImages); err != nil {
 		return err

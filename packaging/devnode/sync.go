@@ -20,17 +20,17 @@ func (n *Node) Sync(ctx context.Context) error {
 	return n.locked(func() error { return n.install(ctx, nil, n.payload()) })
 }
 
-// install gives the node secrets, and the files of some trees that it lacks.
+// install writes secrets to the node, and those files of the trees that are new or have changed.
 func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...string) error {
 	s, err := n.load()
 	if err != nil {
 		return err
 	}
 	if s.Machine {
-		return errors.New(`the node that is up is a machine, which takes packages: run "bin/devnode down" for the dev node`)
+		return errors.New(`a machine from "devnode boot" is up, and only packages update it: run "bin/devnode down"`)
 	}
 	if dir, err := n.stageDir(disk); err == nil && dir != s.Disk {
-		say("sync", "the node is from an older recipe: take it down and up to get the new one")
+		say("sync", "the node was made from an older recipe: take it down and boot it again to get the new one")
 	}
 	changed, err := n.stageFiles(&s, secrets, trees...)
 	if err != nil || len(changed)+len(secrets) == 0 {
@@ -54,8 +54,8 @@ func (n *Node) install(ctx context.Context, secrets map[string][]byte, trees ...
 	})
 }
 
-// stageFiles writes secrets, and the files that the node lacks, to the
-// transfer disk, which is many times faster than the emulated network.
+// stageFiles writes secrets, and the files that the node lacks, to the transfer
+// disk as a tar archive. The disk is many times faster than the emulated network.
 func (n *Node) stageFiles(s *state, secrets map[string][]byte, trees ...string) (changed []string, err error) {
 	f, err := os.OpenFile(n.path(transferDisk), os.O_WRONLY, 0)
 	if err != nil {
@@ -88,9 +88,12 @@ func (n *Node) stageFiles(s *state, secrets map[string][]byte, trees ...string) 
 			return err
 		}
 		data, err := fs.ReadFile(tree, name)
-		sum := fmt.Sprintf("%x", sha256.Sum256(data))
-		if err != nil || s.Installed[name] == sum {
+		if err != nil {
 			return err
+		}
+		sum := fmt.Sprintf("%x", sha256.Sum256(data))
+		if s.Installed[name] == sum {
+			return nil
 		}
 		s.Installed[name] = sum
 		changed = append(changed, name)
@@ -98,15 +101,22 @@ func (n *Node) stageFiles(s *state, secrets map[string][]byte, trees ...string) 
 	}
 	for _, dir := range trees {
 		tree = os.DirFS(dir)
-		err = errors.Join(err, fs.WalkDir(tree, ".", visit))
+		if err := fs.WalkDir(tree, ".", visit); err != nil {
+			return nil, err
+		}
 	}
-	return changed, errors.Join(err, tw.Close())
+	return changed, tw.Close()
 }
+
+// unpackCopies extracts the archive on the transfer disk into dom0's /var/tmp.
+const unpackCopies = `disk=/dev/disk/by-id/virtio-transfer
+[ -e $disk ] || disk=/dev/vdc
+dd if=$disk bs=4M iflag=direct status=none | tar -x -C /var/tmp --no-same-owner`
 
 // Copy puts files of this machine into the node's /var/tmp.
 func (n *Node) Copy(ctx context.Context, paths []string) error {
 	return n.locked(func() error {
-		// Into the disk as it is, which tar would otherwise make anew.
+		// The redirection writes over the disk's image in place. "tar -f" would truncate it.
 		tar := []string{"sh", "-ec", `tar -c --dereference "$@" 1<>"$0"`, n.path(transferDisk)}
 		for _, path := range paths {
 			path, err := filepath.Abs(path)
@@ -118,7 +128,6 @@ func (n *Node) Copy(ctx context.Context, paths []string) error {
 		if err := run(ctx, tar...); err != nil {
 			return err
 		}
-		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", `disk=/dev/disk/by-id/virtio-transfer; [ -e $disk ] || disk=/dev/vdc
-			dd if=$disk bs=4M iflag=direct status=none | tar -x -C /var/tmp --no-same-owner`)
+		return n.Run(ctx, nil, io.Discard, os.Stderr, "sh", "-ec", unpackCopies)
 	})
 }
