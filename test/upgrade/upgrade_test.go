@@ -55,7 +55,9 @@ func TestUpgrade(t *testing.T) {
 	}
 }
 
+// runSteps runs the steps in order. The flag -skip can leave out those that are not needed.
 func (u *upgrade) runSteps(t *testing.T) {
+	allPassed := true
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
@@ -77,13 +79,21 @@ func (u *upgrade) runSteps(t *testing.T) {
 		{"SandboxSnapshot", u.useSandboxSnapshot, false},
 		{"ReadmeProgram", u.useReadmeProgram, false},
 	} {
-		passed := t.Run(step.name, step.run)
+		ran := false
+		passed := t.Run(step.name, func(t *testing.T) {
+			ran = true
+			step.run(t)
+		})
+		if !ran && step.needed {
+			t.Fatalf("-run or -skip leaves out the step %s, which the later steps need", step.name)
+		}
+		allPassed = allPassed && ran && passed
 		if !passed && (step.needed || u.ctx.Err() != nil) {
 			return
 		}
 	}
-	// A step that has failed has not removed its pods.
-	if !t.Failed() {
+	// A step that has failed or was left out has not removed its pods and snapshots.
+	if allPassed {
 		t.Run("NothingLeft", func(t *testing.T) { u.awaitInventory(t, u.empty) })
 	}
 }
