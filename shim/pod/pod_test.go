@@ -29,21 +29,20 @@ func asAny(t *testing.T, value any) *anypb.Any {
 	return &anypb.Any{Value: zt.Must(json.Marshal(value))(t)}
 }
 
-// addExec adds an exec whose program has its id for a name. It returns the file of its output.
-func addExec(t *testing.T, p *ct.Pod, container, id string) (stdout string) {
+// addExec adds an exec whose id and program are both "shell". It returns the file of its output.
+func addExec(t *testing.T, p *ct.Pod, container string) (stdout string) {
 	t.Helper()
 	stdout = filepath.Join(t.TempDir(), "stdout")
-	spec := asAny(t, specs.Process{Args: []string{id}})
-	request := &taskapi.ExecProcessRequest{ID: container, ExecID: id, Spec: spec, Stdout: stdout, Terminal: true}
+	spec := asAny(t, specs.Process{Args: []string{"shell"}})
+	request := &taskapi.ExecProcessRequest{ID: container, ExecID: "shell", Spec: spec, Stdout: stdout, Terminal: true}
 	zt.Must(p.Tasks.Exec(t.Context(), request))(t)
 	return stdout
 }
 
-func startExec(t *testing.T, p *ct.Pod, container, id string) (stdout string) {
+func startExec(t *testing.T, p *ct.Pod, container string) {
 	t.Helper()
-	stdout = addExec(t, p, container, id)
-	zt.Must(p.Tasks.Start(t.Context(), &taskapi.StartRequest{ID: container, ExecID: id}))(t)
-	return stdout
+	addExec(t, p, container)
+	zt.Must(p.Tasks.Start(t.Context(), &taskapi.StartRequest{ID: container, ExecID: "shell"}))(t)
 }
 
 func status(t *testing.T, p *ct.Pod, container, exec string) task.Status {
@@ -136,7 +135,7 @@ func TestContainersExitComesAfterThoseOfItsExecs(t *testing.T) {
 		p := c.RunPod("pod")
 		id := p.Start("app")
 		release := c.Node.Faults.Stall("agent.Wait")
-		startExec(t, p, id, "shell")
+		startExec(t, p, id)
 		p.Guest.Process("app").Exit(0)
 		time.Sleep(10 * time.Second)
 		before := []string{"create", "start", "exec-added shell", "exec-started shell"}
@@ -166,7 +165,7 @@ func TestExec(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p, ctx := c.RunPod("pod"), t.Context()
 		id := p.Start("app")
-		stdout := addExec(t, p, id, "shell")
+		stdout := addExec(t, p, id)
 		_, err := p.Tasks.Kill(ctx, &taskapi.KillRequest{ID: id, ExecID: "shell", Signal: 15})
 		zt.Fails(t, err, "has not started")
 
@@ -201,7 +200,7 @@ func TestDeletingAnExecThatNeverStartedEndsItsWait(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
 		id := p.Start("app")
-		addExec(t, p, id, "shell")
+		addExec(t, p, id)
 		waited := zt.Background(func() error {
 			_, err := p.Tasks.Wait(t.Context(), &taskapi.WaitRequest{ID: id, ExecID: "shell"})
 			return err
@@ -216,7 +215,7 @@ func TestPauseAndResume(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p, ctx := c.RunPod("pod"), t.Context()
 		id := p.Start("app")
-		startExec(t, p, id, "shell")
+		startExec(t, p, id)
 		c.Node.Faults.Fail("agent.Pause")
 		_, err := p.Tasks.Pause(ctx, &taskapi.PauseRequest{ID: id})
 		zt.Fails(t, err, "injected")
@@ -273,7 +272,7 @@ func TestCrashEndsEveryProcess(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
 		app, sidecar := p.Start("app"), p.Start("sidecar")
-		startExec(t, p, app, "shell")
+		startExec(t, p, app)
 		p.Guest.Panic("on purpose")
 		zt.Equal(t, "the exit codes", []int32{c.ExitCode(app), c.ExitCode(sidecar)}, []int32{pod.LostStatus, pod.LostStatus})
 		zt.Equal(t, "the last events", c.Events(app)[4:], []string{"exit shell", "exit", "delete"})

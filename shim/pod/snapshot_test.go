@@ -68,7 +68,7 @@ func TestSnapshotThawsTheParentAndRestoresAChild(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		parent := c.RunPod("parent")
 		app := parent.Start("app")
-		startExec(t, parent, app, "shell")
+		startExec(t, parent, app)
 		parent.Guest.Process("app").Print("the parent's\n")
 		parent.Guest.Remember("counter", "7")
 		zt.Check(t, parent.Guest.WriteFile("/note", "written"))

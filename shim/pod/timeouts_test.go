@@ -48,7 +48,7 @@ func TestZoneIsDestroyedIfAnExecOutlivesItsContainer(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
 		id := p.Start("app")
-		startExec(t, p, id, "shell")
+		startExec(t, p, id)
 		p.Guest.Process("shell").Unkillable()
 		zt.TimesOut(t, time.Minute, func() {
 			p.Guest.Process("app").Exit(0)

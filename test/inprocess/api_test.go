@@ -37,7 +37,7 @@ type api struct {
 // serveAPI sets a node up by the command line, as its admin would.
 func serveAPI(n node) *api {
 	n.Node.AddCapability("database", "10.20.0.0/24")
-	_, _, err := n.command(n.t.Context(), template, "template", "apply", "-f", "-")
+	_, err := n.command(n.t.Context(), template, "template", "apply", "-f", "-")
 	zt.Check(n.t, err)
 	a := &api{node: n, key: n.edera("key", "create", "test")}
 	a.start()

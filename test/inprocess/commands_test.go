@@ -93,7 +93,7 @@ func TestInterruptedForkLeavesOnlyTheParent(t *testing.T) {
 				ctx, interrupt := context.WithCancel(t.Context())
 				time.AfterFunc(5*time.Second, interrupt)
 				time.AfterFunc(10*time.Second, release)
-				_, _, err := n.command(ctx, "", "fork", "agent")
+				_, err := n.command(ctx, "", "fork", "agent")
 				zt.Fails(t, err, "canceled")
 				time.Sleep(time.Minute)
 				n.wantWorkload(parent.ID)

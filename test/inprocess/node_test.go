@@ -6,6 +6,7 @@ package inprocess
 
 import (
 	"context"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -35,26 +36,26 @@ func run(t *testing.T, test func(*testing.T, node)) {
 // anotherNode is for a test that run has begun.
 func anotherNode(t *testing.T) node { return node{ct.Start(t, zt.New(t)), t} }
 
-func (n node) command(ctx context.Context, stdin string, args ...string) (stdout, stderr string, err error) {
-	var out, progress strings.Builder
+func (n node) command(ctx context.Context, stdin string, args ...string) (stdout string, err error) {
+	var out strings.Builder
 	command := cli.New(n.Node.Machine)
 	command.SetArgs(args)
 	command.SetIn(strings.NewReader(stdin))
 	command.SetOut(&out)
-	command.SetErr(&progress)
+	command.SetErr(io.Discard)
 	err = command.ExecuteContext(ctx)
-	return strings.TrimSpace(out.String()), progress.String(), err
+	return strings.TrimSpace(out.String()), err
 }
 
 func (n node) tryEdera(args ...string) error {
-	_, _, err := n.command(n.t.Context(), "", args...)
+	_, err := n.command(n.t.Context(), "", args...)
 	return err
 }
 
 // edera returns what the command has printed.
 func (n node) edera(args ...string) string {
 	n.t.Helper()
-	stdout, _, err := n.command(n.t.Context(), "", args...)
+	stdout, err := n.command(n.t.Context(), "", args...)
 	zt.Check(n.t, err)
 	return stdout
 }
