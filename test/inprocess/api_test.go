@@ -184,10 +184,12 @@ func TestSandboxOutlivesAFailedSuspendAndAFailedResume(t *testing.T) {
 		zt.Equal(t, "the file after that", a.read(id, "/note"), "written")
 		a.call(pause, "", "")
 
-		// The engine tries a resume again by itself.
+		// The engine retries at once, so the first caller may or may not hear of the failure.
 		c.Node.Faults.Fail("xen.Restore")
-		a.call(connect, `{"timeout": 3600}`, "")
+		a.send(connect, `{"timeout": 3600}`, "")
 		zt.Equal(t, "the failures that were not reached", c.Node.Faults.Clear(), nil)
+		time.Sleep(time.Minute)
+		a.call(connect, `{"timeout": 3600}`, "")
 		zt.Equal(t, "the file", a.read(id, "/note"), "written")
 		a.call("DELETE /sandboxes/"+id, "", "")
 		a.wantNothing()
