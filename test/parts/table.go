@@ -36,32 +36,29 @@ var parts = []part{
 
 	{"core", "the hypervisor's contract, ctr, refused pods and the pool", 10, e2e, []string{
 		"Test*Contract", "TestCtrRun", "TestRefusedPods", "TestMachineWithoutXen", "pool_test.go",
-	}, suitesNode},
-	{"pod", "containers, stdio, network and volumes, on PV and PVH", 15, e2e, []string{"pod_test.go"}, suitesNode},
+	}, plainNode},
+	{"pod", "containers, stdio, network and volumes, on PV and PVH", 15, e2e, []string{"pod_test.go"}, plainNode},
 	{"resources", "memory, sizes, privileges and other networks", 13, e2e, []string{
 		"elastic_test.go", "resources_test.go", "privileged_test.go", "network_test.go",
-	}, suitesNode},
+	}, plainNode},
 	{"volumes", "images, layers and volumes", 12, e2e, []string{
 		"images_test.go", "TestVolumesOfAChild", "TestWritableVolumesResumeButDoNotFork",
-	}, suitesNode},
-	{"volumes-files", "a share with many small files", 18, e2e, []string{"TestManySmallFiles"}, suitesNode},
-	{"snapshots", "suspend, resume, fork and restore", 16, e2e, []string{
-		"restore_test.go", "TestSuspendAndResume", "TestBothCPUsGoOnInAFork", "TestExecOutlivesSnapshots",
-		"TestForkedPythonsDiffer",
-	}, suitesNode},
-	{"snapshots-lineage", "forks of forks, and an agent's work in a fork", 15, e2e, []string{
-		"TestLineage", "agent_test.go",
-	}, suitesNode},
+	}, plainNode},
+	{"volumes-files", "a share with many small files", 18, e2e, []string{"TestManySmallFiles"}, plainNode},
+	{"snapshots", "suspend, resume, fork, restore and forks of forks", 16, e2e, []string{
+		"restore_test.go", "fork_test.go",
+	}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", 12, e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
-	}, suitesNode},
-	{"frames", "forks that share physical memory", 16, e2e, []string{"frames_test.go"}, suitesNode},
-	{"capabilities", "capabilities and identities", 16, e2e, []string{
-		"capability_test.go", "grants_test.go", "identity_test.go",
-	}, suitesNode},
+	}, plainNode},
 	{"failures", "zones, shims and daemons that die", 16, e2e, []string{
 		"TestKernelPanic", "TestAbandoned*", "TestShimKilledWhileRunning", "TestShimThatContainerdHasForgotten",
 		"recovery_test.go",
+	}, plainNode},
+	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", 10, e2e, []string{"agent_test.go"}, suitesNode},
+	{"frames", "forks that share physical memory", 16, e2e, []string{"frames_test.go"}, suitesNode},
+	{"capabilities", "capabilities and identities", 16, e2e, []string{
+		"capability_test.go", "grants_test.go", "identity_test.go",
 	}, suitesNode},
 	{"shimtest", "containerd's shimtest", 12, e2e, []string{"TestShimConformance"}, suitesNode},
 	{"critest", "critest: pods, images, networking and streaming", 14, e2e, []string{"TestCRIConformance"}, suitesNode},
