@@ -188,3 +188,15 @@ func TestChildStartsWithoutAKeeperThatDoesNotFit(t *testing.T) {
 		zt.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
 	})
 }
+
+func TestChildStopsWaitingForAKeeperThatNeverAnswers(t *testing.T) {
+	zt.Run(t, func(t *testing.T, node *zt.Node) {
+		saveParent(t, node, "virt-backend", string(hypervisor.PVH))
+		node.Faults.Fail("xen.Run") // The keeper is the first to be run, and stays paused.
+		zt.TimesOut(t, node.Config().Zone.BootTimeout*3/4-time.Second, func() {
+			_, guest := boot(t, node, "child", "restore-from", "saved")
+			wantSavedState(t, guest)
+			zt.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
+		})
+	})
+}

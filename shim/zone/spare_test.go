@@ -81,3 +81,19 @@ func TestSparesGiveWayToAZoneThatGrows(t *testing.T) {
 		zt.Equal(t, "the number of spares", spares(t, node), 1)
 	})
 }
+
+func TestSpareThatDoesNotBootIsReplaced(t *testing.T) {
+	zt.Run(t, func(t *testing.T, node *zt.Node) {
+		fillPool(t, node, 0)
+		release := node.Faults.Stall("guest.Boot")
+		node.Configure(func(c *config.Config) { c.Pool = config.PoolSettings{Size: 1} })
+		time.Sleep(node.Config().Zone.BootTimeout - time.Second)
+		zt.Equal(t, "the domains before the timeout", len(node.Xen.Domains()), 1)
+		time.Sleep(10 * time.Second)
+		node.WantLeftovers(nil)
+
+		release()
+		time.Sleep(time.Minute)
+		zt.Equal(t, "the spares after the next attempt", spares(t, node), 1)
+	})
+}

@@ -99,7 +99,7 @@ func TestBootFailsCleanlyAtEachStep(t *testing.T) {
 }
 
 func TestBootTimesOut(t *testing.T) {
-	for _, step := range []string{"agent.Hello", "link.Route", "agent.SetupPod", "agent.SetResources"} {
+	for _, step := range []string{"guest.Boot", "agent.Hello", "link.Route", "agent.SetupPod", "agent.SetResources"} {
 		t.Run(step, func(t *testing.T) {
 			zt.Run(t, func(t *testing.T, node *zt.Node) {
 				node.Configure(func(c *config.Config) { c.Zone.BootTimeout = 30 * time.Second })

@@ -34,7 +34,7 @@ type Guest struct {
 	server           *ttrpc.Server
 	disk             *os.File
 	policy           atomic.Pointer[policy.Policy]
-	serve            sync.Once
+	started          sync.Once
 	// alive ends when the domain is destroyed.
 	alive context.Context
 	stop  context.CancelFunc
@@ -88,11 +88,18 @@ func newGuest(d *hypervisortest.Domain, faults *faulttest.Injector, saved []byte
 // Run implements hypervisortest.Guest.
 func (g *Guest) Run() {
 	g.update(func() { g.suspended = false })
-	g.serve.Do(func() {
-		g.Domain.Print("edera-init: the fake is ready")
-		go func() { _ = g.server.Serve(g.alive, session.Newest(tracked{g.agent, g})) }() // It ends with Stop.
-		go relay.Serve(g.alive, g.forwarder, agent.MaxForwards, g.serveWorkspace)
-	})
+	g.started.Do(func() { go g.boot() })
+}
+
+// boot serves until the domain is destroyed. Its step, "guest.Boot", fails with a kernel panic.
+func (g *Guest) boot() {
+	if err := g.faults.Reach(g.alive, "guest.Boot"); err != nil {
+		g.Panic(err.Error())
+		return
+	}
+	g.Domain.Print("edera-init: the fake is ready")
+	go relay.Serve(g.alive, g.forwarder, agent.MaxForwards, g.serveWorkspace)
+	_ = g.server.Serve(g.alive, session.Newest(tracked{g.agent, g})) // It ends with Stop.
 }
 
 // Suspend implements hypervisortest.Guest.

@@ -3,7 +3,7 @@
 // It needs neither Xen nor root, and is made for testing/synctest.
 //
 // Each call of a fake is a step that Node.Faults can fail or stall. The names of
-// steps begin with "xen.", "disk.", "link.", "socket." or "agent.".
+// steps begin with "xen.", "disk.", "link.", "socket.", "guest.", "agent." or "workspace.".
 //
 // A goroutine that waits for a file lock keeps a bubble's clock from advancing.
 // So while "xen.Create" or "xen.Restore" is stalled, no other zone may grow.

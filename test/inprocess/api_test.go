@@ -195,3 +195,34 @@ func TestSandboxOutlivesAFailedSuspendAndAFailedResume(t *testing.T) {
 		a.wantNothing()
 	})
 }
+
+func TestSandboxWhoseWorkspaceIsSilentIsNotHandedOut(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		a := serveAPI(n)
+		n.Node.Faults.Stall("workspace.Ping")
+		zt.TimesOut(t, 2*time.Minute, func() {
+			zt.Equal(t, "the status", a.send("POST /sandboxes", `{"templateID": "base"}`, "").Code, http.StatusGatewayTimeout)
+		})
+		a.wantNothing()
+	})
+}
+
+// The gateway waits an hour for a suspend, and so does each step of the engine.
+func TestSandboxOutlivesASuspendThatHangs(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		a := serveAPI(n)
+		id := a.create(`{"templateID": "base"}`)
+		a.call("POST /files?path=/note", "written", id)
+		release := n.Node.Faults.Stall("xen.WriteMemory")
+		zt.TimesOut(t, time.Hour, func() {
+			zt.Equal(t, "whether it is refused", a.send("POST /sandboxes/"+id+"/pause", "", "").Code >= 500, true)
+		})
+		time.Sleep(time.Minute)
+		release()
+		time.Sleep(time.Minute)
+		a.call("POST /sandboxes/"+id+"/connect", `{"timeout": 3600}`, "")
+		zt.Equal(t, "the file", a.read(id, "/note"), "written")
+		a.call("DELETE /sandboxes/"+id, "", "")
+		a.wantNothing()
+	})
+}

@@ -189,3 +189,16 @@ func TestGrantsFollowTheCommandLine(t *testing.T) {
 		zt.Equal(t, "whether it keeps the name", slices.Contains(granted, "database"), true)
 	})
 }
+
+func TestSuspendKeepsItsSnapshotIfContainerdNeverRemovesThePod(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		n.runWorkload()
+		release := n.Node.Faults.Stall("cri.RemovePodSandbox")
+		zt.TimesOut(t, 5*time.Minute, func() { zt.Fails(t, n.tryEdera("suspend", "agent"), "remove pod") })
+		time.Sleep(time.Second)
+		release()
+		id := n.edera("resume", "agent")
+		n.wantWorkload(id)
+		zt.Equal(t, "the pods", n.PodIDs(), []string{id})
+	})
+}
