@@ -52,6 +52,7 @@ func Contract(t *testing.T, s Subject) {
 	saved := c.save(domain)
 	c.destroy(spec, domain)
 	c.restore(saved, domain)
+	c.damagedStreams(saved)
 	c.eventually("the memory to be free again", func() bool { return c.available()+slack >= before })
 }
 
@@ -112,11 +113,7 @@ func (c contract) newSpec() hypervisor.Spec {
 	spec.UUID = uuid.New()
 	spec.Name = "contract-" + spec.UUID.String()
 	spec.Disks = []hypervisor.Disk{{Number: 0, Device: c.Device}}
-	c.Cleanup(func() {
-		if domain, err := c.Lookup(spec.UUID); err == nil {
-			c.check("Destroy", domain.Destroy())
-		}
-	})
+	c.Cleanup(func() { c.removeRemains(spec) })
 	return spec
 }
 
@@ -135,14 +132,27 @@ func (c contract) failedCreation() {
 	if _, err := c.Create(spec); err == nil {
 		c.Error("a domain was created without a kernel")
 	}
+	c.removeRemains(spec)
+}
 
-	garbage, err := os.CreateTemp(c.TempDir(), "")
-	c.check("make a file", err)
-	defer garbage.Close()
-	_, err = garbage.WriteAt([]byte(strings.Repeat("not a saved domain\n", 1000)), 0)
-	c.check("write a file", err)
-	if _, err := c.Restore(c.newSpec(), garbage); err == nil {
-		c.Error("a domain was restored from garbage")
+// damagedStreams cuts a saved domain short, at places that different readers reach.
+func (c contract) damagedStreams(saved *os.File) {
+	for _, size := range []int64{30, 20, 0} {
+		c.check("truncate", saved.Truncate(size))
+		_, err := saved.Seek(0, io.SeekStart)
+		c.check("rewind", err)
+		spec := c.newSpec()
+		if _, err := c.Restore(spec, saved); err == nil {
+			c.Errorf("a domain was restored from the first %d bytes of a stream", size)
+		}
+		c.removeRemains(spec)
+	}
+}
+
+// removeRemains destroys whatever exists of a domain.
+func (c contract) removeRemains(spec hypervisor.Spec) {
+	if domain, err := c.Lookup(spec.UUID); err == nil {
+		c.check("Destroy", domain.Destroy())
 	}
 }
 

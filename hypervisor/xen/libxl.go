@@ -186,6 +186,9 @@ func (l *libxl) lookup(id uuid.UUID) (*domain, error) {
 func (l *libxl) Create(spec hypervisor.Spec) (hypervisor.Domain, error) { return l.create(spec, -1) }
 
 func (l *libxl) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain, error) {
+	if err := checkStream(saved); err != nil {
+		return nil, err
+	}
 	defer runtime.KeepAlive(saved)
 	return l.create(spec, C.int(saved.Fd()))
 }
