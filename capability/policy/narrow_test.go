@@ -1,8 +1,8 @@
 package policy
 
 import (
-	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,13 +11,15 @@ import (
 
 func narrowed(t *testing.T, spec, destination string) (p *Policy, covers bool) {
 	t.Helper()
-	file, err := capability.Parse([]byte("{apiVersion: "+capability.APIVersion+", kind: Capability, metadata: {name: c}, spec: {"+spec+"}}"), "default")
+	text := "{apiVersion: " + capability.APIVersion + ", kind: Capability, metadata: {name: c}, spec: {" + spec + "}}"
+	file, err := capability.Parse([]byte(text), "default")
 	if err != nil {
 		t.Fatal(err)
 	}
 	grant, err := capability.ParseGrant("c@" + destination)
 	if err == nil {
-		p, err = Compile(&capability.Namespace{Capabilities: map[string]capability.Spec{"c": file.Capabilities[0].Spec}}, []string{grant.String()}, node)
+		namespace := &capability.Namespace{Capabilities: map[string]capability.Spec{"c": file.Capabilities[0].Spec}}
+		p, err = Compile(namespace, []string{grant.String()}, node)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -27,9 +29,13 @@ func narrowed(t *testing.T, spec, destination string) (p *Policy, covers bool) {
 
 func TestCovers(t *testing.T) {
 	for spec, lists := range map[string][2]string{
-		"egress: [{internet: true}]":                            {"a.test *.a.test * 203.0.113.0/24 0.0.0.0/0", "10.0.0.1 169.254.7.7 127.0.0.1"},
-		"egress: [{hosts: ['*.a.test'], cidrs: [10.1.0.0/16]}]": {"x.a.test *.a.test *.x.a.test 10.1.2.3", "a.test *.test xa.test * 10.0.0.0/8"},
-		"http: [{hosts: [a.test]}]":                             {"a.test A.test.", "*.a.test 203.0.113.1"},
+		"egress: [{internet: true}]": {
+			"a.test *.a.test * 203.0.113.0/24 0.0.0.0/0", "10.0.0.1 169.254.7.7 127.0.0.1",
+		},
+		"egress: [{hosts: ['*.a.test'], cidrs: [10.1.0.0/16]}]": {
+			"x.a.test *.a.test *.x.a.test 10.1.2.3", "a.test *.test xa.test * 10.0.0.0/8",
+		},
+		"http: [{hosts: [a.test]}]": {"a.test A.test.", "*.a.test 203.0.113.1"},
 	} {
 		expect(t, spec, lists[0], lists[1], func(destination string) bool {
 			_, covers := narrowed(t, spec, destination)
@@ -41,31 +47,43 @@ func TestCovers(t *testing.T) {
 // A narrowed grant allows only what the whole capability allows, and only at its own destination.
 func TestNarrowingNeverWidens(t *testing.T) {
 	specs := []string{
-		"egress: [{internet: true}]", "egress: [{internet: true, protocol: UDP}]", "egress: [{cidrs: [0.0.0.0/0], ports: [443]}]",
-		"egress: [{hosts: ['*']}]", "egress: [{hosts: ['*.a.test'], cidrs: [10.0.0.0/8]}]", "http: [{hosts: ['*'], rules: [{methods: [GET]}]}]",
+		"egress: [{internet: true}]",
+		"egress: [{internet: true, protocol: UDP}]",
+		"egress: [{cidrs: [0.0.0.0/0], ports: [443]}]",
+		"egress: [{hosts: ['*']}]",
+		"egress: [{hosts: ['*.a.test'], cidrs: [10.0.0.0/8]}]",
+		"http: [{hosts: ['*'], rules: [{methods: [GET]}]}]",
 	}
 	hosts := strings.Fields("a.test x.a.test b.test")
 	addresses := strings.Fields("10.88.0.1 10.1.2.3 169.254.7.7 203.0.113.9 198.51.100.1")
-	destinations := append(append(strings.Fields("* *.a.test *.test 10.0.0.0/8 0.0.0.0/0"), hosts...), addresses...)
-	random, allowed := rand.New(rand.NewPCG(6, 1)), 0
-	pick := func(list []string) string { return list[random.IntN(len(list))] }
-	for range 2000 {
-		spec, destination, name, to := pick(specs), pick(destinations), pick(hosts), https(pick(addresses))
-		part, _ := narrowed(t, spec, destination)
-		grant, _ := capability.ParseGrant("c@" + destination)
-		decide := func(p *Policy) (routes, requests bool) {
-			_, ok := p.Request(Target{Name: name, Port: 443, TLS: true}, "GET", "/")
-			return p.Routes(to), ok && p.Reaches(name, netip.AddrPortFrom(to.Addr(), 443))
-		}
-		routes, requests := decide(part)
-		wholeRoutes, wholeRequests := decide(compile(t, spec))
-		if routes && (!wholeRoutes || !grant.CIDR.Contains(to.Addr())) || requests && (!wholeRequests || !grant.Host.Matches(name)) {
-			t.Fatalf("{%s} at %s allows %s at %v", spec, destination, name, to)
-		} else if routes || requests {
-			allowed++
+	destinations := slices.Concat(strings.Fields("* *.a.test *.test 10.0.0.0/8 0.0.0.0/0"), hosts, addresses)
+	requests := func(p *Policy, name string, to netip.AddrPort) bool {
+		_, ok := p.Request(Target{Name: name, Port: 443, TLS: true}, "GET", "/")
+		return ok && p.Reaches(name, to)
+	}
+	allowed := 0
+	for _, spec := range specs {
+		whole := compile(t, spec)
+		for _, destination := range destinations {
+			part, _ := narrowed(t, spec, destination)
+			grant, _ := capability.ParseGrant("c@" + destination)
+			for _, address := range addresses {
+				to := https(address)
+				if part.Routes(to) && (!whole.Routes(to) || !grant.CIDR.Contains(to.Addr())) {
+					t.Fatalf("{%s} at %s routes to %v", spec, destination, to)
+				}
+				for _, name := range hosts {
+					if requests(part, name, to) && (!requests(whole, name, to) || !grant.Host.Matches(name)) {
+						t.Fatalf("{%s} at %s allows %s at %v", spec, destination, name, to)
+					}
+					if part.Routes(to) || requests(part, name, to) {
+						allowed++
+					}
+				}
+			}
 		}
 	}
-	if allowed < 100 {
+	if allowed < 60 {
 		t.Errorf("only %d cases were allowed", allowed)
 	}
 }

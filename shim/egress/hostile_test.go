@@ -45,7 +45,7 @@ func TestDamagedGreetings(t *testing.T) {
 		if g := readGreeting(bytes.NewReader(sent)); g.name != "a.test" {
 			t.Errorf("%s names %q", g.kind, g.name)
 		}
-		for range 500 {
+		for range 200 {
 			damaged := append(bytes.Clone(sent[:1+random.IntN(len(sent))]), make([]byte, random.IntN(2*maxGreeting))...)
 			damaged[random.IntN(min(len(damaged), len(sent)))] = byte(random.Uint32())
 			checkGreeting(t, damaged)

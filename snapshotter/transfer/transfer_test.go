@@ -53,21 +53,22 @@ func importInto(t testing.TB, catalog snapshot.Catalog, archive []byte) (*snapsh
 
 func dataDisk(t testing.TB, s *snapshot.Snapshot) []byte {
 	disk := s.File(snapshot.DiskFile(snapshot.DataDisk))
-	data, err := io.ReadAll(io.NewSectionReader(disk, 0, int64(snapshottest.DiskSize)))
+	data := make([]byte, snapshottest.DiskSize)
+	_, err := io.ReadFull(io.NewSectionReader(disk, 0, int64(len(data))), data)
 	check(t, err)
 	return data
 }
 
 func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
 	random, catalog := rand.New(rand.NewPCG(7, 7)), snapshottest.Catalog(t)
-	for range 5 {
+	for round := range 5 {
 		data := map[int64]string{chunkSize - 3: "across a border"}
 		for range random.IntN(20) {
 			data[random.Int64N(int64(snapshottest.DiskSize)-20000)] = strings.Repeat("x", random.IntN(20000))
 		}
 		s := snapshottest.Put(t, catalog, "original", data)
 		archive := export(t, s)
-		if random.IntN(2) == 0 { // As containerd wraps it.
+		if round%2 == 1 { // containerd wraps an archive like this.
 			archive = tartest.Layer(tartest.File("spec.dump", "{}"),
 				tartest.File("checkpoint/"+CheckpointFile, string(archive)))
 		}
