@@ -79,6 +79,11 @@ func Examine(ctx context.Context) ([]Finding, error) {
 		c = config.Default()
 	}
 	findings[0].Check = "configuration"
+	return append(findings, runChecks(ctx, c)...), nil
+}
+
+func runChecks(ctx context.Context, c config.Config) []Finding {
+	var findings []Finding
 	broken := map[string]bool{}
 	for _, check := range checks {
 		f := Finding{Status: Skipped, Detail: "this check needs " + check.needs + " to pass"}
@@ -91,5 +96,5 @@ func Examine(ctx context.Context) ([]Finding, error) {
 		broken[check.name] = f.Status == Fault || f.Status == Skipped
 		findings = append(findings, f)
 	}
-	return findings, nil
+	return findings
 }

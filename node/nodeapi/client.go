@@ -38,6 +38,8 @@ var errNotGRPC = errors.New("it does not speak gRPC, so it is probably of an old
 type Client struct {
 	Address     string
 	Credentials Credentials
+	// dial replaces the TCP dialer if it is set.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // link is the connection of one call.
@@ -60,12 +62,11 @@ func (c Client) connect(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	config.NextProtos = []string{http2}
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: connectTimeout}, Config: config}
-	socket, err := dialer.DialContext(ctx, "tcp", c.Address)
+	socket, err := c.dialTLS(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	if socket.(*tls.Conn).ConnectionState().NegotiatedProtocol != http2 {
+	if socket.ConnectionState().NegotiatedProtocol != http2 {
 		socket.Close()
 		return nil, errNotGRPC
 	}
@@ -89,6 +90,26 @@ func (c Client) connect(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	return &link{NodeClient: api.NewNodeClient(channel), channel: channel, socket: socket}, nil
+}
+
+// dialTLS connects to the node and completes the TLS handshake, both within connectTimeout.
+func (c Client) dialTLS(ctx context.Context, config *tls.Config) (*tls.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	dial := c.dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	socket, err := dial(ctx, "tcp", c.Address)
+	if err != nil {
+		return nil, err
+	}
+	secured := tls.Client(socket, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return secured, nil
 }
 
 // explain gives the error of a call its kind.

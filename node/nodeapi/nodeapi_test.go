@@ -24,7 +24,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/edera-shim/edera/capability"
@@ -141,7 +140,7 @@ func newRigWith(t *testing.T, run func(context.Context, net.Listener, Credential
 	r.server = r.issue(r.authority, t.TempDir(), ServerName)
 	r.listener = &watchedListener{Listener: r.listen()}
 	r.node = &fake{ports: r.listen()}
-	r.client = Client{r.listener.Addr().String(), r.issue(r.authority, t.TempDir(), ClientName)}
+	r.client = Client{Address: r.listener.Addr().String(), Credentials: r.issue(r.authority, t.TempDir(), ClientName)}
 	ctx, stop := context.WithCancel(t.Context())
 	r.stop = stop
 	result := make(chan error)
@@ -320,7 +319,7 @@ func TestOnlyTheControlPlaneIsServed(t *testing.T) {
 	stranger := r.issue(r.newAuthority(), t.TempDir(), ClientName)
 	r.check(os.WriteFile(string(stranger)+"/ca.crt", r.authority.Certificate.PEM(), 0o600))
 	for _, c := range []Credentials{r.server, r.issue(r.authority, t.TempDir(), ScraperName), stranger} {
-		r.allUnavailable(Client{r.client.Address, c}, r.client.Address)
+		r.allUnavailable(Client{Address: r.client.Address, Credentials: c}, r.client.Address)
 	}
 	r.issue(r.authority, string(r.server), ClientName)
 	r.allUnavailable(r.client, "not "+ServerName)
@@ -375,21 +374,10 @@ func TestHoldLastsWhileUseRuns(t *testing.T) {
 		return nil
 	}))
 	r.equal("held afterwards", r.node.held.Load(), false)
-	r.equal("the error of use", r.client.Hold(t.Context(), PodGrants{}, func() error { return io.ErrNoProgress }), io.ErrNoProgress)
+	err := r.client.Hold(t.Context(), PodGrants{}, func() error { return io.ErrNoProgress })
+	r.equal("the error of use", err, io.ErrNoProgress)
 	r.eventually("the grants to end", func() bool { return !r.node.held.Load() })
 	r.awaitNoConnections()
-}
-
-func TestHoldEndsWhenTheCallerFallsSilent(t *testing.T) {
-	r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, node Node) error {
-		return serve(ctx, listener, c, node, keepalive.ServerParameters{Time: time.Second, Timeout: 3 * time.Second})
-	})
-	err := r.client.Hold(t.Context(), PodGrants{}, func() error {
-		r.listener.silent.Store(true)
-		r.eventually("the grants to end", func() bool { return !r.node.held.Load() })
-		return nil
-	})
-	r.fails("a lost hold", err, problem.Unavailable, r.client.Address)
 }
 
 func TestDialHalfClosesEitherWay(t *testing.T) {

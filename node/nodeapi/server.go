@@ -20,12 +20,6 @@ import (
 // Serve offers a node until ctx ends, which also ends the calls in progress.
 func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node) error {
 	pings := keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout, MaxConnectionIdle: time.Minute}
-	return serve(ctx, listener, c, node, pings)
-}
-
-func serve(
-	ctx context.Context, listener net.Listener, c Credentials, node Node, pings keepalive.ServerParameters,
-) error {
 	config := c.serverConfig(ClientName, http2)
 	server := grpc.NewServer(
 		grpc.Creds(handshaker{

@@ -46,19 +46,25 @@ func (p *proxy) run(ctx context.Context) {
 }
 
 // handle serves a connection that the zone has made to dialled.
-func (p *proxy) handle(ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort) {
+func (p *proxy) handle(ctx context.Context, zone resettable, dialled netip.AddrPort) {
 	if err := p.route(ctx, zone, dialled); err != nil {
 		reset(zone)
 	}
 }
 
+// resettable is the part of *net.TCPConn that the proxy needs of a zone's connection.
+type resettable interface {
+	net.Conn
+	SetLinger(seconds int) error
+}
+
 // reset closes a connection with a TCP reset, and drops any data that is not sent yet.
-func reset(conn *net.TCPConn) {
+func reset(conn resettable) {
 	_ = conn.SetLinger(0) // It may be closed already.
 	conn.Close()
 }
 
-func (p *proxy) route(ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort) error {
+func (p *proxy) route(ctx context.Context, zone resettable, dialled netip.AddrPort) error {
 	// With an opaque host the server may speak first, so the proxy does not wait for a greeting.
 	for _, name := range p.flows.policy.Load().Opaque(dialled.Port()) {
 		addresses, _ := p.resolver.addresses(ctx, name, dialled.Addr())
@@ -94,7 +100,7 @@ func (p *proxy) route(ctx context.Context, zone *net.TCPConn, dialled netip.Addr
 // pass joins the zone to the host that its greeting names. If the greeting
 // names none, it joins the zone to the address that the zone dialled.
 func (p *proxy) pass(
-	ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool,
+	ctx context.Context, zone resettable, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool,
 ) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -28,7 +28,7 @@ var quiet = stdlog.New(io.Discard, "", 0)
 // A zoneConn is one connection from the zone.
 type zoneConn struct {
 	net.Conn
-	zone    *net.TCPConn
+	zone    resettable
 	input   io.Reader
 	dialled netip.AddrPort
 	// target is the site that the connection's greeting named.
@@ -71,7 +71,7 @@ func (r *reader) run(ctx context.Context, handler http.Handler) {
 
 // serve returns once the server has closed the connection.
 func (r *reader) serve(
-	ctx context.Context, zone *net.TCPConn, dialled netip.AddrPort, g greeting, target policy.Target,
+	ctx context.Context, zone resettable, dialled netip.AddrPort, g greeting, target policy.Target,
 ) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
