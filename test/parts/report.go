@@ -58,9 +58,9 @@ func report(out io.Writer, results []result) error {
 // list prints the parts, each with its estimated time.
 func list(out io.Writer, parts []part) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "PART\tESTIMATE\tTESTS\n")
+	fmt.Fprint(table, "PART\tTESTS\n")
 	for _, p := range parts {
-		fmt.Fprintf(table, "%s\t%2d min\t%s\n", p.name, p.minutes, p.about)
+		fmt.Fprintf(table, "%s\t%s\n", p.name, p.about)
 	}
 	return table.Flush()
 }

@@ -3,14 +3,13 @@ package main
 // A part is a piece of "make test-all" that can run alone.
 type part struct {
 	name, about string
-	// minutes estimates its time in the emulator. Split a part that takes more than maxMinutes.
-	minutes int
-	suite   *suite
+	suite       *suite
 	// tests picks from the suite. Each is the name of a file or of a top-level test, and may contain "*".
 	tests []string
 	node  nodeKind
 }
 
+// maxMinutes is how long a part may take in the emulator. The report marks one that should be split.
 const maxMinutes = 20
 
 // nodeKind says what a part needs of the dev node.
@@ -30,60 +29,60 @@ var everything = []string{"*"}
 
 // parts lists the parts in the order in which they run.
 var parts = []part{
-	{"lint", "the linters", 2, lint, nil, noNode},
-	{"unit", "the tests that need no Xen", 3, unit, nil, noNode},
-	{"controller", "the controller against an API server", 8, controller, everything, noNode},
+	{"lint", "the linters", lint, nil, noNode},
+	{"unit", "the tests that need no Xen", unit, nil, noNode},
+	{"controller", "the controller against an API server", controller, everything, noNode},
 
-	{"core", "the hypervisor's contract, ctr, refused pods and the pool", 10, e2e, []string{
+	{"core", "the hypervisor's contract, ctr, refused pods and the pool", e2e, []string{
 		"Test*Contract", "TestCtrRun", "TestRefusedPods", "TestMachineWithoutXen", "pool_test.go",
 	}, plainNode},
-	{"pod", "containers, stdio, network and volumes, on PV and PVH", 15, e2e, []string{"pod_test.go"}, plainNode},
-	{"resources", "memory, sizes, privileges and other networks", 13, e2e, []string{
+	{"pod", "containers, stdio, network and volumes, on PV and PVH", e2e, []string{"pod_test.go"}, plainNode},
+	{"resources", "memory, sizes, privileges and other networks", e2e, []string{
 		"elastic_test.go", "resources_test.go", "privileged_test.go", "network_test.go",
 	}, plainNode},
-	{"volumes", "images, layers and volumes", 12, e2e, []string{
+	{"volumes", "images, layers and volumes", e2e, []string{
 		"images_test.go", "TestVolumesOfAChild", "TestWritableVolumesResumeButDoNotFork",
 	}, plainNode},
-	{"volumes-files", "a share with many small files", 18, e2e, []string{"TestManySmallFiles"}, plainNode},
-	{"snapshots", "suspend, resume, fork, restore and forks of forks", 16, e2e, []string{
+	{"volumes-files", "a share with many small files", e2e, []string{"TestManySmallFiles"}, plainNode},
+	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
-	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", 12, e2e, []string{
+	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
 	}, plainNode},
-	{"failures", "zones, shims and daemons that die", 16, e2e, []string{
+	{"failures", "zones, shims and daemons that die", e2e, []string{
 		"TestKernelPanic", "TestAbandoned*", "TestShimKilledWhileRunning", "TestShimThatContainerdHasForgotten",
 		"recovery_test.go",
 	}, plainNode},
-	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", 10, e2e, []string{"agent_test.go"}, suitesNode},
-	{"frames", "forks that share physical memory", 16, e2e, []string{"frames_test.go"}, suitesNode},
-	{"capabilities", "capabilities and identities", 16, e2e, []string{
+	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", e2e, []string{"agent_test.go"}, suitesNode},
+	{"frames", "forks that share physical memory", e2e, []string{"frames_test.go"}, suitesNode},
+	{"capabilities", "capabilities and identities", e2e, []string{
 		"capability_test.go", "grants_test.go", "identity_test.go",
 	}, suitesNode},
-	{"shimtest", "containerd's shimtest", 12, e2e, []string{"TestShimConformance"}, suitesNode},
-	{"critest", "critest: pods, images, networking and streaming", 14, e2e, []string{"TestCRIConformance"}, suitesNode},
-	{"critest-containers", "critest: containers", 14, e2e, []string{"TestCRIConformanceOfContainers"}, suitesNode},
-	{"critest-security", "critest: security contexts", 14, e2e, []string{"TestCRIConformanceOfSecurity"}, suitesNode},
-	{"critest-runc", "all of critest with runc", 18, e2e, []string{"TestCRIConformanceOfRunc"}, suitesNode},
-	{"power-cut", "a cut of the node's power during a snapshot", 4, powerCut, []string{"TestPowerCut"}, plainNode},
+	{"shimtest", "containerd's shimtest", e2e, []string{"TestShimConformance"}, suitesNode},
+	{"critest", "critest: pods, images, networking and streaming", e2e, []string{"TestCRIConformance"}, suitesNode},
+	{"critest-containers", "critest: containers", e2e, []string{"TestCRIConformanceOfContainers"}, suitesNode},
+	{"critest-security", "critest: security contexts", e2e, []string{"TestCRIConformanceOfSecurity"}, suitesNode},
+	{"critest-runc", "all of critest with runc", e2e, []string{"TestCRIConformanceOfRunc"}, suitesNode},
+	{"power-cut", "a cut of the node's power during a snapshot", powerCut, []string{"TestPowerCut"}, plainNode},
 
-	{"api", "the Python SDK, and the clients of E2B and MCP", 13, api, apiClients, plainNode},
-	{"api-programs", "the manual's two programs", 19, api, []string{"test_programs.py"}, plainNode},
-	{"api-scale", "wide and deep forks, and restarts during a fork", 19, api, []string{"test_scale.py"}, plainNode},
+	{"api", "the Python SDK, and the clients of E2B and MCP", api, apiClients, plainNode},
+	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
+	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
-	{"kubernetes", "workloads under a real kubelet", 16, kubernetes, everything, clusterNode},
-	{"kubernetes-api", "the part api, on a cluster", 17, api, apiClients, clusterNode},
-	{"kubernetes-programs", "the part api-programs, on a cluster", 20, api, []string{"test_programs.py"}, clusterNode},
-	{"kubernetes-scale", "wide and deep forks, on a cluster", 20, api, []string{"test_wide", "test_deep"}, clusterNode},
-	{"kubernetes-failures", "resources, restarts, and a node that is replaced", 18, api, []string{
+	{"kubernetes", "workloads under a real kubelet", kubernetes, everything, clusterNode},
+	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
+	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
+	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
+	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{
 		"test_cluster.py", "test_restart_in_mid_fork",
 	}, clusterNode},
 
-	{"upgrade", "an upgrade from the first release, with its stored data", 15, upgrade, everything, noNode},
-	{"dist", "a release's files, and its image with a BIOS", 12, release, []string{"test_files.py", "test_bios"}, noNode},
-	{"dist-chart", "the image with UEFI, and the Helm chart", 20, release, []string{"test_uefi_and_chart"}, noNode},
-	{"dist-package", "the Debian package", 18, release, []string{"test_package.py"}, noNode},
-	{"dist-manual", "the README and the quick start, as written", 20, release, []string{"test_manual.py"}, noNode},
+	{"upgrade", "an upgrade from the first release, with its stored data", upgrade, everything, noNode},
+	{"dist", "a release's files, and its image with a BIOS", release, []string{"test_files.py", "test_bios"}, noNode},
+	{"dist-chart", "the image with UEFI, and the Helm chart", release, []string{"test_uefi_and_chart"}, noNode},
+	{"dist-package", "the Debian package", release, []string{"test_package.py"}, noNode},
+	{"dist-manual", "the README and the quick start, as written", release, []string{"test_manual.py"}, noNode},
 }
 
 var apiClients = []string{"test_sdk.py", "test_clients.py"}

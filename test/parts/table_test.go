@@ -53,9 +53,6 @@ func TestTableIsSound(t *testing.T) {
 			t.Errorf("two parts are named %s", p.name)
 		}
 		seen[p.name] = true
-		if p.minutes > maxMinutes {
-			t.Errorf("the part %s takes %d minutes: split it", p.name, p.minutes)
-		}
 		for _, pattern := range p.tests {
 			if strings.Contains(pattern, "*") {
 				continue
