@@ -36,7 +36,10 @@ func TestCapacityIsXens(t *testing.T) {
 	}
 
 	// Each asks for more than dom0 has, and their limits add up to more than the node has.
-	resources := fmt.Sprintf("requests: {memory: %dMi}, limits: {memory: %dMi}", allocatable/2-128, allocatable)
+	// The scheduler adds the RuntimeClass's overhead to each request.
+	overhead := resource.MustParse(n.kubectl("get", "runtimeclass/edera", "-o", "jsonpath={.overhead.podFixed.memory}"))
+	request := allocatable/2 - int(overhead.Value()/mib) - 16
+	resources := fmt.Sprintf("requests: {memory: %dMi}, limits: {memory: %dMi}", request, allocatable)
 	for _, name := range []string{"first", "second"} {
 		n.run(name, "edera", resources, "exec sleep inf")
 	}
