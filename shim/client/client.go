@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/ttrpc"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/record"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
 )
@@ -40,14 +41,10 @@ func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, er
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Archive{Archive: archive}})
 }
 
-func dialUnix(ctx context.Context, path string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "unix", path)
-}
-
 func (c Client) dial(ctx context.Context) (*ttrpc.Client, error) {
 	dial := c.dialSocket
 	if dial == nil {
-		dial = dialUnix
+		dial = host.Native().Sockets.Dial
 	}
 	socket, err := dial(ctx, c.Pod.Shim)
 	if err != nil {
