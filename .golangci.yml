@@ -28,6 +28,11 @@ linters:
     presets:
       # Close and Remove may go unchecked. Where data depends on one, it is checked.
       - std-error-handling
+    rules:
+      # These files have tables of handlers, whose signature the table fixes.
+      - linters: [unparam]
+        path: ^(sandbox/gateway/rest|test/svid/main)\.go$
+        text: is always nil
 
 formatters:
   enable:

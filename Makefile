@@ -7,15 +7,12 @@ export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS)
 
 COMMA := ,
 
-LINT_VERSION := v2.15.0
-LINT := $(EDERA_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
-
-# Python and Node.js with their tools, from conda-forge. The SDK itself needs only httpx.
-TOOL_PACKAGES := python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 httpx=0.28 nodejs=22
+# The linters, Python and Node.js, from conda-forge. The SDK itself needs only httpx.
+TOOL_PACKAGES := golangci-lint=2.12 python=3.12 ruff=0.16 mypy=1.20 pytest=9 hatchling=1 httpx=0.28 nodejs=22
 TOOLS := $(EDERA_CACHE)/tools-$(shell echo $(TOOL_PACKAGES) | cksum | cut -d' ' -f1)
 PYTEST := env PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
 NEED_MICROMAMBA := command -v micromamba >/dev/null || \
-	{ echo "micromamba is not on PATH. The tests need it to fetch Python and their tools from conda-forge." >&2; exit 1; }
+	{ echo "micromamba is not on PATH. The tests need it to fetch the linters, Python and Node.js from conda-forge." >&2; exit 1; }
 NPM_CLIENTS := test/api/node_modules/.package-lock.json
 
 # No target follows the caller's environment to a cluster or a gateway. Those of the dev node come
@@ -53,7 +50,7 @@ ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
 .PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-parts test-kubernetes lint bench wheel dist node proto clean
-.PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba
+.PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba unit-objects
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -103,9 +100,9 @@ test-kubernetes: parts-binary node api-clients ## The tests that need a real kub
 	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); \
 		bin/parts go go test -v -count 1 -timeout 90m -run "$$RUN" ./test/kubernetes -cluster; $(if $(RUN),,$(API) test/api)'
 
-lint: devnode $(LINT) $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
-	CGO_CPPFLAGS=-I$$(bin/devnode headers) $(LINT) run --build-tags $(TAGS),xen
-	$(LINT) run --build-tags $(TAGS) ./hypervisor/...
+lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
+	CGO_CPPFLAGS=-I$$(bin/devnode headers) $(TOOLS)/bin/golangci-lint run --build-tags $(TAGS),xen
+	$(TOOLS)/bin/golangci-lint run --build-tags $(TAGS) ./hypervisor/...
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 --cache-dir $(EDERA_CACHE)/mypy sdk/python/src examples/agent
@@ -143,7 +140,11 @@ clean: ## Stop the dev node and remove what was built, except the cache
 # A build from cold often waits for a download or for one thread, so these three run side by side.
 prepare: micromamba
 	@packaging/devnode/host.sh $(UNIT_PACKAGES)
-	@$(MAKE) --no-print-directory -j3 SIDE_BY_SIDE=1 node $(LINT) tools
+	@$(MAKE) --no-print-directory -j3 SIDE_BY_SIDE=1 node tools unit-objects
+
+# This compiles the unit tests into Go's cache, with the CPU time that the node's build leaves.
+unit-objects:
+	@nice -n 19 go list -race -test -export $$($(WITH_UNIT_TESTS)) >/dev/null
 
 micromamba:
 	@$(NEED_MICROMAMBA)
@@ -168,10 +169,6 @@ e2e-binary: devnode
 	CGO_ENABLED=1 CGO_CPPFLAGS=-I$$(bin/devnode headers) \
 		go test -c -tags $(TAGS),xen -ldflags '-s -w' -o bin/root/usr/bin/edera-e2e ./test/e2e
 	CGO_ENABLED=0 go build -ldflags '-s -w' -o bin/root/usr/lib/edera-e2e/ ./test/probe ./test/svid
-
-$(LINT):
-	@echo "lint      compiling golangci-lint $(LINT_VERSION)" >&2
-	@GOBIN=$(@D) go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 $(TOOLS)/ready:
 	@$(NEED_MICROMAMBA)
