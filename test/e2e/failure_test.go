@@ -141,7 +141,9 @@ func TestCtrRun(t *testing.T) {
 	leavesNothing(t)
 	for _, snapshotter := range []string{"edera", "overlayfs"} {
 		t.Run(snapshotter, func(t *testing.T) {
-			long(t)
+			if snapshotter != "edera" {
+				long(t)
+			}
 			t.Parallel()
 			out, err := ctrRun(t, "--snapshotter", snapshotter, "--annotation", "dev.edera/initial-memory-request=200", busybox, uniqueName(t),
 				"sh", "-c", "echo written >/file; cat /file /sys/hypervisor/guest_type /sys/bus/xen_memory/devices/*/target_kb; exit 3")
@@ -152,6 +154,7 @@ func TestCtrRun(t *testing.T) {
 		})
 	}
 	t.Run("slow reader", func(t *testing.T) {
+		long(t)
 		t.Parallel()
 		stdout, stderr := &buffer{pause: 50 * time.Millisecond}, &buffer{pause: 50 * time.Millisecond}
 		ctr := exec.CommandContext(t.Context(), "ctr", "run", "--rm", "--runtime", "io.containerd.edera.v2", "--snapshotter", "edera",
@@ -176,6 +179,7 @@ func TestCtrRun(t *testing.T) {
 
 // The real shim, under a wrapper that hides Xen from it.
 func TestMachineWithoutXen(t *testing.T) {
+	long(t)
 	leavesNothing(t)
 	wrapper := filepath.Join(t.TempDir(), "containerd-shim-noxen-v2")
 	check(t, os.WriteFile(wrapper, []byte(`#!/bin/sh

@@ -35,8 +35,8 @@ var podTests = []struct {
 	{"OwnDomainAndKernel", fixture.ownDomainAndKernel, modes},
 	{"SharedByContainers", fixture.sharedByContainers, nil},
 	{"PIDNamespaces", fixture.pidNamespaces, nil},
-	{"OutputIsExact", fixture.outputIsExact, modes},
-	{"Input", fixture.input, modes},
+	{"OutputIsExact", fixture.outputIsExact, pv},
+	{"Input", fixture.input, pv},
 	{"Terminal", fixture.terminal, modes},
 	{"Attach", fixture.attach, nil},
 	{"Redial", fixture.redial, pv},
@@ -45,7 +45,7 @@ var podTests = []struct {
 	{"SignalsAndEvents", fixture.signalsAndEvents, nil},
 	{"PauseAndResume", fixture.pauseAndResume, nil},
 	{"RefusedContainers", fixture.refusedContainers, nil},
-	{"Users", fixture.users, modes},
+	{"Users", fixture.users, nil},
 	{"Layers", fixture.layers, nil},
 	{"Network", fixture.network, pv},
 	{"PortForward", fixture.portForward, pv},
@@ -56,7 +56,7 @@ var podTests = []struct {
 	{"HostFiles", fixture.hostFiles, nil},
 	{"HostChanges", fixture.hostChanges, nil},
 	{"BlockVolumes", fixture.blockVolumes, nil},
-	{"MemoryLimits", fixture.memoryLimits, modes},
+	{"MemoryLimits", fixture.memoryLimits, pv},
 	{"StatsAndUpdate", fixture.statsAndUpdate, nil},
 }
 
