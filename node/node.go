@@ -96,7 +96,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		return nil
 	})
 	if c.CRISocket != "" {
-		shims := client.Node{Config: c, Dial: m.Sockets.Dial}
+		shims := client.On(m, c)
 		group.Go(func() error { return serve(ctx, crisocket.New(shims, snapshots, cri, containerd), c.CRISocket) })
 	}
 	if c.NodeAPI.Listen != "" {

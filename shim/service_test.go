@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	"github.com/edera-shim/edera/shim/pod"
@@ -19,19 +20,19 @@ import (
 // As with "ctr run", the zone comes with the only container, and goes with it.
 func TestContainerWithoutAPod(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
-		shim, ctx := zt.Must(c.StartShim(t.Context()))(t), t.Context()
+		shim, ctx := assert.Must(c.StartShim(t.Context()))(t), t.Context()
 		before := c.Node.Inventory()
-		zt.Must(shim.Tasks.Create(ctx, zt.Must(c.TaskRequest("alone", ct.ContainerConfig("app")))(t)))(t)
-		zt.Must(shim.Tasks.Start(ctx, &taskapi.StartRequest{ID: "alone"}))(t)
+		assert.Must(shim.Tasks.Create(ctx, assert.Must(c.TaskRequest("alone", ct.ContainerConfig("app")))(t)))(t)
+		assert.Must(shim.Tasks.Start(ctx, &taskapi.StartRequest{ID: "alone"}))(t)
 		_, err := shim.Tasks.Checkpoint(ctx, &taskapi.CheckpointTaskRequest{ID: "alone", Path: t.TempDir()})
-		zt.Fails(t, err, "not supported")
+		assert.Fails(t, err, "not supported")
 
 		c.Node.Guest("zone").Process("app").Exit(3)
-		zt.Must(shim.Tasks.Wait(ctx, &taskapi.WaitRequest{ID: "alone"}))(t)
-		deleted := zt.Must(shim.Tasks.Delete(ctx, &taskapi.DeleteRequest{ID: "alone"}))(t)
-		zt.Equal(t, "the exit status", deleted.GetExitStatus(), 3)
+		assert.Must(shim.Tasks.Wait(ctx, &taskapi.WaitRequest{ID: "alone"}))(t)
+		deleted := assert.Must(shim.Tasks.Delete(ctx, &taskapi.DeleteRequest{ID: "alone"}))(t)
+		assert.Equal(t, "the exit status", deleted.GetExitStatus(), 3)
 		c.Node.WantLeftovers(before)
-		zt.Must(shim.Tasks.Shutdown(ctx, &taskapi.ShutdownRequest{ID: "alone"}))(t)
+		assert.Must(shim.Tasks.Shutdown(ctx, &taskapi.ShutdownRequest{ID: "alone"}))(t)
 		<-shim.Exited
 	})
 }
@@ -39,17 +40,17 @@ func TestContainerWithoutAPod(t *testing.T) {
 func TestContainerWithoutAPodFailsCleanlyAtEachStep(t *testing.T) {
 	zt.FailEachStep(t, nil, func(t *testing.T, node *zt.Node) zt.Operation {
 		c := ct.Start(t, node)
-		shim := zt.Must(c.StartShim(t.Context()))(t)
-		request := zt.Must(c.TaskRequest("alone", ct.ContainerConfig("app")))(t)
+		shim := assert.Must(c.StartShim(t.Context()))(t)
+		request := assert.Must(c.TaskRequest("alone", ct.ContainerConfig("app")))(t)
 		create := func() error {
 			_, err := shim.Tasks.Create(t.Context(), request)
 			return err
 		}
 		return zt.Operation{Run: create, Verify: func(failed bool) {
 			if !failed {
-				zt.Must(shim.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "alone"}))(t)
+				assert.Must(shim.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "alone"}))(t)
 			}
-			zt.Equal(t, "the number of domains", len(node.Xen.Domains()), 0)
+			assert.Equal(t, "the number of domains", len(node.Xen.Domains()), 0)
 		}}
 	})
 }
@@ -58,18 +59,18 @@ func TestPodStatusTellsOfACrash(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p, ctx := c.RunPod("pod"), t.Context()
 		status := func() *sandboxapi.SandboxStatusResponse {
-			return zt.Must(p.Sandbox.SandboxStatus(ctx, &sandboxapi.SandboxStatusRequest{SandboxID: p.ID}))(t)
+			return assert.Must(p.Sandbox.SandboxStatus(ctx, &sandboxapi.SandboxStatusRequest{SandboxID: p.ID}))(t)
 		}
-		zt.Equal(t, "the state", status().GetState(), cri.PodSandboxState_SANDBOX_READY.String())
+		assert.Equal(t, "the state", status().GetState(), cri.PodSandboxState_SANDBOX_READY.String())
 
 		p.Guest.Panic("on purpose")
-		exit := zt.Must(p.Sandbox.WaitSandbox(ctx, &sandboxapi.WaitSandboxRequest{SandboxID: p.ID}))(t)
-		zt.Equal(t, "the exit status", exit.GetExitStatus(), pod.LostStatus)
-		zt.Equal(t, "the state", status().GetState(), cri.PodSandboxState_SANDBOX_NOTREADY.String())
-		zt.Contains(t, "the status", status().GetInfo()["zone"], "crashed", "Kernel panic - on purpose")
+		exit := assert.Must(p.Sandbox.WaitSandbox(ctx, &sandboxapi.WaitSandboxRequest{SandboxID: p.ID}))(t)
+		assert.Equal(t, "the exit status", exit.GetExitStatus(), pod.LostStatus)
+		assert.Equal(t, "the state", status().GetState(), cri.PodSandboxState_SANDBOX_NOTREADY.String())
+		assert.Contains(t, "the status", status().GetInfo()["zone"], "crashed", "Kernel panic - on purpose")
 		// Callers that list the statistics of all pods skip only those that are not found.
 		_, err := p.Sandbox.SandboxMetrics(ctx, &sandboxapi.SandboxMetricsRequest{SandboxID: p.ID})
-		zt.Fails(t, err, "NotFound")
+		assert.Fails(t, err, "NotFound")
 	})
 }
 
@@ -77,11 +78,11 @@ func TestPodResourcesAreUpdated(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
 		resources := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(quantity.GiB), CpuQuota: 50_000}
-		update := &anypb.Any{Value: zt.Must(json.Marshal(map[string]any{"Resources": resources}))(t)}
-		zt.Must(p.Sandbox.UpdateSandbox(t.Context(), &sandboxapi.UpdateSandboxRequest{
+		update := &anypb.Any{Value: assert.Must(json.Marshal(map[string]any{"Resources": resources}))(t)}
+		assert.Must(p.Sandbox.UpdateSandbox(t.Context(), &sandboxapi.UpdateSandboxRequest{
 			Sandbox: &types.Sandbox{Extensions: map[string]*anypb.Any{"updated-resources": update}},
 		}))(t)
 		told := p.Guest.Resources()
-		zt.Equal(t, "the limits", []uint64{told.GetMemoryBytes(), told.GetMilliCpu()}, []uint64{uint64(quantity.GiB), 500})
+		assert.Equal(t, "the limits", []uint64{told.GetMemoryBytes(), told.GetMilliCpu()}, []uint64{uint64(quantity.GiB), 500})
 	})
 }

@@ -100,32 +100,13 @@ func MemoryDir(t testing.TB) string {
 	t.Helper()
 	Require(t)
 	dir := t.TempDir()
-	Check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
-	t.Cleanup(func() { Check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	return dir
-}
-
-// Check fails the test if err is set.
-func Check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
+	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, ""); err != nil {
 		t.Fatal(err)
 	}
-}
-
-// Must is Check for a call that also returns a value: Must(os.Open(path))(t).
-func Must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		Check(t, err)
-		return value
-	}
-}
-
-// Equal reports an error if got is not want. what names the value.
-func Equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s:\ngot  %v\nwant %v", what, got, want)
-	}
+	t.Cleanup(func() {
+		if err := unix.Unmount(dir, unix.MNT_DETACH); err != nil {
+			t.Error(err)
+		}
+	})
+	return dir
 }

@@ -28,7 +28,7 @@ type Service struct {
 }
 
 func (s *Service) shims() client.Node {
-	return client.Node{Config: s.Config, Dial: s.Machine.Sockets.Dial}
+	return client.On(s.Machine, s.Config)
 }
 
 // shim returns a client for the shim of the newest pod that has the given name.

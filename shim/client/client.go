@@ -3,9 +3,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"net"
 
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/ttrpc"
@@ -23,7 +23,7 @@ type Client struct {
 	// it.
 	Step func(string)
 
-	dialSocket func(ctx context.Context, path string) (net.Conn, error)
+	sockets host.Sockets // Nil stands for those of this machine.
 }
 
 // Snapshot saves the pod under a name in its namespace. The pod keeps running.
@@ -42,11 +42,7 @@ func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, er
 }
 
 func (c Client) dial(ctx context.Context) (*ttrpc.Client, error) {
-	dial := c.dialSocket
-	if dial == nil {
-		dial = host.Native().Sockets.Dial
-	}
-	socket, err := dial(ctx, c.Pod.Shim)
+	socket, err := cmp.Or(c.sockets, host.Native().Sockets).Dial(ctx, c.Pod.Shim)
 	if err != nil {
 		return nil, fmt.Errorf("reach the shim of pod %.13s: %w", c.Pod.ID, err)
 	}

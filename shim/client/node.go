@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"syscall"
 
 	"github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
 )
@@ -51,13 +51,15 @@ func localRecords() ([]record.Record, error) {
 
 // Node reaches the shims of a node whose configuration the caller already has.
 type Node struct {
-	Config config.Config
-	// Dial connects to a shim's socket. If it is nil, the path is that of a Unix socket.
-	Dial func(ctx context.Context, path string) (net.Conn, error)
+	Config  config.Config
+	sockets host.Sockets
 }
 
+// On returns the Node for a machine and its configuration.
+func On(m host.Machine, c config.Config) Node { return Node{Config: c, sockets: m.Sockets} }
+
 // Client returns a client for one of the node's pods.
-func (n Node) Client(pod record.Record) Client { return Client{Pod: pod, dialSocket: n.Dial} }
+func (n Node) Client(pod record.Record) Client { return Client{Pod: pod, sockets: n.sockets} }
 
 // ReloadAll makes all restricted pods in the given namespaces apply the capabilities as they are
 // now stored, and waits until they have.

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/broadcast"
 	"github.com/edera-shim/edera/shim/zonetest"
 )
@@ -63,7 +64,7 @@ func Start(t *testing.T, node *zonetest.Node) *Containerd {
 	server := grpc.NewServer(grpc.UnaryInterceptor(c.intercept))
 	cri.RegisterRuntimeServiceServer(server, c)
 	cri.RegisterImageServiceServer(server, imageService{containerd: c})
-	listener := zonetest.Must(node.Machine.Sockets.Listen(t.Context(), node.Config().ContainerdAddress))(t)
+	listener := assert.Must(node.Machine.Sockets.Listen(t.Context(), node.Config().ContainerdAddress))(t)
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 	t.Cleanup(func() {
 		node.Faults.Clear()

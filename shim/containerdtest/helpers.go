@@ -8,6 +8,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/client"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/zonetest"
@@ -58,18 +59,18 @@ func (c *Containerd) TryPod(ctx context.Context, config *cri.PodSandboxConfig) (
 // RunPod starts the pod that PodConfig describes.
 func (c *Containerd) RunPod(name string, annotations ...string) *Pod {
 	c.t.Helper()
-	return zonetest.Must(c.TryPod(c.t.Context(), PodConfig(name, annotations...)))(c.t)
+	return assert.Must(c.TryPod(c.t.Context(), PodConfig(name, annotations...)))(c.t)
 }
 
 // Pod finds a running pod by its id.
 func (c *Containerd) Pod(id string) *Pod {
 	c.t.Helper()
-	s := zonetest.Must(find(c, "pod", c.pods, id))(c.t)
-	shims := client.Node{Config: c.Node.Config(), Dial: c.Node.Machine.Sockets.Dial}
-	records := zonetest.Must(record.List(shims.Config))(c.t)
+	s := assert.Must(find(c, "pod", c.pods, id))(c.t)
+	shims := client.On(c.Node.Machine, c.Node.Config())
+	records := assert.Must(record.List(c.Node.Config()))(c.t)
 	return &Pod{
 		Shim:       s,
-		Client:     shims.Client(zonetest.Must(record.Find(records, id))(c.t)),
+		Client:     shims.Client(assert.Must(record.Find(records, id))(c.t)),
 		Guest:      c.Node.Guest(s.config.GetHostname()),
 		containerd: c,
 	}
@@ -89,14 +90,14 @@ func (p *Pod) TryStart(config *cri.ContainerConfig) (string, error) {
 // Start starts the container that ContainerConfig describes, and returns its id.
 func (p *Pod) Start(name string) string {
 	p.containerd.t.Helper()
-	return zonetest.Must(p.TryStart(ContainerConfig(name)))(p.containerd.t)
+	return assert.Must(p.TryStart(ContainerConfig(name)))(p.containerd.t)
 }
 
 // Remove removes the pod.
 func (p *Pod) Remove() {
 	c := p.containerd
 	c.t.Helper()
-	zonetest.Must(c.RemovePodSandbox(c.t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: p.ID}))(c.t)
+	assert.Must(c.RemovePodSandbox(c.t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: p.ID}))(c.t)
 }
 
 // Ready reports whether the pod's zone lives, after a zone that is ending has had time for that.
@@ -110,17 +111,17 @@ func (p *Pod) Ready() bool {
 // ExitCode waits for a container to exit.
 func (c *Containerd) ExitCode(id string) int32 {
 	c.t.Helper()
-	container := zonetest.Must(find(c, "container", c.containers, id))(c.t)
+	container := assert.Must(find(c, "container", c.containers, id))(c.t)
 	ctx, cancel := context.WithTimeout(c.t.Context(), time.Hour)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	zonetest.Check(c.t, c.mu.Await(ctx, func() bool { return container.state == cri.ContainerState_CONTAINER_EXITED }))
+	assert.Check(c.t, c.mu.Await(ctx, func() bool { return container.state == cri.ContainerState_CONTAINER_EXITED }))
 	return container.exitCode
 }
 
 // Log returns what a container has written so far.
 func (c *Containerd) Log(id string) string {
 	c.t.Helper()
-	return string(zonetest.Must(os.ReadFile(c.LogPath(id)))(c.t))
+	return string(assert.Must(os.ReadFile(c.LogPath(id)))(c.t))
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/egress/firewall"
 	nt "github.com/edera-shim/edera/shim/network/networktest"
@@ -25,11 +25,11 @@ func TestFilterStartsClosed(t *testing.T) {
 	f.cannotGet(t, siteA4, siteA6, "https://a.test", "http://"+nt.Gateway4)
 	f.wasDenied(t, "tcp "+nt.At(nt.SiteA4, 80), "tcp "+nt.At(nt.SiteA6, 80), "tcp "+nt.At(nt.Gateway4, 80))
 	f.wasDenied(t, "dns a.test")
-	hosttest.Equal(t, "the packets that got out", capture.Count(t, nt.Pod4)+capture.Count(t, nt.Pod6), 0)
+	assert.Equal(t, "the packets that got out", capture.Count(t, nt.Pod4)+capture.Count(t, nt.Pod6), 0)
 	// The name was asked for with both types of address.
 	_, total := f.filter.Denials()
-	hosttest.Equal(t, "the number of denials", total, 5)
-	hosttest.Equal(t, "the number of notifications", f.notified.Load(), total)
+	assert.Equal(t, "the number of denials", total, 5)
+	assert.Equal(t, "the number of notifications", f.notified.Load(), total)
 }
 
 func TestFilterGrantsByCIDR(t *testing.T) {
@@ -60,15 +60,15 @@ func TestFilterAnswersForEveryNameServer(t *testing.T) {
 	capture := f.Capture(t)
 	for _, protocol := range []string{"udp", "tcp"} {
 		for _, server := range []string{nameServer, nt.SiteB4, nt.SiteB6} {
-			address := hosttest.Must(f.lookup(t.Context(), protocol, server, "a.test"))(t)
-			hosttest.Equal(t, "the address from "+server+" over "+protocol, address, nt.SiteA4)
+			address := assert.Must(f.lookup(t.Context(), protocol, server, "a.test"))(t)
+			assert.Equal(t, "the address from "+server+" over "+protocol, address, nt.SiteA4)
 			if _, err := f.lookup(t.Context(), protocol, server, "ungranted.test"); !errors.Is(err, errNoAddress) {
 				t.Errorf("another name at %s over %s: got %v, want no address", server, protocol, err)
 			}
 		}
 	}
 	for _, what := range []string{"ungranted", nt.SiteB4, nt.SiteB6} {
-		hosttest.Equal(t, "the packets that got out with "+what, capture.Count(t, what), 0)
+		assert.Equal(t, "the packets that got out with "+what, capture.Count(t, what), 0)
 	}
 }
 
@@ -119,9 +119,9 @@ func TestRevocationCutsDownloadsThroughTheProxy(t *testing.T) {
 	for name, url := range map[string]string{"by-name": "https://a.test/endless", "api": "https://api.test/endless"} {
 		f.grant(t, name)
 		response, err := f.request(t, http.MethodGet, url)
-		hosttest.Check(t, err)
+		assert.Check(t, err)
 		defer response.Body.Close()
-		hosttest.Equal(t, "the status under "+name, response.StatusCode, http.StatusOK)
+		assert.Equal(t, "the status under "+name, response.StatusCode, http.StatusOK)
 		f.grant(t)
 		if _, err := io.ReadAll(response.Body); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("the download under %s ended with %v, want a reset", name, err)
@@ -132,7 +132,7 @@ func TestRevocationCutsDownloadsThroughTheProxy(t *testing.T) {
 func TestAFailedStartLeavesNothing(t *testing.T) {
 	p := nt.NewPodNetwork(t)
 	// Start opens its log after its listeners, and a namespace has room for one log.
-	hosttest.Check(t, p.Pod.Do(func() error {
+	assert.Check(t, p.Pod.Do(func() error {
 		log, err := firewall.OpenLog()
 		if err == nil {
 			t.Cleanup(func() { log.Close() })

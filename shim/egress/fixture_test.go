@@ -24,6 +24,7 @@ import (
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/capability/policy"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/poll"
@@ -71,15 +72,15 @@ func newFixture(t *testing.T) *fixture {
 	log.L.Logger.SetOutput(io.Discard)
 	f := &fixture{
 		PodNetwork: nt.NewPodNetwork(t),
-		public:     hosttest.Must(pki.New("public"))(t),
-		own:        hosttest.Must(pki.New("own"))(t),
+		public:     assert.Must(pki.New("public"))(t),
+		own:        assert.Must(pki.New("own"))(t),
 	}
 	f.serveOutside(t)
 	// Every test also checks that the filter leaves nothing behind.
 	before := f.Pod.State(t)
 	t.Cleanup(func() { f.Pod.CheckState(t, before) })
 	opened := f.Open(t)
-	f.filter = hosttest.Must(egress.Start(t.Context(), egress.Options{
+	f.filter = assert.Must(egress.Start(t.Context(), egress.Options{
 		Network:    opened,
 		NIC:        f.NIC,
 		ResolvConf: []byte("nameserver " + nameServer + "\nsearch cluster.test\n"),
@@ -88,7 +89,7 @@ func newFixture(t *testing.T) *fixture {
 	}))(t)
 	t.Cleanup(func() {
 		f.DestroyZone(t)
-		hosttest.Check(t, f.filter.Close())
+		assert.Check(t, f.filter.Close())
 	})
 	f.grant(t)
 	f.Connect(t, opened)
@@ -99,9 +100,9 @@ func (f *fixture) serveOutside(t *testing.T) {
 	for _, address := range []string{nameServer, linkLocal, publicNode} {
 		f.Outside.IP(t, "address add "+address+" dev lo")
 	}
-	key := hosttest.Must(pki.NewKey())(t)
+	key := assert.Must(pki.NewKey())(t)
 	names := []string{"a.test", "b.test", "api.test", "six.test"}
-	leaf := hosttest.Must(f.public.Issue(x509.Certificate{DNSNames: names}, key, time.Hour))(t)
+	leaf := assert.Must(f.public.Issue(x509.Certificate{DNSNames: names}, key, time.Hour))(t)
 	certificate := tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key.PrivateKey}
 	config := &tls.Config{Certificates: []tls.Certificate{certificate}}
 	server := &http.Server{Handler: http.HandlerFunc(serveSite), ErrorLog: stdlog.New(io.Discard, "", 0)}
@@ -155,12 +156,12 @@ func (f *fixture) grant(t *testing.T, names ...string) {
 		spec := strings.ReplaceAll(specs[name], "TOKEN", credential)
 		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}",
 			capability.APIVersion, spec)
-		namespace.Capabilities[name] = hosttest.Must(capability.Parse([]byte(text), "default"))(t).Capabilities[0].Spec
+		namespace.Capabilities[name] = assert.Must(capability.Parse([]byte(text), "default"))(t).Capabilities[0].Spec
 	}
 	node := []netip.Addr{
 		netip.MustParseAddr(nt.Gateway4), netip.MustParseAddr(nt.Gateway6), netip.MustParseAddr(publicNode),
 	}
-	hosttest.Check(t, f.filter.Set(hosttest.Must(policy.Compile(namespace, names, node))(t)))
+	assert.Check(t, f.filter.Set(assert.Must(policy.Compile(namespace, names, node))(t)))
 }
 
 // lookup has the zone ask a server for the first address of a name.
@@ -210,7 +211,7 @@ func (f *fixture) request(t *testing.T, method, target string) (*http.Response, 
 		TLSClientConfig:   &tls.Config{RootCAs: roots},
 		DisableKeepAlives: true,
 	}
-	return transport.RoundTrip(hosttest.Must(http.NewRequestWithContext(t.Context(), method, url, nil))(t))
+	return transport.RoundTrip(assert.Must(http.NewRequestWithContext(t.Context(), method, url, nil))(t))
 }
 
 // fetch returns the status and body of the answer, or "failed: " and the error.
@@ -224,7 +225,7 @@ func (f *fixture) fetch(t *testing.T, method, target string) string {
 		return "failed: " + err.Error()
 	}
 	defer response.Body.Close()
-	return fmt.Sprintf("%d %s", response.StatusCode, hosttest.Must(io.ReadAll(response.Body))(t))
+	return fmt.Sprintf("%d %s", response.StatusCode, assert.Must(io.ReadAll(response.Body))(t))
 }
 
 func (f *fixture) gets(t *testing.T, target, prefix string) {

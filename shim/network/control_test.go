@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/network"
@@ -33,8 +34,8 @@ func newControlLink(t *testing.T) controlLink {
 	zone := networktest.New(t)
 	nic := zone.AddVif(t, "control")
 	zone.IP(t, fmt.Sprintf("address add %v dev control", agent.GuestAddress))
-	control := hosttest.Must(network.NewControl(nic))(t)
-	t.Cleanup(func() { hosttest.Check(t, control.Close()) })
+	control := assert.Must(network.NewControl(nic))(t)
+	t.Cleanup(func() { assert.Check(t, control.Close()) })
 	return controlLink{control, zone, nic}
 }
 
@@ -46,7 +47,7 @@ func (c controlLink) boot(t *testing.T, name string) {
 }
 
 func (c controlLink) agentName(t *testing.T) string {
-	conn := hosttest.Must(c.Dial(t.Context()))(t)
+	conn := assert.Must(c.Dial(t.Context()))(t)
 	defer conn.Close()
 	return networktest.ReadLine(t, conn)
 }
@@ -60,7 +61,7 @@ func TestDialWaitsForTheCarrier(t *testing.T) {
 		t.Fatalf("got %v, want an error that names the missing carrier", err)
 	}
 	link.boot(t, "agent")
-	hosttest.Equal(t, "the agent", link.agentName(t), "agent")
+	assert.Equal(t, "the agent", link.agentName(t), "agent")
 }
 
 // Every control link has the same two addresses.
@@ -68,11 +69,11 @@ func TestEachShimReachesItsOwnZone(t *testing.T) {
 	links := map[string]controlLink{"first": newControlLink(t), "second": newControlLink(t)}
 	for name, link := range links {
 		link.boot(t, name)
-		listener := hosttest.Must(link.Listen(t.Context(), agent.ShareEndpoint))(t)
+		listener := assert.Must(link.Listen(t.Context(), agent.ShareEndpoint))(t)
 		networktest.Serve(t, listener, func(conn net.Conn) { fmt.Fprintln(conn, name) })
 	}
 	for name, link := range links {
-		hosttest.Equal(t, "the agent", link.agentName(t), name)
+		assert.Equal(t, "the agent", link.agentName(t), name)
 		link.zone.Reaches(t, agent.ShareEndpoint.String(), name)
 	}
 }
@@ -80,7 +81,7 @@ func TestEachShimReachesItsOwnZone(t *testing.T) {
 func TestControlLinkIsApartFromTheNode(t *testing.T) {
 	node, link := networktest.Node(t), newControlLink(t)
 	link.boot(t, "agent")
-	hosttest.Equal(t, "the agent", link.agentName(t), "agent")
+	assert.Equal(t, "the agent", link.agentName(t), "agent")
 
 	node.ServeEcho(t, "0.0.0.0:2000")
 	link.zone.IsRefused(t, networktest.At(agent.HostAddress.Addr().String(), 2000))
@@ -110,27 +111,27 @@ func newForwarder(t *testing.T) controlLink {
 		}
 	})
 	link.boot(t, "agent")
-	hosttest.Equal(t, "the agent", link.agentName(t), "agent")
+	assert.Equal(t, "the agent", link.agentName(t), "agent")
 	return link
 }
 
 // checkEcho also checks that the answer arrives after the client has closed its own direction.
 func checkEcho(t *testing.T, conn net.Conn) {
 	t.Helper()
-	hosttest.Must(io.WriteString(conn, "hello"))(t)
-	hosttest.Check(t, conn.(*net.TCPConn).CloseWrite())
-	hosttest.Equal(t, "the echo", string(hosttest.Must(io.ReadAll(conn))(t)), "hello")
+	assert.Must(io.WriteString(conn, "hello"))(t)
+	assert.Check(t, conn.(*net.TCPConn).CloseWrite())
+	assert.Equal(t, "the echo", string(assert.Must(io.ReadAll(conn))(t)), "hello")
 }
 
 func TestForwardTakesEveryLoopbackPort(t *testing.T) {
 	p, link := networktest.NewPodNetwork(t), newForwarder(t)
 	before := p.Pod.State(t)
-	stop := hosttest.Must(p.Open(t).Forward(link.Control))(t)
+	stop := assert.Must(p.Open(t).Forward(link.Control))(t)
 	checkEcho(t, p.Pod.Reaches(t, "127.0.0.1:81", "81"))
 	open := p.Pod.Reaches(t, "127.0.0.1:65535", "65535")
 	p.Outside.IsRefused(t, networktest.At(networktest.Pod4, 81))
 
-	hosttest.Check(t, stop())
+	assert.Check(t, stop())
 	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("read from an open connection after stop: got %v, want its end", err)
 	}
@@ -146,10 +147,10 @@ func TestServePortsJoinsClientsToTheZone(t *testing.T) {
 	var server sync.WaitGroup
 	server.Go(func() { network.ServePorts(ctx, listener, link.Control) })
 
-	conn := hosttest.Must(node.Dial(ctx, "tcp", listener.Addr().String()))(t)
+	conn := assert.Must(node.Dial(ctx, "tcp", listener.Addr().String()))(t)
 	defer conn.Close()
-	hosttest.Check(t, binary.Write(conn, binary.BigEndian, uint16(8080)))
-	hosttest.Equal(t, "the port", networktest.ReadLine(t, conn), "8080")
+	assert.Check(t, binary.Write(conn, binary.BigEndian, uint16(8080)))
+	assert.Equal(t, "the port", networktest.ReadLine(t, conn), "8080")
 	checkEcho(t, conn)
 
 	cancel()

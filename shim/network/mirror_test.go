@@ -10,7 +10,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/network"
 	"github.com/edera-shim/edera/shim/network/networktest"
 )
@@ -22,16 +22,16 @@ func TestOpenNamespaceMirrorsTheUplink(t *testing.T) {
 		"route add blackhole 192.0.2.0/24",
 		"link add tunl1 type bridge") // An interface that is down does not count.
 	opened := p.Open(t)
-	hosttest.Equal(t, "the MTU", opened.Guest.GetMtu(), 1400)
-	hosttest.Equal(t, "the pod's addresses", fmt.Sprint(opened.Addresses), "[10.99.0.2 fd99::2]")
-	hosttest.Equal(t, "the zone's addresses", fmt.Sprint(opened.Guest.GetAddresses()), "[10.99.0.2/24 fd99::2/64]")
+	assert.Equal(t, "the MTU", opened.Guest.GetMtu(), 1400)
+	assert.Equal(t, "the pod's addresses", fmt.Sprint(opened.Addresses), "[10.99.0.2 fd99::2]")
+	assert.Equal(t, "the zone's addresses", fmt.Sprint(opened.Guest.GetAddresses()), "[10.99.0.2/24 fd99::2/64]")
 	var routes []string
 	for _, r := range opened.Guest.GetRoutes() {
 		routes = append(routes, fmt.Sprintf("%s via %q src %q metric %d mtu %d",
 			r.GetDestination(), r.GetGateway(), r.GetSource(), r.GetMetric(), r.GetMtu()))
 	}
 	slices.Sort(routes)
-	hosttest.Equal(t, "the routes", strings.Join(routes, "\n"), strings.Join([]string{
+	assert.Equal(t, "the routes", strings.Join(routes, "\n"), strings.Join([]string{
 		`0.0.0.0/0 via "10.99.0.1" src "" metric 0 mtu 0`,
 		`10.99.0.0/24 via "" src "10.99.0.2" metric 0 mtu 0`,
 		`198.51.100.0/24 via "10.99.0.9" src "10.99.0.2" metric 7 mtu 1300`,
@@ -41,11 +41,11 @@ func TestOpenNamespaceMirrorsTheUplink(t *testing.T) {
 }
 
 func TestLoopbackAloneGivesTheZoneNoNetwork(t *testing.T) {
-	opened := hosttest.Must(network.OpenNamespace(networktest.New(t).Path()))(t)
+	opened := assert.Must(network.OpenNamespace(networktest.New(t).Path()))(t)
 	if opened.Guest != nil || opened.Addresses != nil {
 		t.Errorf("got the network %v and the addresses %v, want neither", opened.Guest, opened.Addresses)
 	}
-	hosttest.Check(t, opened.Close())
+	assert.Check(t, opened.Close())
 }
 
 func checkUnsupported(t *testing.T, path, want string) {
@@ -90,6 +90,6 @@ func TestNodeAddressesLeaveOutThoseOfOthers(t *testing.T) {
 		"link add kube-ipvs0 type bridge",
 		"address add 10.96.0.10/32 dev kube-ipvs0")
 	defer node.IP(t, "link delete uplink", "link delete kube-ipvs0")
-	addresses := hosttest.Must(network.NodeAddresses())(t)
-	hosttest.Equal(t, "the node's addresses", fmt.Sprint(addresses), "[192.0.2.1 2001:db8:1::1]")
+	addresses := assert.Must(network.NodeAddresses())(t)
+	assert.Equal(t, "the node's addresses", fmt.Sprint(addresses), "[192.0.2.1 2001:db8:1::1]")
 }

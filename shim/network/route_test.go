@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/network"
 	nt "github.com/edera-shim/edera/shim/network/networktest"
 )
@@ -29,7 +29,7 @@ func TestRouteHandsTheAddressesToTheZoneUntilClose(t *testing.T) {
 			p := nt.NewPodNetwork(t)
 			p.Pod.IP(t, commands...)
 			before := p.Pod.State(t)
-			opened := hosttest.Must(network.OpenNamespace(p.Pod.Path()))(t)
+			opened := assert.Must(network.OpenNamespace(p.Pod.Path()))(t)
 			p.Connect(t, opened)
 
 			p.Zone.ServeEcho(t, nt.At(nt.Pod4, 80), nt.At(nt.Pod6, 80))
@@ -48,7 +48,7 @@ func TestRouteHandsTheAddressesToTheZoneUntilClose(t *testing.T) {
 			}
 
 			p.DestroyZone(t)
-			hosttest.Check(t, opened.Close())
+			assert.Check(t, opened.Close())
 			p.Pod.CheckState(t, before)
 			p.Pod.Reaches(t, nt.At(nt.SiteA4, 80), nt.Pod4)
 			p.Pod.Reaches(t, nt.At(nt.SiteA6, 80), nt.Pod6)
@@ -61,7 +61,7 @@ func TestRouteAnswersNeighboursWithoutDelay(t *testing.T) {
 	p := nt.NewPodNetwork(t)
 	p.Connect(t, p.Open(t))
 	for _, setting := range []string{"ipv4/neigh/eth0/proxy_delay", "ipv6/neigh/eth0/proxy_delay"} {
-		hosttest.Equal(t, setting, p.Pod.Setting(t, setting), "0")
+		assert.Equal(t, setting, p.Pod.Setting(t, setting), "0")
 	}
 }
 
@@ -77,14 +77,14 @@ func TestRouteDropsOtherSourceAddresses(t *testing.T) {
 		p.Zone.IP(t, "address add "+family.other+" dev eth0")
 		p.Zone.SendUDP(t, family.other, to, "from another address")
 		p.Zone.SendUDP(t, family.own, to, "from its own address")
-		hosttest.Equal(t, "the first datagram at "+to, nt.Receive(t, socket), "from its own address")
+		assert.Equal(t, "the first datagram at "+to, nt.Receive(t, socket), "from its own address")
 	}
 }
 
 func TestCloseUndoesARouteThatFailedHalfway(t *testing.T) {
 	p := nt.NewPodNetwork(t)
 	before := p.Pod.State(t)
-	opened := hosttest.Must(network.OpenNamespace(p.Pod.Path()))(t)
+	opened := assert.Must(network.OpenNamespace(p.Pod.Path()))(t)
 	// This rule is the last thing that Route adds for the IPv4 address.
 	rule := "priority 100 from " + nt.Pod4 + " iif " + p.NIC + " table main"
 	p.Pod.IP(t, "rule add "+rule)
@@ -93,6 +93,6 @@ func TestCloseUndoesARouteThatFailedHalfway(t *testing.T) {
 	}
 	p.Pod.IP(t, "rule delete "+rule)
 	p.DestroyZone(t)
-	hosttest.Check(t, opened.Close())
+	assert.Check(t, opened.Close())
 	p.Pod.CheckState(t, before)
 }

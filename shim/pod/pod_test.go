@@ -16,6 +16,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	"github.com/edera-shim/edera/shim/plan"
@@ -26,7 +27,7 @@ import (
 const killed = 128 + int32(syscall.SIGKILL)
 
 func asAny(t *testing.T, value any) *anypb.Any {
-	return &anypb.Any{Value: zt.Must(json.Marshal(value))(t)}
+	return &anypb.Any{Value: assert.Must(json.Marshal(value))(t)}
 }
 
 // addExec adds an exec whose id and program are both "shell". It returns the file of its output.
@@ -35,19 +36,19 @@ func addExec(t *testing.T, p *ct.Pod, container string) (stdout string) {
 	stdout = filepath.Join(t.TempDir(), "stdout")
 	spec := asAny(t, specs.Process{Args: []string{"shell"}})
 	request := &taskapi.ExecProcessRequest{ID: container, ExecID: "shell", Spec: spec, Stdout: stdout, Terminal: true}
-	zt.Must(p.Tasks.Exec(t.Context(), request))(t)
+	assert.Must(p.Tasks.Exec(t.Context(), request))(t)
 	return stdout
 }
 
 func startExec(t *testing.T, p *ct.Pod, container string) {
 	t.Helper()
 	addExec(t, p, container)
-	zt.Must(p.Tasks.Start(t.Context(), &taskapi.StartRequest{ID: container, ExecID: "shell"}))(t)
+	assert.Must(p.Tasks.Start(t.Context(), &taskapi.StartRequest{ID: container, ExecID: "shell"}))(t)
 }
 
 func status(t *testing.T, p *ct.Pod, container, exec string) task.Status {
 	t.Helper()
-	return zt.Must(p.Tasks.State(t.Context(), &taskapi.StateRequest{ID: container, ExecID: exec}))(t).GetStatus()
+	return assert.Must(p.Tasks.State(t.Context(), &taskapi.StateRequest{ID: container, ExecID: exec}))(t).GetStatus()
 }
 
 func TestContainerRunsAndExits(t *testing.T) {
@@ -55,17 +56,17 @@ func TestContainerRunsAndExits(t *testing.T) {
 		p := c.RunPod("pod")
 		id := p.Start("app")
 		app := p.Guest.Process("app")
-		zt.Equal(t, "whether it runs", app.Running(), true)
+		assert.Equal(t, "whether it runs", app.Running(), true)
 
 		// This is more than one chunk, and the exit must wait for all of it.
 		output := strings.Repeat("line\n", 200_000)
 		app.Print(output)
 		app.Exit(3)
-		zt.Equal(t, "the exit code", c.ExitCode(id), 3)
-		zt.Equal(t, "whether the log is whole", c.Log(id) == output, true)
-		zt.Equal(t, "the events", c.Events(id), []string{"create", "start", "exit", "delete"})
-		zt.Equal(t, "the processes in the zone", p.Guest.Commands(), nil)
-		zt.Equal(t, "whether the pod is ready", p.Ready(), true)
+		assert.Equal(t, "the exit code", c.ExitCode(id), 3)
+		assert.Equal(t, "whether the log is whole", c.Log(id) == output, true)
+		assert.Equal(t, "the events", c.Events(id), []string{"create", "start", "exit", "delete"})
+		assert.Equal(t, "the processes in the zone", p.Guest.Commands(), nil)
+		assert.Equal(t, "whether the pod is ready", p.Ready(), true)
 	})
 }
 
@@ -81,12 +82,12 @@ func TestContainerStartFailsCleanlyAtEachStep(t *testing.T) {
 		}
 		return zt.Operation{Run: start, Verify: func(failed bool) {
 			if failed {
-				zt.Equal(t, "the processes in the zone", p.Guest.Commands(), []string{"sidecar"})
-				zt.Check(t, start())
+				assert.Equal(t, "the processes in the zone", p.Guest.Commands(), []string{"sidecar"})
+				assert.Check(t, start())
 			}
-			zt.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
-			zt.Equal(t, "whether it trusts the pod's authority", p.Guest.Process("app").Trusts(), true)
-			zt.Equal(t, "the zone's size", p.Guest.Domain.Memory() >= plan.MemoryFor(512*quantity.MiB), true)
+			assert.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
+			assert.Equal(t, "whether it trusts the pod's authority", p.Guest.Process("app").Trusts(), true)
+			assert.Equal(t, "the zone's size", p.Guest.Domain.Memory() >= plan.MemoryFor(512*quantity.MiB), true)
 		}}
 	})
 }
@@ -98,12 +99,12 @@ func TestPodGoesOnAfterItsImageFailsToAttach(t *testing.T) {
 				p := c.RunPod("pod")
 				c.Node.Faults.Fail(step)
 				_, err := p.TryStart(ct.ContainerConfig("app"))
-				zt.Fails(t, err, "injected")
+				assert.Fails(t, err, "injected")
 				p.Start("app")
-				zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
+				assert.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
 				child := c.RunPod("child", "restore-from", "saved")
 				child.Start("app")
-				zt.Equal(t, "whether the child's container runs", child.Guest.Process("app").Running(), true)
+				assert.Equal(t, "whether the child's container runs", child.Guest.Process("app").Running(), true)
 			})
 		})
 	}
@@ -112,7 +113,7 @@ func TestPodGoesOnAfterItsImageFailsToAttach(t *testing.T) {
 func TestExitIsNeverPublishedBeforeTheStart(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
-		zt.Must(p.Tasks.Create(t.Context(), zt.Must(c.TaskRequest("id", ct.ContainerConfig("app")))(t)))(t)
+		assert.Must(p.Tasks.Create(t.Context(), assert.Must(c.TaskRequest("id", ct.ContainerConfig("app")))(t)))(t)
 		release := c.Node.Faults.Stall("agent.Start")
 		started := zt.Background(func() error {
 			_, err := p.Tasks.Start(t.Context(), &taskapi.StartRequest{ID: "id"})
@@ -121,12 +122,12 @@ func TestExitIsNeverPublishedBeforeTheStart(t *testing.T) {
 		synctest.Wait()
 		p.Guest.Process("app").Exit(0)
 		zt.StillWaiting(t, "the start", started)
-		zt.Equal(t, "the events during the start", c.Events("id"), []string{"create"})
+		assert.Equal(t, "the events during the start", c.Events("id"), []string{"create"})
 
 		release()
-		zt.Check(t, <-started)
-		zt.Equal(t, "the events", c.Events("id"), []string{"create", "start", "exit"})
-		zt.Must(p.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "id"}))(t)
+		assert.Check(t, <-started)
+		assert.Equal(t, "the events", c.Events("id"), []string{"create", "start", "exit"})
+		assert.Must(p.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "id"}))(t)
 	})
 }
 
@@ -139,11 +140,11 @@ func TestContainersExitComesAfterThoseOfItsExecs(t *testing.T) {
 		p.Guest.Process("app").Exit(0)
 		time.Sleep(10 * time.Second)
 		before := []string{"create", "start", "exec-added shell", "exec-started shell"}
-		zt.Equal(t, "the events while the exec's exit is late", c.Events(id), before)
+		assert.Equal(t, "the events while the exec's exit is late", c.Events(id), before)
 
 		release()
-		zt.Equal(t, "the exit code", c.ExitCode(id), 0)
-		zt.Equal(t, "the events", c.Events(id), append(before, "exit shell", "exit", "delete"))
+		assert.Equal(t, "the exit code", c.ExitCode(id), 0)
+		assert.Equal(t, "the events", c.Events(id), append(before, "exit shell", "exit", "delete"))
 	})
 }
 
@@ -153,11 +154,11 @@ func TestOOMIsPublishedOnceAndBeforeTheExit(t *testing.T) {
 		id := p.Start("app")
 		app := p.Guest.Process("app")
 		app.CountOOMKill()
-		zt.Equal(t, "the events after one kill", c.Events(id), []string{"create", "start", "oom"})
+		assert.Equal(t, "the events after one kill", c.Events(id), []string{"create", "start", "oom"})
 		app.CountOOMKill()
 		app.Exit(uint32(killed))
-		zt.Equal(t, "the exit code", c.ExitCode(id), killed)
-		zt.Equal(t, "the events", c.Events(id), []string{"create", "start", "oom", "oom", "exit", "delete"})
+		assert.Equal(t, "the exit code", c.ExitCode(id), killed)
+		assert.Equal(t, "the events", c.Events(id), []string{"create", "start", "oom", "oom", "exit", "delete"})
 	})
 }
 
@@ -167,32 +168,32 @@ func TestExec(t *testing.T) {
 		id := p.Start("app")
 		stdout := addExec(t, p, id)
 		_, err := p.Tasks.Kill(ctx, &taskapi.KillRequest{ID: id, ExecID: "shell", Signal: 15})
-		zt.Fails(t, err, "has not started")
+		assert.Fails(t, err, "has not started")
 
 		// Clients send a terminal's first size before the start.
-		zt.Must(p.Tasks.ResizePty(ctx, &taskapi.ResizePtyRequest{ID: id, ExecID: "shell", Width: 80, Height: 24}))(t)
-		zt.Must(p.Tasks.Start(ctx, &taskapi.StartRequest{ID: id, ExecID: "shell"}))(t)
+		assert.Must(p.Tasks.ResizePty(ctx, &taskapi.ResizePtyRequest{ID: id, ExecID: "shell", Width: 80, Height: 24}))(t)
+		assert.Must(p.Tasks.Start(ctx, &taskapi.StartRequest{ID: id, ExecID: "shell"}))(t)
 		shell := p.Guest.Process("shell")
-		zt.Equal(t, "the first size", shell.Terminal(), [2]uint32{80, 24})
-		zt.Must(p.Tasks.ResizePty(ctx, &taskapi.ResizePtyRequest{ID: id, ExecID: "shell", Width: 132, Height: 50}))(t)
-		zt.Equal(t, "the second size", shell.Terminal(), [2]uint32{132, 50})
+		assert.Equal(t, "the first size", shell.Terminal(), [2]uint32{80, 24})
+		assert.Must(p.Tasks.ResizePty(ctx, &taskapi.ResizePtyRequest{ID: id, ExecID: "shell", Width: 132, Height: 50}))(t)
+		assert.Equal(t, "the second size", shell.Terminal(), [2]uint32{132, 50})
 
-		pids := zt.Must(p.Tasks.Pids(ctx, &taskapi.PidsRequest{ID: id}))(t).GetProcesses()
-		zt.Equal(t, "the number of processes", len(pids), 2)
-		zt.Equal(t, "whether a pid could be one of dom0's", pids[0].GetPid() < 1<<22, false)
+		pids := assert.Must(p.Tasks.Pids(ctx, &taskapi.PidsRequest{ID: id}))(t).GetProcesses()
+		assert.Equal(t, "the number of processes", len(pids), 2)
+		assert.Equal(t, "whether a pid could be one of dom0's", pids[0].GetPid() < 1<<22, false)
 		var metrics stats.Metrics
-		zt.Check(t, zt.Must(p.Tasks.Stats(ctx, &taskapi.StatsRequest{ID: id}))(t).GetStats().UnmarshalTo(&metrics))
-		zt.Equal(t, "the processes by the statistics", metrics.GetPids().GetCurrent(), 2)
+		assert.Check(t, assert.Must(p.Tasks.Stats(ctx, &taskapi.StatsRequest{ID: id}))(t).GetStats().UnmarshalTo(&metrics))
+		assert.Equal(t, "the processes by the statistics", metrics.GetPids().GetCurrent(), 2)
 
 		_, err = p.Tasks.Delete(ctx, &taskapi.DeleteRequest{ID: id, ExecID: "shell"})
-		zt.Fails(t, err, "running")
+		assert.Fails(t, err, "running")
 		shell.Print("bye\n")
-		zt.Must(p.Tasks.Kill(ctx, &taskapi.KillRequest{ID: id, ExecID: "shell", Signal: 15}))(t)
-		exit := zt.Must(p.Tasks.Wait(ctx, &taskapi.WaitRequest{ID: id, ExecID: "shell"}))(t)
-		zt.Equal(t, "the exit status", exit.GetExitStatus(), 143)
-		zt.Must(p.Tasks.Delete(ctx, &taskapi.DeleteRequest{ID: id, ExecID: "shell"}))(t)
-		zt.Equal(t, "the output", string(zt.Must(os.ReadFile(stdout))(t)), "bye\n")
-		zt.Equal(t, "the processes in the zone", p.Guest.Commands(), []string{"app"})
+		assert.Must(p.Tasks.Kill(ctx, &taskapi.KillRequest{ID: id, ExecID: "shell", Signal: 15}))(t)
+		exit := assert.Must(p.Tasks.Wait(ctx, &taskapi.WaitRequest{ID: id, ExecID: "shell"}))(t)
+		assert.Equal(t, "the exit status", exit.GetExitStatus(), 143)
+		assert.Must(p.Tasks.Delete(ctx, &taskapi.DeleteRequest{ID: id, ExecID: "shell"}))(t)
+		assert.Equal(t, "the output", string(assert.Must(os.ReadFile(stdout))(t)), "bye\n")
+		assert.Equal(t, "the processes in the zone", p.Guest.Commands(), []string{"app"})
 	})
 }
 
@@ -206,8 +207,8 @@ func TestDeletingAnExecThatNeverStartedEndsItsWait(t *testing.T) {
 			return err
 		})
 		zt.StillWaiting(t, "the wait", waited)
-		zt.Must(p.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: id, ExecID: "shell"}))(t)
-		zt.Check(t, <-waited)
+		assert.Must(p.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: id, ExecID: "shell"}))(t)
+		assert.Check(t, <-waited)
 	})
 }
 
@@ -218,20 +219,20 @@ func TestPauseAndResume(t *testing.T) {
 		startExec(t, p, id)
 		c.Node.Faults.Fail("agent.Pause")
 		_, err := p.Tasks.Pause(ctx, &taskapi.PauseRequest{ID: id})
-		zt.Fails(t, err, "injected")
-		zt.Equal(t, "the status after a failed pause", status(t, p, id, ""), task.Status_RUNNING)
+		assert.Fails(t, err, "injected")
+		assert.Equal(t, "the status after a failed pause", status(t, p, id, ""), task.Status_RUNNING)
 
-		zt.Must(p.Tasks.Pause(ctx, &taskapi.PauseRequest{ID: id}))(t)
-		zt.Equal(t, "the exec's status", status(t, p, id, "shell"), task.Status_PAUSED)
-		zt.Equal(t, "whether it runs", p.Guest.Process("app").Running(), false)
+		assert.Must(p.Tasks.Pause(ctx, &taskapi.PauseRequest{ID: id}))(t)
+		assert.Equal(t, "the exec's status", status(t, p, id, "shell"), task.Status_PAUSED)
+		assert.Equal(t, "whether it runs", p.Guest.Process("app").Running(), false)
 		_, err = p.Tasks.Pause(ctx, &taskapi.PauseRequest{ID: id})
-		zt.Fails(t, err, "paused")
+		assert.Fails(t, err, "paused")
 		_, err = p.Tasks.Exec(ctx, &taskapi.ExecProcessRequest{ID: id, ExecID: "x", Spec: asAny(t, specs.Process{Args: []string{"x"}})})
-		zt.Fails(t, err, "paused")
+		assert.Fails(t, err, "paused")
 
-		zt.Must(p.Tasks.Resume(ctx, &taskapi.ResumeRequest{ID: id}))(t)
-		zt.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
-		zt.Equal(t, "the last events", c.Events(id)[4:], []string{"paused", "resumed"})
+		assert.Must(p.Tasks.Resume(ctx, &taskapi.ResumeRequest{ID: id}))(t)
+		assert.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
+		assert.Equal(t, "the last events", c.Events(id)[4:], []string{"paused", "resumed"})
 	})
 }
 
@@ -244,9 +245,9 @@ func TestUpdateResizesAStaticZone(t *testing.T) {
 			_, err := p.Tasks.Update(t.Context(), &taskapi.UpdateTaskRequest{ID: id, Resources: asAny(t, resources)})
 			return err
 		}
-		zt.Check(t, update(quantity.GiB))
-		zt.Fails(t, update(64*quantity.GiB), "not enough memory")
-		zt.Equal(t, "the zone's size", p.Guest.Domain.Memory(), plan.MemoryFor(quantity.GiB))
+		assert.Check(t, update(quantity.GiB))
+		assert.Fails(t, update(64*quantity.GiB), "not enough memory")
+		assert.Equal(t, "the zone's size", p.Guest.Domain.Memory(), plan.MemoryFor(quantity.GiB))
 	})
 }
 
@@ -263,8 +264,8 @@ func TestCallWhoseAnswerIsLostRunsOnce(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		app.Exit(0)
-		zt.Equal(t, "the exit code", c.ExitCode(id), 0)
-		zt.Equal(t, "the log", c.Log(id), "one\ntwo\nthree\n")
+		assert.Equal(t, "the exit code", c.ExitCode(id), 0)
+		assert.Equal(t, "the log", c.Log(id), "one\ntwo\nthree\n")
 	})
 }
 
@@ -274,10 +275,10 @@ func TestCrashEndsEveryProcess(t *testing.T) {
 		app, sidecar := p.Start("app"), p.Start("sidecar")
 		startExec(t, p, app)
 		p.Guest.Panic("on purpose")
-		zt.Equal(t, "the exit codes", []int32{c.ExitCode(app), c.ExitCode(sidecar)}, []int32{pod.LostStatus, pod.LostStatus})
-		zt.Equal(t, "the last events", c.Events(app)[4:], []string{"exit shell", "exit", "delete"})
-		zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		assert.Equal(t, "the exit codes", []int32{c.ExitCode(app), c.ExitCode(sidecar)}, []int32{pod.LostStatus, pod.LostStatus})
+		assert.Equal(t, "the last events", c.Events(app)[4:], []string{"exit shell", "exit", "delete"})
+		assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 		_, err := p.TryStart(ct.ContainerConfig("late"))
-		zt.Fails(t, err, "Kernel panic")
+		assert.Fails(t, err, "Kernel panic")
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/containerd/api/types/task"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	zt "github.com/edera-shim/edera/shim/zonetest"
@@ -30,7 +31,7 @@ func runWorkload(t *testing.T, c *ct.Containerd, annotations ...string) *ct.Pod 
 	p := c.RunPod("parent", annotations...)
 	p.Start("app")
 	p.Guest.Remember("counter", "7")
-	zt.Check(t, p.Guest.WriteFile("/note", "written"))
+	assert.Check(t, p.Guest.WriteFile("/note", "written"))
 	return p
 }
 
@@ -48,18 +49,18 @@ func wantRunning(t *testing.T, p *ct.Pod) {
 	if !p.Ready() {
 		t.Fatal("the pod has ended")
 	}
-	zt.Equal(t, "whether the container runs", p.Guest.Process("app").Running(), true)
-	zt.Equal(t, "the counter in memory", p.Guest.Recall("counter"), "7")
-	zt.Equal(t, "the file on disk", zt.Must(p.Guest.ReadFile("/note"))(t), "written")
-	zt.Equal(t, "the zone's size", uint64(p.Guest.Domain.Memory()), p.Guest.Resources().GetZoneBytes())
+	assert.Equal(t, "whether the container runs", p.Guest.Process("app").Running(), true)
+	assert.Equal(t, "the counter in memory", p.Guest.Recall("counter"), "7")
+	assert.Equal(t, "the file on disk", assert.Must(p.Guest.ReadFile("/note"))(t), "written")
+	assert.Equal(t, "the zone's size", uint64(p.Guest.Domain.Memory()), p.Guest.Resources().GetZoneBytes())
 }
 
 func stored(t *testing.T, c *ct.Containerd) []string {
-	return zt.Must(c.Node.Snapshots.Names("default"))(t)
+	return assert.Must(c.Node.Snapshots.Names("default"))(t)
 }
 
 func manifest(t *testing.T, c *ct.Containerd, name string) *snapshot.Manifest {
-	s := zt.Must(c.Node.Snapshots.Open("default", name))(t)
+	s := assert.Must(c.Node.Snapshots.Open("default", name))(t)
 	defer s.Close()
 	return s.Manifest
 }
@@ -71,38 +72,38 @@ func TestSnapshotThawsTheParentAndRestoresAChild(t *testing.T) {
 		startExec(t, parent, app)
 		parent.Guest.Process("app").Print("the parent's\n")
 		parent.Guest.Remember("counter", "7")
-		zt.Check(t, parent.Guest.WriteFile("/note", "written"))
-		zt.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+		assert.Check(t, parent.Guest.WriteFile("/note", "written"))
+		assert.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
 		wantRunning(t, parent)
-		zt.Equal(t, "the status of the parent's exec", status(t, parent, app, "shell"), task.Status_RUNNING)
+		assert.Equal(t, "the status of the parent's exec", status(t, parent, app, "shell"), task.Status_RUNNING)
 		parent.Guest.Remember("counter", "8")
-		zt.Check(t, parent.Guest.WriteFile("/note", "changed"))
+		assert.Check(t, parent.Guest.WriteFile("/note", "changed"))
 
 		child := c.RunPod("child", "restore-from", "saved")
 		restored := child.Start("app")
 		wantRunning(t, child)
-		zt.Equal(t, "the child's processes", child.Guest.Commands(), []string{"app"})
+		assert.Equal(t, "the child's processes", child.Guest.Commands(), []string{"app"})
 		child.Guest.Process("app").Print("the child's\n")
 		child.Guest.Process("app").Exit(3)
-		zt.Equal(t, "the child's exit code", c.ExitCode(restored), 3)
-		zt.Equal(t, "the child's log", c.Log(restored), "the child's\n")
-		zt.Equal(t, "whether the parent's container runs", parent.Guest.Process("app").Running(), true)
+		assert.Equal(t, "the child's exit code", c.ExitCode(restored), 3)
+		assert.Equal(t, "the child's log", c.Log(restored), "the child's\n")
+		assert.Equal(t, "whether the parent's container runs", parent.Guest.Process("app").Running(), true)
 	})
 }
 
 func TestLineageIsRecorded(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		parent := runWorkload(t, c)
-		first := zt.Must(parent.Client.Snapshot(t.Context(), "first"))(t).GetId()
-		second := zt.Must(parent.Client.Snapshot(t.Context(), "second"))(t).GetId()
+		first := assert.Must(parent.Client.Snapshot(t.Context(), "first"))(t).GetId()
+		second := assert.Must(parent.Client.Snapshot(t.Context(), "second"))(t).GetId()
 		child := restore(t, c, "child", "restore-from", "second")
-		zt.Must(child.Client.Snapshot(t.Context(), "third"))(t)
+		assert.Must(child.Client.Snapshot(t.Context(), "third"))(t)
 		third := manifest(t, c, "third")
-		zt.Equal(t, "the ancestors", third.Ancestors, []string{second, first})
-		zt.Equal(t, "the restores", third.Pod.Restores, 1)
+		assert.Equal(t, "the ancestors", third.Ancestors, []string{second, first})
+		assert.Equal(t, "the restores", third.Pod.Restores, 1)
 
 		// No snapshot depends on another.
-		zt.Check(t, c.Node.Snapshots.Remove("default", "second"))
+		assert.Check(t, c.Node.Snapshots.Remove("default", "second"))
 		wantRunning(t, restore(t, c, "grandchild", "restore-from", "third"))
 	})
 }
@@ -111,20 +112,20 @@ func TestSuspendAndResume(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		c.Node.AddCapability("database", "10.20.0.0/24")
 		p := runWorkload(t, c, "capabilities", "")
-		zt.Must(p.Client.Grant(t.Context(), "database"))(t)
-		zt.Must(p.Client.Snapshot(t.Context(), "running"))(t)
+		assert.Must(p.Client.Grant(t.Context(), "database"))(t)
+		assert.Must(p.Client.Snapshot(t.Context(), "running"))(t)
 		_, err := c.TryPod(t.Context(), ct.PodConfig("wrong", "resume-from", "running"))
-		zt.Fails(t, err, "running", "restore-from")
+		assert.Fails(t, err, "running", "restore-from")
 
-		zt.Must(p.Client.Suspend(t.Context(), "asleep"))(t)
-		zt.Equal(t, "the domains of a suspended pod", len(c.Node.Xen.Domains()), 0)
+		assert.Must(p.Client.Suspend(t.Context(), "asleep"))(t)
+		assert.Equal(t, "the domains of a suspended pod", len(c.Node.Xen.Domains()), 0)
 		resumed := restore(t, c, "resumed", "resume-from", "asleep")
 		wantRunning(t, resumed)
-		zt.Equal(t, "its sandbox", resumed.Client.Pod.Sandbox, p.Client.Pod.Sandbox)
-		zt.Equal(t, "whether it has kept its grant", resumed.Guest.CanReach("10.20.0.1:80"), true)
+		assert.Equal(t, "its sandbox", resumed.Client.Pod.Sandbox, p.Client.Pod.Sandbox)
+		assert.Equal(t, "whether it has kept its grant", resumed.Guest.CanReach("10.20.0.1:80"), true)
 
 		_, err = c.TryPod(t.Context(), ct.PodConfig("twin", "resume-from", "asleep"))
-		zt.Fails(t, err, "only one")
+		assert.Fails(t, err, "only one")
 	})
 }
 
@@ -146,7 +147,7 @@ func TestSuspendFailsCleanlyAtEachStep(t *testing.T) {
 func saveAgain(t *testing.T, c *ct.Containerd, suspend bool) zt.Operation {
 	p := runWorkload(t, c)
 	p.Guest.Remember("version", "old")
-	zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
+	assert.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
 	p.Guest.Remember("version", "new")
 	save := p.Client.Snapshot
 	if suspend {
@@ -161,7 +162,7 @@ func saveAgain(t *testing.T, c *ct.Containerd, suspend bool) zt.Operation {
 		want := "new"
 		switch {
 		case failed && strings.Contains(failure.Error(), "the snapshot was kept"):
-			zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+			assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 		case failed:
 			want = "old"
 			wantRunning(t, p)
@@ -170,7 +171,7 @@ func saveAgain(t *testing.T, c *ct.Containerd, suspend bool) zt.Operation {
 		}
 		child := restore(t, c, "child", "restore-from", "saved")
 		wantRunning(t, child)
-		zt.Equal(t, "the version in the snapshot", child.Guest.Recall("version"), want)
+		assert.Equal(t, "the version in the snapshot", child.Guest.Recall("version"), want)
 		child.Remove()
 	}}
 }
@@ -183,10 +184,10 @@ func TestFirstSnapshotCanBeRepeatedAfterItsSwapDiskFails(t *testing.T) {
 				before := c.Node.Inventory()
 				c.Node.Faults.Fail(step)
 				_, err := p.Client.Snapshot(t.Context(), "saved")
-				zt.Fails(t, err, "injected")
-				zt.Equal(t, "the snapshots", stored(t, c), nil)
+				assert.Fails(t, err, "injected")
+				assert.Equal(t, "the snapshots", stored(t, c), nil)
 				c.Node.WantLeftovers(before)
-				zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
+				assert.Must(p.Client.Snapshot(t.Context(), "saved"))(t)
 				wantRunning(t, restore(t, c, "child", "restore-from", "saved"))
 			})
 		})
@@ -202,12 +203,12 @@ func TestCancelledSuspendLeavesThePodRunning(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				time.AfterFunc(5*time.Second, cancel)
 				_, err := p.Client.Suspend(ctx, "asleep")
-				zt.Fails(t, err, "canceled")
+				assert.Fails(t, err, "canceled")
 				synctest.Wait()
 				release()
 				time.Sleep(time.Second)
 				wantRunning(t, p)
-				zt.Equal(t, "the snapshots", stored(t, c), nil)
+				assert.Equal(t, "the snapshots", stored(t, c), nil)
 			})
 		})
 	}
@@ -222,8 +223,8 @@ func TestChangesWaitWhileThePodIsFrozen(t *testing.T) {
 			return err
 		})
 		zt.StillWaiting(t, "the snapshot", saved)
-		zt.Equal(t, "whether the zone is frozen", p.Guest.Frozen(), true)
-		zt.Equal(t, "its size", p.Guest.Domain.Memory(), zt.FrozenSize)
+		assert.Equal(t, "whether the zone is frozen", p.Guest.Frozen(), true)
+		assert.Equal(t, "its size", p.Guest.Domain.Memory(), zt.FrozenSize)
 		started := zt.Background(func() error {
 			_, err := p.TryStart(ct.ContainerConfig("late"))
 			return err
@@ -231,9 +232,9 @@ func TestChangesWaitWhileThePodIsFrozen(t *testing.T) {
 		zt.StillWaiting(t, "the start of a container", started)
 
 		release()
-		zt.Check(t, <-saved)
-		zt.Check(t, <-started)
-		zt.Equal(t, "the number of saved containers", len(manifest(t, c, "saved").Containers), 1)
+		assert.Check(t, <-saved)
+		assert.Check(t, <-started)
+		assert.Equal(t, "the number of saved containers", len(manifest(t, c, "saved").Containers), 1)
 	})
 }
 
@@ -243,8 +244,8 @@ func TestCrashDuringASnapshotLeavesNoDraft(t *testing.T) {
 		c.Node.Faults.Stall("agent.Freeze")
 		time.AfterFunc(5*time.Second, func() { p.Guest.Panic("on purpose") })
 		_, err := p.Client.Snapshot(t.Context(), "saved")
-		zt.Fails(t, err, "Kernel panic")
-		zt.Equal(t, "the snapshots", stored(t, c), nil)
+		assert.Fails(t, err, "Kernel panic")
+		assert.Equal(t, "the snapshots", stored(t, c), nil)
 	})
 }
 
@@ -254,32 +255,32 @@ func TestRestoredContainersKeepTheirOutcomes(t *testing.T) {
 		for name, code := range map[string]int32{"finished": 0, "failed": 1, "stopped": 0} {
 			id := parent.Start(name)
 			parent.Guest.Process(name).Exit(uint32(code))
-			zt.Equal(t, "the exit code", c.ExitCode(id), code)
+			assert.Equal(t, "the exit code", c.ExitCode(id), code)
 		}
-		zt.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+		assert.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
 
 		child := c.RunPod("child", "restore-from", "saved")
-		zt.Equal(t, "the exit code of the finished container", c.ExitCode(child.Start("finished")), 0)
-		zt.Equal(t, "the processes after that", child.Guest.Commands(), []string{"app"})
+		assert.Equal(t, "the exit code of the finished container", c.ExitCode(child.Start("finished")), 0)
+		assert.Equal(t, "the processes after that", child.Guest.Commands(), []string{"app"})
 		child.Start("failed")
-		zt.Equal(t, "whether the failed container runs afresh", child.Guest.Process("failed").Running(), true)
+		assert.Equal(t, "whether the failed container runs afresh", child.Guest.Process("failed").Running(), true)
 
 		// A finished container has no process, and can still be killed before its start.
-		zt.Must(child.Tasks.Create(t.Context(), zt.Must(c.TaskRequest("id", ct.ContainerConfig("stopped")))(t)))(t)
-		zt.Must(child.Tasks.Kill(t.Context(), &taskapi.KillRequest{ID: "id", Signal: uint32(syscall.SIGKILL)}))(t)
-		exit := zt.Must(child.Tasks.Wait(t.Context(), &taskapi.WaitRequest{ID: "id"}))(t)
-		zt.Equal(t, "its exit status", int32(exit.GetExitStatus()), killed)
-		zt.Must(child.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "id"}))(t)
+		assert.Must(child.Tasks.Create(t.Context(), assert.Must(c.TaskRequest("id", ct.ContainerConfig("stopped")))(t)))(t)
+		assert.Must(child.Tasks.Kill(t.Context(), &taskapi.KillRequest{ID: "id", Signal: uint32(syscall.SIGKILL)}))(t)
+		exit := assert.Must(child.Tasks.Wait(t.Context(), &taskapi.WaitRequest{ID: "id"}))(t)
+		assert.Equal(t, "its exit status", int32(exit.GetExitStatus()), killed)
+		assert.Must(child.Tasks.Delete(t.Context(), &taskapi.DeleteRequest{ID: "id"}))(t)
 
 		// A container that the child has not started yet is part of the child's own snapshot.
-		zt.Must(child.Client.Snapshot(t.Context(), "again"))(t)
+		assert.Must(child.Client.Snapshot(t.Context(), "again"))(t)
 		wantRunning(t, restore(t, c, "grandchild", "restore-from", "again"))
 	})
 }
 
 func TestContainerMustMatchItsSnapshot(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
-		zt.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
+		assert.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
 		child := c.RunPod("child", "restore-from", "saved")
 		for want, change := range map[string]func(*cri.ContainerConfig){
 			"its image is different": func(config *cri.ContainerConfig) { config.Image.Image = c.Pull("another") },
@@ -290,7 +291,7 @@ func TestContainerMustMatchItsSnapshot(t *testing.T) {
 			config := ct.ContainerConfig("app")
 			change(config)
 			_, err := child.TryStart(config)
-			zt.Fails(t, err, "does not match snapshot", want)
+			assert.Fails(t, err, "does not match snapshot", want)
 		}
 		child.Start("app")
 		wantRunning(t, child)
@@ -302,17 +303,17 @@ func TestRestoredContainerSurvivesAFailedCreation(t *testing.T) {
 	for _, step := range []string{"agent.SetResources", "agent.Update", "agent.Trust"} {
 		t.Run(step, func(t *testing.T) {
 			ct.Run(t, func(t *testing.T, c *ct.Containerd) {
-				zt.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
+				assert.Must(runWorkload(t, c).Client.Snapshot(t.Context(), "saved"))(t)
 				child := c.RunPod("child", "restore-from", "saved", "capabilities", "")
 				config := ct.ContainerConfig("app")
 				config.Linux = limited(quantity.GiB)
 				c.Node.Faults.Fail(step)
 				_, err := child.TryStart(config)
-				zt.Fails(t, err, "injected")
-				zt.Must(child.TryStart(config))(t)
+				assert.Fails(t, err, "injected")
+				assert.Must(child.TryStart(config))(t)
 				wantRunning(t, child)
-				zt.Equal(t, "the processes", child.Guest.Commands(), []string{"app"})
-				zt.Equal(t, "whether it trusts its new authority", child.Guest.Process("app").Trusts(), true)
+				assert.Equal(t, "the processes", child.Guest.Commands(), []string{"app"})
+				assert.Equal(t, "whether it trusts its new authority", child.Guest.Process("app").Trusts(), true)
 			})
 		})
 	}
@@ -322,15 +323,15 @@ func TestCheckpointWritesAnArchiveAndStoresNothing(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := runWorkload(t, c)
 		_, err := p.Client.Checkpoint(t.Context(), "relative.tar")
-		zt.Fails(t, err, "absolute")
+		assert.Fails(t, err, "absolute")
 		archive := filepath.Join(t.TempDir(), "pod.tar")
-		zt.Must(p.Client.Checkpoint(t.Context(), archive))(t)
-		zt.Equal(t, "the snapshots", stored(t, c), nil)
+		assert.Must(p.Client.Checkpoint(t.Context(), archive))(t)
+		assert.Equal(t, "the snapshots", stored(t, c), nil)
 
 		artifact, file, err := transfer.OpenFile(t.Context(), archive)
-		zt.Check(t, err)
+		assert.Check(t, err)
 		defer file.Close()
-		zt.Check(t, artifact.Unpack(t.Context(), c.Node.Snapshots, "default", "imported", func(_, _ quantity.Bytes) {}))
+		assert.Check(t, artifact.Unpack(t.Context(), c.Node.Snapshots, "default", "imported", func(_, _ quantity.Bytes) {}))
 		wantRunning(t, restore(t, c, "child", "restore-from", "imported"))
 	})
 }

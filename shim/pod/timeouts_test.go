@@ -7,6 +7,7 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 
+	"github.com/edera-shim/edera/internal/assert"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	"github.com/edera-shim/edera/shim/pod"
 	zt "github.com/edera-shim/edera/shim/zonetest"
@@ -22,11 +23,11 @@ func TestCallToASilentZoneTimesOut(t *testing.T) {
 		c.Node.Faults.Stall("agent.Stats")
 		zt.TimesOut(t, 2*time.Minute, func() {
 			_, err := p.TryStart(ct.ContainerConfig("other"))
-			zt.Fails(t, err, "did not answer within 2m")
+			assert.Fails(t, err, "did not answer within 2m")
 		})
 		zt.TimesOut(t, 2*time.Minute, func() {
 			_, err := p.Tasks.Stats(t.Context(), &taskapi.StatsRequest{ID: id})
-			zt.Fails(t, err, "did not answer within 2m")
+			assert.Fails(t, err, "did not answer within 2m")
 		})
 	})
 }
@@ -37,10 +38,10 @@ func TestZoneIsDestroyedIfAContainerOutlivesSIGKILL(t *testing.T) {
 		id := p.Start("app")
 		p.Guest.Process("app").Unkillable()
 		zt.TimesOut(t, time.Minute, func() {
-			zt.Must(p.Tasks.Kill(t.Context(), &taskapi.KillRequest{ID: id, Signal: uint32(syscall.SIGKILL)}))(t)
-			zt.Equal(t, "the exit code", c.ExitCode(id), pod.LostStatus)
+			assert.Must(p.Tasks.Kill(t.Context(), &taskapi.KillRequest{ID: id, Signal: uint32(syscall.SIGKILL)}))(t)
+			assert.Equal(t, "the exit code", c.ExitCode(id), pod.LostStatus)
 		})
-		zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 	})
 }
 
@@ -52,9 +53,9 @@ func TestZoneIsDestroyedIfAnExecOutlivesItsContainer(t *testing.T) {
 		p.Guest.Process("shell").Unkillable()
 		zt.TimesOut(t, time.Minute, func() {
 			p.Guest.Process("app").Exit(0)
-			zt.Equal(t, "the exit code", c.ExitCode(id), 0)
+			assert.Equal(t, "the exit code", c.ExitCode(id), 0)
 		})
-		zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 	})
 }
 
@@ -68,7 +69,7 @@ func TestExitDoesNotWaitForEverForOutput(t *testing.T) {
 		// A minute for the zone to send it, and then ten seconds for the reader to take it.
 		zt.TimesOut(t, time.Minute+10*time.Second, func() {
 			app.Exit(5)
-			zt.Equal(t, "the exit code", c.ExitCode(id), 5)
+			assert.Equal(t, "the exit code", c.ExitCode(id), 5)
 		})
 	})
 }
@@ -80,8 +81,8 @@ func TestZoneThatLosesAProcessIsDestroyed(t *testing.T) {
 		time.Sleep(time.Second)
 		c.Node.Faults.Fail("agent.Wait")
 		p.Guest.Disconnect()
-		zt.Equal(t, "the exit code", c.ExitCode(id), pod.LostStatus)
-		zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		assert.Equal(t, "the exit code", c.ExitCode(id), pod.LostStatus)
+		assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 	})
 }
 
@@ -97,7 +98,7 @@ func TestSnapshotOfASilentZoneTimesOut(t *testing.T) {
 				c.Node.Faults.Stall(step)
 				zt.TimesOut(t, timeout, func() {
 					_, err := p.Client.Snapshot(t.Context(), "saved")
-					zt.Fails(t, err, "did not answer")
+					assert.Fails(t, err, "did not answer")
 				})
 				wantRunning(t, p)
 			})
@@ -111,9 +112,9 @@ func TestZoneThatDoesNotThawIsDestroyed(t *testing.T) {
 		c.Node.Faults.Stall("agent.Thaw")
 		zt.TimesOut(t, 2*time.Minute, func() {
 			_, err := p.Client.Snapshot(t.Context(), "saved")
-			zt.Fails(t, err, "after a snapshot")
+			assert.Fails(t, err, "after a snapshot")
 		})
-		zt.Equal(t, "whether the pod is ready", p.Ready(), false)
+		assert.Equal(t, "whether the pod is ready", p.Ready(), false)
 		wantRunning(t, restore(t, c, "child", "restore-from", "saved"))
 	})
 }
@@ -123,7 +124,7 @@ func TestSnapshotGoesOnWhenTheZoneStopsShrinking(t *testing.T) {
 		p := runWorkload(t, c)
 		p.Guest.Domain.StickBalloon(true)
 		// It gets two seconds after the page-out, and two after the freeze.
-		zt.TimesOut(t, 4*time.Second, func() { zt.Must(p.Client.Snapshot(t.Context(), "saved"))(t) })
+		zt.TimesOut(t, 4*time.Second, func() { assert.Must(p.Client.Snapshot(t.Context(), "saved"))(t) })
 		wantRunning(t, restore(t, c, "child", "restore-from", "saved"))
 	})
 }

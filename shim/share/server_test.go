@@ -19,9 +19,12 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/wire"
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
+
+var check = assert.Check
 
 const writable, readOnly, secret = 1, 2, "not for the zone"
 
@@ -31,13 +34,6 @@ type host struct {
 	dir      string
 	sequence uint64
 	release  func()
-}
-
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func newHost(t testing.TB) *host {

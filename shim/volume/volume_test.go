@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -14,17 +13,13 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	guest "github.com/edera-shim/edera/guest/volume"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/projectiontest"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-func check(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
+var check = assert.Check
 
 func describe(source, destination string, options ...string) (Needs, error) {
 	return Describe(&specs.Spec{Linux: &specs.Linux{}, Mounts: []specs.Mount{{Type: "bind", Source: source, Destination: destination, Options: options}}}, "/", "uid")

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/plan"
 	zt "github.com/edera-shim/edera/shim/zonetest"
@@ -19,56 +20,56 @@ func request(guest *zt.Guest, size quantity.Bytes) quantity.Bytes {
 func TestZoneFollowsItsRequestsWithinItsBounds(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
-		zt.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
-		zt.Equal(t, "the size once it has a limit", guest.Domain.Memory(), 256*mib)
+		assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+		assert.Equal(t, "the size once it has a limit", guest.Domain.Memory(), 256*mib)
 
-		zt.Equal(t, "the size within the limit", request(guest, 700*mib), 700*mib)
-		zt.Equal(t, "whether it is capped", guest.Resources().GetCapped(), false)
-		zt.Equal(t, "the size beyond the limit", request(guest, 8*gib), plan.MemoryFor(gib))
-		zt.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
-		zt.Equal(t, "the least size", request(guest, 1), 64*mib)
+		assert.Equal(t, "the size within the limit", request(guest, 700*mib), 700*mib)
+		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), false)
+		assert.Equal(t, "the size beyond the limit", request(guest, 8*gib), plan.MemoryFor(gib))
+		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
+		assert.Equal(t, "the least size", request(guest, 1), 64*mib)
 
-		zt.Check(t, z.SetContainerLimit(t.Context(), 2, 0))
-		zt.Equal(t, "the size with an unlimited container", request(guest, 8*gib), node.Config().Zone.MaxMemory)
+		assert.Check(t, z.SetContainerLimit(t.Context(), 2, 0))
+		assert.Equal(t, "the size with an unlimited container", request(guest, 8*gib), node.Config().Zone.MaxMemory)
 
 		// A lower ceiling takes nothing away, and gives nothing more.
 		z.DropContainerLimit(2)
-		zt.Equal(t, "the size under a lowered ceiling", request(guest, 8*gib), node.Config().Zone.MaxMemory)
+		assert.Equal(t, "the size under a lowered ceiling", request(guest, 8*gib), node.Config().Zone.MaxMemory)
 	})
 }
 
 func TestInitialRequestIsAFloor(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		_, guest := boot(t, node, "pod", "initial-memory-request", "512Mi")
-		zt.Equal(t, "the size", request(guest, 100*mib), 512*mib)
+		assert.Equal(t, "the size", request(guest, 100*mib), 512*mib)
 	})
 }
 
 func TestGrowthStopsAtWhatXenHasFree(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
-		zt.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 2 * gib}))
+		assert.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 2 * gib}))
 		node.Xen.LeaveFree(128 * mib)
 		// Xen keeps 8 MiB and a 128th of the rest for its own tables.
-		zt.Equal(t, "the size", request(guest, gib), (256+119)*mib)
-		zt.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
+		assert.Equal(t, "the size", request(guest, gib), (256+119)*mib)
+		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
 
 		node.Xen.LeaveFree(4 * gib)
-		zt.Equal(t, "the size once there is room", request(guest, gib), gib)
-		zt.Equal(t, "whether it is capped", guest.Resources().GetCapped(), false)
+		assert.Equal(t, "the size once there is room", request(guest, gib), gib)
+		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), false)
 	})
 }
 
 func TestStaticZoneGetsItsLimitAtOnceOrNotAtAll(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod", "resource-policy", "static")
-		zt.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: gib}))
-		zt.Equal(t, "the size", guest.Domain.Memory(), plan.MemoryFor(gib))
-		zt.Equal(t, "the size after a request", request(guest, 100*mib), plan.MemoryFor(gib))
+		assert.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: gib}))
+		assert.Equal(t, "the size", guest.Domain.Memory(), plan.MemoryFor(gib))
+		assert.Equal(t, "the size after a request", request(guest, 100*mib), plan.MemoryFor(gib))
 
-		zt.Fails(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 64 * gib}), "not enough memory", "65536 MiB")
-		zt.Equal(t, "the size after a refusal", guest.Domain.Memory(), plan.MemoryFor(gib))
-		zt.Equal(t, "the limit after a refusal", guest.Resources().GetMemoryBytes(), uint64(gib))
+		assert.Fails(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 64 * gib}), "not enough memory", "65536 MiB")
+		assert.Equal(t, "the size after a refusal", guest.Domain.Memory(), plan.MemoryFor(gib))
+		assert.Equal(t, "the limit after a refusal", guest.Resources().GetMemoryBytes(), uint64(gib))
 	})
 }
 
@@ -77,9 +78,9 @@ func TestGuestThatDoesNotGrowTimesOut(t *testing.T) {
 		z, guest := boot(t, node, "pod", "resource-policy", "static")
 		guest.Domain.StickBalloon(true)
 		zt.TimesOut(t, time.Minute, func() {
-			zt.Fails(t, z.SetContainerLimit(t.Context(), 1, gib), "the zone to grow")
+			assert.Fails(t, z.SetContainerLimit(t.Context(), 1, gib), "the zone to grow")
 		})
-		zt.Check(t, z.Err())
+		assert.Check(t, z.Err())
 	})
 }
 
@@ -88,11 +89,11 @@ func TestFailedResizeLeavesTheSizeAsItWas(t *testing.T) {
 	for _, size := range []quantity.Bytes{128 * mib, 512 * mib} {
 		zt.Run(t, func(t *testing.T, node *zt.Node) {
 			z, guest := boot(t, node, "pod")
-			zt.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+			assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
 			node.Faults.Fail("xen.SetMemory")
-			zt.Equal(t, "the size after the failure", request(guest, size), 256*mib)
-			zt.Equal(t, "the size that it was told", quantity.Bytes(guest.Resources().GetZoneBytes()), 256*mib)
-			zt.Equal(t, "the size after another request", request(guest, size), size)
+			assert.Equal(t, "the size after the failure", request(guest, size), 256*mib)
+			assert.Equal(t, "the size that it was told", quantity.Bytes(guest.Resources().GetZoneBytes()), 256*mib)
+			assert.Equal(t, "the size after another request", request(guest, size), size)
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/containerdtest"
 	"github.com/edera-shim/edera/shim/plan"
 	zt "github.com/edera-shim/edera/shim/zonetest"
@@ -23,15 +24,15 @@ func saveParent(t *testing.T, node *zt.Node, annotations ...string) {
 	parent := containerdtest.Start(t, node).RunPod("parent", annotations...)
 	parent.Start("app")
 	parent.Guest.Remember("counter", "7")
-	zt.Check(t, parent.Guest.WriteFile("/note", "saved"))
-	zt.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+	assert.Check(t, parent.Guest.WriteFile("/note", "saved"))
+	assert.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
 	parent.Remove()
 }
 
 func wantSavedState(t *testing.T, guest *zt.Guest) {
 	t.Helper()
-	zt.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
-	zt.Equal(t, "the file on disk", zt.Must(guest.ReadFile("/note"))(t), "saved")
+	assert.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
+	assert.Equal(t, "the file on disk", assert.Must(guest.ReadFile("/note"))(t), "saved")
 }
 
 func TestRestoreGivesTheSavedStateANewIdentity(t *testing.T) {
@@ -39,13 +40,13 @@ func TestRestoreGivesTheSavedStateANewIdentity(t *testing.T) {
 		saveParent(t, node, "cpu", "2")
 		z, first := boot(t, node, "first", "restore-from", "saved")
 		wantSavedState(t, first)
-		zt.Equal(t, "its vCPUs", first.Domain.Spec.VCPUs, 2)
-		zt.Equal(t, "its size", first.Domain.Memory(), zt.WorkingSize)
-		zt.Equal(t, "its restores", z.Restores(), 1)
-		zt.Contains(t, "its file of restores", string(first.Identity().GetFiles()[plan.RestoredFile]), `"restores":1`, "saved")
-		zt.Equal(t, "whether its container runs before its start", first.Process("app").Running(), false)
+		assert.Equal(t, "its vCPUs", first.Domain.Spec.VCPUs, 2)
+		assert.Equal(t, "its size", first.Domain.Memory(), zt.WorkingSize)
+		assert.Equal(t, "its restores", z.Restores(), 1)
+		assert.Contains(t, "its file of restores", string(first.Identity().GetFiles()[plan.RestoredFile]), `"restores":1`, "saved")
+		assert.Equal(t, "whether its container runs before its start", first.Process("app").Running(), false)
 
-		zt.Check(t, first.WriteFile("/note", "changed"))
+		assert.Check(t, first.WriteFile("/note", "changed"))
 		_, second := boot(t, node, "second", "restore-from", "saved")
 		wantSavedState(t, second)
 		if slices.Equal(first.Identity().GetEntropy(), second.Identity().GetEntropy()) {
@@ -65,8 +66,8 @@ func TestRestoredZoneRunsOnlyOnceItIsRestricted(t *testing.T) {
 				order = append(order, step.Name)
 			}
 		}
-		zt.Equal(t, "the order", order, []string{"link.Restrict", "link.SetPolicy", "link.Route", "xen.Run"})
-		zt.Equal(t, "whether it has its parent's grant", node.Guest("child").CanReach("10.20.0.1:80"), false)
+		assert.Equal(t, "the order", order, []string{"link.Restrict", "link.SetPolicy", "link.Route", "xen.Run"})
+		assert.Equal(t, "whether it has its parent's grant", node.Guest("child").CanReach("10.20.0.1:80"), false)
 	})
 }
 
@@ -92,7 +93,7 @@ func TestRestoreFailsCleanlyAtEachStep(t *testing.T) {
 					// The snapshot is still whole.
 					again, guest := boot(t, node, "again", "restore-from", "saved")
 					wantSavedState(t, guest)
-					zt.Check(t, again.Remove())
+					assert.Check(t, again.Remove())
 				}}
 			})
 		})
@@ -107,7 +108,7 @@ func TestRestoreTimesOut(t *testing.T) {
 		node.Faults.Stall("agent.Restore")
 		zt.TimesOut(t, 30*time.Second, func() {
 			_, err := tryBoot(t.Context(), t, node, "child", "restore-from", "saved")
-			zt.Fails(t, err, "zone.boot_timeout")
+			assert.Fails(t, err, "zone.boot_timeout")
 		})
 		node.WantLeftovers(before)
 	})
@@ -117,9 +118,9 @@ func TestRefusedRestores(t *testing.T) {
 	edit := func(file, old, replacement string) func(*testing.T, string) {
 		return func(t *testing.T, dir string) {
 			path := filepath.Join(dir, file)
-			text := string(zt.Must(os.ReadFile(path))(t))
-			zt.Contains(t, file, text, old)
-			zt.Check(t, os.WriteFile(path, []byte(strings.Replace(text, old, replacement, 1)), 0o600))
+			text := string(assert.Must(os.ReadFile(path))(t))
+			assert.Contains(t, file, text, old)
+			assert.Check(t, os.WriteFile(path, []byte(strings.Replace(text, old, replacement, 1)), 0o600))
 		}
 	}
 	const manifest = "manifest.json"
@@ -145,7 +146,7 @@ func TestRefusedRestores(t *testing.T) {
 				}
 				before := node.Inventory()
 				_, err := tryBoot(t.Context(), t, node, "child", append(test.annotations, "restore-from", "saved")...)
-				zt.Fails(t, err, "saved", test.want)
+				assert.Fails(t, err, "saved", test.want)
 				node.WantLeftovers(before)
 			})
 		})
@@ -166,16 +167,16 @@ func TestChildrenShareOneKeeperUntilTheLastEnds(t *testing.T) {
 		saveParent(t, node, "virt-backend", string(hypervisor.PVH))
 		first, firstGuest := boot(t, node, "first", "restore-from", "saved")
 		second, secondGuest := boot(t, node, "second", "restore-from", "saved")
-		zt.Equal(t, "whether both share frames", firstGuest.SharesFrames() && secondGuest.SharesFrames(), true)
-		zt.Equal(t, "the number of keepers", keepers(node), 1)
+		assert.Equal(t, "whether both share frames", firstGuest.SharesFrames() && secondGuest.SharesFrames(), true)
+		assert.Equal(t, "the number of keepers", keepers(node), 1)
 
 		_, static := boot(t, node, "static", "restore-from", "saved", "resource-policy", "static")
-		zt.Equal(t, "whether a static child shares frames", static.SharesFrames(), false)
+		assert.Equal(t, "whether a static child shares frames", static.SharesFrames(), false)
 
-		zt.Check(t, first.Remove())
-		zt.Equal(t, "the keepers of one child", keepers(node), 1)
-		zt.Check(t, second.Remove())
-		zt.Equal(t, "the keepers of no child", keepers(node), 0)
+		assert.Check(t, first.Remove())
+		assert.Equal(t, "the keepers of one child", keepers(node), 1)
+		assert.Check(t, second.Remove())
+		assert.Equal(t, "the keepers of no child", keepers(node), 0)
 	})
 }
 
@@ -185,7 +186,7 @@ func TestChildStartsWithoutAKeeperThatDoesNotFit(t *testing.T) {
 		node.Xen.LeaveFree(zt.WorkingSize + 32*mib)
 		_, guest := boot(t, node, "child", "restore-from", "saved")
 		wantSavedState(t, guest)
-		zt.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
+		assert.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
 	})
 }
 
@@ -196,7 +197,7 @@ func TestChildStopsWaitingForAKeeperThatNeverAnswers(t *testing.T) {
 		zt.TimesOut(t, node.Config().Zone.BootTimeout*3/4-time.Second, func() {
 			_, guest := boot(t, node, "child", "restore-from", "saved")
 			wantSavedState(t, guest)
-			zt.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
+			assert.Equal(t, "whether it shares frames", guest.SharesFrames(), false)
 		})
 	})
 }

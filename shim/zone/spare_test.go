@@ -8,6 +8,7 @@ import (
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/pool"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/shim/plan"
 	zt "github.com/edera-shim/edera/shim/zonetest"
 )
@@ -25,11 +26,11 @@ func fillPool(t *testing.T, node *zt.Node, size int) {
 	time.Sleep(time.Minute)
 	node.Configure(func(c *config.Config) { c.Pool.RefillDelay = 24 * time.Hour })
 	time.Sleep(time.Minute + 2*time.Second)
-	zt.Equal(t, "the number of spares", spares(t, node), size)
+	assert.Equal(t, "the number of spares", spares(t, node), size)
 }
 
 func spares(t *testing.T, node *zt.Node) int {
-	return zt.Must(pool.Pool{Config: node.Config()}.Ready())(t)
+	return assert.Must(pool.Pool{Config: node.Config()}.Ready())(t)
 }
 
 func TestZoneAdoptsOnlyASpareThatFits(t *testing.T) {
@@ -38,16 +39,16 @@ func TestZoneAdoptsOnlyASpareThatFits(t *testing.T) {
 		spare := node.Xen.Domains()[0]
 
 		larger, _ := boot(t, node, "larger", "cpu", "2")
-		zt.Equal(t, "whether a larger zone is adopted", larger.Adopted, false)
+		assert.Equal(t, "whether a larger zone is adopted", larger.Adopted, false)
 
 		z, guest := boot(t, node, "usual")
-		zt.Equal(t, "whether the usual zone is adopted", z.Adopted, true)
-		zt.Equal(t, "its domain", guest.Domain.ID, spare.ID)
-		zt.Equal(t, "its domain's name", spare.Name(), "edera-usual")
-		zt.Check(t, guest.WriteFile("/note", "the disk has moved with it"))
+		assert.Equal(t, "whether the usual zone is adopted", z.Adopted, true)
+		assert.Equal(t, "its domain", guest.Domain.ID, spare.ID)
+		assert.Equal(t, "its domain's name", spare.Name(), "edera-usual")
+		assert.Check(t, guest.WriteFile("/note", "the disk has moved with it"))
 
 		next, _ := boot(t, node, "next")
-		zt.Equal(t, "whether the next zone is adopted", next.Adopted, false)
+		assert.Equal(t, "whether the next zone is adopted", next.Adopted, false)
 	})
 }
 
@@ -60,7 +61,7 @@ func TestAdoptionFailsCleanlyAtEachStep(t *testing.T) {
 		}
 		return zt.Operation{Run: start, Verify: func(failed bool) {
 			if failed {
-				zt.Equal(t, "the number of domains", len(node.Xen.Domains()), spares(t, node))
+				assert.Equal(t, "the number of domains", len(node.Xen.Domains()), spares(t, node))
 			}
 		}}
 	})
@@ -70,15 +71,15 @@ func TestSparesGiveWayToAZoneThatGrows(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		fillPool(t, node, 3)
 		z, guest := boot(t, node, "pod")
-		zt.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+		assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
 		node.Xen.LeaveFree(32 * mib)
-		zt.Equal(t, "the size", request(guest, 500*mib), 500*mib)
-		zt.Equal(t, "the number of spares", spares(t, node), 1)
+		assert.Equal(t, "the size", request(guest, 500*mib), 500*mib)
+		assert.Equal(t, "the number of spares", spares(t, node), 1)
 
 		// No spare is given up for a zone that could not fit anyway.
 		_, err := tryBoot(t.Context(), t, node, "huge", "initial-memory-request", "8Gi")
-		zt.Fails(t, err, "not enough memory")
-		zt.Equal(t, "the number of spares", spares(t, node), 1)
+		assert.Fails(t, err, "not enough memory")
+		assert.Equal(t, "the number of spares", spares(t, node), 1)
 	})
 }
 
@@ -88,12 +89,12 @@ func TestSpareThatDoesNotBootIsReplaced(t *testing.T) {
 		release := node.Faults.Stall("guest.Boot")
 		node.Configure(func(c *config.Config) { c.Pool = config.PoolSettings{Size: 1} })
 		time.Sleep(node.Config().Zone.BootTimeout - time.Second)
-		zt.Equal(t, "the domains before the timeout", len(node.Xen.Domains()), 1)
+		assert.Equal(t, "the domains before the timeout", len(node.Xen.Domains()), 1)
 		time.Sleep(10 * time.Second)
 		node.WantLeftovers(nil)
 
 		release()
 		time.Sleep(time.Minute)
-		zt.Equal(t, "the spares after the next attempt", spares(t, node), 1)
+		assert.Equal(t, "the spares after the next attempt", spares(t, node), 1)
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/containerdtest"
 	"github.com/edera-shim/edera/shim/plan"
@@ -39,7 +40,7 @@ func tryBoot(ctx context.Context, t *testing.T, node *zt.Node, name string, anno
 	if err == nil {
 		t.Cleanup(func() {
 			node.Faults.Clear()
-			zt.Check(t, z.Remove())
+			assert.Check(t, z.Remove())
 		})
 	}
 	return z, err
@@ -47,32 +48,32 @@ func tryBoot(ctx context.Context, t *testing.T, node *zt.Node, name string, anno
 
 func boot(t *testing.T, node *zt.Node, name string, annotations ...string) (*zone.Zone, *zt.Guest) {
 	t.Helper()
-	z := zt.Must(tryBoot(t.Context(), t, node, name, annotations...))(t)
+	z := assert.Must(tryBoot(t.Context(), t, node, name, annotations...))(t)
 	return z, node.Guest(name)
 }
 
 func TestBootAndRemove(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "web", "cpu", "2", "virt-backend", "pvh")
-		zt.Equal(t, "the domain's name", guest.Domain.Name(), "edera-web")
-		zt.Equal(t, "its vCPUs", guest.Domain.Spec.VCPUs, 2)
-		zt.Equal(t, "its size", guest.Domain.Memory(), 256*mib)
-		zt.Equal(t, "the size that it was told", guest.Resources().GetZoneBytes(), uint64(256*mib))
-		zt.Equal(t, "its addresses", guest.Identity().GetNetwork().GetAddresses(), []string{"10.88.0.1/16"})
-		zt.Contains(t, "the phases", z.Phases.String(), "domain", "links", "guest")
+		assert.Equal(t, "the domain's name", guest.Domain.Name(), "edera-web")
+		assert.Equal(t, "its vCPUs", guest.Domain.Spec.VCPUs, 2)
+		assert.Equal(t, "its size", guest.Domain.Memory(), 256*mib)
+		assert.Equal(t, "the size that it was told", guest.Resources().GetZoneBytes(), uint64(256*mib))
+		assert.Equal(t, "its addresses", guest.Identity().GetNetwork().GetAddresses(), []string{"10.88.0.1/16"})
+		assert.Contains(t, "the phases", z.Phases.String(), "domain", "links", "guest")
 
-		records := zt.Must(record.List(node.Config()))(t)
-		zt.Equal(t, "the recorded shim", records[0].Shim, "/shim.sock")
-		zt.Equal(t, "the recorded address", records[0].Addresses[0].String(), "10.88.0.1")
+		records := assert.Must(record.List(node.Config()))(t)
+		assert.Equal(t, "the recorded shim", records[0].Shim, "/shim.sock")
+		assert.Equal(t, "the recorded address", records[0].Addresses[0].String(), "10.88.0.1")
 
-		zt.Check(t, z.Stop())
+		assert.Check(t, z.Stop())
 		_, cause := z.Ended()
-		zt.Equal(t, "the cause of the end", cause, zone.ErrStopped)
-		zt.Equal(t, "the domains after Stop", len(node.Xen.Domains()), 0)
-		log := zt.Must(console.Read(record.Dir(node.Config(), z.Plan.Pod.UUID())))(t)
-		zt.Contains(t, "the console after Stop", log, "is ready")
+		assert.Equal(t, "the cause of the end", cause, zone.ErrStopped)
+		assert.Equal(t, "the domains after Stop", len(node.Xen.Domains()), 0)
+		log := assert.Must(console.Read(record.Dir(node.Config(), z.Plan.Pod.UUID())))(t)
+		assert.Contains(t, "the console after Stop", log, "is ready")
 
-		zt.Check(t, z.Remove())
+		assert.Check(t, z.Remove())
 		node.WantLeftovers(nil)
 	})
 }
@@ -91,7 +92,7 @@ func TestBootFailsCleanlyAtEachStep(t *testing.T) {
 					return err
 				}
 				return zt.Operation{Run: start, Verify: func(failed bool) {
-					zt.Equal(t, "whether a domain exists", len(node.Xen.Domains()) > 0, !failed)
+					assert.Equal(t, "whether a domain exists", len(node.Xen.Domains()) > 0, !failed)
 				}}
 			})
 		})
@@ -106,7 +107,7 @@ func TestBootTimesOut(t *testing.T) {
 				node.Faults.Stall(step)
 				zt.TimesOut(t, 30*time.Second, func() {
 					_, err := tryBoot(t.Context(), t, node, "pod")
-					zt.Fails(t, err, "zone.boot_timeout of 30s")
+					assert.Fails(t, err, "zone.boot_timeout of 30s")
 				})
 				node.WantLeftovers(nil)
 			})
@@ -121,7 +122,7 @@ func TestBootEndsWhenItsCallerGivesUp(t *testing.T) {
 		defer cancel()
 		zt.TimesOut(t, 10*time.Second, func() {
 			_, err := tryBoot(ctx, t, node, "pod")
-			zt.Fails(t, err, "deadline exceeded")
+			assert.Fails(t, err, "deadline exceeded")
 		})
 		node.WantLeftovers(nil)
 	})
@@ -132,7 +133,7 @@ func TestPanicDuringBootIsReported(t *testing.T) {
 		node.Faults.Stall("agent.Hello")
 		time.AfterFunc(5*time.Second, func() { node.Guest("").Panic("no init found") })
 		_, err := tryBoot(t.Context(), t, node, "pod")
-		zt.Fails(t, err, "crashed", "Kernel panic - no init found")
+		assert.Fails(t, err, "crashed", "Kernel panic - no init found")
 		node.WantLeftovers(nil)
 	})
 }
@@ -155,7 +156,7 @@ func TestRefusedZones(t *testing.T) {
 				// The kubelet tries the same pod again.
 				for range 2 {
 					_, err := tryBoot(t.Context(), t, node, "pod", test.annotations...)
-					zt.Fails(t, err, test.want...)
+					assert.Fails(t, err, test.want...)
 					node.WantLeftovers(nil)
 				}
 			})
@@ -167,8 +168,8 @@ func TestFullStoreRefusesNewZones(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		node.Configure(func(c *config.Config) { c.Store.Reserve = 1024 * quantity.TiB })
 		_, err := tryBoot(t.Context(), t, node, "pod")
-		zt.Fails(t, err, "is full", "store.reserve")
-		zt.Equal(t, "whether that is a lack of resources", errdefs.IsResourceExhausted(err), true)
+		assert.Fails(t, err, "is full", "store.reserve")
+		assert.Equal(t, "whether that is a lack of resources", errdefs.IsResourceExhausted(err), true)
 	})
 }
 
@@ -183,8 +184,8 @@ func TestZoneThatEndsByItselfIsTornDown(t *testing.T) {
 			z, guest := boot(t, node, "pod")
 			end(guest)
 			<-z.Done()
-			zt.Fails(t, z.Err(), want)
-			zt.Check(t, neighbour.Err())
+			assert.Fails(t, z.Err(), want)
+			assert.Check(t, neighbour.Err())
 			// Its record stays until the pod is removed, for "edera logs".
 			node.WantLeftovers(append(before, record.Dir(node.Config(), z.Plan.Pod.UUID())))
 		})
@@ -199,11 +200,11 @@ func TestRemoveCanBeRepeatedAfterAFailure(t *testing.T) {
 		z.Kill(errors.New("killed"))
 		<-z.Done()
 		node.Faults.Fail("xen.Destroy")
-		zt.Fails(t, z.Remove(), "injected")
-		zt.Must(os.Stat(z.DiskDir()))(t)
-		zt.Equal(t, "the number of records", len(zt.Must(record.List(node.Config()))(t)), 1)
+		assert.Fails(t, z.Remove(), "injected")
+		assert.Must(os.Stat(z.DiskDir()))(t)
+		assert.Equal(t, "the number of records", len(assert.Must(record.List(node.Config()))(t)), 1)
 
-		zt.Check(t, z.Remove())
+		assert.Check(t, z.Remove())
 		node.WantLeftovers(nil)
 	})
 }
@@ -211,37 +212,37 @@ func TestRemoveCanBeRepeatedAfterAFailure(t *testing.T) {
 func TestCollectorLeavesALiveZone(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, _ := boot(t, node, "pod")
-		zt.Check(t, record.Collect(t.Context(), node.Machine, node.Config()))
+		assert.Check(t, record.Collect(t.Context(), node.Machine, node.Config()))
 		synctest.Wait()
-		zt.Check(t, z.Err())
+		assert.Check(t, z.Err())
 	})
 }
 
 func layers(t *testing.T, count int) (paths []string) {
 	path := filepath.Join(t.TempDir(), "layer")
-	zt.Check(t, os.WriteFile(path, []byte("erofs"), 0o600))
+	assert.Check(t, os.WriteFile(path, []byte("erofs"), 0o600))
 	return slices.Repeat([]string{path}, count)
 }
 
 func TestImages(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
-		first := zt.Must(z.Image(t.Context(), "first", layers(t, 2)))(t)
-		zt.Equal(t, "the first image", first, snapshot.Disk{Number: snapshot.FirstImageDisk, Size: 8192, Image: "first"})
-		zt.Equal(t, "the same image again", zt.Must(z.Image(t.Context(), "first", nil))(t), first)
+		first := assert.Must(z.Image(t.Context(), "first", layers(t, 2)))(t)
+		assert.Equal(t, "the first image", first, snapshot.Disk{Number: snapshot.FirstImageDisk, Size: 8192, Image: "first"})
+		assert.Equal(t, "the same image again", assert.Must(z.Image(t.Context(), "first", nil))(t), first)
 		disk, _ := guest.Domain.Disk(first.Number)
-		zt.Equal(t, "whether its disk is read-only", disk.ReadOnly, true)
+		assert.Equal(t, "whether its disk is read-only", disk.ReadOnly, true)
 
 		_, err := z.Image(t.Context(), "empty", nil)
-		zt.Fails(t, err, "no layers")
+		assert.Fails(t, err, "no layers")
 		_, err = z.Image(t.Context(), "deep", layers(t, 256))
-		zt.Fails(t, err, "256 layers")
+		assert.Fails(t, err, "256 layers")
 
 		for i := 1; i < snapshot.MaxImages; i++ {
-			zt.Must(z.Image(t.Context(), string(rune('A'+i)), layers(t, 1)))(t)
+			assert.Must(z.Image(t.Context(), string(rune('A'+i)), layers(t, 1)))(t)
 		}
 		_, err = z.Image(t.Context(), "one too many", layers(t, 1))
-		zt.Fails(t, err, "more than 64 images")
+		assert.Fails(t, err, "more than 64 images")
 	})
 }
 
@@ -251,20 +252,20 @@ func TestRevocationAbortsOnlyWhatIsCutOff(t *testing.T) {
 		node.AddCapability("database", "10.20.0.0/24")
 		node.AddCapability("cache", "10.30.0.0/24")
 		z, guest := boot(t, node, "pod", "capabilities", "database")
-		zt.Equal(t, "what it can reach", []bool{guest.CanReach(database), guest.CanReach(cache)}, []bool{true, false})
+		assert.Equal(t, "what it can reach", []bool{guest.CanReach(database), guest.CanReach(cache)}, []bool{true, false})
 
-		zt.Check(t, z.Grants.Grant(t.Context(), "cache"))
+		assert.Check(t, z.Grants.Grant(t.Context(), "cache"))
 		guest.Connect(database)
 		guest.Connect(cache)
-		zt.Check(t, z.Grants.Revoke(t.Context(), "database"))
-		zt.Equal(t, "what it can reach", []bool{guest.CanReach(database), guest.CanReach(cache)}, []bool{false, true})
-		zt.Equal(t, "its connections", guest.Peers(), []string{cache})
-		zt.Equal(t, "its annotation", z.Config().GetAnnotations()[plan.Capabilities], "cache")
+		assert.Check(t, z.Grants.Revoke(t.Context(), "database"))
+		assert.Equal(t, "what it can reach", []bool{guest.CanReach(database), guest.CanReach(cache)}, []bool{false, true})
+		assert.Equal(t, "its connections", guest.Peers(), []string{cache})
+		assert.Equal(t, "its annotation", z.Config().GetAnnotations()[plan.Capabilities], "cache")
 
 		// A guest that does not listen is cut off all the same, and holds up its caller only briefly.
 		node.Faults.Stall("agent.ListConnections")
-		zt.TimesOut(t, 20*time.Second, func() { zt.Check(t, z.Grants.Revoke(t.Context(), "cache")) })
-		zt.Equal(t, "whether it can reach the cache", guest.CanReach(cache), false)
+		zt.TimesOut(t, 20*time.Second, func() { assert.Check(t, z.Grants.Revoke(t.Context(), "cache")) })
+		assert.Equal(t, "whether it can reach the cache", guest.CanReach(cache), false)
 	})
 }
 
@@ -275,6 +276,6 @@ func TestChangedCapabilityIsNoticedWithoutAReload(t *testing.T) {
 		node.AddCapability("database", "10.21.0.0/24")
 		time.Sleep(31 * time.Second)
 		reach := []bool{guest.CanReach("10.20.0.1:1"), guest.CanReach("10.21.0.1:1")}
-		zt.Equal(t, "whether it can reach the old and the new range", reach, []bool{false, true})
+		assert.Equal(t, "whether it can reach the old and the new range", reach, []bool{false, true})
 	})
 }

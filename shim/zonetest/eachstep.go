@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/faulttest"
 )
 
@@ -29,7 +30,7 @@ func FailEachStep(t *testing.T, tolerated []string, prepare func(*testing.T, *No
 	Run(t, func(t *testing.T, node *Node) {
 		operation := prepare(t, node)
 		node.Inventory() // This waits for the last steps of the preparation.
-		steps = node.Faults.Trace(func() { Check(t, operation.Run()) })
+		steps = node.Faults.Trace(func() { assert.Check(t, operation.Run()) })
 		operation.Verify(false)
 	})
 	steps = slices.DeleteFunc(steps, func(step faulttest.Step) bool { return slices.Contains(background, step.Name) })
@@ -53,7 +54,7 @@ func failStep(t *testing.T, node *Node, step faulttest.Step, tolerated bool, ope
 		t.Fatalf("the step was not reached this time; the operation gave %v", err)
 	}
 	if err != nil || !tolerated {
-		Fails(t, err, faulttest.ErrInjected.Error())
+		assert.Fails(t, err, faulttest.ErrInjected.Error())
 	}
 	operation.Verify(err != nil)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing/synctest"
+
+	"github.com/edera-shim/edera/internal/assert"
 )
 
 // openSet names the devices, links and sockets that are open.
@@ -54,7 +56,7 @@ func (n *Node) Inventory() []string {
 		c.StoreDir() + "/pool/*",
 		c.StoreDir() + "/drafts/*",
 	} {
-		items = append(items, Must(filepath.Glob(pattern))(n.t)...)
+		items = append(items, assert.Must(filepath.Glob(pattern))(n.t)...)
 	}
 	return items
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/hypervisor/hypervisortest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/faulttest"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/zone"
@@ -90,13 +91,13 @@ func (n *Node) install() {
 	c := n.config
 	kernel := filepath.Join(c.Zone.KernelDir, c.Zone.Kernel)
 	for _, dir := range []string{c.StateDir, c.StoreDir(), kernel} {
-		Check(n.t, os.MkdirAll(dir, 0o700))
+		assert.Check(n.t, os.MkdirAll(dir, 0o700))
 	}
 	for _, name := range []string{"vmlinux", "initramfs", keeper.Initramfs} {
-		Check(n.t, os.WriteFile(filepath.Join(kernel, name), nil, 0o600))
+		assert.Check(n.t, os.WriteFile(filepath.Join(kernel, name), nil, 0o600))
 	}
-	Check(n.t, os.WriteFile(filepath.Join(c.StoreDir(), "format"), []byte("1\n"), 0o600))
-	n.Snapshots.Store = Must(block.Open(c.StoreOptions()))(n.t)
+	assert.Check(n.t, os.WriteFile(filepath.Join(c.StoreDir(), "format"), []byte("1\n"), 0o600))
+	n.Snapshots.Store = assert.Must(block.Open(c.StoreOptions()))(n.t)
 }
 
 func (n *Node) finish() {
@@ -106,7 +107,7 @@ func (n *Node) finish() {
 	n.WantLeftovers(nil)
 	// After a failure, this keeps the goroutines of zones from hiding its message.
 	for _, d := range n.Xen.Domains() {
-		Check(n.t, d.Destroy())
+		assert.Check(n.t, d.Destroy())
 	}
 	time.Sleep(time.Hour)
 }

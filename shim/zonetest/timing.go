@@ -1,55 +1,9 @@
 package zonetest
 
 import (
-	"reflect"
-	"strings"
 	"testing"
 	"time"
 )
-
-// Check ends the test at an error.
-func Check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Must is Check for a call with a result: Must(f())(t).
-func Must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		Check(t, err)
-		return value
-	}
-}
-
-// Equal fails the test unless two values are deeply equal.
-func Equal[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s is %+v, want %+v", what, got, want)
-	}
-}
-
-// Contains fails the test unless a text has all of parts.
-func Contains(t testing.TB, what, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%s lacks %q: %s", what, part, text)
-		}
-	}
-}
-
-// Fails ends the test unless there is an error, and wants that to have all of parts.
-func Fails(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	if err == nil {
-		t.Fatalf("got success, want an error with %q", parts)
-	}
-	Contains(t, "the error", err.Error(), parts...)
-}
 
 // TimesOut runs an operation that must last until a timeout, and little longer,
 // by the bubble's clock.

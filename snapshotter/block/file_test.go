@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
@@ -18,14 +19,14 @@ import (
 func writeRandom(t *testing.T, path string, size int) []byte {
 	t.Helper()
 	data := make([]byte, size)
-	hosttest.Must(rand.Read(data))(t)
-	hosttest.Check(t, os.WriteFile(path, data, 0o600))
+	assert.Must(rand.Read(data))(t)
+	assert.Check(t, os.WriteFile(path, data, 0o600))
 	return data
 }
 
 func checkContents(t *testing.T, path string, want []byte) {
 	t.Helper()
-	if got := hosttest.Must(os.ReadFile(path))(t); !bytes.Equal(got, want) {
+	if got := assert.Must(os.ReadFile(path))(t); !bytes.Equal(got, want) {
 		t.Errorf("%s has %d bytes that differ from the %d expected", path, len(got), len(want))
 	}
 }
@@ -33,11 +34,11 @@ func checkContents(t *testing.T, path string, want []byte) {
 // sharing first flushes the file, because XFS chooses its blocks only then.
 func sharing(t *testing.T, path string) (shared, private int) {
 	t.Helper()
-	f := hosttest.Must(os.Open(path))(t)
+	f := assert.Must(os.Open(path))(t)
 	defer f.Close()
-	hosttest.Check(t, f.Sync())
+	assert.Check(t, f.Sync())
 	sharedBytes, privateBytes, err := block.Sharing(f)
-	hosttest.Check(t, err)
+	assert.Check(t, err)
 	return int(sharedBytes), int(privateBytes)
 }
 
@@ -52,7 +53,7 @@ func checkSharing(t *testing.T, path string, wantShared, wantPrivate int) {
 func freeBytes(t *testing.T, store *block.Store) int {
 	t.Helper()
 	_, free, err := store.Space()
-	hosttest.Check(t, err)
+	assert.Check(t, err)
 	return int(free)
 }
 
@@ -62,11 +63,11 @@ func TestCloneSharesAllBlocks(t *testing.T) {
 	original, clone := store.Path("original"), store.Path("clone")
 	data := writeRandom(t, original, size)
 	checkSharing(t, original, 0, size)
-	hosttest.Check(t, block.Clone(clone, original))
+	assert.Check(t, block.Clone(clone, original))
 	checkSharing(t, original, size, 0)
 	checkSharing(t, clone, size, 0)
 
-	hosttest.Check(t, os.Truncate(original, 0))
+	assert.Check(t, os.Truncate(original, 0))
 	checkSharing(t, clone, 0, size)
 	checkContents(t, clone, data)
 }
@@ -75,16 +76,16 @@ func TestCloneSharesAllBlocks(t *testing.T) {
 func TestAWriteToACloneCopiesOneBlock(t *testing.T) {
 	const writes, stride = 200, 32 * block.Size
 	store := newStore(t)
-	hosttest.Check(t, os.Mkdir(store.Path("zone"), 0o700))
+	assert.Check(t, os.Mkdir(store.Path("zone"), 0o700))
 	original, clone := store.Path("original"), store.Path("zone", "clone")
 	data := writeRandom(t, original, writes*stride)
-	hosttest.Check(t, block.Clone(clone, original))
+	assert.Check(t, block.Clone(clone, original))
 
 	before := freeBytes(t, store)
-	f := hosttest.Must(os.OpenFile(clone, os.O_WRONLY, 0))(t)
+	f := assert.Must(os.OpenFile(clone, os.O_WRONLY, 0))(t)
 	defer f.Close()
 	for i := range writes {
-		hosttest.Must(f.WriteAt([]byte("changed"), int64(i*stride)))(t)
+		assert.Must(f.WriteAt([]byte("changed"), int64(i*stride)))(t)
 	}
 	checkSharing(t, clone, writes*(stride-block.Size), writes*block.Size)
 	// With its default settings, XFS would set aside 32 blocks for each write.
@@ -118,22 +119,22 @@ func TestConcatSharesThePartsInTheStore(t *testing.T) {
 		writeRandom(t, parts[1], 100),
 		make([]byte, block.Size-100),
 		writeRandom(t, parts[2], 2*block.Size))
-	extents := hosttest.Must(block.Concat(store.Path("joined"), parts))(t)
-	hosttest.Equal(t, "the extents", fmt.Sprint(extents), "[{0 12288} {12288 4096} {16384 8192}]")
+	extents := assert.Must(block.Concat(store.Path("joined"), parts))(t)
+	assert.Equal(t, "the extents", fmt.Sprint(extents), "[{0 12288} {12288 4096} {16384 8192}]")
 	checkContents(t, store.Path("joined"), want)
 	checkSharing(t, store.Path("joined"), 5*block.Size, block.Size)
 }
 
 func TestDataListsAllButHoles(t *testing.T) {
-	f := hosttest.Must(os.Create(newStore(t).Path("sparse")))(t)
+	f := assert.Must(os.Create(newStore(t).Path("sparse")))(t)
 	defer f.Close()
-	hosttest.Check(t, f.Truncate(64<<20))
-	hosttest.Equal(t, "the extents of an empty disk", len(hosttest.Must(block.Data(f))(t)), 0)
+	assert.Check(t, f.Truncate(64<<20))
+	assert.Equal(t, "the extents of an empty disk", len(assert.Must(block.Data(f))(t)), 0)
 
 	want := []block.Extent{{Offset: 0, Length: block.Size}, {Offset: 16 << 20, Length: 2 * block.Size}}
 	for _, extent := range want {
-		hosttest.Must(f.WriteAt(bytes.Repeat([]byte{1}, int(extent.Length)), extent.Offset))(t)
+		assert.Must(f.WriteAt(bytes.Repeat([]byte{1}, int(extent.Length)), extent.Offset))(t)
 	}
-	hosttest.Check(t, f.Sync())
-	hosttest.Equal(t, "the extents", fmt.Sprint(hosttest.Must(block.Data(f))(t)), fmt.Sprint(want))
+	assert.Check(t, f.Sync())
+	assert.Equal(t, "the extents", fmt.Sprint(assert.Must(block.Data(f))(t)), fmt.Sprint(want))
 }

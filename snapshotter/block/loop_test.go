@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
@@ -28,22 +28,22 @@ func attribute(device *os.File, name string) string {
 func TestAttachWritesThroughUntilTheLastClose(t *testing.T) {
 	path := newStore(t).Path("disk")
 	data := writeRandom(t, path, 1<<20)
-	device := hosttest.Must(block.Attach(path, false))(t)
+	device := assert.Must(block.Attach(path, false))(t)
 	defer device.Close()
-	hosttest.Equal(t, "direct I/O", attribute(device, "loop/dio"), "1")
+	assert.Equal(t, "direct I/O", attribute(device, "loop/dio"), "1")
 
-	second := hosttest.Must(os.OpenFile(device.Name(), os.O_RDWR, 0))(t)
+	second := assert.Must(os.OpenFile(device.Name(), os.O_RDWR, 0))(t)
 	defer second.Close()
-	hosttest.Check(t, device.Close())
-	hosttest.Equal(t, "the file behind the device", attribute(device, "loop/backing_file"), path)
-	hosttest.Must(second.WriteAt([]byte("written"), 0))(t)
-	hosttest.Check(t, second.Sync())
+	assert.Check(t, device.Close())
+	assert.Equal(t, "the file behind the device", attribute(device, "loop/backing_file"), path)
+	assert.Must(second.WriteAt([]byte("written"), 0))(t)
+	assert.Check(t, second.Sync())
 	copy(data, "written")
 	checkContents(t, path, data)
 
 	// udev may have the device open for a moment.
-	hosttest.Check(t, second.Close())
-	hosttest.Check(t, poll.Until(t.Context(), 30*time.Second, "the device to be released", func() (bool, error) {
+	assert.Check(t, second.Close())
+	assert.Check(t, poll.Until(t.Context(), 30*time.Second, "the device to be released", func() (bool, error) {
 		return attribute(device, "loop/backing_file") != path, nil
 	}))
 }
@@ -51,9 +51,9 @@ func TestAttachWritesThroughUntilTheLastClose(t *testing.T) {
 func TestAttachReadOnly(t *testing.T) {
 	path := newStore(t).Path("disk")
 	data := writeRandom(t, path, 1<<20)
-	device := hosttest.Must(block.Attach(path, true))(t)
+	device := assert.Must(block.Attach(path, true))(t)
 	defer device.Close()
-	hosttest.Equal(t, "the device's read-only flag", attribute(device, "ro"), "1")
+	assert.Equal(t, "the device's read-only flag", attribute(device, "ro"), "1")
 	// blkback opens the device again, by its number.
 	second, err := os.OpenFile(device.Name(), os.O_RDWR, 0)
 	if err == nil {
@@ -84,9 +84,9 @@ func TestManyAttachAtOnce(t *testing.T) {
 	for _, device := range devices {
 		defer device.Close()
 	}
-	hosttest.Check(t, err)
+	assert.Check(t, err)
 	for i, device := range devices {
-		if !bytes.Equal(hosttest.Must(io.ReadAll(device))(t), contents[i]) {
+		if !bytes.Equal(assert.Must(io.ReadAll(device))(t), contents[i]) {
 			t.Errorf("%s does not have the contents of file %d", device.Name(), i)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -40,7 +41,7 @@ func newOptions(t *testing.T) block.Options {
 
 func newStore(t *testing.T) *block.Store {
 	t.Helper()
-	return hosttest.Must(block.Prepare(t.Context(), newOptions(t)))(t)
+	return assert.Must(block.Prepare(t.Context(), newOptions(t)))(t)
 }
 
 func checkError(t *testing.T, err, kind error, text string) {
@@ -59,52 +60,52 @@ func checkAbsent(t *testing.T, path string) {
 
 func TestPrepareMakesItsOwnImage(t *testing.T) {
 	o := newOptions(t)
-	store := hosttest.Must(block.Prepare(t.Context(), o))(t)
-	hosttest.Check(t, store.CheckReflink())
-	hosttest.Equal(t, "the store's mode", hosttest.Must(os.Stat(o.Dir))(t).Mode().Perm(), 0o700)
+	store := assert.Must(block.Prepare(t.Context(), o))(t)
+	assert.Check(t, store.CheckReflink())
+	assert.Equal(t, "the store's mode", assert.Must(os.Stat(o.Dir))(t).Mode().Perm(), 0o700)
 	data := writeRandom(t, store.Path("disk"), 1<<20)
 
-	hosttest.Must(block.Prepare(t.Context(), o))(t)
-	mounts := hosttest.Must(mountinfo.GetMounts(mountinfo.PrefixFilter(o.Dir)))(t)
+	assert.Must(block.Prepare(t.Context(), o))(t)
+	mounts := assert.Must(mountinfo.GetMounts(mountinfo.PrefixFilter(o.Dir)))(t)
 	if len(mounts) != 1 || mounts[0].FSType != "xfs" || !strings.Contains(mounts[0].Options, "nosuid,nodev") {
 		t.Fatalf("after a second Prepare there are %d mounts, want one of XFS with nosuid and nodev", len(mounts))
 	}
 
 	// This is how a reboot leaves it.
-	hosttest.Check(t, unix.Unmount(o.Dir, 0))
+	assert.Check(t, unix.Unmount(o.Dir, 0))
 	_, err := block.Open(o)
 	checkError(t, err, errdefs.ErrFailedPrecondition, "there is no store")
-	store = hosttest.Must(block.Prepare(t.Context(), o))(t)
-	hosttest.Check(t, block.Clone(store.Path("clone"), store.Path("disk")))
+	store = assert.Must(block.Prepare(t.Context(), o))(t)
+	assert.Check(t, block.Clone(store.Path("clone"), store.Path("disk")))
 	checkContents(t, store.Path("clone"), data)
 
-	image := hosttest.Must(os.Stat(o.Dir + ".img"))(t)
-	hosttest.Equal(t, "the image's size", quantity.Bytes(image.Size()), o.ImageSize)
+	image := assert.Must(os.Stat(o.Dir + ".img"))(t)
+	assert.Equal(t, "the image's size", quantity.Bytes(image.Size()), o.ImageSize)
 	allocated := quantity.Bytes(image.Sys().(*syscall.Stat_t).Blocks * 512)
-	hosttest.Equal(t, "the space allocated to the image", allocated, o.ImageSize)
+	assert.Equal(t, "the space allocated to the image", allocated, o.ImageSize)
 }
 
 func TestPrepareUsesADirectoryThatHasReflinks(t *testing.T) {
 	o := block.Options{Dir: newStore(t).Path("inner")}
-	store := hosttest.Must(block.Prepare(t.Context(), o))(t)
-	hosttest.Check(t, store.CheckReflink())
+	store := assert.Must(block.Prepare(t.Context(), o))(t)
+	assert.Check(t, store.CheckReflink())
 	checkAbsent(t, o.Dir+".img")
-	hosttest.Equal(t, "the store's files", strings.Join(hosttest.Must(block.Names(o.Dir))(t), " "), "format")
+	assert.Equal(t, "the store's files", strings.Join(assert.Must(block.Names(o.Dir))(t), " "), "format")
 }
 
 func TestPrepareWithoutRoomLeavesNoImage(t *testing.T) {
 	o := newOptions(t)
 	parent := filepath.Dir(o.Dir)
-	hosttest.Check(t, unix.Mount("", parent, "", unix.MS_REMOUNT, "size=1m"))
+	assert.Check(t, unix.Mount("", parent, "", unix.MS_REMOUNT, "size=1m"))
 	_, err := block.Prepare(t.Context(), o)
 	checkError(t, err, unix.ENOSPC, "store.image_size")
-	hosttest.Equal(t, "the files", strings.Join(hosttest.Must(block.Names(parent))(t), " "), "store")
+	assert.Equal(t, "the files", strings.Join(assert.Must(block.Names(parent))(t), " "), "store")
 }
 
 func TestAnotherFormatIsRefused(t *testing.T) {
 	o := block.Options{Dir: t.TempDir()}
 	format := filepath.Join(o.Dir, "format")
-	hosttest.Check(t, os.WriteFile(format, []byte("2\n"), 0o600))
+	assert.Check(t, os.WriteFile(format, []byte("2\n"), 0o600))
 	_, err := block.Open(o)
 	checkError(t, err, errdefs.ErrFailedPrecondition, `has format "2"`)
 	_, err = block.Prepare(t.Context(), o)
@@ -114,26 +115,26 @@ func TestAnotherFormatIsRefused(t *testing.T) {
 
 func TestCheckReflinkNamesAFilesystemWithoutThem(t *testing.T) {
 	o := block.Options{Dir: hosttest.MemoryDir(t)}
-	hosttest.Check(t, os.WriteFile(filepath.Join(o.Dir, "format"), []byte("1\n"), 0o600))
-	store := hosttest.Must(block.Open(o))(t)
+	assert.Check(t, os.WriteFile(filepath.Join(o.Dir, "format"), []byte("1\n"), 0o600))
+	store := assert.Must(block.Open(o))(t)
 	checkError(t, store.CheckReflink(), errdefs.ErrFailedPrecondition, "has no reflinks")
 }
 
 func TestCheckRoomKeepsTheReserve(t *testing.T) {
 	o := newOptions(t)
-	store := hosttest.Must(block.Prepare(t.Context(), o))(t)
+	store := assert.Must(block.Prepare(t.Context(), o))(t)
 	_, free, err := store.Space()
-	hosttest.Check(t, err)
+	assert.Check(t, err)
 	room := free - o.Reserve
-	hosttest.Check(t, store.CheckRoom(room-quantity.MiB))
+	assert.Check(t, store.CheckRoom(room-quantity.MiB))
 	checkError(t, store.CheckRoom(room+quantity.MiB), errdefs.ErrResourceExhausted, "is full")
 
-	filler := hosttest.Must(os.Create(store.Path("filler")))(t)
+	filler := assert.Must(os.Create(store.Path("filler")))(t)
 	defer filler.Close()
-	hosttest.Check(t, unix.Fallocate(int(filler.Fd()), 0, 0, int64(room+quantity.MiB)))
+	assert.Check(t, unix.Fallocate(int(filler.Fd()), 0, 0, int64(room+quantity.MiB)))
 	checkError(t, store.CheckRoom(0), errdefs.ErrResourceExhausted, "store.reserve keeps 64 MiB")
-	hosttest.Check(t, filler.Truncate(0))
-	hosttest.Check(t, store.CheckRoom(0))
+	assert.Check(t, filler.Truncate(0))
+	assert.Check(t, store.CheckRoom(0))
 }
 
 func TestDataDisksAreClonesOfOneTemplate(t *testing.T) {
@@ -145,11 +146,11 @@ func TestDataDisksAreClonesOfOneTemplate(t *testing.T) {
 	for _, disk := range disks {
 		group.Go(func() error { return store.NewDataDisk(t.Context(), disk, quantity.GiB) })
 	}
-	hosttest.Check(t, group.Wait())
-	hosttest.Check(t, store.CheckRoom(0))
-	hosttest.Equal(t, "the number of templates", len(hosttest.Must(block.Names(store.Path("templates")))(t)), 1)
+	assert.Check(t, group.Wait())
+	assert.Check(t, store.CheckRoom(0))
+	assert.Equal(t, "the number of templates", len(assert.Must(block.Names(store.Path("templates")))(t)), 1)
 	for _, disk := range disks {
-		hosttest.Equal(t, "the size", quantity.Bytes(hosttest.Must(os.Stat(disk))(t).Size()), quantity.GiB)
+		assert.Equal(t, "the size", quantity.Bytes(assert.Must(os.Stat(disk))(t).Size()), quantity.GiB)
 		if shared, private := sharing(t, disk); shared == 0 || private != 0 {
 			t.Errorf("%s has %d shared and %d private bytes, want only shared ones", disk, shared, private)
 		}

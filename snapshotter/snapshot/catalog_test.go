@@ -10,12 +10,13 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 	"github.com/edera-shim/edera/snapshotter/snapshot/snapshottest"
 )
 
-var check = snapshottest.Check
+var check = assert.Check
 
 func TestReadersSeeOnlyWholeSnapshots(t *testing.T) {
 	catalog := snapshottest.Catalog(t)

@@ -14,6 +14,7 @@ import (
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/tartest"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -21,7 +22,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot/snapshottest"
 )
 
-var check = snapshottest.Check
+var check = assert.Check
 
 func quiet(_, _ quantity.Bytes) {}
 

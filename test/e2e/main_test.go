@@ -17,7 +17,14 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/poll"
+)
+
+var (
+	check    = assert.Check
+	contains = assert.Contains
+	fails    = assert.Fails
 )
 
 const (
@@ -69,20 +76,9 @@ func long(t *testing.T) {
 	}
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // must is check for a call with a result: must(f())(t).
 func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
+	return assert.Must(value, err)
 }
 
 func equal[T comparable](t testing.TB, what string, got, want T) {
@@ -90,24 +86,6 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	if got != want {
 		t.Errorf("%s is %.2000s, want %.2000s", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
 	}
-}
-
-func contains(t testing.TB, what, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%s lacks %q: %.4000s", what, part, text)
-		}
-	}
-}
-
-// fails wants an error that names all of parts.
-func fails(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	if err == nil {
-		t.Fatalf("got success, want an error with %q", parts)
-	}
-	contains(t, "the error", err.Error(), parts...)
 }
 
 func eventually(t testing.TB, what string, done func() bool) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/sandbox/backend/local"
 	"github.com/edera-shim/edera/sandbox/gateway"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
@@ -38,7 +39,7 @@ type api struct {
 func serveAPI(n node) *api {
 	n.Node.AddCapability("database", "10.20.0.0/24")
 	_, err := n.command(n.t.Context(), template, "template", "apply", "-f", "-")
-	zt.Check(n.t, err)
+	assert.Check(n.t, err)
 	a := &api{node: n, key: n.edera("key", "create", "test")}
 	a.start()
 	n.t.Cleanup(func() { a.stop() })
@@ -46,13 +47,13 @@ func serveAPI(n node) *api {
 }
 
 func (a *api) start() {
-	backend := zt.Must(local.Open(a.Node.Machine, a.Node.Config()))(a.t)
+	backend := assert.Must(local.Open(a.Node.Machine, a.Node.Config()))(a.t)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := zt.Background(func() error { return backend.Run(ctx) })
 	a.handler = gateway.New(backend, gateway.Options{StartTimeout: 5 * time.Minute})
 	a.stop = func() {
 		cancel()
-		zt.Check(a.t, <-ended)
+		assert.Check(a.t, <-ended)
 	}
 }
 
@@ -85,7 +86,7 @@ type sandboxView struct{ SandboxID, State string }
 
 func decode[T any](t *testing.T, text string) (value T) {
 	t.Helper()
-	zt.Check(t, json.Unmarshal([]byte(text), &value))
+	assert.Check(t, json.Unmarshal([]byte(text), &value))
 	return value
 }
 
@@ -108,21 +109,21 @@ func (a *api) read(id, path string) string {
 func (a *api) wantNothing() {
 	a.t.Helper()
 	time.Sleep(5 * time.Minute)
-	zt.Equal(a.t, "the pods", a.PodIDs(), nil)
-	zt.Equal(a.t, "the snapshots", a.snapshots(), nil)
+	assert.Equal(a.t, "the pods", a.PodIDs(), nil)
+	assert.Equal(a.t, "the snapshots", a.snapshots(), nil)
 }
 
 func TestSandboxKeepsItsStateThroughASuspendAndAFork(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		a := serveAPI(n)
 		id := a.create(`{"templateID": "base"}`)
-		zt.Equal(t, "the template's file", a.read(id, "/from-template"), "given")
+		assert.Equal(t, "the template's file", a.read(id, "/from-template"), "given")
 		a.call("POST /files?path=/note", "written", id)
 		n.Node.Guest(id).Remember("counter", "7")
 
 		a.call("POST /sandboxes/"+id+"/pause", "", "")
-		zt.Equal(t, "its state", a.state(id), "paused")
-		zt.Equal(t, "the domains of a suspended sandbox", len(n.Node.Xen.Domains()), 0)
+		assert.Equal(t, "its state", a.state(id), "paused")
+		assert.Equal(t, "the domains of a suspended sandbox", len(n.Node.Xen.Domains()), 0)
 		a.stop()
 		a.start()
 		a.call("POST /sandboxes/"+id+"/connect", `{"timeout": 3600}`, "")
@@ -130,10 +131,10 @@ func TestSandboxKeepsItsStateThroughASuspendAndAFork(t *testing.T) {
 		forks := decode[[]struct{ Sandbox sandboxView }](t, a.call("POST /sandboxes/"+id+"/fork", `{"count": 2}`, ""))
 		for _, id := range []string{forks[0].Sandbox.SandboxID, forks[1].Sandbox.SandboxID, id} {
 			guest := n.Node.Guest(id)
-			zt.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
-			zt.Equal(t, "the file", a.read(id, "/note"), "written")
+			assert.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
+			assert.Equal(t, "the file", a.read(id, "/note"), "written")
 			reach := []bool{guest.CanReach("10.20.0.1:1"), guest.CanReach("10.30.0.1:1")}
-			zt.Equal(t, "whether it reaches what is granted, and what is not", reach, []bool{true, false})
+			assert.Equal(t, "whether it reaches what is granted, and what is not", reach, []bool{true, false})
 			a.call("POST /files?path=/note", "changed", id)
 			a.call("DELETE /sandboxes/"+id, "", "")
 		}
@@ -147,11 +148,11 @@ func TestSandboxTimesOut(t *testing.T) {
 		killed := a.create(`{"templateID": "base", "timeout": 600}`)
 		suspended := a.create(`{"templateID": "base", "timeout": 600, "autoPause": true}`)
 		time.Sleep(590 * time.Second)
-		zt.Equal(t, "the domains before the timeout", len(n.Node.Xen.Domains()), 2)
+		assert.Equal(t, "the domains before the timeout", len(n.Node.Xen.Domains()), 2)
 		time.Sleep(time.Minute)
-		zt.Equal(t, "the domains after the timeout", len(n.Node.Xen.Domains()), 0)
-		zt.Equal(t, "the answer about the killed one", a.send("GET /sandboxes/"+killed, "", "").Code, http.StatusNotFound)
-		zt.Equal(t, "the state of the suspended one", a.state(suspended), "paused")
+		assert.Equal(t, "the domains after the timeout", len(n.Node.Xen.Domains()), 0)
+		assert.Equal(t, "the answer about the killed one", a.send("GET /sandboxes/"+killed, "", "").Code, http.StatusNotFound)
+		assert.Equal(t, "the state of the suspended one", a.state(suspended), "paused")
 		a.call("DELETE /sandboxes/"+suspended, "", "")
 		a.wantNothing()
 	})
@@ -164,8 +165,8 @@ func TestSandboxThatCannotStartLeavesNothing(t *testing.T) {
 				a := serveAPI(n)
 				n.Node.Faults.Fail(step)
 				response := a.send("POST /sandboxes", `{"templateID": "base"}`, "")
-				zt.Equal(t, "the status", response.Code, http.StatusInternalServerError)
-				zt.Contains(t, "the answer", response.Body.String(), step)
+				assert.Equal(t, "the status", response.Code, http.StatusInternalServerError)
+				assert.Contains(t, "the answer", response.Body.String(), step)
 				a.wantNothing()
 			})
 		})
@@ -180,17 +181,17 @@ func TestSandboxOutlivesAFailedSuspendAndAFailedResume(t *testing.T) {
 		pause, connect := "POST /sandboxes/"+id+"/pause", "POST /sandboxes/"+id+"/connect"
 
 		c.Node.Faults.Fail("xen.WriteMemory")
-		zt.Contains(t, "the answer to the suspend", a.send(pause, "", "").Body.String(), "xen.WriteMemory")
-		zt.Equal(t, "the file after that", a.read(id, "/note"), "written")
+		assert.Contains(t, "the answer to the suspend", a.send(pause, "", "").Body.String(), "xen.WriteMemory")
+		assert.Equal(t, "the file after that", a.read(id, "/note"), "written")
 		a.call(pause, "", "")
 
 		// The engine retries at once, so the first caller may or may not hear of the failure.
 		c.Node.Faults.Fail("xen.Restore")
 		a.send(connect, `{"timeout": 3600}`, "")
-		zt.Equal(t, "the failures that were not reached", c.Node.Faults.Clear(), nil)
+		assert.Equal(t, "the failures that were not reached", c.Node.Faults.Clear(), nil)
 		time.Sleep(time.Minute)
 		a.call(connect, `{"timeout": 3600}`, "")
-		zt.Equal(t, "the file", a.read(id, "/note"), "written")
+		assert.Equal(t, "the file", a.read(id, "/note"), "written")
 		a.call("DELETE /sandboxes/"+id, "", "")
 		a.wantNothing()
 	})
@@ -201,7 +202,7 @@ func TestSandboxWhoseWorkspaceIsSilentIsNotHandedOut(t *testing.T) {
 		a := serveAPI(n)
 		n.Node.Faults.Stall("workspace.Ping")
 		zt.TimesOut(t, 2*time.Minute, func() {
-			zt.Equal(t, "the status", a.send("POST /sandboxes", `{"templateID": "base"}`, "").Code, http.StatusGatewayTimeout)
+			assert.Equal(t, "the status", a.send("POST /sandboxes", `{"templateID": "base"}`, "").Code, http.StatusGatewayTimeout)
 		})
 		a.wantNothing()
 	})
@@ -215,13 +216,13 @@ func TestSandboxOutlivesASuspendThatHangs(t *testing.T) {
 		a.call("POST /files?path=/note", "written", id)
 		release := n.Node.Faults.Stall("xen.WriteMemory")
 		zt.TimesOut(t, time.Hour, func() {
-			zt.Equal(t, "whether it is refused", a.send("POST /sandboxes/"+id+"/pause", "", "").Code >= 500, true)
+			assert.Equal(t, "whether it is refused", a.send("POST /sandboxes/"+id+"/pause", "", "").Code >= 500, true)
 		})
 		time.Sleep(time.Minute)
 		release()
 		time.Sleep(time.Minute)
 		a.call("POST /sandboxes/"+id+"/connect", `{"timeout": 3600}`, "")
-		zt.Equal(t, "the file", a.read(id, "/note"), "written")
+		assert.Equal(t, "the file", a.read(id, "/note"), "written")
 		a.call("DELETE /sandboxes/"+id, "", "")
 		a.wantNothing()
 	})

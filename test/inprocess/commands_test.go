@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/census"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
@@ -22,14 +23,14 @@ func TestListAndLogs(t *testing.T) {
 		p.Guest.Domain.Print("a line with \x1b[2J an escape sequence")
 		time.Sleep(time.Second)
 		var zones []census.Entry
-		zt.Check(t, json.Unmarshal([]byte(n.edera("ls", "-o", "json")), &zones))
+		assert.Check(t, json.Unmarshal([]byte(n.edera("ls", "-o", "json")), &zones))
 		got := []any{zones[0].ID, zones[0].State, zones[0].VCPUs, zones[0].MemoryBytes}
-		zt.Equal(t, "the zone", got, []any{p.ID, "running", 2, 256 * quantity.MiB})
-		zt.Equal(t, "another namespace's zones", n.edera("-n", "other", "ls", "-o", "json"), "[]")
+		assert.Equal(t, "the zone", got, []any{p.ID, "running", 2, 256 * quantity.MiB})
+		assert.Equal(t, "another namespace's zones", n.edera("-n", "other", "ls", "-o", "json"), "[]")
 
 		log := n.edera("logs", "agent")
-		zt.Contains(t, "the console", log, "an escape sequence")
-		zt.Equal(t, "whether that has reached the terminal", strings.Contains(log, "\x1b"), false)
+		assert.Contains(t, "the console", log, "an escape sequence")
+		assert.Equal(t, "whether that has reached the terminal", strings.Contains(log, "\x1b"), false)
 	})
 }
 
@@ -39,15 +40,15 @@ func TestFork(t *testing.T) {
 		n.Node.AddCapability("cache", "10.30.0.0/24")
 		parent := n.runWorkload("capabilities", "database")
 		ids := strings.Fields(n.edera("fork", "agent", "--count", "3", "--capability", "cache"))
-		zt.Equal(t, "the number of children", len(ids), 3)
+		assert.Equal(t, "the number of children", len(ids), 3)
 		for _, id := range ids {
 			child := n.wantWorkload(id)
 			reach := []bool{child.Guest.CanReach("10.20.0.1:1"), child.Guest.CanReach("10.30.0.1:1")}
-			zt.Equal(t, "whether it has its parent's grant, and its own", reach, []bool{false, true})
-			zt.Check(t, child.Guest.WriteFile("/note", "changed by a child"))
+			assert.Equal(t, "whether it has its parent's grant, and its own", reach, []bool{false, true})
+			assert.Check(t, child.Guest.WriteFile("/note", "changed by a child"))
 		}
 		n.wantWorkload(parent.ID)
-		zt.Equal(t, "the snapshots that are left", n.snapshots(), nil)
+		assert.Equal(t, "the snapshots that are left", n.snapshots(), nil)
 	})
 }
 
@@ -57,13 +58,13 @@ func TestSuspendAndResumeManyTimes(t *testing.T) {
 		sandbox := p.Client.Pod.Sandbox
 		for range 10 {
 			saved := n.edera("suspend", "agent")
-			zt.Equal(t, "the snapshots of a suspended pod", n.snapshots(), []string{saved})
-			zt.Equal(t, "its pods and domains", len(n.PodIDs())+len(n.Node.Xen.Domains()), 0)
+			assert.Equal(t, "the snapshots of a suspended pod", n.snapshots(), []string{saved})
+			assert.Equal(t, "its pods and domains", len(n.PodIDs())+len(n.Node.Xen.Domains()), 0)
 			p = n.wantWorkload(n.edera("resume", "agent"))
-			zt.Equal(t, "the snapshots of a resumed pod", n.snapshots(), nil)
+			assert.Equal(t, "the snapshots of a resumed pod", n.snapshots(), nil)
 		}
-		zt.Equal(t, "its sandbox", p.Client.Pod.Sandbox, sandbox)
-		zt.Contains(t, "its file of restores", string(p.Guest.Identity().GetFiles()[plan.RestoredFile]), `"restores":10`)
+		assert.Equal(t, "its sandbox", p.Client.Pod.Sandbox, sandbox)
+		assert.Contains(t, "its file of restores", string(p.Guest.Identity().GetFiles()[plan.RestoredFile]), `"restores":10`)
 	})
 }
 
@@ -75,9 +76,9 @@ func TestResumeFailsCleanlyAtEachStep(t *testing.T) {
 		resume := func() error { return n.tryEdera("resume", "agent") }
 		return zt.Operation{Run: resume, Verify: func(failed bool) {
 			if failed {
-				zt.Equal(t, "the pods", n.PodIDs(), nil)
-				zt.Equal(t, "the snapshots", n.snapshots(), []string{saved})
-				zt.Check(t, resume())
+				assert.Equal(t, "the pods", n.PodIDs(), nil)
+				assert.Equal(t, "the snapshots", n.snapshots(), []string{saved})
+				assert.Check(t, resume())
 			}
 			n.wantWorkload(n.PodIDs()[0]).Remove()
 		}}
@@ -94,12 +95,12 @@ func TestInterruptedForkLeavesOnlyTheParent(t *testing.T) {
 				time.AfterFunc(5*time.Second, interrupt)
 				time.AfterFunc(10*time.Second, release)
 				_, err := n.command(ctx, "", "fork", "agent")
-				zt.Fails(t, err, "canceled")
+				assert.Fails(t, err, "canceled")
 				time.Sleep(time.Minute)
 				n.wantWorkload(parent.ID)
-				zt.Equal(t, "the pods", n.PodIDs(), []string{parent.ID})
-				zt.Equal(t, "the number of domains", len(n.Node.Xen.Domains()), 1)
-				zt.Equal(t, "the snapshots", n.snapshots(), nil)
+				assert.Equal(t, "the pods", n.PodIDs(), []string{parent.ID})
+				assert.Equal(t, "the number of domains", len(n.Node.Xen.Domains()), 1)
+				assert.Equal(t, "the snapshots", n.snapshots(), nil)
 			})
 		})
 	}
@@ -109,12 +110,12 @@ func TestKubeletsPodIsLeftToIt(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		config := ct.PodConfig("agent")
 		config.Annotations[plan.KubeletAnnotation] = "api"
-		p := zt.Must(n.TryPod(t.Context(), config))(t)
+		p := assert.Must(n.TryPod(t.Context(), config))(t)
 		p.Start("app")
-		zt.Fails(t, n.tryEdera("fork", "agent"), "kubelet", "Fork")
-		zt.Fails(t, n.tryEdera("suspend", "agent"), "kubelet", "Sandbox")
+		assert.Fails(t, n.tryEdera("fork", "agent"), "kubelet", "Fork")
+		assert.Fails(t, n.tryEdera("suspend", "agent"), "kubelet", "Sandbox")
 		n.edera("snapshot", "create", "agent", "allowed")
-		zt.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
+		assert.Equal(t, "whether it runs", p.Guest.Process("app").Running(), true)
 	})
 }
 
@@ -125,11 +126,11 @@ func TestRestoreIsRefusedToARetryAndToAnotherNamespace(t *testing.T) {
 		retry := ct.PodConfig("retry", "restore-from", "saved")
 		retry.Metadata.Attempt = 1
 		_, err := n.TryPod(t.Context(), retry)
-		zt.Fails(t, err, "attempt 1", "undo")
+		assert.Fails(t, err, "attempt 1", "undo")
 		stranger := ct.PodConfig("stranger", "restore-from", "saved")
 		stranger.Metadata.Namespace = "other"
 		_, err = n.TryPod(t.Context(), stranger)
-		zt.Fails(t, err, "no snapshot", `"other"`)
+		assert.Fails(t, err, "no snapshot", `"other"`)
 	})
 }
 
@@ -141,10 +142,10 @@ func TestSnapshotListShowsLineageAndDamage(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		truncate(t, n.Node.Snapshots.Path("snapshots", "default", "broken", "memory"), 1)
-		zt.Contains(t, "the list", n.edera("snapshot", "ls"), "\nfirst", "\n└─ second", "damaged")
+		assert.Contains(t, "the list", n.edera("snapshot", "ls"), "\nfirst", "\n└─ second", "damaged")
 		n.edera("snapshot", "rm", "broken", "first")
 		n.wantWorkload(n.edera("restore", "second"))
-		zt.Equal(t, "what others than root may read", readableByOthers(t, n.Node.Snapshots.Path("snapshots")), nil)
+		assert.Equal(t, "what others than root may read", readableByOthers(t, n.Node.Snapshots.Path("snapshots")), nil)
 	})
 }
 
@@ -152,13 +153,13 @@ func TestFullStoreRefusesASuspend(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		// The zone has more memory than the whole store could take.
 		size, _, err := n.Node.Snapshots.Space()
-		zt.Check(t, err)
+		assert.Check(t, err)
 		n.Node.Xen.LeaveFree(2*size + quantity.GiB)
 		n.Node.Configure(func(c *config.Config) { c.Zone.Memory = (size + quantity.MiB).RoundUp(quantity.MiB) })
 		p := n.runWorkload()
-		zt.Fails(t, n.tryEdera("suspend", "agent"), "is full", "store.reserve")
+		assert.Fails(t, n.tryEdera("suspend", "agent"), "is full", "store.reserve")
 		n.wantWorkload(p.ID)
-		zt.Equal(t, "the snapshots", n.snapshots(), nil)
+		assert.Equal(t, "the snapshots", n.snapshots(), nil)
 	})
 }
 
@@ -166,27 +167,27 @@ func TestGrantsFollowTheCommandLine(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		n.Node.AddCapability("database", "10.20.0.0/24")
 		open := n.RunPod("open")
-		zt.Fails(t, n.tryEdera("grant", open.ID, "database"), "not restricted")
+		assert.Fails(t, n.tryEdera("grant", open.ID, "database"), "not restricted")
 
 		p := n.runWorkload("capabilities", "")
 		reaches := func() bool { return p.Guest.CanReach("10.20.0.1:5432") }
-		zt.Fails(t, n.tryEdera("grant", "agent", "absent"), "absent")
+		assert.Fails(t, n.tryEdera("grant", "agent", "absent"), "absent")
 		n.edera("grant", "agent", "database")
-		zt.Equal(t, "whether it reaches what was granted", reaches(), true)
+		assert.Equal(t, "whether it reaches what was granted", reaches(), true)
 		n.edera("revoke", "agent", "database")
-		zt.Equal(t, "whether it reaches what was revoked", reaches(), false)
+		assert.Equal(t, "whether it reaches what was revoked", reaches(), false)
 
-		zt.Check(t, p.Client.Hold(t.Context(), []string{"database"}, func() error {
-			zt.Equal(t, "whether it reaches what is held", reaches(), true)
+		assert.Check(t, p.Client.Hold(t.Context(), []string{"database"}, func() error {
+			assert.Equal(t, "whether it reaches what is held", reaches(), true)
 			return nil
 		}))
-		zt.Equal(t, "whether it reaches what was held", reaches(), false)
+		assert.Equal(t, "whether it reaches what was held", reaches(), false)
 
 		n.edera("grant", "agent", "database")
 		n.edera("capability", "rm", "database")
-		zt.Equal(t, "whether it reaches what was removed", reaches(), false)
-		granted := zt.Must(p.Client.Grants(t.Context()))(t).GetGranted()
-		zt.Equal(t, "whether it keeps the name", slices.Contains(granted, "database"), true)
+		assert.Equal(t, "whether it reaches what was removed", reaches(), false)
+		granted := assert.Must(p.Client.Grants(t.Context()))(t).GetGranted()
+		assert.Equal(t, "whether it keeps the name", slices.Contains(granted, "database"), true)
 	})
 }
 
@@ -194,11 +195,11 @@ func TestSuspendKeepsItsSnapshotIfContainerdNeverRemovesThePod(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		n.runWorkload()
 		release := n.Node.Faults.Stall("cri.RemovePodSandbox")
-		zt.TimesOut(t, 5*time.Minute, func() { zt.Fails(t, n.tryEdera("suspend", "agent"), "remove pod") })
+		zt.TimesOut(t, 5*time.Minute, func() { assert.Fails(t, n.tryEdera("suspend", "agent"), "remove pod") })
 		time.Sleep(time.Second)
 		release()
 		id := n.edera("resume", "agent")
 		n.wantWorkload(id)
-		zt.Equal(t, "the pods", n.PodIDs(), []string{id})
+		assert.Equal(t, "the pods", n.PodIDs(), []string{id})
 	})
 }

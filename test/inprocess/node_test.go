@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/edera-shim/edera/cmd/edera/cli"
+	"github.com/edera-shim/edera/internal/assert"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	zt "github.com/edera-shim/edera/shim/zonetest"
 )
@@ -56,12 +57,12 @@ func (n node) tryEdera(args ...string) error {
 func (n node) edera(args ...string) string {
 	n.t.Helper()
 	stdout, err := n.command(n.t.Context(), "", args...)
-	zt.Check(n.t, err)
+	assert.Check(n.t, err)
 	return stdout
 }
 
 func (n node) snapshots() []string {
-	return zt.Must(n.Node.Snapshots.Names("default"))(n.t)
+	return assert.Must(n.Node.Snapshots.Names("default"))(n.t)
 }
 
 // runWorkload starts the pod "agent", with state in its memory and on its disk.
@@ -70,7 +71,7 @@ func (n node) runWorkload(annotations ...string) *ct.Pod {
 	p := n.RunPod("agent", annotations...)
 	p.Start("app")
 	p.Guest.Remember("counter", "7")
-	zt.Check(n.t, p.Guest.WriteFile("/note", "written"))
+	assert.Check(n.t, p.Guest.WriteFile("/note", "written"))
 	return p
 }
 
@@ -78,8 +79,8 @@ func (n node) runWorkload(annotations ...string) *ct.Pod {
 func (n node) wantWorkload(id string) *ct.Pod {
 	n.t.Helper()
 	p := n.Pod(id)
-	zt.Equal(n.t, "whether the container runs", p.Guest.Process("app").Running(), true)
-	zt.Equal(n.t, "the counter in memory", p.Guest.Recall("counter"), "7")
-	zt.Equal(n.t, "the file on disk", zt.Must(p.Guest.ReadFile("/note"))(n.t), "written")
+	assert.Equal(n.t, "whether the container runs", p.Guest.Process("app").Running(), true)
+	assert.Equal(n.t, "the counter in memory", p.Guest.Recall("counter"), "7")
+	assert.Equal(n.t, "the file on disk", assert.Must(p.Guest.ReadFile("/note"))(n.t), "written")
 	return p
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/internal/assert"
 	ct "github.com/edera-shim/edera/shim/containerdtest"
 	zt "github.com/edera-shim/edera/shim/zonetest"
 	"github.com/edera-shim/edera/snapshotter/registry/registrytest"
@@ -15,12 +16,12 @@ import (
 
 func truncate(t *testing.T, path string, size int64) {
 	t.Helper()
-	zt.Check(t, os.Truncate(path, size))
+	assert.Check(t, os.Truncate(path, size))
 }
 
 func readableByOthers(t *testing.T, dir string) (paths []string) {
-	zt.Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && zt.Must(entry.Info())(t).Mode().Perm()&0o077 != 0 {
+	assert.Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && assert.Must(entry.Info())(t).Mode().Perm()&0o077 != 0 {
 			paths = append(paths, path)
 		}
 		return err
@@ -47,9 +48,9 @@ func TestSnapshotTravelsByRegistry(t *testing.T) {
 			}
 		}
 		target := anotherNode(t)
-		zt.Equal(t, "the name of what was pulled", target.edera("snapshot", "pull", reference), "saved")
+		assert.Equal(t, "the name of what was pulled", target.edera("snapshot", "pull", reference), "saved")
 		target.wantWorkload(target.edera("restore", "saved"))
-		zt.Fails(t, target.tryEdera("snapshot", "pull", registry.Host+"/agents:absent"), "not found")
+		assert.Fails(t, target.tryEdera("snapshot", "pull", registry.Host+"/agents:absent"), "not found")
 	})
 }
 
@@ -62,9 +63,9 @@ func TestSnapshotTravelsByArchive(t *testing.T) {
 		target.edera("-n", "other", "snapshot", "import", archive, "imported")
 		target.wantWorkload(target.edera("-n", "other", "restore", "imported"))
 
-		truncate(t, archive, zt.Must(os.Stat(archive))(t).Size()/2)
-		zt.Fails(t, target.tryEdera("snapshot", "import", archive, "half"), "truncated")
-		zt.Equal(t, "the snapshots", target.snapshots(), nil)
+		truncate(t, archive, assert.Must(os.Stat(archive))(t).Size()/2)
+		assert.Fails(t, target.tryEdera("snapshot", "import", archive, "half"), "truncated")
+		assert.Equal(t, "the snapshots", target.snapshots(), nil)
 	})
 }
 
@@ -75,8 +76,8 @@ func TestPushFailsCleanlyAtEachStep(t *testing.T) {
 		push := func() error { return n.tryEdera("snapshot", "push", "saved", reference) }
 		return zt.Operation{Run: push, Verify: func(failed bool) {
 			if failed {
-				zt.Equal(t, "the tags after a failure", registry.Tags(), 0)
-				zt.Check(t, push())
+				assert.Equal(t, "the tags after a failure", registry.Tags(), 0)
+				assert.Check(t, push())
 			}
 			n.edera("snapshot", "pull", reference, "pulled")
 			n.wantWorkload(n.edera("restore", "pulled")).Remove()
@@ -91,7 +92,7 @@ func TestPullFailsCleanlyAtEachStep(t *testing.T) {
 		n.edera("snapshot", "push", "saved", reference)
 		pull := func() error { return n.tryEdera("snapshot", "pull", reference, "pulled") }
 		return zt.Operation{Run: pull, Verify: func(failed bool) {
-			zt.Equal(t, "whether the snapshot is there", slices.Contains(n.snapshots(), "pulled"), !failed)
+			assert.Equal(t, "whether the snapshot is there", slices.Contains(n.snapshots(), "pulled"), !failed)
 		}}
 	})
 }
@@ -103,8 +104,8 @@ func TestSilentRegistryTimesOut(t *testing.T) {
 		n.Node.Faults.Stall("registry.GET-blobs")
 		n.Node.Faults.Stall("registry.PUT-manifests")
 		for _, args := range [][]string{{"pull", reference, "pulled"}, {"push", "saved", reference}} {
-			zt.TimesOut(t, 10*time.Minute, func() { zt.Fails(t, n.tryEdera(append([]string{"snapshot"}, args...)...), "exceeded") })
+			zt.TimesOut(t, 10*time.Minute, func() { assert.Fails(t, n.tryEdera(append([]string{"snapshot"}, args...)...), "exceeded") })
 		}
-		zt.Equal(t, "the snapshots", n.snapshots(), []string{"saved"})
+		assert.Equal(t, "the snapshots", n.snapshots(), []string{"saved"})
 	})
 }

@@ -140,7 +140,7 @@ func TestInitStaysSmall(t *testing.T) {
 
 // A package of fakes is under test/, or has a name that ends in "test".
 func TestNoFakeShips(t *testing.T) {
-	if found := linked(t, "cmd/...", regexp.QuoteMeta(module)+`(test/.*|.*test)`); len(found) > 0 {
+	if found := linked(t, "cmd/...", regexp.QuoteMeta(module)+`(test/.*|.*test|internal/assert)`); len(found) > 0 {
 		t.Errorf("the programs link %s", found)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/edera-shim/edera/internal/assert"
 )
 
 // The steps in this file run after the upgrade. Each removes what it has used.
@@ -27,13 +29,13 @@ func (u *upgrade) useSettings(t *testing.T) {
 		check(t, err)
 		return status
 	}
-	equal(t, "the status for the stored key", status(u.key), http.StatusOK)
-	equal(t, "the status for the removed key", status(u.removedKey), http.StatusUnauthorized)
-	equal(t, "the status for a mistyped key", status(mistype(u.key)), http.StatusUnauthorized)
+	assert.Equal(t, "the status for the stored key", status(u.key), http.StatusOK)
+	assert.Equal(t, "the status for the removed key", status(u.removedKey), http.StatusUnauthorized)
+	assert.Equal(t, "the status for a mistyped key", status(mistype(u.key)), http.StatusUnauthorized)
 
 	const list = `print(sorted((info.metadata["role"], info.state) for info in Sandbox.list()))`
 	for _, sdk := range []tree{u.release, u.current} {
-		equal(t, "the sandboxes", u.withSDK(t, sdk, list), "[('running', 'running'), ('suspended', 'suspended')]")
+		assert.Equal(t, "the sandboxes", u.withSDK(t, sdk, list), "[('running', 'running'), ('suspended', 'suspended')]")
 	}
 }
 
@@ -71,7 +73,7 @@ func (u *upgrade) useRunningPod(t *testing.T) {
 	p.checkSame(t, u.inRunningPod)
 	now := memory{state: u.inRunningPod.state.next(), identity: u.inRunningPod.identity}
 	notes := u.sh(t, `crictl exec "$(crictl ps --quiet --pod "$1")" workload notes`, p.id)
-	equal(t, "the output of an exec", notes, now.state.Notes)
+	assert.Equal(t, "the output of an exec", notes, now.state.Notes)
 	contains(t, "the list of zones", u.edera(t, "ls", "-o", "json"), p.id)
 	contains(t, "the denials", u.edera(t, "capability", "denials", p.id), "other.upgrade.test")
 
@@ -146,7 +148,7 @@ print(sandbox.files.read("/notes"))
 print(sandbox.exec(["workload", "notes"], check=True).stdout)`
 	for _, sdk := range []tree{u.release, u.current} {
 		got := u.withSDK(t, sdk, read, s.id)
-		equal(t, "what the SDK of "+string(sdk)+" reads", got, "1\n"+want.Notes+"\n"+want.Notes)
+		assert.Equal(t, "what the SDK of "+string(sdk)+" reads", got, "1\n"+want.Notes+"\n"+want.Notes)
 	}
 }
 
@@ -172,5 +174,5 @@ for info in Sandbox.list():
 for snapshot in Snapshot.list():
     snapshot.delete()`
 	greetings := u.withSDK(t, u.current, greetAndRemove)
-	equal(t, "the greetings", greetings+"\n", strings.Repeat("hello from the template\n", 4))
+	assert.Equal(t, "the greetings", greetings+"\n", strings.Repeat("hello from the template\n", 4))
 }

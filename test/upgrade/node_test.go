@@ -14,6 +14,7 @@ import (
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/ociarchive"
 	"github.com/edera-shim/edera/internal/tartest"
 )
@@ -163,7 +164,7 @@ func (n *node) installFixtures(t *testing.T) {
 func (n *node) checkProgram(t *testing.T, path, program string, want tree) {
 	t.Helper()
 	got, _, _ := strings.Cut(n.sh(t, `sha256sum "$1"`, path), " ")
-	equal(t, fmt.Sprintf("the digest of %s, as built in %s", program, want), got, digest(t, want, program))
+	assert.Equal(t, fmt.Sprintf("the digest of %s, as built in %s", program, want), got, digest(t, want, program))
 }
 
 func digest(t *testing.T, dir tree, program string) string {

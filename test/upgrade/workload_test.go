@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"testing"
+
+	"github.com/edera-shim/edera/internal/assert"
 )
 
 // A workload is the program in ./workload, running in a pod or a sandbox.
@@ -70,7 +72,7 @@ const secondPort = "http://192.168.77.2:81/"
 func (w workload) checkAccess(t *testing.T) {
 	t.Helper()
 	allowed := w.fetch(t, "http://api.upgrade.test/public/a")
-	equal(t, "an allowed request", allowed, `200 credential "Bearer stored-secret"`)
+	assert.Equal(t, "an allowed request", allowed, `200 credential "Bearer stored-secret"`)
 	contains(t, "another path", w.fetch(t, "http://api.upgrade.test/private"), "403 ")
 	contains(t, "another name", w.fetch(t, "http://other.upgrade.test/public/a"), "no such host")
 	contains(t, "another port", w.fetch(t, secondPort), "failed: dial")
@@ -78,7 +80,7 @@ func (w workload) checkAccess(t *testing.T) {
 
 func (w workload) checkSecondPort(t *testing.T) {
 	t.Helper()
-	equal(t, "the granted port", w.fetch(t, secondPort), `200 credential ""`)
+	assert.Equal(t, "the granted port", w.fetch(t, secondPort), `200 credential ""`)
 }
 
 // memory is what the test knows of a workload at one instant.
@@ -92,7 +94,7 @@ func (w workload) record(t *testing.T) memory {
 	t.Helper()
 	first := w.count(t)
 	m := memory{state: w.count(t), identity: w.identity(t)}
-	equal(t, "the state", m.state, state{Process: first.Process, Count: 2, Notes: "1,2,"})
+	assert.Equal(t, "the state", m.state, state{Process: first.Process, Count: 2, Notes: "1,2,"})
 	contains(t, "the SPIFFE ID", m.identity.ID, "spiffe://upgrade.test/ns/upgrade/sandbox/")
 	contains(t, "the X.509 bundle", m.identity.Trust, "BEGIN CERTIFICATE")
 	contains(t, "the JWT bundle", m.identity.Trust, `"kid"`)
@@ -103,17 +105,17 @@ func (w workload) record(t *testing.T) memory {
 // checkSame checks that this is the recorded workload, with its state, identity and access.
 func (w workload) checkSame(t *testing.T, m memory) {
 	t.Helper()
-	equal(t, "the state", w.count(t), m.state.next())
-	equal(t, "the identity", w.identity(t), m.identity)
+	assert.Equal(t, "the state", w.count(t), m.state.next())
+	assert.Equal(t, "the identity", w.identity(t), m.identity)
 	w.checkAccess(t)
 }
 
 // checkChild is like checkSame, but a child has an ID of its own from the same authority.
 func (w workload) checkChild(t *testing.T, parent memory) {
 	t.Helper()
-	equal(t, "the state", w.count(t), parent.state.next())
+	assert.Equal(t, "the state", w.count(t), parent.state.next())
 	own := w.identity(t)
-	equal(t, "the trust bundles", own.Trust, parent.identity.Trust)
+	assert.Equal(t, "the trust bundles", own.Trust, parent.identity.Trust)
 	if own.ID == parent.identity.ID {
 		t.Errorf("the child has its parent's ID, %s", own.ID)
 	}

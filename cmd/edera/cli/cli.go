@@ -79,7 +79,7 @@ func group(name, short string) *cobra.Command {
 }
 
 func (a *app) shims() client.Node {
-	return client.Node{Config: a.config, Dial: a.machine.Sockets.Dial}
+	return client.On(a.machine, a.config)
 }
 
 // shim returns a client for a pod's shim. If the command shows progress, the client

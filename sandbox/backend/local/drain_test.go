@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
@@ -50,10 +51,10 @@ func newCluster(t *testing.T) *cluster {
 	for _, name := range []string{"a", "b"} {
 		node := zt.New(t)
 		c.nodes[name] = ct.Start(t, node)
-		backend := zt.Must(Open(node.Machine, node.Config()))(t)
+		backend := assert.Must(Open(node.Machine, node.Config()))(t)
 		c.backends[name] = backend
 		// The test's context has ended by then, so this only closes the backend.
-		t.Cleanup(func() { zt.Check(t, backend.Run(t.Context())) })
+		t.Cleanup(func() { assert.Check(t, backend.Run(t.Context())) })
 	}
 	c.registry = registrytest.New(t, c.nodes["a"].Node.Faults)
 	queue := engine.NewQueue()
@@ -114,13 +115,13 @@ func (r podRunner) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err e
 }
 
 func (c *cluster) snapshots(node string) []string {
-	return zt.Must(c.nodes[node].Node.Snapshots.Names("default"))(c.t)
+	return assert.Must(c.nodes[node].Node.Snapshots.Names("default"))(c.t)
 }
 
 // settle gives the engine some minutes, and returns the sandbox as it is then.
 func (c *cluster) settle() *api.Sandbox {
 	time.Sleep(3 * time.Minute)
-	return zt.Must(resource.Get[api.Sandbox](c.t.Context(), c, "default", "agent"))(c.t)
+	return assert.Must(resource.Get[api.Sandbox](c.t.Context(), c, "default", "agent"))(c.t)
 }
 
 // runSandbox starts the sandbox "agent" on "a", with state in its memory and on its disk.
@@ -128,29 +129,29 @@ func (c *cluster) runSandbox() {
 	t := c.t
 	template := &api.SandboxTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "base"}}
 	template.Spec.Image = ct.Image
-	zt.Check(t, c.Create(t.Context(), template))
+	assert.Check(t, c.Create(t.Context(), template))
 	sandbox := &api.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"}}
 	sandbox.Spec.Template = "base"
-	zt.Check(t, c.Create(t.Context(), sandbox))
-	zt.Equal(t, "the phase", c.settle().Status.Phase, api.Running)
+	assert.Check(t, c.Create(t.Context(), sandbox))
+	assert.Equal(t, "the phase", c.settle().Status.Phase, api.Running)
 	guest := c.nodes["a"].Node.Guest("agent")
 	guest.Remember("counter", "7")
-	zt.Check(t, guest.WriteFile("/note", "written"))
+	assert.Check(t, guest.WriteFile("/note", "written"))
 }
 
 // wantResumeOnB wakes the sandbox, and wants it whole on "b" with no copy left anywhere.
 func (c *cluster) wantResumeOnB() {
 	t := c.t
-	zt.Must(resource.Change(t.Context(), c, "default", "agent", func(s *api.Sandbox) error {
+	assert.Must(resource.Change(t.Context(), c, "default", "agent", func(s *api.Sandbox) error {
 		s.Spec.Suspended = false
 		return nil
 	}))(t)
 	status := c.settle().Status
-	zt.Equal(t, "the phase and the node", []string{string(status.Phase), status.Node}, []string{string(api.Running), "b"})
+	assert.Equal(t, "the phase and the node", []string{string(status.Phase), status.Node}, []string{string(api.Running), "b"})
 	guest := c.nodes["b"].Node.Guest("agent")
-	zt.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
-	zt.Equal(t, "the file on disk", zt.Must(guest.ReadFile("/note"))(t), "written")
-	zt.Equal(t, "the copies that are left", len(c.snapshots("a"))+len(c.snapshots("b"))+c.registry.Tags(), 0)
+	assert.Equal(t, "the counter in memory", guest.Recall("counter"), "7")
+	assert.Equal(t, "the file on disk", assert.Must(guest.ReadFile("/note"))(t), "written")
+	assert.Equal(t, "the copies that are left", len(c.snapshots("a"))+len(c.snapshots("b"))+c.registry.Tags(), 0)
 }
 
 func TestDrainMovesASandboxThroughTheRegistry(t *testing.T) {
@@ -158,8 +159,8 @@ func TestDrainMovesASandboxThroughTheRegistry(t *testing.T) {
 		c := newCluster(t)
 		c.runSandbox()
 		c.drained.Store(true)
-		zt.Equal(t, "the phase after the drain", c.settle().Status.Phase, api.Suspended)
-		zt.Equal(t, "the pods on the drained node", c.nodes["a"].PodIDs(), nil)
+		assert.Equal(t, "the phase after the drain", c.settle().Status.Phase, api.Suspended)
+		assert.Equal(t, "the pods on the drained node", c.nodes["a"].PodIDs(), nil)
 		c.wantResumeOnB()
 	})
 }
@@ -173,13 +174,13 @@ func TestDrainWaitsForThePush(t *testing.T) {
 		release := faults.Stall("registry.PUT-manifests")
 		c.drained.Store(true)
 		time.Sleep(30 * time.Minute)
-		zt.Equal(t, "the phase while the registry is silent", c.settle().Status.Phase, api.Suspending)
-		zt.Equal(t, "the number of pods on the drained node", len(c.nodes["a"].PodIDs()), 1)
+		assert.Equal(t, "the phase while the registry is silent", c.settle().Status.Phase, api.Suspending)
+		assert.Equal(t, "the number of pods on the drained node", len(c.nodes["a"].PodIDs()), 1)
 
 		release()
-		zt.Equal(t, "the phase after the push", c.settle().Status.Phase, api.Suspended)
+		assert.Equal(t, "the phase after the push", c.settle().Status.Phase, api.Suspended)
 		faults.Fail("registry.GET-blobs")
 		c.wantResumeOnB()
-		zt.Equal(t, "the failures that were not reached", faults.Clear(), nil)
+		assert.Equal(t, "the failures that were not reached", faults.Clear(), nil)
 	})
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/capability/policy"
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/poll"
 	nt "github.com/edera-shim/edera/shim/network/networktest"
 )
@@ -24,7 +24,7 @@ func TestNothingGetsOutBeforeSet(t *testing.T) {
 		f.Zone.SendUDP(t, a.pod, to, "before")
 		f.set(t, fmt.Sprintf("egress: [cidrs: [%q]]", a.siteA))
 		f.Zone.SendUDP(t, a.pod, to, "after")
-		hosttest.Equal(t, "the first datagram", nt.Receive(t, socket), "after")
+		assert.Equal(t, "the first datagram", nt.Receive(t, socket), "after")
 	})
 }
 
@@ -38,7 +38,7 @@ func TestWithoutGrantsAllIsDeniedAndLogged(t *testing.T) {
 		f.awaitDenial(t, denial(Outbound, "tcp", a.pod, a.siteA, 80))
 		f.awaitDenial(t, denial(Outbound, "tcp", a.pod, a.node, 80))
 		f.awaitDenial(t, denial(Outbound, "udp", a.pod, a.siteA, 9))
-		hosttest.Equal(t, "the packets that got out", capture.Count(t, a.pod), 0)
+		assert.Equal(t, "the packets that got out", capture.Count(t, a.pod), 0)
 	})
 }
 
@@ -49,7 +49,7 @@ func TestCIDRsAndPorts(t *testing.T) {
 		f.Zone.Reaches(t, nt.At(a.siteA, 80), a.pod)
 		f.Zone.Reaches(t, nt.At(a.siteA, 8080), a.pod)
 		f.Zone.IsRefused(t, nt.At(a.siteA, 443), nt.At(a.siteB, 80))
-		hosttest.Equal(t, "the packets that reached the other site", capture.Count(t, a.siteB), 0)
+		assert.Equal(t, "the packets that reached the other site", capture.Count(t, a.siteB), 0)
 		if capture.Count(t, a.siteA) == 0 {
 			t.Error("the capture missed the packets for the granted site")
 		}
@@ -68,7 +68,7 @@ func TestProtocols(t *testing.T) {
 		f.set(t, fmt.Sprintf("egress: [{cidrs: [%q], protocol: UDP}]", a.siteA))
 		f.Zone.IsRefused(t, to)
 		f.Zone.SendUDP(t, a.pod, to, "granted")
-		hosttest.Equal(t, "the first datagram", nt.Receive(t, socket), "granted")
+		assert.Equal(t, "the first datagram", nt.Receive(t, socket), "granted")
 	})
 }
 
@@ -99,7 +99,7 @@ func TestInbound(t *testing.T) {
 		isRefused(a.siteA, 80)
 
 		f.set(t, fmt.Sprintf("ingress: [{cidrs: [%q], ports: [80]}]", a.siteA))
-		hosttest.Check(t, f.dialFrom(t, a.siteA, nt.At(a.pod, 80)))
+		assert.Check(t, f.dialFrom(t, a.siteA, nt.At(a.pod, 80)))
 		isRefused(a.siteA, 81)
 		isRefused(a.siteB, 80)
 		f.Zone.IsRefused(t, nt.At(a.siteA, 80))
@@ -112,7 +112,7 @@ func TestAllDNSGoesToTheShim(t *testing.T) {
 		for _, server := range []string{nt.At(a.siteA, 53), nt.At(a.siteB, 53)} {
 			f.Zone.Reaches(t, server, "dns/"+server)
 			f.Zone.SendUDP(t, a.pod, server, "query")
-			hosttest.Equal(t, "the datagram", nt.Receive(t, f.queries[a.pod]), "query")
+			assert.Equal(t, "the datagram", nt.Receive(t, f.queries[a.pod]), "query")
 		}
 	})
 }
@@ -140,7 +140,7 @@ func TestOnlyDivertedPacketsReachTheShim(t *testing.T) {
 	f.Outside.IsRefused(t, nt.At(nt.Pod4, 80)) // This finds the pod's MAC, so the next packet does not wait.
 	f.Outside.SendUDP(t, nt.Gateway4, nt.At(shim, resolverPort), "from a neighbour")
 	f.Zone.SendUDP(t, nt.Pod4, nt.At(nt.SiteA4, 53), "from the zone")
-	hosttest.Equal(t, "the first query", nt.Receive(t, f.queries[nt.Pod4]), "from the zone")
+	assert.Equal(t, "the first query", nt.Receive(t, f.queries[nt.Pod4]), "from the zone")
 }
 
 func TestAnotherSourceAddressIsDenied(t *testing.T) {
@@ -150,7 +150,7 @@ func TestAnotherSourceAddressIsDenied(t *testing.T) {
 		f.Zone.IP(t, "address add "+a.neighbour+" dev eth0")
 		f.Zone.SendUDP(t, a.neighbour, nt.At(a.siteA, 9), "datagram")
 		f.awaitDenial(t, denial(Forged, "udp", a.neighbour, a.siteA, 9))
-		hosttest.Equal(t, "the packets that got out", capture.Count(t, a.neighbour), 0)
+		assert.Equal(t, "the packets that got out", capture.Count(t, a.neighbour), 0)
 	})
 }
 
@@ -162,8 +162,8 @@ func TestSetJudgesOpenConnectionsAgain(t *testing.T) {
 		f.set(t, fmt.Sprintf("egress: [cidrs: [%q]]", a.siteA))
 		capture := f.Capture(t)
 
-		hosttest.Must(io.WriteString(kept, "kept\n"))(t)
-		hosttest.Equal(t, "the echo", nt.ReadLine(t, kept), "kept")
+		assert.Must(io.WriteString(kept, "kept\n"))(t)
+		assert.Equal(t, "the echo", nt.ReadLine(t, kept), "kept")
 		// A delayed acknowledgement may have drawn the reset already.
 		_, err := io.WriteString(revoked, "revoked\n")
 		if err == nil {
@@ -172,7 +172,7 @@ func TestSetJudgesOpenConnectionsAgain(t *testing.T) {
 		if !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("the revoked connection gives %v, want a reset", err)
 		}
-		hosttest.Equal(t, "the packets that got out with its data", capture.Count(t, "revoked"), 0)
+		assert.Equal(t, "the packets that got out with its data", capture.Count(t, "revoked"), 0)
 	})
 }
 
@@ -182,7 +182,7 @@ func TestEveryDenialIsLoggedOrCounted(t *testing.T) {
 	f.set(t, "")
 	socket := f.Zone.ListenUDP(t, nt.At(nt.Pod4, 0))
 	for range sent {
-		hosttest.Must(socket.WriteTo(nil, &net.UDPAddr{IP: net.ParseIP(nt.SiteA4), Port: 9}))(t)
+		assert.Must(socket.WriteTo(nil, &net.UDPAddr{IP: net.ParseIP(nt.SiteA4), Port: 9}))(t)
 	}
 	err := poll.Until(t.Context(), nt.Patience, "all denials", func() (bool, error) {
 		return len(f.logged())+int(f.firewall.Unlogged()) == sent, nil
@@ -203,7 +203,7 @@ func TestTheLargestPolicyFits(t *testing.T) {
 		rules.Out = append(rules.Out, policy.Route{Peers: peers, Ports: ports})
 	}
 	slices.Reverse(rules.Out)
-	hosttest.Check(t, f.firewall.Set(rules))
+	assert.Check(t, f.firewall.Set(rules))
 	f.Zone.Reaches(t, nt.At(nt.SiteA4, 8080), nt.Pod4)
 	f.Zone.IsRefused(t, nt.At(nt.SiteA4, 80))
 	f.set(t, "")
@@ -215,15 +215,15 @@ func TestAZoneWithoutItsShimIsCutOff(t *testing.T) {
 	forEachFamily(t, func(t *testing.T, f *fixture, a addresses) {
 		f.set(t, fmt.Sprintf("egress: [cidrs: [%q]]", a.siteA))
 		open := f.Zone.Reaches(t, nt.At(a.siteA, 80), a.pod)
-		hosttest.Check(t, f.firewall.conn.CloseLasting())
-		hosttest.Check(t, poll.Until(t.Context(), nt.Patience, "the filter to be removed", func() (bool, error) {
+		assert.Check(t, f.firewall.conn.CloseLasting())
+		assert.Check(t, poll.Until(t.Context(), nt.Patience, "the filter to be removed", func() (bool, error) {
 			return !slices.Contains(f.Pod.State(t), "nftables table edera-filter"), nil
 		}))
 
 		capture := f.Capture(t)
-		hosttest.Must(io.WriteString(open, "orphan"))(t)
+		assert.Must(io.WriteString(open, "orphan"))(t)
 		f.Zone.SendUDP(t, a.pod, nt.At(a.siteA, 9), "orphan")
-		hosttest.Equal(t, "the packets that got out", capture.Count(t, "orphan"), 0)
+		assert.Equal(t, "the packets that got out", capture.Count(t, "orphan"), 0)
 	})
 }
 
@@ -231,13 +231,13 @@ func TestCloseRemovesBothTables(t *testing.T) {
 	pod := nt.New(t)
 	before := pod.State(t)
 	var f *Firewall
-	hosttest.Check(t, pod.Do(func() (err error) {
+	assert.Check(t, pod.Do(func() (err error) {
 		f, err = New(Link{NIC: "vif1.1"})
 		return err
 	}))
-	hosttest.Check(t, f.Set(&policy.Policy{}))
-	hosttest.Equal(t, "the number of tables", strings.Count(fmt.Sprint(pod.State(t)), "nftables table"), 2)
-	hosttest.Check(t, pod.Do(f.Close))
+	assert.Check(t, f.Set(&policy.Policy{}))
+	assert.Equal(t, "the number of tables", strings.Count(fmt.Sprint(pod.State(t)), "nftables table"), 2)
+	assert.Check(t, pod.Do(f.Close))
 	pod.CheckState(t, before)
 	if err := f.Set(&policy.Policy{}); !errors.Is(err, errClosed) {
 		t.Errorf("Set after Close: got %v, want %v", err, errClosed)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/capability/policy"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/shim/network"
@@ -40,18 +41,18 @@ func newFixture(t *testing.T) *fixture {
 	}
 	families := []Family{f.listen(t, nt.Pod4, policy.Local4), f.listen(t, nt.Pod6, policy.Local6)}
 	f.readLog(t)
-	hosttest.Check(t, f.Pod.Do(func() (err error) {
+	assert.Check(t, f.Pod.Do(func() (err error) {
 		f.firewall, err = New(Link{NIC: f.NIC, Families: families})
 		return err
 	}))
-	t.Cleanup(func() { hosttest.Check(t, f.Pod.Do(f.firewall.Close)) })
+	t.Cleanup(func() { assert.Check(t, f.Pod.Do(f.firewall.Close)) })
 	f.Connect(t, f.Open(t))
 	return f
 }
 
 // listen starts the shim's listeners for one family. Over TCP, each says its name and what the zone dialled.
 func (f *fixture) listen(t *testing.T, pod string, local netip.Addr) Family {
-	hosttest.Check(t, f.Pod.Do(func() error {
+	assert.Check(t, f.Pod.Do(func() error {
 		_, err := network.AddLocal(local)
 		return err
 	}))
@@ -73,13 +74,13 @@ func (f *fixture) listen(t *testing.T, pod string, local netip.Addr) Family {
 
 func (f *fixture) readLog(t *testing.T) {
 	var log *Log
-	hosttest.Check(t, f.Pod.Do(func() (err error) {
+	assert.Check(t, f.Pod.Do(func() (err error) {
 		log, err = OpenLog()
 		return err
 	}))
 	var reader sync.WaitGroup
 	t.Cleanup(func() {
-		hosttest.Check(t, log.Close())
+		assert.Check(t, log.Close())
 		reader.Wait()
 	})
 	reader.Go(func() {
@@ -119,16 +120,16 @@ func compile(t *testing.T, spec string) *policy.Policy {
 	if spec != "" {
 		text := fmt.Sprintf("{apiVersion: %s, kind: Capability, metadata: {name: c}, spec: {%s}}",
 			capability.APIVersion, spec)
-		file := hosttest.Must(capability.Parse([]byte(text), "default"))(t)
+		file := assert.Must(capability.Parse([]byte(text), "default"))(t)
 		namespace.Capabilities = map[string]capability.Spec{"c": file.Capabilities[0].Spec}
 	}
 	node := []netip.Addr{netip.MustParseAddr(nt.Gateway4), netip.MustParseAddr(nt.Gateway6)}
-	return hosttest.Must(policy.Compile(namespace, []string{"c"}, node))(t)
+	return assert.Must(policy.Compile(namespace, []string{"c"}, node))(t)
 }
 
 func (f *fixture) set(t *testing.T, spec string) {
 	t.Helper()
-	hosttest.Check(t, f.firewall.Set(compile(t, spec)))
+	assert.Check(t, f.firewall.Set(compile(t, spec)))
 }
 
 type addresses struct{ pod, node, siteA, siteB, neighbour string }

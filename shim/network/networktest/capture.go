@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 )
 
 // Capture records the packets that arrive in a PodNetwork's Outside.
@@ -25,14 +25,14 @@ func (p *PodNetwork) Capture(t testing.TB) *Capture {
 	t.Helper()
 	const allProtocols = unix.ETH_P_ALL << 8 // In network byte order.
 	var fd int
-	hosttest.Check(t, p.Outside.Do(func() (err error) {
+	assert.Check(t, p.Outside.Do(func() (err error) {
 		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, allProtocols)
 		return err
 	}))
 	socket := os.NewFile(uintptr(fd), "capture")
 	t.Cleanup(func() { socket.Close() })
-	hosttest.Check(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1))
-	hosttest.Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
+	assert.Check(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1))
+	assert.Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
 	return &Capture{network: p, socket: socket}
 }
 
@@ -57,10 +57,10 @@ func (c *Capture) read(t testing.TB) {
 	t.Helper()
 	marker := rand.Text()
 	c.network.Outside.SendUDP(t, "127.0.0.1", "127.0.0.1:9", marker)
-	hosttest.Check(t, c.socket.SetReadDeadline(time.Now().Add(Patience)))
+	assert.Check(t, c.socket.SetReadDeadline(time.Now().Add(Patience)))
 	for {
 		buffer := make([]byte, 2048)
-		packet := buffer[:hosttest.Must(c.socket.Read(buffer))(t)]
+		packet := buffer[:assert.Must(c.socket.Read(buffer))(t)]
 		if bytes.Contains(packet, []byte(marker)) {
 			return
 		}

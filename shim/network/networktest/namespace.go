@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/nftables"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/nsenter"
 )
@@ -27,7 +28,7 @@ type Namespace struct{ file *os.File }
 func Node(t testing.TB) *Namespace {
 	t.Helper()
 	hosttest.Require(t, "ip")
-	file := hosttest.Must(os.Open("/proc/self/ns/net"))(t)
+	file := assert.Must(os.Open("/proc/self/ns/net"))(t)
 	t.Cleanup(func() { file.Close() })
 	return &Namespace{file}
 }
@@ -36,7 +37,7 @@ func Node(t testing.TB) *Namespace {
 func New(t testing.TB) *Namespace {
 	t.Helper()
 	hosttest.Require(t, "ip")
-	n := &Namespace{hosttest.Must(nsenter.NewNetwork())(t)}
+	n := &Namespace{assert.Must(nsenter.NewNetwork())(t)}
 	t.Cleanup(func() { n.file.Close() })
 	// A new namespace inherits the machine's IPv4 settings. Its reverse-path
 	// filter could drop a packet that the code under test should have dropped.
@@ -45,7 +46,7 @@ func New(t testing.TB) *Namespace {
 		"ipv4/ip_forward", "ipv4/conf/all/rp_filter", "ipv4/conf/default/rp_filter", "ipv6/conf/default/accept_dad",
 	}
 	for _, setting := range settings {
-		hosttest.Check(t, n.Do(func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte("0"), 0) }))
+		assert.Check(t, n.Do(func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte("0"), 0) }))
 	}
 	n.IP(t, "link set lo up")
 	return n
@@ -83,7 +84,7 @@ func (n *Namespace) run(t testing.TB, input string, args ...string) string {
 func (n *Namespace) Setting(t testing.TB, path string) string {
 	t.Helper()
 	var value []byte
-	hosttest.Check(t, n.Do(func() (err error) {
+	assert.Check(t, n.Do(func() (err error) {
 		value, err = os.ReadFile("/proc/sys/net/" + path)
 		return err
 	}))
@@ -108,14 +109,14 @@ func (n *Namespace) State(t testing.TB) []string {
 		}
 		state = append(state, strings.TrimSpace(line))
 	}
-	hosttest.Check(t, n.Do(func() error {
+	assert.Check(t, n.Do(func() error {
 		tables, err := new(nftables.Conn).ListTables()
 		for _, table := range tables {
 			state = append(state, "nftables table "+table.Name)
 		}
 		return err
 	}))
-	hosttest.Check(t, n.Do(func() error {
+	assert.Check(t, n.Do(func() error {
 		paths, err := fs.Glob(os.DirFS("/proc/sys/net"), "ipv[46]/*/*/*")
 		for _, path := range paths {
 			// Some settings, such as an unset stable_secret, cannot be read.

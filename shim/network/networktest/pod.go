@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/poll"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/network"
@@ -43,7 +43,7 @@ func (n *Namespace) AddVif(t testing.TB, name string) (nic string) {
 // AwaitCarrier waits until an interface can send.
 func (n *Namespace) AwaitCarrier(t testing.TB, name string) {
 	t.Helper()
-	hosttest.Check(t, poll.Until(t.Context(), Patience, "the carrier of "+name, func() (bool, error) {
+	assert.Check(t, poll.Until(t.Context(), Patience, "the carrier of "+name, func() (bool, error) {
 		return strings.Contains(n.IP(t, "link show "+name), "state UP"), nil
 	}))
 }
@@ -86,15 +86,15 @@ func NewPodNetwork(t testing.TB) *PodNetwork {
 // Open opens the pod's namespace as the shim does, until the end of the test.
 func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
 	t.Helper()
-	opened := hosttest.Must(network.OpenNamespace(p.Pod.Path()))(t)
-	t.Cleanup(func() { hosttest.Check(t, opened.Close()) })
+	opened := assert.Must(network.OpenNamespace(p.Pod.Path()))(t)
+	t.Cleanup(func() { assert.Check(t, opened.Close()) })
 	return opened
 }
 
 // Connect routes the pod's addresses to the zone, and configures the zone as its agent would.
 func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 	t.Helper()
-	hosttest.Check(t, opened.Route(t.Context(), p.NIC))
+	assert.Check(t, opened.Route(t.Context(), p.NIC))
 	commands := []string{fmt.Sprintf("link set eth0 up mtu %d", opened.Guest.GetMtu())}
 	for _, address := range opened.Guest.GetAddresses() {
 		commands = append(commands, "address add "+address+" dev eth0 noprefixroute")

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edera-shim/edera/internal/hosttest"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/relay"
 )
 
@@ -38,7 +38,7 @@ func (n *Namespace) Dial(ctx context.Context, protocol, address string) (conn ne
 // Listen listens for TCP in the namespace, until the end of the test.
 func (n *Namespace) Listen(t testing.TB, address string) (listener net.Listener) {
 	t.Helper()
-	hosttest.Check(t, n.Do(func() (err error) {
+	assert.Check(t, n.Do(func() (err error) {
 		listener, err = new(net.ListenConfig).Listen(t.Context(), withFamily("tcp", address), address)
 		return err
 	}))
@@ -49,7 +49,7 @@ func (n *Namespace) Listen(t testing.TB, address string) (listener net.Listener)
 // ListenUDP binds a socket in the namespace, until the end of the test.
 func (n *Namespace) ListenUDP(t testing.TB, address string) (socket net.PacketConn) {
 	t.Helper()
-	hosttest.Check(t, n.Do(func() (err error) {
+	assert.Check(t, n.Do(func() (err error) {
 		socket, err = new(net.ListenConfig).ListenPacket(t.Context(), withFamily("udp", address), address)
 		return err
 	}))
@@ -71,16 +71,16 @@ func (n *Namespace) SendUDP(t testing.TB, from, to, text string) {
 	t.Helper()
 	socket := n.ListenUDP(t, net.JoinHostPort(from, "0"))
 	defer socket.Close()
-	hosttest.Must(socket.WriteTo([]byte(text), net.UDPAddrFromAddrPort(netip.MustParseAddrPort(to))))(t)
+	assert.Must(socket.WriteTo([]byte(text), net.UDPAddrFromAddrPort(netip.MustParseAddrPort(to))))(t)
 }
 
 // Receive returns the text of the next datagram.
 func Receive(t testing.TB, socket net.PacketConn) string {
 	t.Helper()
-	hosttest.Check(t, socket.SetReadDeadline(time.Now().Add(Patience)))
+	assert.Check(t, socket.SetReadDeadline(time.Now().Add(Patience)))
 	buffer := make([]byte, 1500)
 	n, _, err := socket.ReadFrom(buffer)
-	hosttest.Check(t, err)
+	assert.Check(t, err)
 	return string(buffer[:n])
 }
 
@@ -109,8 +109,8 @@ func (n *Namespace) ServeEcho(t testing.TB, addresses ...string) {
 // ReadLine reads a line that has one word.
 func ReadLine(t testing.TB, conn net.Conn) (word string) {
 	t.Helper()
-	hosttest.Check(t, conn.SetReadDeadline(time.Now().Add(Patience)))
-	hosttest.Must(fmt.Fscanln(conn, &word))(t)
+	assert.Check(t, conn.SetReadDeadline(time.Now().Add(Patience)))
+	assert.Must(fmt.Fscanln(conn, &word))(t)
 	return word
 }
 
@@ -118,9 +118,9 @@ func ReadLine(t testing.TB, conn net.Conn) (word string) {
 // The connection stays open until the end of the test.
 func (n *Namespace) Reaches(t testing.TB, address, want string) net.Conn {
 	t.Helper()
-	conn := hosttest.Must(n.Dial(t.Context(), "tcp", address))(t)
+	conn := assert.Must(n.Dial(t.Context(), "tcp", address))(t)
 	t.Cleanup(func() { conn.Close() })
-	hosttest.Equal(t, "the first line from "+address, ReadLine(t, conn), want)
+	assert.Equal(t, "the first line from "+address, ReadLine(t, conn), want)
 	return conn
 }
 

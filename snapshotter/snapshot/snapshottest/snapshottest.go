@@ -2,7 +2,6 @@
 package snapshottest
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,26 +10,19 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Check ends the test at an error.
-func Check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 // Catalog returns a catalog in an empty store.
 func Catalog(t testing.TB) snapshot.Catalog {
 	dir := t.TempDir()
-	Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte("1\n"), 0o600))
+	assert.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte("1\n"), 0o600))
 	store, err := block.Open(block.Options{Dir: dir})
-	Check(t, err)
+	assert.Check(t, err)
 	return snapshot.Catalog{Store: store}
 }
 
@@ -64,30 +56,30 @@ func Put(t testing.TB, catalog snapshot.Catalog, name string, data map[int64]str
 	}
 	var err error
 	m.Pod.Authority, err = pki.New("test")
-	Check(t, err)
+	assert.Check(t, err)
 	draft, err := catalog.NewDraft()
-	Check(t, err)
-	defer func() { Check(t, draft.Discard()) }()
+	assert.Check(t, err)
+	defer func() { assert.Check(t, draft.Discard()) }()
 	for file, size := range m.Files() {
 		f, err := os.Create(draft.Path(file))
-		Check(t, err)
-		Check(t, f.Truncate(int64(size)))
+		assert.Check(t, err)
+		assert.Check(t, f.Truncate(int64(size)))
 		switch file {
 		case snapshot.MemoryFile:
 			_, err = f.WriteString(name)
-			Check(t, err)
+			assert.Check(t, err)
 			m.Zone.Remainder, m.Zone.RemainderXXH64, err = snapshot.Checksum(f)
 		case snapshot.DiskFile(snapshot.DataDisk):
 			for offset, text := range data {
 				_, err := f.WriteAt([]byte(text), offset)
-				Check(t, err)
+				assert.Check(t, err)
 			}
 		}
-		Check(t, err, f.Close())
+		assert.Check(t, err, f.Close())
 	}
 	s, err := draft.Seal(m)
-	Check(t, err)
+	assert.Check(t, err)
 	t.Cleanup(s.Close)
-	Check(t, draft.Commit(s))
+	assert.Check(t, draft.Commit(s))
 	return s
 }
