@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -51,8 +52,10 @@ func (s source) decode(o *outline, object any) {
 	*s.root = original
 
 	if mistakes, ok := errors.AsType[*yaml.TypeError](err); ok {
+		fields := fieldsByType{}
+		fields.collect(reflect.TypeOf(object))
 		for _, message := range mistakes.Errors {
-			o.explain(message)
+			o.explain(message, fields)
 		}
 	} else if err != nil {
 		o.report.add(s.root.Line, "", "%v", err)
@@ -62,21 +65,21 @@ func (s source) decode(o *outline, object any) {
 // These match the messages of a yaml.TypeError.
 var (
 	numbered     = regexp.MustCompile(`(?s)^line (\d+): (.*)$`)
-	unknownField = regexp.MustCompile(`(?s)^field .* not found in type `)
+	unknownField = regexp.MustCompile(`(?s)^field .* not found in type (.*)$`)
 	wrongType    = regexp.MustCompile(`(?s)^cannot unmarshal (\S+).* into (\S+)$`)
 )
 
 // explain reports one of the library's messages at its line and field. It rewords
 // those that name Go types or quote the value, which may be a secret.
-func (o *outline) explain(message string) {
+func (o *outline) explain(message string, fields fieldsByType) {
 	var at place
 	if match := numbered.FindStringSubmatch(message); match != nil {
 		index, _ := strconv.Atoi(match[1])
 		at = o.places[index]
 		message = match[2]
 	}
-	if unknownField.MatchString(message) {
-		message = "unknown field"
+	if match := unknownField.FindStringSubmatch(message); match != nil {
+		message = "unknown field; the fields here are " + strings.Join(fields[match[1]], ", ")
 	} else if match := wrongType.FindStringSubmatch(message); match != nil {
 		message = describeWrongType(match[1], match[2])
 	}

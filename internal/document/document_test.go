@@ -77,10 +77,13 @@ func TestAliasesReachAcrossDocuments(t *testing.T) {
 }
 
 func TestMistakesNameLineAndField(t *testing.T) {
+	const unknown = "unknown field; the fields here are text, env, main, parts"
 	for spec, want := range map[string]string{
-		"{text: a, Text: b}":             "line 4: spec.Text: unknown field",
-		"{~: a}":                         "line 4: spec.~: unknown field",
-		"{<<: {text: a}}":                "line 4: spec.<<: unknown field",
+		"{text: a, Text: b}":             "line 4: spec.Text: " + unknown,
+		"{~: a}":                         "line 4: spec.~: " + unknown,
+		"{<<: {text: a}}":                "line 4: spec.<<: " + unknown,
+		"{parts: [size: 1]}":             "line 4: spec.parts[0].size: unknown field; the fields here are count, on",
+		"{text: a}\nspecs: {}":           "line 5: specs: unknown field; the fields here are apiVersion, kind, metadata, spec",
 		"{text: a,\n text: b}":           "line 5: spec.text: the field is already set on line 4",
 		"{[a]: b}":                       "line 4: spec: a key must not be a list, a mapping or an alias",
 		"{text: [a]}":                    "line 4: spec.text: the value must not be a list",
@@ -94,7 +97,7 @@ func TestMistakesNameLineAndField(t *testing.T) {
 		"{main: {on: 1}}":                "line 4: spec.main.on: the value must be true or false",
 		"{main: {}}":                     "line 4: spec.main.count: the value must be positive",
 		"{parts: [count: 1,\ncount: 0]}": "line 5: spec.parts[1].count: the value must be positive",
-		"{a: 1,\n b: 2}":                 "line 4: spec.a: unknown field\nline 5: spec.b: unknown field",
+		"{a: 1,\n b: 2}":                 "line 4: spec.a: " + unknown + "\nline 5: spec.b: " + unknown,
 	} {
 		if _, err := read(head + "spec: " + spec); err == nil || err.Error() != want {
 			t.Errorf("%q gives %v; want %s", spec, err, want)
