@@ -100,8 +100,10 @@ test-kubernetes: parts-binary node api-clients ## The tests that need a real kub
 	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); \
 		bin/parts go go test -v -count 1 -timeout 90m -run "$$RUN" ./test/kubernetes -cluster; $(if $(RUN),,$(API) test/api)'
 
+# cgo's cached output names its sources by absolute path, and the linter opens them. Naming this
+# checkout in the flags keeps it from getting another checkout's output.
 lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
-	CGO_CPPFLAGS=-I$$(bin/devnode headers) $(TOOLS)/bin/golangci-lint run --build-tags $(TAGS),xen
+	CGO_CPPFLAGS="-I$$(bin/devnode headers) '-I$(CURDIR)'" $(TOOLS)/bin/golangci-lint run --build-tags $(TAGS),xen
 	$(TOOLS)/bin/golangci-lint run --build-tags $(TAGS) ./hypervisor/...
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
