@@ -62,11 +62,8 @@ func (r *report) check(v reflect.Value, field string, lines map[string]int) {
 	if v.Kind() != reflect.Struct {
 		return
 	}
-	for _, member := range reflect.VisibleFields(v.Type()) {
-		name, _, _ := strings.Cut(member.Tag.Get("yaml"), ",")
-		if name != "" {
-			r.check(v.FieldByIndex(member.Index), fieldOf(field, name), lines)
-		}
+	for name, member := range yamlFields(v.Type()) {
+		r.check(v.FieldByIndex(member.Index), fieldOf(field, name), lines)
 	}
 	object, ok := v.Addr().Interface().(Checked)
 	if !ok || r.count > before {

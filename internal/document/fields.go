@@ -1,6 +1,7 @@
 package document
 
 import (
+	"iter"
 	"reflect"
 	"strings"
 )
@@ -22,15 +23,20 @@ func (f fieldsByType) collect(t reflect.Type) {
 
 func (f fieldsByType) collectStruct(t reflect.Type) {
 	f[t.String()] = nil // A type may hold itself.
-	var names []string
-	for field := range t.Fields() {
+	for name, field := range yamlFields(t) {
+		f[t.String()] = append(f[t.String()], name)
 		f.collect(field.Type)
-		name, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		if option == "inline" {
-			names = append(names, f[field.Type.String()]...)
-		} else if name != "" && name != "-" {
-			names = append(names, name)
+	}
+}
+
+// yamlFields yields the fields of a struct by their names in YAML, with those of the structs that it embeds.
+func yamlFields(t reflect.Type) iter.Seq2[string, reflect.StructField] {
+	return func(yield func(string, reflect.StructField) bool) {
+		for _, field := range reflect.VisibleFields(t) {
+			name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+			if name != "" && name != "-" && !yield(name, field) {
+				return
+			}
 		}
 	}
-	f[t.String()] = names
 }
