@@ -100,14 +100,16 @@ test-kubernetes: parts-binary node api-clients ## The tests that need a real kub
 	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); \
 		bin/parts go go test -v -count 1 -timeout 90m -run "$$RUN" ./test/kubernetes -cluster; $(if $(RUN),,$(API) test/api)'
 
-# cgo's cached output names its sources by absolute path, and the linter opens them. Naming this
-# checkout in the flags keeps it from getting another checkout's output.
+# The linters' caches and cgo's cached output name sources by absolute path, so no two checkouts
+# may share them. The former are kept in the checkout, and the latter has the checkout in its flags.
+lint: override export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/cache/golangci-lint
+lint: override export MYPY_CACHE_DIR := $(CURDIR)/bin/cache/mypy
 lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
 	CGO_CPPFLAGS="-I$$(bin/devnode headers) '-I$(CURDIR)'" $(TOOLS)/bin/golangci-lint run --build-tags $(TAGS),xen
 	$(TOOLS)/bin/golangci-lint run --build-tags $(TAGS) ./hypervisor/...
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
-	$(TOOLS)/bin/mypy --strict --python-version 3.10 --cache-dir $(EDERA_CACHE)/mypy sdk/python/src examples/agent
+	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent
 
 bench: TUNED = 1
 bench: parts-binary e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0

@@ -30,7 +30,8 @@ func runMake(t *testing.T, dir string, env []string, args ...string) (string, er
 	return string(out), err
 }
 
-// withFakes returns a directory in which the Makefile builds nothing, and bin/parts prints what it is given.
+// withFakes returns a directory in which the Makefile builds nothing. Its bin/parts and two
+// of its linters print what they are given.
 func withFakes(t *testing.T) (dir, path string) {
 	t.Helper()
 	dir = t.TempDir()
@@ -41,6 +42,9 @@ func withFakes(t *testing.T) (dir, path string) {
 		"bin/tar":                        "",
 		"packaging/devnode/host.sh":      "",
 		"packaging/devnode/with-node.sh": `exec "$@"`,
+		"tools/bin/golangci-lint":        "env",
+		"tools/bin/mypy":                 "env",
+		"tools/bin/ruff":                 "",
 	} {
 		name = filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
@@ -53,7 +57,7 @@ func withFakes(t *testing.T) (dir, path string) {
 	return dir, "PATH=" + dir + "/bin:" + os.Getenv("PATH")
 }
 
-// makeWithFakes returns the lines that bin/parts prints.
+// makeWithFakes returns the lines that the fakes print.
 func makeWithFakes(t *testing.T, env []string, args ...string) []string {
 	t.Helper()
 	dir, path := withFakes(t)
@@ -106,6 +110,22 @@ func TestVariantOfTestAll(t *testing.T) {
 	expectLines(t, makeWithFakes(t, nil, "test-all", "PART=a b", "FORCE=1"), "TUNED=1", "POOL=1", "PART=a b", "FORCE=1")
 	expectLines(t, makeWithFakes(t, nil, "test-all", "TUNED=0"), "TUNED=0", "POOL=1")
 	expectLines(t, makeWithFakes(t, []string{"TUNED=0", "POOL=0"}, "test-all"), "TUNED=0", "POOL=0")
+}
+
+// A linter that gets another checkout's cache reports on that checkout's files, which no exclusion matches.
+func TestLintSharesNoCacheWithAnotherCheckout(t *testing.T) {
+	lines := makeWithFakes(t, []string{"GOLANGCI_LINT_CACHE=/shared", "MYPY_CACHE_DIR=/shared"}, "lint")
+	var checkout string
+	for _, line := range lines {
+		if dir, ok := strings.CutPrefix(line, "PWD="); ok {
+			checkout = dir
+		}
+	}
+	expectLines(t, lines,
+		"GOLANGCI_LINT_CACHE="+checkout+"/bin/cache/golangci-lint",
+		"MYPY_CACHE_DIR="+checkout+"/bin/cache/mypy",
+		"CGO_CPPFLAGS=-I '-I"+checkout+"'",
+	)
 }
 
 func TestMakeTestAsksForMicromambaFirst(t *testing.T) {
