@@ -19,15 +19,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/rpc"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func newNode(t *testing.T) config.Config {
 	c := config.Default()
@@ -38,16 +32,16 @@ func newNode(t *testing.T) config.Config {
 // serve returns the socket of a sandbox. A client that never speaks stays connected to it.
 func serve(t *testing.T, node config.Config, sandbox string) string {
 	socket, done := t.TempDir()+"/s", make(chan struct{})
-	listener := must(net.ListenUnix("unix", &net.UnixAddr{Name: socket}))
-	issuer := must(Open(node, Subject{Namespace: "team", Sandbox: sandbox}))
+	listener := assert.Must(net.ListenUnix("unix", &net.UnixAddr{Name: socket}))(t)
+	issuer := assert.Must(Open(node, Subject{Namespace: "team", Sandbox: sandbox}))(t)
 	go func() { Serve(t.Context(), listener, issuer); close(done) }()
-	silent := must(net.DialUnix("unix", nil, listener.Addr().(*net.UnixAddr)))
+	silent := assert.Must(net.DialUnix("unix", nil, listener.Addr().(*net.UnixAddr)))(t)
 	t.Cleanup(func() { <-done; silent.Close() })
 	return socket
 }
 
 func connect(t *testing.T, socket string) *workloadapi.Client {
-	client := must(workloadapi.New(t.Context(), workloadapi.WithAddr("unix://"+socket)))
+	client := assert.Must(workloadapi.New(t.Context(), workloadapi.WithAddr("unix://"+socket)))(t)
 	t.Cleanup(func() { client.Close() })
 	return client
 }
@@ -57,16 +51,17 @@ func TestSandboxesOfANodeTrustEachOther(t *testing.T) {
 	one, two, stranger := connect(t, serve(t, node, "one")), connect(t, serve(t, node, "two")), connect(t, serve(t, newNode(t), "one"))
 	const want = "spiffe://edera.local/ns/team/sandbox/one"
 
-	svid, token := must(one.FetchX509SVID(ctx)), must(one.FetchJWTSVID(ctx, jwtsvid.Params{Audience: "two"})).Marshal()
-	if id, _, err := x509svid.Verify(svid.Certificates, must(two.FetchX509Bundles(ctx))); id.String() != want || err != nil {
+	svid := assert.Must(one.FetchX509SVID(ctx))(t)
+	token := assert.Must(one.FetchJWTSVID(ctx, jwtsvid.Params{Audience: "two"}))(t).Marshal()
+	if id, _, err := x509svid.Verify(svid.Certificates, assert.Must(two.FetchX509Bundles(ctx))(t)); id.String() != want || err != nil {
 		t.Errorf("the certificate is of %v, %v", id, err)
 	}
 	if got, err := two.ValidateJWTSVID(ctx, token, "two"); err != nil || got.ID.String() != want || time.Until(got.Expiry) > node.Identity.JWTTTL {
 		t.Errorf("the token is %+v, %v", got, err)
 	}
-	must(jwtsvid.ParseAndValidate(token, must(two.FetchJWTBundles(ctx)), []string{"two"}))
+	assert.Must(jwtsvid.ParseAndValidate(token, assert.Must(two.FetchJWTBundles(ctx))(t), []string{"two"}))(t)
 
-	if _, _, err := x509svid.Verify(svid.Certificates, must(stranger.FetchX509Bundles(ctx))); err == nil {
+	if _, _, err := x509svid.Verify(svid.Certificates, assert.Must(stranger.FetchX509Bundles(ctx))(t)); err == nil {
 		t.Error("a node with other keys trusts the certificate")
 	}
 	if _, err := stranger.ValidateJWTSVID(ctx, token, "two"); err == nil {
@@ -84,9 +79,9 @@ func TestSandboxesOfANodeTrustEachOther(t *testing.T) {
 }
 
 func TestTheHeaderIsRequired(t *testing.T) {
-	conn := must(rpc.Dial(serve(t, newNode(t), "one")))
+	conn := assert.Must(rpc.Dial(serve(t, newNode(t), "one")))(t)
 	defer conn.Close()
-	stream := must(workload.NewSpiffeWorkloadAPIClient(conn).FetchX509SVID(t.Context(), &workload.X509SVIDRequest{}))
+	stream := assert.Must(workload.NewSpiffeWorkloadAPIClient(conn).FetchX509SVID(t.Context(), &workload.X509SVIDRequest{}))(t)
 	if _, err := stream.Recv(); status.Code(err) != codes.InvalidArgument {
 		t.Errorf("got %v", err)
 	}
@@ -98,9 +93,11 @@ func TestRotation(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute)
 		defer cancel()
 		var keys [][]byte
-		_ = must(Open(node, Subject{Namespace: "team", Sandbox: "one"})).WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
+		issuer := assert.Must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))(t)
+		_ = issuer.WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
 			sent := resp.GetSvids()[0]
-			if life := time.Until(must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey())).Certificates[0].NotAfter); life != time.Hour {
+			svid := assert.Must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey()))(t)
+			if life := time.Until(svid.Certificates[0].NotAfter); life != time.Hour {
 				t.Errorf("an SVID is good for %v", life)
 			}
 			keys = append(keys, sent.GetX509SvidKey())
@@ -114,13 +111,13 @@ func TestRotation(t *testing.T) {
 
 func TestDamagedKeysAreNotReplaced(t *testing.T) {
 	node := newNode(t)
-	must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))
+	assert.Must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))(t)
 	path := node.IdentityDir() + "/edera.local.json"
-	whole := string(must(os.ReadFile(path)))
+	whole := string(assert.Must(os.ReadFile(path))(t))
 	for text, want := range map[string]string{
 		strings.Replace(whole, `"version":1`, `"version":2`, 1): "format 2", whole[:100]: path, `{"version":1}`: "lacks", `{"x509":null}`: "lacks",
 	} {
-		must(0, os.WriteFile(path, []byte(text), 0o600))
+		assert.Check(t, os.WriteFile(path, []byte(text), 0o600))
 		if _, err := Open(node, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
