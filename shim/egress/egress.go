@@ -110,7 +110,7 @@ func nameServers(resolvConf []byte) (servers []netip.AddrPort, searches []string
 // listen adds local to the calling thread's namespace, starts the DNS servers
 // and the proxy on it, and records their ports in family.
 func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.Family) error {
-	remove, err := network.AddLocal(local)
+	remove, err := network.AddLocal(ctx, local)
 	if err != nil {
 		return err
 	}

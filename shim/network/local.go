@@ -1,24 +1,27 @@
 package network
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/nsenter"
+	"github.com/edera-shim/edera/internal/poll"
 )
 
 // Do calls fn on a thread in the namespace, as nsenter.Do does.
 func (p *Namespace) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
 
-// AddLocal adds an address to loopback in the calling thread's namespace.
-// remove must be called in the same namespace.
-func AddLocal(address netip.Addr) (remove func() error, err error) {
+// AddLocal adds an address to loopback in the calling thread's namespace, and waits until
+// packets for it are delivered there. remove must be called in the same namespace.
+func AddLocal(ctx context.Context, address netip.Addr) (remove func() error, err error) {
 	own := &netlink.Addr{
 		IPNet: ipNet(netip.PrefixFrom(address, address.BitLen())),
 		Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE,
@@ -33,7 +36,31 @@ func AddLocal(address netip.Addr) (remove func() error, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("add the address %v: %w", address, err)
 	}
-	return func() error { return netlink.AddrDel(lo, own) }, nil
+	remove = func() error { return netlink.AddrDel(lo, own) }
+	if _, err := awaitLocalRoutes(ctx, address); err != nil {
+		return nil, errors.Join(fmt.Errorf("add the address %v: %w", address, err), remove())
+	}
+	return remove, nil
+}
+
+// awaitLocalRoutes returns the routes that deliver an address to the calling thread's namespace.
+// The kernel adds those of an IPv6 address in the background, after any duplicate detection.
+func awaitLocalRoutes(ctx context.Context, address netip.Addr) (routes []netlink.Route, err error) {
+	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
+	filter := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL}
+	const fields = netlink.RT_FILTER_TABLE | netlink.RT_FILTER_DST | netlink.RT_FILTER_TYPE
+	err = poll.Until(ctx, 30*time.Second, "the address to become usable", func() (_ bool, err error) {
+		routes, err = netlink.RouteListFiltered(familyOf(address), filter, fields)
+		return len(routes) > 0, err
+	})
+	return routes, err
+}
+
+func familyOf(address netip.Addr) int {
+	if address.Is6() {
+		return netlink.FAMILY_V6
+	}
+	return netlink.FAMILY_V4
 }
 
 // NodeAddresses returns the addresses of dom0 itself.

@@ -83,10 +83,10 @@ func TestOpenNamespaceReportsAMissingPath(t *testing.T) {
 func TestNodeAddressesLeaveOutThoseOfOthers(t *testing.T) {
 	node := networktest.Node(t)
 	node.IP(t,
-		"link add uplink type bridge",
+		"link add uplink up type bridge",
 		"address add 192.0.2.1/24 dev uplink",
-		"address add 2001:db8:1::1/64 dev uplink",
-		"address add fe80::1/64 dev uplink",
+		"address add 2001:db8:1::1/64 dev uplink nodad",
+		"address add fe80::1/64 dev uplink nodad",
 		"link add kube-ipvs0 type bridge",
 		"address add 10.96.0.10/32 dev kube-ipvs0")
 	defer node.IP(t, "link delete uplink", "link delete kube-ipvs0")

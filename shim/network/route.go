@@ -7,13 +7,11 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/nsenter"
-	"github.com/edera-shim/edera/internal/poll"
 )
 
 // Priorities of the rules that check the zone's source address.
@@ -95,18 +93,8 @@ func (p *Namespace) addRule(rule *netlink.Rule) error {
 // handOver gives one of the uplink's addresses to the zone.
 func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netlink.Link) error {
 	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
-	family := netlink.FAMILY_V4
-	if address.Is6() {
-		family = netlink.FAMILY_V6
-	}
-	// An IPv6 address gets its local route only after duplicate detection.
-	var local []netlink.Route
-	err := poll.Until(ctx, 30*time.Second, "the address to become usable", func() (_ bool, err error) {
-		filter := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL}
-		const fields = netlink.RT_FILTER_TABLE | netlink.RT_FILTER_DST | netlink.RT_FILTER_TYPE
-		local, err = netlink.RouteListFiltered(family, filter, fields)
-		return len(local) > 0, err
-	})
+	family := familyOf(address)
+	local, err := awaitLocalRoutes(ctx, address)
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func newFixture(t *testing.T) *fixture {
 // listen starts the shim's listeners for one family. Over TCP, each says its name and what the zone dialled.
 func (f *fixture) listen(t *testing.T, pod string, local netip.Addr) Family {
 	assert.Check(t, f.Pod.Do(func() error {
-		_, err := network.AddLocal(local)
+		_, err := network.AddLocal(t.Context(), local)
 		return err
 	}))
 	family := Family{

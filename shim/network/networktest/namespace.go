@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/nsenter"
+	"github.com/edera-shim/edera/internal/poll"
 )
 
 // Namespace is a network namespace.
@@ -59,9 +61,28 @@ func (n *Namespace) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getp
 func (n *Namespace) Do(fn func() error) error { return nsenter.Do(fn, n.file) }
 
 // IP runs commands of ip(8) in the namespace, and returns their output.
+// The addresses that they add are usable by then.
 func (n *Namespace) IP(t testing.TB, commands ...string) string {
 	t.Helper()
-	return n.run(t, strings.Join(commands, "\n"), "-batch", "-")
+	output := n.run(t, strings.Join(commands, "\n"), "-batch", "-")
+	for _, command := range commands {
+		arguments, adds := strings.CutPrefix(command, "address add ")
+		prefix, _, _ := strings.Cut(arguments, " ")
+		address, _, _ := strings.Cut(prefix, "/")
+		if adds && netip.MustParseAddr(address).Is6() {
+			n.awaitIPv6(t, address)
+		}
+	}
+	return output
+}
+
+// awaitIPv6 waits for the local route of a new address. The kernel finishes an IPv6 address in the
+// background, even without duplicate detection. Until then, binding to it or reaching it may fail.
+func (n *Namespace) awaitIPv6(t testing.TB, address string) {
+	t.Helper()
+	assert.Check(t, poll.Until(t.Context(), Patience, "the local route of "+address, func() (bool, error) {
+		return strings.Contains(n.run(t, "", "-6", "route", "show", "table", "all"), "local "+address+" "), nil
+	}))
 }
 
 func (n *Namespace) run(t testing.TB, input string, args ...string) string {
