@@ -49,8 +49,9 @@ func awaitLocalRoutes(ctx context.Context, address netip.Addr) (routes []netlink
 	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
 	filter := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL}
 	const fields = netlink.RT_FILTER_TABLE | netlink.RT_FILTER_DST | netlink.RT_FILTER_TYPE
+	list := func() ([]netlink.Route, error) { return netlink.RouteListFiltered(familyOf(address), filter, fields) }
 	err = poll.Until(ctx, 30*time.Second, "the address to become usable", func() (_ bool, err error) {
-		routes, err = netlink.RouteListFiltered(familyOf(address), filter, fields)
+		routes, err = dump(list)
 		return len(routes) > 0, err
 	})
 	return routes, err
@@ -65,7 +66,7 @@ func familyOf(address netip.Addr) int {
 
 // NodeAddresses returns the addresses of dom0 itself.
 func NodeAddresses() (addresses []netip.Addr, err error) {
-	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	list, err := listAddresses(nil)
 	if err != nil {
 		return nil, fmt.Errorf("list the node's addresses: %w", err)
 	}

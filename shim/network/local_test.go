@@ -1,8 +1,10 @@
 package network_test
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -31,5 +33,37 @@ func TestAddLocalReturnsOnceTheAddressIsLocal(t *testing.T) {
 			}))
 			assert.Equal(t, "the type of the route to "+text, routes[0].Type, unix.RTN_LOCAL)
 		}
+	}
+}
+
+// The kernel interrupts a long list of addresses when one of them changes.
+func TestNodeAddressesAreWholeWhilePodsComeAndGo(t *testing.T) {
+	const count = 500
+	commands := []string{"link add uplink type bridge", "link add kube-ipvs0 type bridge"}
+	for i := range count {
+		commands = append(commands, fmt.Sprintf("address add 10.1.%d.%d dev uplink", i/256, i%256))
+	}
+	node := networktest.Node(t)
+	node.IP(t, commands...)
+	defer node.IP(t, "link delete uplink", "link delete kube-ipvs0")
+	services := assert.Must(netlink.LinkByName("kube-ipvs0"))(t)
+	service := assert.Must(netlink.ParseAddr("10.96.0.10/32"))(t)
+
+	for range 20 {
+		var changes sync.WaitGroup
+		changes.Go(func() {
+			for range 10 {
+				if err := netlink.AddrAdd(services, service); err != nil {
+					t.Error(err)
+				}
+				if err := netlink.AddrDel(services, service); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+		addresses, err := network.NodeAddresses()
+		changes.Wait()
+		assert.Check(t, err)
+		assert.Equal(t, "the number of addresses", len(addresses), count)
 	}
 }

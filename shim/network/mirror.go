@@ -58,7 +58,7 @@ func unsupported(format string, args ...any) error {
 }
 
 func (p *Namespace) read() error {
-	links, err := netlink.LinkList()
+	links, err := dump(netlink.LinkList)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (p *Namespace) read() error {
 		return nil
 	}
 	p.Guest = &agent.Network{Mtu: uint32(p.uplink.Attrs().MTU)}
-	addresses, err := netlink.AddrList(p.uplink, netlink.FAMILY_ALL)
+	addresses, err := listAddresses(p.uplink)
 	if err != nil {
 		return err
 	}
@@ -94,13 +94,14 @@ func (p *Namespace) read() error {
 }
 
 func (p *Namespace) readRoutes(family int) error {
-	rules, _ := netlink.RuleList(family) // A kernel without IPv6 has none.
+	// A kernel without IPv6 gives an error, and has no rules.
+	rules, _ := dump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
 	for _, rule := range rules {
 		if rule.Table < unix.RT_TABLE_DEFAULT || rule.Table > unix.RT_TABLE_LOCAL {
 			return unsupported("policy routing, as in rule %d,", rule.Priority)
 		}
 	}
-	routes, err := netlink.RouteList(nil, family)
+	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
 	if err != nil {
 		return err
 	}
