@@ -1,9 +1,14 @@
 # Downloads and build stages are kept here, outside the checkout.
 export EDERA_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/edera
 
-# The same flags everywhere, so that each dependency is compiled once.
+# packaging/node/lib.sh has the same flags, so that each dependency is compiled once.
+# The programs are stripped, so the compiler need not spend time on debugging data.
 TAGS := netgo,osusergo
-export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS)
+export GOFLAGS := $(GOFLAGS) -trimpath -tags=$(TAGS) -gcflags=all=-dwarf=false
+
+# The compiler and the linters are quicker if they collect garbage less often. Tests keep Go's defaults.
+devnode unit-objects lint: export GOGC := 400
+devnode unit-objects lint: export GOMEMLIMIT := 4GiB
 
 COMMA := ,
 
@@ -40,11 +45,16 @@ WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kube
 UNIT_PACKAGES := xfsprogs e2fsprogs nftables iproute2
 # Here a test that lacks root or a program fails, where a plain "go test" skips it.
 # "make lint" runs vet, which would otherwise analyze each dependency once more.
-UNIT := env EDERA_HOST_TESTS=required go test -race -vet=off -exec '$(WITHOUT_PROXY)'
+# By default the race detector would make each program sleep for a second when it exits.
+UNIT := env EDERA_HOST_TESTS=required GORACE=atexit_sleep_ms=0 go test -race -vet=off -exec '$(WITHOUT_PROXY)'
 # These packages run the shim's core, so their coverage of it is added up.
 IN_PROCESS := /(shim/(zone|pod)|test/inprocess)(/|$$)
+# For the race detector, this package needs a second build of Kubernetes' clients, which is larger than
+# that of all other tests together. So "make test" runs it without, and "make test-unit" with the detector.
+test: export WITHOUT_RACE := sandbox/controller
 # This leaves out what would be compiled with -race only to run nothing.
-WITH_UNIT_TESTS := go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/test/(e2e|controller)$$'
+WITH_UNIT_TESTS = go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | \
+	grep -Ev '/(test/e2e|test/controller$(addprefix |,$(WITHOUT_RACE)))$$'
 
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -66,6 +76,7 @@ test-unit: parts-binary $(TOOLS)/ready ## The tests that need no Xen, with the r
 	@packaging/devnode/host.sh $(UNIT_PACKAGES)
 ifeq ($(RUN),)
 	$(UNIT) $$($(WITH_UNIT_TESTS) | grep -Ev '$(IN_PROCESS)')
+	$(if $(WITHOUT_RACE),$(UNIT) -race=false ./$(WITHOUT_RACE))
 	$(UNIT) -coverpkg ./shim/zone,./shim/pod -coverprofile bin/coverage.out \
 		./shim/zone ./shim/pod $$($(WITH_UNIT_TESTS) | grep -E '$(IN_PROCESS)')
 	@awk -f test/coverage.awk bin/coverage.out

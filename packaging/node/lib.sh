@@ -8,6 +8,10 @@ umask 022
 
 suite=trixie
 
+# The Makefile has the same settings, and says why.
+export GOFLAGS="${GOFLAGS:-} -trimpath -tags=netgo,osusergo -gcflags=all=-dwarf=false"
+export GOGC=400 GOMEMLIMIT=4GiB
+
 # mirror LABEL prints the mirror that this machine's apt uses for an archive.
 mirror() {
 	# shellcheck disable=SC2016 # The field is apt's, not the shell's.

@@ -5,14 +5,14 @@
 
 cd "$(dirname "$0")/../.."
 version=$(packaging/node/version.sh)
-flags=(-trimpath -ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$version")
+flags=(-ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$version")
 
 CGO_ENABLED=1 CGO_CPPFLAGS="-I$STAGE_SYSROOT/include" go build "${flags[@]}" -tags netgo,osusergo,xen \
 	-o "$OUT/usr/bin/" ./cmd/{containerd-shim-edera-v2,edera,edera-node,edera-gateway}
 
 init=$(mktemp -d)
 trap 'rm -r "$init"' EXIT
-CGO_ENABLED=0 go build "${flags[@]}" -tags netgo,osusergo -o "$init/init" ./cmd/edera-init
+CGO_ENABLED=0 go build "${flags[@]}" -o "$init/init" ./cmd/edera-init
 touch -d @0 "$init/init"
 
 # install_variant NAME GUEST FRAMES lays out a kernel from the output of two stages.

@@ -7,7 +7,6 @@ version() { go list -m -f '{{.Version}}' "$1"; }
 containerd=github.com/containerd/containerd/v2
 crictl=sigs.k8s.io/cri-tools
 
-# The flags match the runtime's own, so that the two share Go's build cache.
-CGO_ENABLED=0 go build -trimpath -tags netgo,osusergo,no_btrfs,no_devmapper,no_zfs -o "$OUT/" \
+CGO_ENABLED=0 go build -tags netgo,osusergo,no_btrfs,no_devmapper,no_zfs -o "$OUT/" \
 	-ldflags "-s -w -X $containerd/version.Version=$(version $containerd) -X $crictl/pkg/version.Version=$(version $crictl)" \
 	tool

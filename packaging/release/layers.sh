@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 for program in edera-controller edera-gateway; do
 	tree=$WORK/$program
 	# Nothing here calls C, but with the flags of the runtime all else is compiled already.
-	go build -trimpath -tags netgo,osusergo -ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$VERSION" -o "$tree/" "./cmd/$program"
+	go build -ldflags "-s -w -X github.com/edera-shim/edera/internal/version.Version=$VERSION" -o "$tree/" "./cmd/$program"
 	if readelf -l "$tree/$program" | grep -q INTERP; then
 		echo "$program is linked dynamically, and its image has no libraries" >&2
 		exit 1

@@ -3,4 +3,4 @@
 . "$(dirname "$0")/../../node/lib.sh"
 
 cd "$(dirname "$0")/../../.."
-go build -trimpath -tags netgo,osusergo -ldflags "-s -w" -o "$OUT/" ./cmd/edera-controller
+go build -ldflags "-s -w" -o "$OUT/" ./cmd/edera-controller

@@ -3,7 +3,7 @@
 . "$(dirname "$0")/../../node/lib.sh"
 
 # In a module of their own, which keeps their dependencies out of ours. The server's SQLite needs cgo.
-export CGO_ENABLED=1 GOFLAGS="-trimpath -tags=netgo,osusergo -ldflags=-s"
+export CGO_ENABLED=1 GOFLAGS="$GOFLAGS -ldflags=-s"
 module=$(mktemp -d)
 trap 'rm -r "$module"' EXIT
 cd "$module"

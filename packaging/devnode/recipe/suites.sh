@@ -2,7 +2,7 @@
 # The test suites of containerd and CRI, unmodified, laid out for dom0.
 . "$(dirname "$0")/../../node/lib.sh"
 
-export CGO_ENABLED=0 GOFLAGS="-mod=readonly -trimpath -tags=netgo,osusergo -ldflags=-s"
+export CGO_ENABLED=0 GOFLAGS="$GOFLAGS -mod=readonly -ldflags=-s"
 bin=$OUT/usr/lib/edera-e2e
 enter() {
 	go mod download "$1"
