@@ -110,6 +110,15 @@ spec:
                   not run.
                 minLength: 1
                 type: string
+              keepSuspended:
+                description: |-
+                  KeepSuspended is how long a sandbox may stay suspended before it is deleted, such
+                  as 90m or 72h. By default, it stays until it is killed.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: the value must be a positive duration, such as 90m or 72h
+                  rule: duration(self) > duration('0s')
               memory:
                 description: Memory is the memory request and limit for a sandbox's
                   processes.

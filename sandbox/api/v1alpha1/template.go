@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,6 +50,26 @@ type SandboxTemplateSpec struct {
 	// that gives none. The default is 300.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty" yaml:"timeoutSeconds"`
+	// KeepSuspended is how long a sandbox may stay suspended before it is deleted, such
+	// as 90m or 72h. By default, it stays until it is killed.
+	KeepSuspended Duration `json:"keepSuspended,omitempty" yaml:"keepSuspended"`
+}
+
+// SuspendedLimit returns how long a sandbox may stay suspended, or 0 if there is no limit.
+func (s *SandboxTemplateSpec) SuspendedLimit() time.Duration { return s.KeepSuspended.value() }
+
+// Duration is a positive length of time, such as 90m or 72h.
+// +kubebuilder:validation:MaxLength=32
+// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="the value must be a positive duration, such as 90m or 72h"
+type Duration string
+
+// value returns 0 if the duration is absent or malformed.
+func (d Duration) value() time.Duration {
+	parsed, err := time.ParseDuration(string(d))
+	if err != nil || len(d) > 32 {
+		return 0
+	}
+	return max(parsed, 0)
 }
 
 // Machine is the part of a template that stays with a sandbox and its snapshots.
@@ -175,6 +196,8 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 		return document.At("cpus", "the value must not be negative")
 	case s.TimeoutSeconds < 0:
 		return document.At("timeoutSeconds", "the value must not be negative")
+	case s.KeepSuspended != "" && s.SuspendedLimit() == 0:
+		return document.At("keepSuspended", "%.40q is not a positive duration such as 90m or 72h", s.KeepSuspended)
 	}
 	return CheckEnv("env", s.Env)
 }
