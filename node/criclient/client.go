@@ -93,6 +93,8 @@ func podConfig(m *snapshot.Manifest, annotation string) *cri.PodSandboxConfig {
 	}
 	pod.Labels = dropKubeletKeys(pod.GetLabels())
 	pod.Annotations = From(dropKubeletKeys(pod.GetAnnotations()), annotation, m.Name)
+	// An imported snapshot must not choose which other snapshot its pod overwrites.
+	delete(pod.Annotations, plan.SuspendTo)
 	return pod
 }
 

@@ -49,6 +49,24 @@ func (c *Client) containerConfig(ctx context.Context, saved snapshot.Container) 
 	return config, nil
 }
 
+// ImageFor returns the name of an image that CRI has, and with which a saved container restores.
+// That is preferred if it still refers to the saved image, or else that image's id, or else a stand-in.
+func (c *Client) ImageFor(ctx context.Context, saved snapshot.Container, preferred string) (string, error) {
+	for _, name := range []string{preferred, saved.ImageRef} {
+		if name == "" {
+			continue
+		}
+		id, err := c.ImageID(ctx, name)
+		if err != nil {
+			return "", err
+		}
+		if id != "" && id == saved.ImageRef {
+			return name, nil
+		}
+	}
+	return c.standIn(ctx, saved.Image)
+}
+
 // ImageID returns the id of an image, or an empty string if CRI does not have the image.
 func (c *Client) ImageID(ctx context.Context, image string) (string, error) {
 	resp, err := c.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}})

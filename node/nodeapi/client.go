@@ -182,7 +182,24 @@ func (c Client) Save(ctx context.Context, r Save) (Saved, error) {
 	if err != nil {
 		return Saved{}, err
 	}
-	return Saved{Info: Info{CPU: saved.GetCpu()}, Taken: decodeTime(saved.GetTaken()), Bytes: saved.GetBytes()}, nil
+	return decodeSaved(saved), nil
+}
+
+// Ending implements Node.
+func (c Client) Ending(ctx context.Context, q EndingQuery) (Ending, error) {
+	request := &api.EndingRequest{Pod: encodeName(q.Pod), Snapshot: q.Snapshot, Started: encodeTime(q.Started)}
+	response, err := call(ctx, c, api.NodeClient.Ending, request)
+	if saved := response.GetSaved(); saved != nil {
+		return Ending{Saved: new(decodeSaved(saved))}, nil
+	}
+	return Ending{Cause: response.GetCause()}, err
+}
+
+// Image implements Node.
+func (c Client) Image(ctx context.Context, q ImageQuery) (string, error) {
+	request := &api.ImageRequest{Snapshot: encodeName(q.Snapshot), Preferred: q.Preferred}
+	response, err := call(ctx, c, api.NodeClient.Image, request)
+	return response.GetImage(), err
 }
 
 // Transfer implements Node.

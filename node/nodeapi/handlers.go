@@ -23,7 +23,21 @@ type handlers struct {
 func (h handlers) Save(ctx context.Context, r *api.SaveRequest) (*api.SaveResponse, error) {
 	save := Save{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Suspend: r.GetSuspend()}
 	saved, err := h.node.Save(ctx, save)
-	return &api.SaveResponse{Cpu: saved.CPU, Taken: encodeTime(saved.Taken), Bytes: saved.Bytes}, err
+	return encodeSaved(saved), err
+}
+
+func (h handlers) Ending(ctx context.Context, r *api.EndingRequest) (*api.EndingResponse, error) {
+	query := EndingQuery{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Started: decodeTime(r.GetStarted())}
+	ending, err := h.node.Ending(ctx, query)
+	if ending.Saved != nil {
+		return &api.EndingResponse{Saved: encodeSaved(*ending.Saved)}, err
+	}
+	return &api.EndingResponse{Cause: ending.Cause}, err
+}
+
+func (h handlers) Image(ctx context.Context, r *api.ImageRequest) (*api.ImageResponse, error) {
+	image, err := h.node.Image(ctx, ImageQuery{Snapshot: decodeName(r.GetSnapshot()), Preferred: r.GetPreferred()})
+	return &api.ImageResponse{Image: image}, err
 }
 
 func (h handlers) Transfer(ctx context.Context, r *api.TransferRequest) (*emptypb.Empty, error) {

@@ -19,6 +19,13 @@ const Port = 7443
 type Node interface {
 	// Save takes a snapshot, unless the store has one of that name.
 	Save(context.Context, Save) (Saved, error)
+	// Ending tells how a pod has ended. It fails with the kind Unavailable while a
+	// container of the pod still runs, which includes the whole of a suspend.
+	Ending(context.Context, EndingQuery) (Ending, error)
+	// Image returns the name of an image that CRI has on the node, and with which the
+	// snapshot's only container restores. That is the preferred name if it still refers
+	// to the saved image, or else the saved image's id, or else a stand-in.
+	Image(context.Context, ImageQuery) (string, error)
 	// Transfer pushes a snapshot, or pulls one that the store lacks.
 	Transfer(context.Context, Transfer) error
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -52,6 +59,29 @@ type Saved struct {
 	Taken time.Time `json:"taken"`
 	// Bytes is the size of the snapshot, without its images.
 	Bytes int64 `json:"bytes"`
+}
+
+// EndingQuery asks how a pod has ended.
+type EndingQuery struct {
+	Pod Name `json:"pod"`
+	// Snapshot names the snapshot, in the pod's namespace, to which the pod may have been suspended.
+	Snapshot string `json:"snapshot"`
+	// Started is when the pod started. It may be zero if that is unknown.
+	Started time.Time `json:"started,omitzero"`
+}
+
+// Ending tells how a pod has ended.
+type Ending struct {
+	// Saved is set if the store has the snapshot of the query.
+	Saved *Saved `json:"saved,omitempty"`
+	// Cause is otherwise a clause such as "its shim was killed". It is empty if the node does not know.
+	Cause string `json:"cause,omitempty"`
+}
+
+// ImageQuery asks for an image with which a snapshot restores.
+type ImageQuery struct {
+	Snapshot  Name   `json:"snapshot"`
+	Preferred string `json:"preferred"`
 }
 
 // Info describes a node.

@@ -63,6 +63,18 @@ func (f *fake) Remove(ctx context.Context, r Name) error              { return f
 func (f *fake) SetGrants(ctx context.Context, r PodGrants) error      { return f.note(ctx, r) }
 func (f *fake) Denials(ctx context.Context, r Name) ([]Denial, error) { return denials, f.note(ctx, r) }
 
+// Ending finds the snapshot "saved" and no other.
+func (f *fake) Ending(ctx context.Context, r EndingQuery) (Ending, error) {
+	if r.Snapshot == "saved" {
+		return Ending{Saved: &saved}, f.note(ctx, r)
+	}
+	return Ending{Cause: "why"}, f.note(ctx, r)
+}
+
+func (f *fake) Image(ctx context.Context, r ImageQuery) (string, error) {
+	return "image", f.note(ctx, r)
+}
+
 func (f *fake) Mirror(ctx context.Context, r capability.File) (Info, error) {
 	return saved.Info, f.note(ctx, r)
 }
@@ -228,6 +240,8 @@ func (r *rig) readAll(from io.Reader) string {
 func callAll(ctx context.Context, node Node) map[string]error {
 	errs := map[string]error{}
 	_, errs["Save"] = node.Save(ctx, Save{})
+	_, errs["Ending"] = node.Ending(ctx, EndingQuery{})
+	_, errs["Image"] = node.Image(ctx, ImageQuery{})
 	errs["Transfer"] = node.Transfer(ctx, Transfer{})
 	errs["Remove"] = node.Remove(ctx, Name{})
 	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
@@ -268,6 +282,17 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	result, err := r.client.Save(ctx, save)
 	arrived(save, err)
 	r.equal("the snapshot", result, saved)
+
+	for snapshot, want := range map[string]Ending{"saved": {Saved: &saved}, "other": {Cause: "why"}} {
+		query := EndingQuery{Pod: podName, Snapshot: snapshot, Started: saved.Taken}
+		ending, err := r.client.Ending(ctx, query)
+		arrived(query, err)
+		r.equal("the ending", ending, want)
+	}
+	query := ImageQuery{Snapshot: podName, Preferred: "python:3"}
+	image, err := r.client.Image(ctx, query)
+	arrived(query, err)
+	r.equal("the image", image, "image")
 
 	transfer := Transfer{Snapshot: podName, Reference: "registry.test/a:b", Pull: true}
 	arrived(transfer, r.client.Transfer(ctx, transfer))

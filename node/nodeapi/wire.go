@@ -100,6 +100,14 @@ func decodeTime(t *timestamppb.Timestamp) time.Time {
 	return t.AsTime()
 }
 
+func encodeSaved(saved Saved) *api.SaveResponse {
+	return &api.SaveResponse{Cpu: saved.CPU, Taken: encodeTime(saved.Taken), Bytes: saved.Bytes}
+}
+
+func decodeSaved(saved *api.SaveResponse) Saved {
+	return Saved{Info: Info{CPU: saved.GetCpu()}, Taken: decodeTime(saved.GetTaken()), Bytes: saved.GetBytes()}
+}
+
 func encodeGrants(g PodGrants) *api.PodGrants {
 	return &api.PodGrants{Pod: encodeName(g.Pod), Grants: g.Grants}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/node/criclient"
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -65,6 +66,29 @@ func (s *Service) take(ctx context.Context, r nodeapi.Save) error {
 		_, err = shim.Snapshot(ctx, r.Snapshot)
 	}
 	return err
+}
+
+// Image implements nodeapi.Node.
+func (s *Service) Image(ctx context.Context, q nodeapi.ImageQuery) (string, error) {
+	saved, err := s.Snapshots.Open(q.Snapshot.Namespace, q.Snapshot.Name)
+	if err != nil {
+		return "", err
+	}
+	defer saved.Close()
+	running := saved.Running()
+	if len(running) != 1 {
+		return "", problem.WrongState.Errorf("snapshot %v has %d running containers, not 1", q.Snapshot, len(running))
+	}
+	containerd, err := criclient.Connect(s.Machine, s.Config.ContainerdAddress)
+	if err != nil {
+		return "", err
+	}
+	defer containerd.Close()
+	image, err := containerd.ImageFor(ctx, running[0], q.Preferred)
+	if err != nil {
+		return "", problem.Unavailable.Errorf("containerd: %w", err)
+	}
+	return image, nil
 }
 
 // Remove implements nodeapi.Node.

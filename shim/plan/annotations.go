@@ -22,6 +22,8 @@ const AnnotationPrefix = "dev.edera/"
 const (
 	RestoreFrom = AnnotationPrefix + "restore-from"
 	ResumeFrom  = AnnotationPrefix + "resume-from"
+	// SuspendTo makes a stop signal suspend the pod. No snapshot keeps this annotation.
+	SuspendTo = AnnotationPrefix + "suspend-to"
 )
 
 // The annotations that give a pod authority.
@@ -74,6 +76,9 @@ func (p *Plan) set(name, value string) (err error) {
 		}
 		p.Snapshot = value
 		p.Resume = name == "resume-from"
+	case "suspend-to":
+		p.SuspendTo = value
+		err = snapshot.CheckName(value)
 	case "capabilities":
 		p.Grants, err = ParseGrants(value)
 		p.Restricted = true
@@ -84,7 +89,7 @@ func (p *Plan) set(name, value string) (err error) {
 		}
 	default:
 		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, " +
-			"resource-policy, restore-from, resume-from, capabilities and identity")
+			"resource-policy, restore-from, resume-from, suspend-to, capabilities and identity")
 	}
 	return err
 }

@@ -57,11 +57,12 @@ func (p *Plan) inherit(saved map[string]string) (err error) {
 	return err
 }
 
-// Annotations returns a copy of the pod's annotations, updated with its current grants and
-// identity.
+// Annotations returns the annotations that a snapshot of the pod keeps. They have its current
+// grants and identity. They lack SuspendTo, or a child would overwrite its parent's snapshot.
 func (p *Plan) Annotations(grants []string) map[string]string {
 	annotations := map[string]string{}
 	maps.Copy(annotations, p.Config.GetAnnotations())
+	delete(annotations, SuspendTo)
 	if p.Restricted {
 		annotations[Capabilities] = strings.Join(grants, ",")
 	}

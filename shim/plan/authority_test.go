@@ -32,6 +32,19 @@ func TestWhatARestoredPodInherits(t *testing.T) {
 	}
 }
 
+func TestSuspendToStaysOutOfSnapshots(t *testing.T) {
+	z, err := fromCRI(annotated("suspend-to", "sandbox-1", "cpu", "2"))
+	if err != nil || z.SuspendTo != "sandbox-1" {
+		t.Fatalf("got %q, %v", z.SuspendTo, err)
+	}
+	if saved := z.Annotations(nil); len(saved) != 1 || saved[SuspendTo] != "" {
+		t.Errorf("a snapshot keeps %q", saved)
+	}
+	if _, err := fromCRI(annotated("suspend-to", "../other")); err == nil {
+		t.Error("a path was taken for the name of a snapshot")
+	}
+}
+
 func TestEnvironment(t *testing.T) {
 	own := []string{"SSL_CERT_FILE=/own.pem"}
 	if env := new(Plan).Environment(own); !slices.Equal(env, own) {

@@ -53,6 +53,9 @@ func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, e
 	if p.Snapshot != "" {
 		return Plan{}, Unsupported("restoring a snapshot without CRI")
 	}
+	if p.SuspendTo != "" {
+		return Plan{}, Unsupported("suspending a container without CRI")
+	}
 	if p.Restricted || p.Identity {
 		return Plan{}, Unsupported("having capabilities or an identity without CRI")
 	}

@@ -66,6 +66,9 @@ type Plan struct {
 	// pod continues the saved sandbox, and otherwise the pod is a child.
 	Snapshot string
 	Resume   bool
+	// SuspendTo names the snapshot to which a stop signal suspends the pod. If it is empty,
+	// the signal is delivered.
+	SuspendTo string
 	// Sandbox is the sandbox id, which stays the same through suspend and resume.
 	Sandbox string
 	// A Restricted pod can reach only what its capabilities allow. It starts with Grants.

@@ -254,20 +254,235 @@ func (x *SaveResponse) GetBytes() int64 {
 	return 0
 }
 
+type EndingRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	// The snapshot, in the pod's namespace, to which the pod may have been suspended.
+	Snapshot      string                 `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Started       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=started,proto3" json:"started,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndingRequest) Reset() {
+	*x = EndingRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndingRequest) ProtoMessage() {}
+
+func (x *EndingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndingRequest.ProtoReflect.Descriptor instead.
+func (*EndingRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *EndingRequest) GetPod() *Name {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *EndingRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *EndingRequest) GetStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Started
+	}
+	return nil
+}
+
+type EndingResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set if the store has the snapshot.
+	Saved *SaveResponse `protobuf:"bytes,1,opt,name=saved,proto3" json:"saved,omitempty"`
+	// Otherwise, a clause that says why the pod has ended. It is empty if that is unknown.
+	Cause         string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndingResponse) Reset() {
+	*x = EndingResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndingResponse) ProtoMessage() {}
+
+func (x *EndingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndingResponse.ProtoReflect.Descriptor instead.
+func (*EndingResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *EndingResponse) GetSaved() *SaveResponse {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+func (x *EndingResponse) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type ImageRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// The name to return if it still refers to the saved image.
+	Preferred     string `protobuf:"bytes,2,opt,name=preferred,proto3" json:"preferred,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageRequest) Reset() {
+	*x = ImageRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageRequest) ProtoMessage() {}
+
+func (x *ImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
+func (*ImageRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ImageRequest) GetSnapshot() *Name {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+func (x *ImageRequest) GetPreferred() string {
+	if x != nil {
+		return x.Preferred
+	}
+	return ""
+}
+
+type ImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Image         string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageResponse) Reset() {
+	*x = ImageResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageResponse) ProtoMessage() {}
+
+func (x *ImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageResponse.ProtoReflect.Descriptor instead.
+func (*ImageResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ImageResponse) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
 type TransferRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// The snapshot's reference in the registry.
 	Reference string `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
 	// Whether to pull the snapshot. The default is to push it.
-	Pull          bool `protobuf:"varint,3,opt,name=pull,proto3" json:"pull,omitempty"`
+	Pull bool `protobuf:"varint,3,opt,name=pull,proto3" json:"pull,omitempty"`
+	// The caller's login for the registry. The node uses it for this transfer only.
+	// Without it, the node uses its own Docker configuration.
+	Login         *Login `protobuf:"bytes,4,opt,name=login,proto3" json:"login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +494,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +507,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TransferRequest) GetSnapshot() *Name {
@@ -316,6 +531,81 @@ func (x *TransferRequest) GetPull() bool {
 	return false
 }
 
+func (x *TransferRequest) GetLogin() *Login {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+type Login struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Username      string                 `protobuf:"bytes,1,opt,name=username,proto3" json:"username,omitempty"`
+	Password      string                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	RefreshToken  string                 `protobuf:"bytes,3,opt,name=refresh_token,json=refreshToken,proto3" json:"refresh_token,omitempty"`
+	AccessToken   string                 `protobuf:"bytes,4,opt,name=access_token,json=accessToken,proto3" json:"access_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Login) Reset() {
+	*x = Login{}
+	mi := &file_node_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Login) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Login) ProtoMessage() {}
+
+func (x *Login) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Login.ProtoReflect.Descriptor instead.
+func (*Login) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Login) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *Login) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *Login) GetRefreshToken() string {
+	if x != nil {
+		return x.RefreshToken
+	}
+	return ""
+}
+
+func (x *Login) GetAccessToken() string {
+	if x != nil {
+		return x.AccessToken
+	}
+	return ""
+}
+
 type RemoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot      *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -325,7 +615,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +627,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +640,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RemoveRequest) GetSnapshot() *Name {
@@ -370,7 +660,7 @@ type PodGrants struct {
 
 func (x *PodGrants) Reset() {
 	*x = PodGrants{}
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +672,7 @@ func (x *PodGrants) String() string {
 func (*PodGrants) ProtoMessage() {}
 
 func (x *PodGrants) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +685,7 @@ func (x *PodGrants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGrants.ProtoReflect.Descriptor instead.
 func (*PodGrants) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PodGrants) GetPod() *Name {
@@ -421,7 +711,7 @@ type DenialsRequest struct {
 
 func (x *DenialsRequest) Reset() {
 	*x = DenialsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +723,7 @@ func (x *DenialsRequest) String() string {
 func (*DenialsRequest) ProtoMessage() {}
 
 func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +736,7 @@ func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsRequest.ProtoReflect.Descriptor instead.
 func (*DenialsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DenialsRequest) GetPod() *Name {
@@ -465,7 +755,7 @@ type DenialsResponse struct {
 
 func (x *DenialsResponse) Reset() {
 	*x = DenialsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +767,7 @@ func (x *DenialsResponse) String() string {
 func (*DenialsResponse) ProtoMessage() {}
 
 func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +780,7 @@ func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsResponse.ProtoReflect.Descriptor instead.
 func (*DenialsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DenialsResponse) GetDenials() []*Denial {
@@ -513,7 +803,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +815,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +828,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Denial) GetKind() string {
@@ -587,7 +877,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +889,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +902,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Address) GetPod() *Name {
@@ -642,7 +932,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +944,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +957,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DialRequest) GetContent() isDialRequest_Content {
@@ -722,7 +1012,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +1024,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +1037,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DialResponse) GetData() []byte {
@@ -774,7 +1064,7 @@ type MirrorRequest struct {
 
 func (x *MirrorRequest) Reset() {
 	*x = MirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1076,7 @@ func (x *MirrorRequest) String() string {
 func (*MirrorRequest) ProtoMessage() {}
 
 func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1089,7 @@ func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorRequest.ProtoReflect.Descriptor instead.
 func (*MirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MirrorRequest) GetCapabilities() []*Capability {
@@ -827,7 +1117,7 @@ type Capability struct {
 
 func (x *Capability) Reset() {
 	*x = Capability{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1129,7 @@ func (x *Capability) String() string {
 func (*Capability) ProtoMessage() {}
 
 func (x *Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1142,7 @@ func (x *Capability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capability.ProtoReflect.Descriptor instead.
 func (*Capability) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Capability) GetName() *Name {
@@ -879,7 +1169,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1181,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1194,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Secret) GetName() *Name {
@@ -931,7 +1221,7 @@ type MirrorResponse struct {
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1233,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1246,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -983,11 +1273,29 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\fSaveResponse\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x120\n" +
 	"\x05taken\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05taken\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"t\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"\x88\x01\n" +
+	"\rEndingRequest\x12%\n" +
+	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x1a\n" +
+	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x124\n" +
+	"\astarted\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\"Y\n" +
+	"\x0eEndingResponse\x121\n" +
+	"\x05saved\x18\x01 \x01(\v2\x1b.edera.node.v1.SaveResponseR\x05saved\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\"]\n" +
+	"\fImageRequest\x12/\n" +
+	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\x12\x1c\n" +
+	"\tpreferred\x18\x02 \x01(\tR\tpreferred\"%\n" +
+	"\rImageResponse\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\"\xa0\x01\n" +
 	"\x0fTransferRequest\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\x12\x1c\n" +
 	"\treference\x18\x02 \x01(\tR\treference\x12\x12\n" +
-	"\x04pull\x18\x03 \x01(\bR\x04pull\"@\n" +
+	"\x04pull\x18\x03 \x01(\bR\x04pull\x12*\n" +
+	"\x05login\x18\x04 \x01(\v2\x14.edera.node.v1.LoginR\x05login\"\x87\x01\n" +
+	"\x05Login\x12\x1a\n" +
+	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\tR\bpassword\x12#\n" +
+	"\rrefresh_token\x18\x03 \x01(\tR\frefreshToken\x12!\n" +
+	"\faccess_token\x18\x04 \x01(\tR\vaccessToken\"@\n" +
 	"\rRemoveRequest\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\"J\n" +
 	"\tPodGrants\x12%\n" +
@@ -1027,9 +1335,11 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\x9e\x04\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xa9\x05\n" +
 	"\x04Node\x12?\n" +
-	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12B\n" +
+	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12E\n" +
+	"\x06Ending\x12\x1c.edera.node.v1.EndingRequest\x1a\x1d.edera.node.v1.EndingResponse\x12B\n" +
+	"\x05Image\x12\x1b.edera.node.v1.ImageRequest\x1a\x1c.edera.node.v1.ImageResponse\x12B\n" +
 	"\bTransfer\x12\x1e.edera.node.v1.TransferRequest\x1a\x16.google.protobuf.Empty\x12>\n" +
 	"\x06Remove\x12\x1c.edera.node.v1.RemoveRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
 	"\tSetGrants\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -1050,66 +1360,80 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
 	(*SaveRequest)(nil),           // 2: edera.node.v1.SaveRequest
 	(*SaveResponse)(nil),          // 3: edera.node.v1.SaveResponse
-	(*TransferRequest)(nil),       // 4: edera.node.v1.TransferRequest
-	(*RemoveRequest)(nil),         // 5: edera.node.v1.RemoveRequest
-	(*PodGrants)(nil),             // 6: edera.node.v1.PodGrants
-	(*DenialsRequest)(nil),        // 7: edera.node.v1.DenialsRequest
-	(*DenialsResponse)(nil),       // 8: edera.node.v1.DenialsResponse
-	(*Denial)(nil),                // 9: edera.node.v1.Denial
-	(*Address)(nil),               // 10: edera.node.v1.Address
-	(*DialRequest)(nil),           // 11: edera.node.v1.DialRequest
-	(*DialResponse)(nil),          // 12: edera.node.v1.DialResponse
-	(*MirrorRequest)(nil),         // 13: edera.node.v1.MirrorRequest
-	(*Capability)(nil),            // 14: edera.node.v1.Capability
-	(*Secret)(nil),                // 15: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 16: edera.node.v1.MirrorResponse
-	nil,                           // 17: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 19: google.protobuf.Empty
+	(*EndingRequest)(nil),         // 4: edera.node.v1.EndingRequest
+	(*EndingResponse)(nil),        // 5: edera.node.v1.EndingResponse
+	(*ImageRequest)(nil),          // 6: edera.node.v1.ImageRequest
+	(*ImageResponse)(nil),         // 7: edera.node.v1.ImageResponse
+	(*TransferRequest)(nil),       // 8: edera.node.v1.TransferRequest
+	(*Login)(nil),                 // 9: edera.node.v1.Login
+	(*RemoveRequest)(nil),         // 10: edera.node.v1.RemoveRequest
+	(*PodGrants)(nil),             // 11: edera.node.v1.PodGrants
+	(*DenialsRequest)(nil),        // 12: edera.node.v1.DenialsRequest
+	(*DenialsResponse)(nil),       // 13: edera.node.v1.DenialsResponse
+	(*Denial)(nil),                // 14: edera.node.v1.Denial
+	(*Address)(nil),               // 15: edera.node.v1.Address
+	(*DialRequest)(nil),           // 16: edera.node.v1.DialRequest
+	(*DialResponse)(nil),          // 17: edera.node.v1.DialResponse
+	(*MirrorRequest)(nil),         // 18: edera.node.v1.MirrorRequest
+	(*Capability)(nil),            // 19: edera.node.v1.Capability
+	(*Secret)(nil),                // 20: edera.node.v1.Secret
+	(*MirrorResponse)(nil),        // 21: edera.node.v1.MirrorResponse
+	nil,                           // 22: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 24: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	18, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
-	1,  // 2: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
-	1,  // 3: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
-	1,  // 4: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
-	1,  // 5: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
-	9,  // 6: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	18, // 7: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	1,  // 8: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
-	10, // 9: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
-	14, // 10: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
-	15, // 11: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
-	1,  // 12: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
-	1,  // 13: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	17, // 14: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
-	2,  // 15: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 16: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	5,  // 17: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	6,  // 18: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	6,  // 19: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	7,  // 20: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	11, // 21: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	13, // 22: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 23: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	19, // 24: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	19, // 25: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	19, // 26: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	19, // 27: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	8,  // 28: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	12, // 29: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	16, // 30: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	23, // [23:31] is the sub-list for method output_type
-	15, // [15:23] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	23, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	1,  // 2: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
+	23, // 3: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	3,  // 4: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
+	1,  // 5: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
+	1,  // 6: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
+	9,  // 7: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
+	1,  // 8: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
+	1,  // 9: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
+	1,  // 10: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
+	14, // 11: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
+	23, // 12: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	1,  // 13: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
+	15, // 14: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
+	19, // 15: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
+	20, // 16: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
+	1,  // 17: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
+	1,  // 18: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
+	22, // 19: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	2,  // 20: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 21: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	6,  // 22: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	8,  // 23: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	10, // 24: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	11, // 25: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	11, // 26: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	12, // 27: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	16, // 28: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	18, // 29: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 30: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	5,  // 31: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	7,  // 32: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	24, // 33: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	24, // 34: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	24, // 35: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	24, // 36: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	13, // 37: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	17, // 38: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	21, // 39: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1117,7 +1441,7 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[11].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[16].OneofWrappers = []any{
 		(*DialRequest_Address)(nil),
 		(*DialRequest_Data)(nil),
 	}
@@ -1127,7 +1451,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Node_Save_FullMethodName      = "/edera.node.v1.Node/Save"
+	Node_Ending_FullMethodName    = "/edera.node.v1.Node/Ending"
+	Node_Image_FullMethodName     = "/edera.node.v1.Node/Image"
 	Node_Transfer_FullMethodName  = "/edera.node.v1.Node/Transfer"
 	Node_Remove_FullMethodName    = "/edera.node.v1.Node/Remove"
 	Node_SetGrants_FullMethodName = "/edera.node.v1.Node/SetGrants"
@@ -44,6 +46,11 @@ const (
 type NodeClient interface {
 	// Save takes a snapshot of a pod, unless the store has one of that name.
 	Save(ctx context.Context, in *SaveRequest, opts ...grpc.CallOption) (*SaveResponse, error)
+	// Ending tells how a pod has ended. It fails with the kind "unavailable" while
+	// the pod still runs, which includes the time in which it is being suspended.
+	Ending(ctx context.Context, in *EndingRequest, opts ...grpc.CallOption) (*EndingResponse, error)
+	// Image names an image on the node with which a snapshot's only container restores.
+	Image(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*ImageResponse, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(ctx context.Context, in *TransferRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -77,6 +84,26 @@ func (c *nodeClient) Save(ctx context.Context, in *SaveRequest, opts ...grpc.Cal
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SaveResponse)
 	err := c.cc.Invoke(ctx, Node_Save_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Ending(ctx context.Context, in *EndingRequest, opts ...grpc.CallOption) (*EndingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndingResponse)
+	err := c.cc.Invoke(ctx, Node_Ending_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Image(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*ImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImageResponse)
+	err := c.cc.Invoke(ctx, Node_Image_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -165,6 +192,11 @@ func (c *nodeClient) Mirror(ctx context.Context, in *MirrorRequest, opts ...grpc
 type NodeServer interface {
 	// Save takes a snapshot of a pod, unless the store has one of that name.
 	Save(context.Context, *SaveRequest) (*SaveResponse, error)
+	// Ending tells how a pod has ended. It fails with the kind "unavailable" while
+	// the pod still runs, which includes the time in which it is being suspended.
+	Ending(context.Context, *EndingRequest) (*EndingResponse, error)
+	// Image names an image on the node with which a snapshot's only container restores.
+	Image(context.Context, *ImageRequest) (*ImageResponse, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -196,6 +228,12 @@ type UnimplementedNodeServer struct{}
 
 func (UnimplementedNodeServer) Save(context.Context, *SaveRequest) (*SaveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Save not implemented")
+}
+func (UnimplementedNodeServer) Ending(context.Context, *EndingRequest) (*EndingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Ending not implemented")
+}
+func (UnimplementedNodeServer) Image(context.Context, *ImageRequest) (*ImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Image not implemented")
 }
 func (UnimplementedNodeServer) Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Transfer not implemented")
@@ -253,6 +291,42 @@ func _Node_Save_Handler(srv interface{}, ctx context.Context, dec func(interface
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).Save(ctx, req.(*SaveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Ending_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Ending(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Ending_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Ending(ctx, req.(*EndingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Image_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Image(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Image_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Image(ctx, req.(*ImageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -371,6 +445,14 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Save",
 			Handler:    _Node_Save_Handler,
+		},
+		{
+			MethodName: "Ending",
+			Handler:    _Node_Ending_Handler,
+		},
+		{
+			MethodName: "Image",
+			Handler:    _Node_Image_Handler,
 		},
 		{
 			MethodName: "Transfer",
