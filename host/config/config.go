@@ -2,10 +2,6 @@
 package config
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -121,24 +117,6 @@ func Default() Config {
 		Identity: IdentitySettings{TrustDomain: "edera.local", X509TTL: time.Hour, JWTTTL: 5 * time.Minute},
 		NodeAPI:  NodeAPISettings{TLSDir: "/etc/edera/tls"},
 	}
-}
-
-// Load reads the node's configuration. Only the default file may be absent.
-func Load() (Config, error) {
-	path := cmp.Or(os.Getenv(PathEnv), DefaultPath)
-	text, err := os.ReadFile(path)
-	noDefaultFile := path == DefaultPath && errors.Is(err, fs.ErrNotExist)
-	if err != nil && !noDefaultFile {
-		return Config{}, fmt.Errorf("read the configuration: %w", err)
-	}
-	c, err := Parse(text)
-	if err != nil {
-		return Config{}, fmt.Errorf("%s: %w", path, err)
-	}
-	if c.Zone.Kernel == autoKernel {
-		c.Zone.Kernel = bestKernel(c.Zone.KernelDir)
-	}
-	return c, nil
 }
 
 // The kernel variants that this project builds.

@@ -111,8 +111,14 @@ func fileFor(c *Config) *file {
 // Parse reads a configuration file. An error names the line and the key of the
 // first bad value or, if all values are good, of each unknown key.
 func Parse(data []byte) (Config, error) {
+	if len(data) > maxFile {
+		return Config{}, fmt.Errorf("the file is larger than %d bytes", maxFile)
+	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
+		return Config{}, err
+	}
+	if err := checkCount(text); err != nil {
 		return Config{}, err
 	}
 	c := Default()
