@@ -37,7 +37,7 @@ func TestSuspendToStaysOutOfSnapshots(t *testing.T) {
 	if err != nil || z.SuspendTo != "sandbox-1" {
 		t.Fatalf("got %q, %v", z.SuspendTo, err)
 	}
-	if saved := z.Annotations(nil); len(saved) != 1 || saved[SuspendTo] != "" {
+	if saved := z.Annotations(nil); saved[AnnotationPrefix+"cpu"] != "2" || saved[SuspendTo] != "" {
 		t.Errorf("a snapshot keeps %q", saved)
 	}
 	if _, err := fromCRI(annotated("suspend-to", "../other")); err == nil {
