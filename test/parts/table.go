@@ -54,6 +54,9 @@ var parts = []part{
 		"TestKernelPanic", "TestAbandoned*", "TestShimKilledWhileRunning", "TestShimThatContainerdHasForgotten",
 		"recovery_test.go",
 	}, plainNode},
+	{"lost-work", "a full store, a node short of memory, and other ways to lose work", e2e, []string{
+		"TestKept*",
+	}, plainNode},
 	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", e2e, []string{"agent_test.go"}, suitesNode},
 	{"frames", "forks that share physical memory", e2e, []string{"frames_test.go"}, suitesNode},
 	{"capabilities", "capabilities and identities", e2e, []string{
@@ -67,11 +70,13 @@ var parts = []part{
 	{"power-cut", "a cut of the node's power during a snapshot", powerCut, []string{"TestPowerCut"}, plainNode},
 
 	{"api", "the Python SDK, and the clients of E2B and MCP", api, apiClients, plainNode},
+	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
 	{"kubernetes", "workloads under a real kubelet", kubernetes, everything, clusterNode},
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
+	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
 	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
 	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
 	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{
