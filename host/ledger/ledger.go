@@ -1,0 +1,2 @@
+// Package ledger keeps the node's reservations.
+package ledger
