@@ -2,10 +2,7 @@ package node
 
 import (
 	"context"
-	"net"
 	"net/http"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
@@ -16,34 +13,44 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// serveMetrics serves the node's metrics on a Unix socket that only root can use. If an
-// address is configured, it also serves them to Prometheus over TLS.
-func serveMetrics(ctx context.Context, machine host.Machine, c config.Config, snapshots snapshot.Catalog) error {
+// metrics gathers and serves the node's metrics. Each of its methods runs until its context ends.
+type metrics struct {
+	config  config.Config
+	monitor *monitor.Monitor
+	handler http.Handler
+}
+
+func newMetrics(machine host.Machine, c config.Config, snapshots snapshot.Catalog) metrics {
 	m := monitor.New(monitor.State{Machine: machine, Config: c, Snapshots: snapshots})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", m)
-	events, err := c.Telemetry().Listen()
+	return metrics{config: c, monitor: m, handler: mux}
+}
+
+// receive counts the events that shims send.
+func (m metrics) receive(ctx context.Context) error {
+	events, err := m.config.Telemetry().Listen()
 	if err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return telemetry.Receive(ctx, events, m.Observe) })
-	group.Go(func() error {
-		listener, err := listen(ctx, c.MetricsSocket())
-		if err != nil {
-			return err
-		}
-		return rpc.ServeHTTP(ctx, listener, mux)
-	})
-	if c.NodeAPI.MetricsListen != "" {
-		group.Go(func() error {
-			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.NodeAPI.MetricsListen)
-			if err != nil {
-				return err
-			}
-			credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
-			return rpc.ServeHTTP(ctx, credentials.Admit(listener, nodeapi.ScraperName), mux)
-		})
+	return telemetry.Receive(ctx, events, m.monitor.Observe)
+}
+
+// serveRoot serves the metrics on a Unix socket that only root can use.
+func (m metrics) serveRoot(ctx context.Context) error {
+	listener, err := listenUnix(ctx, m.config.MetricsSocket())
+	if err != nil {
+		return err
 	}
-	return group.Wait()
+	return rpc.ServeHTTP(ctx, listener, m.handler)
+}
+
+// servePrometheus serves the metrics over TLS.
+func (m metrics) servePrometheus(ctx context.Context) error {
+	listener, err := listenTCP(ctx, m.config.NodeAPI.MetricsListen)
+	if err != nil {
+		return err
+	}
+	credentials := nodeapi.Credentials(m.config.NodeAPI.TLSDir)
+	return rpc.ServeHTTP(ctx, credentials.Admit(listener, nodeapi.ScraperName), m.handler)
 }

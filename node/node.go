@@ -7,10 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"os"
-	"time"
+	"sync"
 
 	diffapi "github.com/containerd/containerd/api/services/diff/v1"
 	snapshotsapi "github.com/containerd/containerd/api/services/snapshots/v1"
@@ -19,14 +17,12 @@ import (
 	contentproxy "github.com/containerd/containerd/v2/core/content/proxy"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/log"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/pool"
-	"github.com/edera-shim/edera/host/record"
-	"github.com/edera-shim/edera/host/socket"
+	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/node/criclient"
 	"github.com/edera-shim/edera/node/crisocket"
@@ -40,7 +36,7 @@ import (
 )
 
 // Run serves all of the daemon's sockets, fills the pool and collects garbage. It returns
-// when ctx ends or a server fails.
+// when ctx ends or the server for containerd fails. Any other part that fails is started again.
 func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	for _, dir := range []string{c.StateDir, c.RootDir} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -87,34 +83,56 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	defer cri.Close()
 	snapshots := snapshot.Catalog{Store: store}
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return serve(ctx, server, c.NodeSocket()) })
-	group.Go(func() error { return collect(ctx, m, c, snapshots) })
-	group.Go(func() error { return serveMetrics(ctx, m, c, snapshots) })
-	group.Go(func() error {
-		pool.Keep(ctx, m, c, plan.DefaultSpec)
-		return nil
-	})
+	// This socket comes first, so that no key of the configuration can take its path.
+	listener, err := listenUnix(ctx, c.NodeSocket())
+	if err != nil {
+		return err
+	}
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	start := func(what string, run func() error) { parts.Go(func() { persist(ctx, what, run) }) }
+
+	parts.Go(func() { keepCollecting(ctx, m, c) })
+	parts.Go(func() { pool.Keep(ctx, m, c, plan.DefaultSpec) })
+	start("collect Xen's files of an earlier boot", native.CollectFiles)
+
+	metrics := newMetrics(m, c, snapshots)
+	start("receive the shims' measurements", func() error { return metrics.receive(ctx) })
+	start("serve the metrics to the edera command", func() error { return metrics.serveRoot(ctx) })
+	if c.NodeAPI.MetricsListen != "" {
+		start("serve node_api.metrics_listen", func() error { return metrics.servePrometheus(ctx) })
+	}
 	if c.CRISocket != "" {
-		shims := client.On(m, c)
-		group.Go(func() error { return serve(ctx, crisocket.New(shims, snapshots, cri, containerd), c.CRISocket) })
+		proxy := crisocket.New(client.On(m, c), snapshots, cri, containerd)
+		start("serve cri_socket", func() error { return serveCRI(ctx, proxy, c.CRISocket) })
 	}
 	if c.NodeAPI.Listen != "" {
-		group.Go(func() error { return serveCluster(ctx, m, c, snapshots) })
+		start("serve node_api.listen", func() error { return serveCluster(ctx, m, c, snapshots) })
 	}
-	return group.Wait()
+	return serve(ctx, server, listener)
+}
+
+// serveCRI serves the CRI socket.
+func serveCRI(ctx context.Context, proxy *grpc.Server, path string) error {
+	listener, err := listenUnix(ctx, path)
+	if err != nil {
+		return err
+	}
+	return serve(ctx, proxy, listener)
 }
 
 // serveCluster serves the node API, which the cluster's controller and gateway call.
 func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
+	listener, err := listenTCP(ctx, c.NodeAPI.Listen)
+	if err != nil {
+		return err
+	}
 	credentials := nodeapi.Credentials(c.NodeAPI.TLSDir)
 	// Missing credentials are not fatal. They may be installed later, and containerd needs the snapshotter now.
 	if err := credentials.Check(); err != nil {
 		log.G(ctx).WithError(err).Warn("the node API refuses all connections until its TLS credentials are valid")
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.NodeAPI.Listen)
-	if err != nil {
-		return err
 	}
 	return nodeapi.Serve(ctx, listener, credentials, &service.Service{Machine: m, Config: c, Snapshots: snapshots})
 }
@@ -126,52 +144,4 @@ func passNamespace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, ha
 		ctx = namespaces.WithNamespace(ctx, namespace)
 	}
 	return handler(ctx, request)
-}
-
-// listen creates a Unix socket that only root can use. It replaces any stale socket at path.
-func listen(ctx context.Context, path string) (net.Listener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
-}
-
-// serve runs a gRPC server on a Unix socket. When ctx ends, calls in progress get ten seconds to finish.
-func serve(ctx context.Context, server *grpc.Server, path string) error {
-	listener, err := listen(ctx, path)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	cancelShutdown := context.AfterFunc(ctx, func() {
-		force := time.AfterFunc(10*time.Second, server.Stop)
-		defer force.Stop()
-		server.GracefulStop()
-	})
-	defer cancelShutdown()
-	log.G(ctx).Infof("serving on %s", path)
-	return server.Serve(listener)
-}
-
-// collect periodically removes what killed shims and earlier boots have left behind.
-func collect(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
-	tick := time.Tick(30 * time.Second)
-	for {
-		// The three collections are independent, so each runs even if another fails.
-		if err := errors.Join(record.Collect(ctx, m, c), socket.Collect(c), snapshots.Collect()); err != nil {
-			log.G(ctx).WithError(err).Error("collect abandoned zones, sockets and snapshots")
-		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return nil
-		}
-	}
 }

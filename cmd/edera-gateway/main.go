@@ -67,7 +67,7 @@ func run() error {
 }
 
 func onNode(ctx context.Context, o gateway.Options) error {
-	c, err := config.Load()
+	c, err := config.OrLast(config.Load())
 	if err != nil {
 		return err
 	}

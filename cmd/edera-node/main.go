@@ -9,6 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/containerd/log"
+
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/version"
@@ -34,13 +36,20 @@ func run() error {
 		return nil
 	}
 	machine := host.Native()
-	c, err := machine.LoadConfig()
+	if *check {
+		c, err := machine.LoadConfig()
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%+v\n", c)
+		return nil
+	}
+	c, err := config.OrLast(machine.LoadConfig())
 	if err != nil {
 		return err
 	}
-	if *check {
-		fmt.Printf("%+v\n", c)
-		return nil
+	if err := config.Remember(); err != nil {
+		log.L.WithError(err).Warn("keep a copy of the configuration")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

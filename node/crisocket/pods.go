@@ -104,13 +104,17 @@ func (s *server) restorePod(ctx context.Context, r *cri.RestorePodRequest) (*cri
 	}
 	namespace := cmp.Or(r.GetConfig().GetMetadata().GetNamespace(), "default")
 	name := "restore-pod-" + strings.ToLower(rand.Text())
-	if err := artifact.Unpack(ctx, s.snapshots, namespace, name, func(_, _ quantity.Bytes) {}); err != nil {
+	temporary, err := s.snapshots.NewTemporary(namespace, name, "")
+	if err != nil {
 		return nil, err
+	}
+	if err := artifact.Unpack(ctx, s.snapshots, namespace, name, func(_, _ quantity.Bytes) {}); err != nil {
+		return nil, errors.Join(err, temporary.Remove())
 	}
 	pod := r.GetConfig()
 	pod.Annotations = criclient.From(pod.GetAnnotations(), plan.RestoreFrom, name)
 	id, containers, err := s.node.Create(ctx, pod, r.GetRuntimeHandler(), r.GetContainerConfigs())
-	removeErr := s.snapshots.Remove(namespace, name)
+	removeErr := temporary.Remove()
 	if err != nil {
 		return nil, errors.Join(err, removeErr)
 	}
