@@ -6,7 +6,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,8 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -31,10 +28,7 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-const (
-	name      = "edera-controller"
-	nodeIndex = "status.node"
-)
+const name = "edera-controller"
 
 // Options are the controller's flags.
 type Options struct {
@@ -64,6 +58,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		Registry:  o.Registry,
 		Pods:      pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != ""},
 		Notify: func(about api.Object, warning bool, reason, message string) {
+			engine.Log(ctx, about, warning, reason, message)
 			kind := corev1.EventTypeNormal
 			if warning {
 				kind = corev1.EventTypeWarning
@@ -115,15 +110,7 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 
 // registerEngine has the manager call each of the engine's reconcilers.
 func registerEngine(ctx context.Context, m manager.Manager, e *engine.Engine) error {
-	nodeOf := func(o client.Object) []string { return []string{o.(*api.Sandbox).Status.Node} }
-	if err := m.GetFieldIndexer().IndexField(ctx, &api.Sandbox{}, nodeIndex, nodeOf); err != nil {
-		return err
-	}
-	err := watch(m, &api.Sandbox{}).
-		Owns(&corev1.Pod{}).
-		Watches(&corev1.Node{}, sandboxesOn(m.GetClient()), builder.WithPredicates(nodeChanged)).
-		Complete(adapt(e.Sandboxes()))
-	if err != nil {
+	if err := registerSandboxes(ctx, m, e); err != nil {
 		return err
 	}
 	if err := watch(m, &api.Snapshot{}).Complete(adapt(e.Snapshots())); err != nil {
@@ -153,25 +140,4 @@ func adapt(r engine.Reconciler) reconcile.Func {
 		}
 		return reconcile.Result{RequeueAfter: after}, err
 	}
-}
-
-// nodeChanged ignores the updates of a Node that are only heartbeats.
-var nodeChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-	old, now := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return old.Spec.Unschedulable != now.Spec.Unschedulable ||
-		cluster.Address(old) != cluster.Address(now) ||
-		!maps.Equal(old.Labels, now.Labels)
-}}
-
-func sandboxesOn(c client.Reader) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) []reconcile.Request {
-		var requests []reconcile.Request
-		var list api.SandboxList
-		// The list comes from the cache, which fails only while it is stopping.
-		_ = c.List(ctx, &list, client.MatchingFields{nodeIndex: node.GetName()})
-		for _, s := range list.Items {
-			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&s)})
-		}
-		return requests
-	})
 }

@@ -3,30 +3,30 @@ package controller
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/edera-shim/edera/internal/problem"
-	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-// guardLabel marks the pods that a drain must wait for.
-const guardLabel = api.Group + "/guarded"
-
-// permanentReasons lists the reasons for a waiting container that will not go away by themselves.
-var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName", "CreateContainerError"}
+const (
+	// guardLabel marks the pods that a drain must wait for.
+	guardLabel = api.Group + "/guarded"
+	// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
+	stopGrace = 3600
+	// killGrace is how many seconds it has when the engine deletes it. With 0, the Pod
+	// object would be deleted before its zone has gone.
+	killGrace = 1
+)
 
 // pods implements engine.PodRunner.
 type pods struct {
@@ -64,40 +64,12 @@ func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error)
 	return result, nil
 }
 
-func describe(pod *corev1.Pod) engine.PodStatus {
-	result := engine.PodStatus{State: engine.Starting, Node: pod.Spec.NodeName, Message: "waiting for pod " + pod.Name}
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			result.Message = c.Message
-		}
-	}
-	for _, c := range pod.Status.ContainerStatuses {
-		switch state := c.State; {
-		case c.Name != engine.ContainerName:
-		case state.Running != nil:
-			result.State, result.Message = engine.Started, ""
-		case state.Terminated != nil:
-			ended := state.Terminated
-			result.State = engine.Ended
-			result.Message = fmt.Sprintf("%s, with the status %d %s", ended.Reason, ended.ExitCode, ended.Message)
-		case state.Waiting != nil:
-			detail := cmp.Or(state.Waiting.Message, "see the events of pod "+pod.Name)
-			result.Message = state.Waiting.Reason + ": " + detail
-			if slices.Contains(permanentReasons, state.Waiting.Reason) {
-				result.State = engine.Ended
-			}
-		}
-	}
-	if pod.DeletionTimestamp != nil {
-		result.State, result.Message = engine.Ended, "it was deleted"
-	} else if pod.Status.Phase == corev1.PodFailed && result.State != engine.Ended {
-		result.State, result.Message = engine.Ended, pod.Status.Message
-	}
-	return result
-}
-
 func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
-	pod := p.pod(s, from)
+	image, err := p.firstImage(ctx, s, from)
+	if err != nil {
+		return err
+	}
+	pod := p.pod(s, from, image)
 	if p.guarded {
 		pod.Labels[guardLabel] = "true"
 		pod.Finalizers = []string{api.Finalizer}
@@ -112,7 +84,7 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 			return cluster.Translate(err)
 		}
 	}
-	err := cluster.Translate(p.Client.Create(ctx, pod))
+	err = cluster.Translate(p.Client.Create(ctx, pod))
 	if problem.Exists.Is(err) {
 		// If the existing pod belongs to this sandbox, the cache was only behind.
 		if own, failure := find(ctx, p.Live, s); own != nil || failure != nil {
@@ -122,78 +94,50 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 	return err
 }
 
-func (p pods) pod(s *api.Sandbox, from *api.Stored) *corev1.Pod {
-	request, limit := s.Status.Origin.Memory.Bytes()
-	memory := func(bytes int64) corev1.ResourceList {
-		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
-	}
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:       s.Namespace,
-			Name:            s.PodName(),
-			Labels:          map[string]string{api.SandboxLabel: s.Name},
-			Annotations:     engine.Annotations(s, from),
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))},
-		},
-		Spec: corev1.PodSpec{
-			RuntimeClassName: &p.runtimeClass, Hostname: s.Name, RestartPolicy: corev1.RestartPolicyNever,
-			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-			// The workspace ignores SIGTERM, so a longer wait is useless. With 0, the Pod
-			// object would be deleted before its zone has gone.
-			TerminationGracePeriodSeconds: new(int64(1)),
-			NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
-			Affinity:                      affinity(from),
-			Containers: []corev1.Container{{
-				Name:       engine.ContainerName,
-				Image:      s.Status.Origin.Image,
-				Command:    []string{workspace.Path},
-				WorkingDir: "/",
-				// A restored container needs exactly the image that it was saved with.
-				ImagePullPolicy:          corev1.PullIfNotPresent,
-				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
-				Resources: corev1.ResourceRequirements{
-					Requests: memory(int64(request)),
-					Limits:   memory(int64(limit)),
-				},
-			}},
-		},
-	}
-}
-
-// affinity requires the node that has the pod's snapshot. If the snapshot is in the
-// registry, that node is only preferred, and any node with the same CPU is allowed.
-func affinity(from *api.Stored) *corev1.Affinity {
-	if from == nil {
-		return nil
-	}
-	in := func(key, value string) []corev1.NodeSelectorRequirement {
-		return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}
-	}
-	home := corev1.NodeSelectorTerm{MatchFields: in("metadata.name", from.Nodes[0])}
-	required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{home}}
-	nodes := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}
-	if from.Reference != "" {
-		sameCPU := corev1.NodeSelectorTerm{MatchExpressions: in(api.CPULabel, from.CPU)}
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, sameCPU)
-		nodes.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
-			{Weight: 50, Preference: home},
-		}
-	}
-	return &corev1.Affinity{NodeAffinity: nodes}
-}
-
 func (p pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error) {
 	pod, err := find(ctx, p.Live, s)
 	if pod == nil {
 		return err == nil, err
 	}
-	if pod.DeletionTimestamp == nil {
-		err = p.Client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})
+	if grace := pod.DeletionGracePeriodSeconds; grace == nil || *grace > killGrace {
+		err = p.Client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID}, client.GracePeriodSeconds(killGrace))
 	}
 	before := pod.DeepCopy()
 	if err == nil && controllerutil.RemoveFinalizer(pod, api.Finalizer) {
 		err = p.Client.Patch(ctx, pod, client.StrategicMergeFrom(before))
 	}
 	return false, cluster.Translate(client.IgnoreNotFound(err))
+}
+
+// Concurrency allows two pods for each CPU of the nodes that take pods. Without such a
+// node there is no limit, so that an autoscaler sees all the pods that are wanted.
+func (p pods) Concurrency(ctx context.Context) int {
+	var nodes corev1.NodeList
+	// The list comes from the cache, which fails only while it is stopping.
+	_ = p.Client.List(ctx, &nodes, client.MatchingLabels{api.RuntimeLabel: "true"}, client.UnsafeDisableDeepCopy)
+	var cpus int64
+	for i := range nodes.Items {
+		if node := &nodes.Items[i]; absence(node) == "" {
+			cpus += node.Status.Capacity.Cpu().Value()
+		}
+	}
+	return cmp.Or(2*int(cpus), math.MaxInt)
+}
+
+func (p pods) Absence(ctx context.Context, name string) string {
+	var node corev1.Node
+	if err := p.Client.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
+		return "is not in the cluster"
+	}
+	return absence(&node)
+}
+
+func absence(node *corev1.Node) string {
+	switch {
+	case cluster.Address(node) == "":
+		return "is not ready"
+	case node.Spec.Unschedulable:
+		return "is cordoned"
+	}
+	return ""
 }

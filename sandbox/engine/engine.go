@@ -3,7 +3,8 @@
 //
 // All of its state is in the status of those resources. It records there what it is
 // about to do before it does it, and every step may be repeated. So it can be killed
-// at any moment without losing or leaking anything.
+// at any moment without losing or leaking anything. Only the order in which sandboxes
+// take their turns is kept in memory.
 package engine
 
 import (
@@ -30,9 +31,7 @@ const (
 	stepTimeout = time.Hour
 	// workspaceTimeout bounds the calls to a sandbox's workspace.
 	workspaceTimeout = 2 * time.Minute
-	// keepFailed is how long a failed object of the gateway's stays, so that the gateway can read the failure.
-	keepFailed = time.Minute
-	maxMessage = 2048
+	maxMessage       = 2048
 )
 
 // Engine has the reconcilers. They may run concurrently on different objects.
@@ -43,8 +42,12 @@ type Engine struct {
 	Node func(ctx context.Context, name string) (nodeapi.Node, error)
 	// Registry is a prefix such as registry.example/snapshots, or empty for none.
 	Registry string
-	// Notify is called for each new phase and each failure.
+	// Notify is called for each new phase, each failure and each end.
 	Notify func(o api.Object, warning bool, reason, message string)
+	// Requeue asks for a sandbox to be reconciled soon. It must not block.
+	Requeue func(namespace, name string)
+
+	starts, suspends turns
 }
 
 // A Reconciler does whatever can be done for an object now. The caller must call it
@@ -70,18 +73,16 @@ func reconciler[T any, P interface {
 				return 0, problem.NotFound.Ignore(err)
 			}
 			live := o.GetDeletionTimestamp() == nil
-			if !slices.Contains(o.GetFinalizers(), api.Finalizer) {
-				if !live {
-					return 0, nil
-				}
-				o.SetFinalizers(append(o.GetFinalizers(), api.Finalizer))
-				if err := e.Resources.Update(ctx, o); err != nil {
-					return 0, problem.NotFound.Ignore(err)
-				}
-			}
-			next := advance
-			if !live {
+			var next step[P]
+			switch {
+			case !live && !slices.Contains(o.GetFinalizers(), api.Finalizer):
+				return 0, nil
+			case !live:
 				next = finish
+			case api.EndOf(o) != "":
+				return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, o))
+			default:
+				next = recorded(e, advance)
 			}
 			after, changed, err := run(ctx, e, o, next)
 			switch {
@@ -145,11 +146,14 @@ func setCondition(o api.Reconciled, kind string, holds bool, reason, message str
 }
 
 // enter moves an object into a phase, and updates its Ready or Complete condition.
-func enter(o api.Reconciled, phase api.Phase) {
+func enter(o api.Reconciled, phase api.Phase) { enterBecause(o, phase, "") }
+
+// enterBecause is enter with a message, which the event for the new phase repeats.
+func enterBecause(o api.Reconciled, phase api.Phase, message string) {
 	p := o.Progress()
 	p.Phase = phase
 	p.Since = new(metav1.Now())
-	p.Message = ""
+	p.Message = printable.Line(message, maxMessage)
 	summarize(o)
 }
 
@@ -175,31 +179,9 @@ func fail(o api.Reconciled, err error) (time.Duration, error) {
 	if err == nil || transient(err) {
 		return 0, err
 	}
-	enter(o, api.Failed)
-	p := o.Progress()
-	p.Reason = string(problem.KindOf(err))
-	p.Message = printable.Line(err.Error(), maxMessage)
-	summarize(o)
+	enterBecause(o, api.Failed, err.Error())
+	o.Progress().Reason = string(problem.KindOf(err))
 	return 0, nil
-}
-
-// expire deletes an object once it has been in its phase for ttl. A ttl of 0 means never.
-func (e *Engine) expire(ctx context.Context, o api.Reconciled, ttl time.Duration) (time.Duration, error) {
-	if ttl == 0 {
-		return 0, nil
-	}
-	if left := time.Until(o.Progress().Since.Add(ttl + time.Second)); left > 0 {
-		return left, nil
-	}
-	return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, o))
-}
-
-// expireFailed deletes a failed object that the gateway created, since its users cannot see it.
-func (e *Engine) expireFailed(ctx context.Context, o api.Reconciled) (time.Duration, error) {
-	if o.GetLabels()[api.KeyLabel] == "" {
-		return 0, nil
-	}
-	return e.expire(ctx, o, keepFailed)
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }

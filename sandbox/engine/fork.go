@@ -37,7 +37,7 @@ func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, e
 	if _, err := e.dropSnapshot(ctx, f); err != nil {
 		return 0, err
 	}
-	return e.expire(ctx, f, seconds(f.Spec.TTLSecondsAfterFinished))
+	return e.expire(ctx, f, seconds(f.Spec.TTLSecondsAfterFinished), "it has finished")
 }
 
 // forkUID is the annotation that distinguishes a fork's objects from those of an
@@ -54,6 +54,20 @@ func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 		Labels:      labels,
 		Annotations: map[string]string{forkUID: string(f.UID)},
 	}
+}
+
+// stillForking reports whether an object was made by a fork that has not finished.
+func (e *Engine) stillForking(ctx context.Context, o api.Object) (bool, error) {
+	uid := o.GetAnnotations()[forkUID]
+	if uid == "" {
+		return false, nil
+	}
+	f, err := resource.Get[api.Fork](ctx, e.Resources, o.GetNamespace(), o.GetLabels()[api.ForkLabel])
+	if err != nil {
+		return false, problem.NotFound.Ignore(err)
+	}
+	finished := f.Status.Phase == api.Succeeded || f.Status.Phase == api.Failed || f.DeletionTimestamp != nil
+	return string(f.UID) == uid && !finished, nil
 }
 
 // ensure creates an object, unless the fork has done so before.
@@ -124,6 +138,9 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	if waiting > 0 {
 		return soon, nil
 	}
+	if err := e.startTimeouts(ctx, f); err != nil {
+		return 0, err
+	}
 	if started < f.Spec.Count {
 		return fail(f, problem.Internal.Errorf("%d of %d children have failed", f.Spec.Count-started, f.Spec.Count))
 	}
@@ -131,11 +148,29 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	return 0, nil
 }
 
+// startTimeouts renews the children of a fork that is about to finish. None of them has
+// timed out so far, since their owner has not been able to use them.
+func (e *Engine) startTimeouts(ctx context.Context, f *api.Fork) error {
+	for _, child := range f.Status.Children {
+		if !child.Started || f.Spec.Child.TimeoutSeconds == 0 {
+			continue
+		}
+		_, err := resource.Change(ctx, e.Resources, f.Namespace, child.Name, func(s *api.Sandbox) error {
+			s.Spec.RenewedAt = new(metav1.Now())
+			return nil
+		})
+		if problem.NotFound.Ignore(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child) error {
 	s, err := resource.Get[api.Sandbox](ctx, e.Resources, namespace, child.Name)
 	switch {
-	case problem.NotFound.Is(err):
-		child.Reason, child.Message = string(problem.NotFound), "it was deleted"
+	case problem.NotFound.Is(err), err == nil && api.EndOf(s) != "":
+		child.Reason, child.Message = string(problem.NotFound), "it was killed"
 	case err != nil:
 		return err
 	case s.Status.Phase == api.Failed:
@@ -146,12 +181,15 @@ func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child
 	return nil
 }
 
-// dropSnapshot deletes the fork's snapshot, unless the spec keeps it and the fork got as far as its children.
+// dropSnapshot deletes the fork's snapshot, unless the spec keeps it and it has been saved.
+// From then on it may be all that is left of the snapshots with its alias.
 func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
-	keep := f.Spec.Keep != nil && f.Status.Children != nil
-	if err == nil && snapshot.Annotations[forkUID] == string(f.UID) && !keep {
-		err = e.Resources.Delete(ctx, snapshot)
+	if err != nil || snapshot.Annotations[forkUID] != string(f.UID) || snapshot.DeletionTimestamp != nil {
+		return 0, problem.NotFound.Ignore(err)
 	}
-	return 0, problem.NotFound.Ignore(err)
+	if f.Spec.Keep != nil && snapshot.Status.Phase == api.Saved {
+		return 0, nil
+	}
+	return 0, End(ctx, e.Resources, snapshot, "its fork has finished")
 }

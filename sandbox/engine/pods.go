@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
@@ -18,7 +20,18 @@ type PodRunner interface {
 	// Create may return before the pod runs. from is nil for a cold start.
 	Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error
 	// Delete reports whether nothing is left of the pod.
+	// It does not give the pod the time to suspend itself.
 	Delete(context.Context, *api.Sandbox) (gone bool, err error)
+	// Concurrency returns how many pods may be starting at once, and how many may be suspending.
+	Concurrency(context.Context) int
+	// Absence says why a node takes no pods, such as "is cordoned". It returns "" if the node does.
+	Absence(ctx context.Context, node string) string
+}
+
+// An imageChooser is a PodRunner that may create a pod before it knows the pod's node.
+type imageChooser interface {
+	// ChooseImage gives a pod an image that its node has. That node must have the snapshot.
+	ChooseImage(ctx context.Context, s *api.Sandbox, from *api.Stored) error
 }
 
 // PodState says how far a pod has come.
@@ -29,6 +42,8 @@ const (
 	Absent PodState = iota
 	Starting
 	Started
+	// Stopping means that the pod still runs, but has been evicted or deleted.
+	Stopping
 	Ended
 )
 
@@ -39,6 +54,10 @@ type PodStatus struct {
 	Node string
 	// Message says what the pod is waiting for, or why it has ended.
 	Message string
+	// Created is when the pod was asked for. It is needed only while the pod is Starting.
+	Created time.Time
+	// Unschedulable is true if no node can take the pod for now.
+	Unschedulable bool
 	// Draining is true if the pod's node is cordoned.
 	Draining bool
 }
@@ -46,7 +65,11 @@ type PodStatus struct {
 // Annotations returns the annotations of a sandbox's pod. from is nil for a cold start.
 func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
 	machine := s.Status.Origin.Machine
-	values := map[string]string{"identity": "spiffe", "capabilities": strings.Join(s.Status.Granted, ",")}
+	values := map[string]string{
+		"identity":     "spiffe",
+		"capabilities": strings.Join(s.Status.Granted, ","),
+		"suspend-to":   s.SuspendName(),
+	}
 	if s.Status.Saved != nil {
 		values["resume-from"] = from.Name
 	} else if from != nil {
@@ -59,7 +82,7 @@ func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
 		values["cpu"] = fmt.Sprint(machine.CPUs)
 	}
 	if request, _ := machine.Memory.Bytes(); request >= config.MinZoneMemory {
-		values["initial-memory-request"] = string(machine.Memory.Request)
+		values["initial-memory-request"] = fmt.Sprintf("%dKi", request/quantity.KiB)
 	}
 	annotations := map[string]string{}
 	for key, value := range values {

@@ -19,7 +19,7 @@ const (
 	Workers  = 128
 	minRetry = 200 * time.Millisecond
 	maxRetry = 30 * time.Second
-	// resync is how often all objects are reconciled, because the Queue has no watch on pods.
+	// resync is how often all objects are reconciled, in case a change to a pod or a template was missed.
 	resync = 30 * time.Second
 )
 
@@ -43,8 +43,12 @@ func NewQueue() Queue {
 // Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// Run reconciles objects until ctx ends, and then waits for its workers.
+// AddSandbox schedules a sandbox to be reconciled.
+func (q Queue) AddSandbox(namespace, name string) { q.keys.Add(key{"Sandbox", namespace, name}) }
+
+// Run reconciles objects until ctx ends, and then waits for its workers. It sets e.Requeue.
 func (q Queue) Run(ctx context.Context, e *Engine) {
+	e.Requeue = q.AddSandbox
 	reconcilers := map[string]Reconciler{
 		"Sandbox":        e.Sandboxes(),
 		"Snapshot":       e.Snapshots(),

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 // Sandboxes returns the Reconciler of sandboxes.
@@ -20,10 +20,21 @@ import (
 //	Pending ─► Running ─► Suspending ─► Suspended ─► Resuming ─► Running
 //
 // A failed suspend goes back to Running, and a failed resume goes back to Suspended.
-// A sandbox becomes Failed if it cannot start, or if its pod ends by itself.
+// A sandbox becomes Failed if it cannot start, or if its state is gone.
 func (e *Engine) Sandboxes() Reconciler { return reconciler(e, e.advanceSandbox, e.finishSandbox) }
 
 func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	after, err := e.sandboxStep(ctx, s)
+	e.giveUpTurns(s, err)
+	if reason := e.away(ctx, s, err); reason != "" {
+		setCondition(s, api.Away, true, api.Away, reason)
+	} else {
+		meta.RemoveStatusCondition(&s.Status.Conditions, api.Away)
+	}
+	return after, err
+}
+
+func (e *Engine) sandboxStep(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	switch s.Status.Phase {
 	case api.Pending:
 		return e.start(ctx, s)
@@ -32,17 +43,41 @@ func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Durat
 	case api.Suspending:
 		return e.suspend(ctx, s)
 	case api.Suspended:
-		return 0, e.rest(ctx, s)
+		return e.rest(ctx, s)
 	case api.Resuming:
 		return e.resume(ctx, s)
 	case api.Failed:
 		if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 			return after, err
 		}
-		return e.expireFailed(ctx, s)
+		return e.expireFailed(ctx, s, keepFailedSandbox)
 	}
 	enter(s, api.Pending)
 	return 0, nil
+}
+
+// errUnsettled marks the error of a step that cannot tell whether a sandbox was saved or is lost.
+var errUnsettled = errors.New("its pod has stopped, and its node has yet to say whether it was saved")
+
+// away returns why a sandbox's node can neither be asked about it nor resume it, or "" if it can.
+func (e *Engine) away(ctx context.Context, s *api.Sandbox, stepErr error) string {
+	switch saved := s.Status.Saved; s.Status.Phase {
+	case api.Running, api.Suspending:
+		if _, err := e.Node(ctx, s.Status.Node); problem.Unavailable.Is(err) {
+			return err.Error()
+		}
+		if errors.Is(stepErr, errUnsettled) {
+			return stepErr.Error()
+		}
+	case api.Suspended, api.Resuming:
+		if saved.Reference != "" {
+			return ""
+		}
+		if absence := e.Pods.Absence(ctx, saved.Nodes[0]); absence != "" {
+			return fmt.Sprintf("its only copy is on the node %s, which %s", saved.Nodes[0], absence)
+		}
+	}
+	return ""
 }
 
 // PodOf returns the name of a sandbox's current pod. Each resume starts a new
@@ -65,181 +100,126 @@ func (e *Engine) attend(ctx context.Context, s *api.Sandbox) (time.Duration, err
 	if err != nil {
 		return 0, err
 	}
-	if pod.State == Absent || pod.State == Ended {
-		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
-	}
-	deadline, expires := s.Deadline()
-	expired := expires && time.Now().After(deadline)
 	switch {
+	case pod.State == Absent, pod.State == Ended:
+		return e.attendEnded(ctx, s, pod)
+	case pod.State == Stopping, pod.Draining && e.Registry != "":
+		return 0, e.suspendForNode(ctx, s)
 	case s.Spec.Suspended:
-		name := fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life)
-		s.Status.Saved = &api.Stored{Name: name, Nodes: []string{s.Status.Node}}
-		enter(s, api.Suspending)
-		return 0, nil
-	case expired && !s.Spec.SuspendOnTimeout:
-		return 0, problem.NotFound.Ignore(e.Resources.Delete(ctx, s))
-	case expired, pod.Draining && e.Registry != "":
-		s.Spec.Suspended = true
+		return e.beginSuspend(ctx, s)
+	case s.Spec.SuspendedBy != "":
+		s.Spec.SuspendedBy = ""
 		return 0, e.Resources.Update(ctx, s)
 	}
 	var after time.Duration
-	if expires {
-		after = max(time.Until(deadline), time.Millisecond)
+	if deadline, expires := s.Deadline(); expires {
+		after = time.Until(deadline)
+		if after <= 0 {
+			forking, err := e.stillForking(ctx, s)
+			if err != nil {
+				return 0, err
+			}
+			if !forking {
+				return 0, e.timeOut(ctx, s)
+			}
+			after = 5 * soon
+		}
 	}
+	s.Status.Message = ""
+	summarize(s)
 	if err := e.grant(ctx, s); err != nil {
 		return after, err
 	}
 	s.Status.ObservedGeneration = s.Generation
-	// Obsolete snapshots are removed last. A failure is not reported, because the node
-	// that has them may be down for a long time.
+	return sooner(after, e.removeObsolete(ctx, s)), nil
+}
+
+// sooner returns the shorter of two waits, of which 0 means for ever.
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// timeOut suspends or ends a sandbox whose timeout has passed. Both fail with Conflict after a renewal.
+func (e *Engine) timeOut(ctx context.Context, s *api.Sandbox) error {
+	if !s.Spec.SuspendOnTimeout {
+		return End(ctx, e.Resources, s, timedOut(s))
+	}
+	s.Spec.Suspended = true
+	s.Spec.SuspendedBy = api.ByTimeout
+	return e.Resources.Update(ctx, s)
+}
+
+func timedOut(s *api.Sandbox) string {
+	return fmt.Sprintf("it timed out after %d s", s.Spec.TimeoutSeconds)
+}
+
+// attendEnded handles a running sandbox whose pod is gone or has ended. A pod that was
+// stopped in good order has suspended itself. Any other has lost its state.
+func (e *Engine) attendEnded(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
+	ending, err := e.ending(ctx, s, s.Status.Node, s.SuspendName())
+	switch {
+	case problem.NotFound.Is(err):
+		return fail(s, problem.Internal.Errorf("its node %s has been removed from the cluster", s.Status.Node))
+	case err != nil:
+		return 0, fmt.Errorf("%w: %w", errUnsettled, err)
+	case ending.Saved != nil:
+		return 0, e.suspendForNode(ctx, s)
+	}
+	return fail(s, problem.Internal.Errorf("%s", cmp.Or(ending.Cause, "its pod has ended: "+pod.Message)))
+}
+
+// ending asks a node whether it has a snapshot of the sandbox, or else how the sandbox's
+// pod has ended. It fails with NotFound if the node is gone for good.
+func (e *Engine) ending(ctx context.Context, s *api.Sandbox, on, snapshot string) (nodeapi.Ending, error) {
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	node, err := e.Node(ctx, on)
+	if err != nil {
+		return nodeapi.Ending{}, err
+	}
+	started := cmp.Or(s.Status.Started, s.Status.Since, &s.CreationTimestamp)
+	query := nodeapi.EndingQuery{Pod: PodOf(s), Snapshot: snapshot, Started: started.Time}
+	ending, err := node.Ending(ctx, query)
+	if err != nil {
+		return ending, problem.Unavailable.Errorf("%w", err)
+	}
+	return ending, nil
+}
+
+// removeObsolete removes the snapshots that the sandbox no longer needs, and returns when to try
+// again. A failure is not reported, because the node that has them may be down for a long time.
+func (e *Engine) removeObsolete(ctx context.Context, s *api.Sandbox) time.Duration {
 	s.Status.Obsolete = slices.DeleteFunc(s.Status.Obsolete, func(old api.Stored) bool {
 		return e.remove(ctx, s.Namespace, old) == nil
 	})
-	if len(s.Status.Obsolete) > 0 && (after == 0 || after > time.Minute) {
-		after = time.Minute
+	if len(s.Status.Obsolete) > 0 {
+		return time.Minute
 	}
-	return after, nil
+	return 0
 }
 
-// grant makes the sandbox's grants match its spec, as far as the template allows.
-// The sandbox keeps a grant that it already has, even if the template no longer allows it.
-func (e *Engine) grant(ctx context.Context, s *api.Sandbox) error {
-	wanted := s.Wanted()
-	// After a failure the pod may have a mix of old and new grants, so they are set again.
-	if slices.Equal(wanted, s.Status.Granted) && !meta.IsStatusConditionTrue(s.Status.Conditions, api.Stalled) {
-		return nil
-	}
-	template, err := TemplateOf(ctx, e.Resources, s.Namespace, s.Status.Origin)
-	if err != nil {
-		return err
-	}
-	var refused error
-	wanted = slices.DeleteFunc(wanted, func(grant string) bool {
-		if slices.Contains(s.Status.Granted, grant) || template.Spec.Capabilities.Permits(grant) {
-			return false
-		}
-		refused = Refusal(s.Status.Origin.Template, grant)
-		return true
-	})
-	if s.Status.Phase == api.Running {
-		node, err := e.Node(ctx, s.Status.Node)
-		if err != nil {
-			return err
-		}
-		if err := node.SetGrants(ctx, nodeapi.PodGrants{Pod: PodOf(s), Grants: wanted}); err != nil {
-			return err
-		}
-	}
-	s.Status.Granted = wanted
-	return refused
-}
-
-// TemplateOf returns the template of an origin. If that has been deleted, it returns
-// an empty template, which allows no grants.
-func TemplateOf(
-	ctx context.Context, objects resource.Repository, namespace string, origin *api.Origin,
-) (*api.SandboxTemplate, error) {
-	template, err := resource.Get[api.SandboxTemplate](ctx, objects, namespace, origin.Template)
-	if problem.NotFound.Is(err) {
-		template = &api.SandboxTemplate{}
-		template.Name = origin.Template
-		return template, nil
-	}
-	return template, err
-}
-
-// Refusal is the error for a grant that a template does not allow.
-func Refusal(template, grant string) error {
-	return problem.Denied.Errorf(
-		"the template %q does not allow the capability %.300q: its owner can add that to spec.capabilities.allowed",
-		template, grant)
-}
-
-// suspend saves the sandbox and pushes the snapshot. Only then does it delete the pod,
-// so a drain, which waits for the pod, also waits for the push.
-func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
-	saved := s.Status.Saved
-	if saved.Taken == nil {
-		err := e.save(ctx, PodOf(s), saved, true)
-		if err != nil && !transient(err) {
-			s.Status.Saved = nil
-			enter(s, api.Running)
-		}
-		return 0, err
-	}
-	if s.Spec.Suspended && e.Registry != "" && saved.Reference == "" {
-		return 0, e.push(ctx, s, saved)
-	}
-	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
-		return after, err
-	}
-	enterSuspended(s)
-	return 0, nil
-}
-
-// enterSuspended ends the current generation of a sandbox's pod, which must be gone.
-func enterSuspended(s *api.Sandbox) {
-	s.Status.Life++
-	s.Status.Node = ""
-	enter(s, api.Suspended)
-}
-
-// rest reconciles a suspended sandbox, and begins its resume once the spec asks for it.
-func (e *Engine) rest(ctx context.Context, s *api.Sandbox) error {
-	if s.Spec.Suspended && e.Registry != "" && s.Status.Saved.Reference == "" {
-		return e.push(ctx, s, s.Status.Saved)
-	}
-	setDurable(s, s.Status.Saved)
-	// A refused grant must not prevent a resume. It is reported again once the sandbox runs.
-	err := e.grant(ctx, s)
-	switch {
-	case !s.Spec.Suspended && problem.Denied.Ignore(err) == nil:
-		enter(s, api.Resuming)
-		return nil
-	case err == nil:
-		s.Status.ObservedGeneration = s.Generation
-	}
-	return err
-}
-
-func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
-	pod, err := e.Pods.Get(ctx, s)
-	if err != nil {
-		return 0, err
-	}
-	// If the pod has ended, or the resume is called off before it runs, the sandbox keeps its snapshot.
-	if pod.State == Ended || s.Spec.Suspended && pod.State != Started {
-		if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
-			return after, err
-		}
-		enterSuspended(s)
-		if pod.State == Ended {
-			err = problem.Internal.Errorf("its pod has ended: %s", pod.Message)
-		}
-		return 0, err
-	}
-	saved := s.Status.Saved
-	if pod.Node != "" && !slices.Contains(saved.Nodes, pod.Node) {
-		saved.Nodes = append(saved.Nodes, pod.Node)
-		return 0, nil
-	}
-	if running, err := e.bringUp(ctx, s, pod, saved); !running {
-		return 0, err
-	}
-	s.Status.Saved = nil
-	s.Status.Obsolete = append(s.Status.Obsolete, *saved)
-	meta.RemoveStatusCondition(&s.Status.Conditions, api.Durable)
-	enter(s, api.Running)
-	return 0, nil
+// stopSnapshot returns where the sandbox's current pod is saved, should it be suspended.
+func stopSnapshot(s *api.Sandbox) *api.Stored {
+	return &api.Stored{Name: s.SuspendName(), Nodes: []string{s.Status.Node}}
 }
 
 func (e *Engine) finishSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	e.starts.leave(s)
+	e.suspends.leave(s)
+	e.announceEnd(s)
 	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 		return after, err
 	}
 	var err error
+	if s.Status.Node != "" {
+		// The pod may have suspended itself as it was stopped. That snapshot has not left its node.
+		err = e.removeFromNodes(ctx, s.Namespace, *stopSnapshot(s))
+	}
 	if s.Status.Saved != nil {
-		err = e.remove(ctx, s.Namespace, *s.Status.Saved)
+		err = errors.Join(err, e.remove(ctx, s.Namespace, *s.Status.Saved))
 	}
 	for _, old := range s.Status.Obsolete {
 		err = errors.Join(err, e.remove(ctx, s.Namespace, old))

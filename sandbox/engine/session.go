@@ -29,7 +29,7 @@ func (e *Engine) advanceSession(ctx context.Context, s *api.SandboxSession) (tim
 		if _, err := e.dropSandbox(ctx, s); err != nil {
 			return 0, err
 		}
-		return e.expire(ctx, s, seconds(s.Spec.TTLSecondsAfterFinished))
+		return e.expire(ctx, s, seconds(s.Spec.TTLSecondsAfterFinished), "it has finished")
 	case limit > 0 && time.Since(s.CreationTimestamp.Time) > limit:
 		return fail(s, problem.TimedOut.Errorf("it has not ended within %v", limit))
 	}

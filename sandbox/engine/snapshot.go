@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -22,18 +23,22 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 	case s.Status.Phase == api.Pending:
 		return e.selectPod(ctx, s)
 	case s.Status.Phase == api.Failed:
-		return e.expireFailed(ctx, s)
+		return e.expireFailed(ctx, s, keepFailedSnapshot)
 	case s.Status.Phase == api.Saved:
-		s.Status.ObservedGeneration = s.Generation
-		return e.expire(ctx, s, seconds(s.Spec.TTLSeconds))
+		// The alias moves only now, so that it always leads to a snapshot that can be started.
+		if s.Status.ObservedGeneration != s.Generation {
+			if err := e.takeAlias(ctx, s); err != nil {
+				return 0, err
+			}
+			s.Status.ObservedGeneration = s.Generation
+			return 0, nil
+		}
+		return e.expire(ctx, s, seconds(s.Spec.TTLSeconds), "its time to live has passed")
 	case stored.Taken == nil:
 		return fail(s, e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, stored, false))
 	case e.Registry != "" && stored.Reference == "":
 		return 0, e.push(ctx, s, stored)
 	default:
-		if err := e.takeAlias(ctx, s); err != nil {
-			return 0, err
-		}
 		setDurable(s, stored)
 		enter(s, api.Saved)
 	}
@@ -61,7 +66,8 @@ func (e *Engine) selectPod(ctx context.Context, s *api.Snapshot) (time.Duration,
 	}
 }
 
-// takeAlias deletes the older snapshots that have the same alias.
+// takeAlias deletes all but the newest of the saved snapshots that have the same alias.
+// That may be s itself, if it was taken first and saved last.
 func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 	if s.Spec.Alias == "" {
 		return nil
@@ -70,34 +76,47 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 	if err := e.Resources.List(ctx, s.Namespace, &list); err != nil {
 		return err
 	}
-	for _, other := range list.Items {
-		if other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || other.Status.Phase != api.Saved {
-			continue
-		}
-		if other.Status.Stored.Taken.Before(s.Status.Stored.Taken) {
-			if err := e.Resources.Delete(ctx, &other); problem.NotFound.Ignore(err) != nil {
-				return err
-			}
+	rivals := slices.DeleteFunc(list.Items, func(other api.Snapshot) bool {
+		usable := other.Status.Phase == api.Saved && api.EndOf(&other) == ""
+		return other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || !usable
+	})
+	rivals = append(rivals, *s)
+	slices.SortFunc(rivals, func(a, b api.Snapshot) int {
+		return cmp.Or(b.Status.Stored.Taken.Compare(a.Status.Stored.Taken.Time), cmp.Compare(b.Name, a.Name))
+	})
+	for _, older := range rivals[1:] {
+		if err := e.Resources.Delete(ctx, &older); problem.NotFound.Ignore(err) != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// finishSnapshot removes every copy of a snapshot, once no sandbox is still starting from it.
+// finishSnapshot removes every copy of a snapshot, once nothing is still starting from it.
 func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	e.announceEnd(s)
 	if s.Status.Stored == nil {
 		return 0, nil
 	}
-	var list api.SandboxList
-	if err := e.Resources.List(ctx, s.Namespace, &list); err != nil {
-		return 0, err
-	}
-	if slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {
-		return child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
-	}) {
-		return 5 * soon, nil
+	if needed, err := e.needed(ctx, s); needed || err != nil {
+		return 5 * soon, err
 	}
 	stored := *s.Status.Stored
 	stored.Nodes = slices.Concat(stored.Nodes, copies(s))
 	return 0, e.remove(ctx, s.Namespace, stored)
+}
+
+// needed reports whether a sandbox is starting from a snapshot, or a fork has yet to start one.
+func (e *Engine) needed(ctx context.Context, s *api.Snapshot) (bool, error) {
+	if s.Status.Phase != api.Saved {
+		return false, nil
+	}
+	if forking, err := e.stillForking(ctx, s); forking || err != nil {
+		return forking, err
+	}
+	var list api.SandboxList
+	err := e.Resources.List(ctx, s.Namespace, &list)
+	return slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {
+		return child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
+	}), err
 }

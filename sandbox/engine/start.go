@@ -1,15 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"maps"
-	"net"
 	"strings"
 	"time"
 
-	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/resource"
@@ -18,21 +15,17 @@ import (
 
 // start takes a new sandbox to Running.
 func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
-	var left time.Duration
-	if limit := seconds(s.Spec.StartTimeoutSeconds); limit > 0 {
-		left = time.Until(s.CreationTimestamp.Add(limit))
-	}
 	var snapshot *api.Snapshot
 	if s.Spec.Snapshot != "" {
 		var err error
 		snapshot, err = e.savedSnapshot(ctx, s)
 		if snapshot == nil {
-			return wait(s, left, err)
+			return wait(s, err)
 		}
 	}
 	if s.Status.Origin == nil {
 		if err := e.resolve(ctx, s, snapshot); err != nil {
-			return wait(s, left, err)
+			return wait(s, err)
 		}
 		return 0, nil
 	}
@@ -40,10 +33,15 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	if err != nil {
 		return 0, err
 	}
-	if pod.State == Ended {
+	if pod.State > Started {
 		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
 	}
-	if pod.State == Starting && left < 0 {
+	// The time that the sandbox has waited for its turn does not count.
+	var left time.Duration
+	if pod.State == Starting {
+		left = startTimeLeft(s, pod.Created)
+	}
+	if left < 0 {
 		return fail(s, problem.TimedOut.Errorf(
 			"its pod has not started within %d s: %s", s.Spec.StartTimeoutSeconds, pod.Message))
 	}
@@ -56,6 +54,9 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 			}
 		}
 	}
+	if !e.mayStart(ctx, s, pod) {
+		return askAgain, nil
+	}
 	running, err := e.bringUp(ctx, s, pod, from)
 	if running && snapshot == nil {
 		err = e.writeFiles(ctx, s)
@@ -64,18 +65,26 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 		return fail(s, err)
 	}
 	if running {
-		enter(s, api.Running)
+		enterRunning(s)
 	}
-	return max(left, 0), nil
+	return left, nil
+}
+
+// startTimeLeft returns what remains of the start timeout, counted from a time. It returns 0 if there is none.
+func startTimeLeft(s *api.Sandbox, from time.Time) time.Duration {
+	if s.Spec.StartTimeoutSeconds == 0 {
+		return 0
+	}
+	return cmp.Or(time.Until(from.Add(seconds(s.Spec.StartTimeoutSeconds))), -1)
 }
 
 // wait handles a sandbox whose template or snapshot is not ready. That is normal when
-// one manifest creates both. left is the time that remains of the start timeout.
-func wait(s *api.Sandbox, left time.Duration, err error) (time.Duration, error) {
+// one manifest creates both.
+func wait(s *api.Sandbox, err error) (time.Duration, error) {
 	if err != nil && (!problem.NotFound.Is(err) || s.Labels[api.KeyLabel] != "") {
 		return fail(s, err)
 	}
-	if left < 0 {
+	if startTimeLeft(s, s.CreationTimestamp.Time) < 0 {
 		return fail(s, problem.TimedOut.Errorf("its source was not ready within %d s", s.Spec.StartTimeoutSeconds))
 	}
 	return soon, err
@@ -134,44 +143,6 @@ func (e *Engine) resolve(ctx context.Context, s *api.Sandbox, snapshot *api.Snap
 	return nil
 }
 
-// bringUp takes a pod one step towards running, and reports whether its workspace answers.
-func (e *Engine) bringUp(
-	ctx context.Context, s *api.Sandbox, pod PodStatus, from *api.Stored,
-) (running bool, err error) {
-	if pod.State == Absent {
-		if err := e.Pods.Create(ctx, s, from); err != nil {
-			return false, err
-		}
-		if pod, err = e.Pods.Get(ctx, s); err != nil {
-			return false, err
-		}
-		// A copy of a snapshot must be recorded before it is made, so the next step does the pull.
-		if pod.State != Started {
-			s.Status.Node = pod.Node
-			s.Status.Message = "waiting for pod " + s.PodName()
-			return false, nil
-		}
-	}
-	s.Status.Node = pod.Node
-	s.Status.Message = pod.Message
-	if pod.Node == "" {
-		return false, nil
-	}
-	if pod.State == Starting {
-		return false, e.pull(ctx, s.Namespace, from, pod.Node)
-	}
-	client := Workspace(e.Node, s)
-	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
-	defer cancel()
-	// The workspace has been started, but may not be listening yet. The error of the
-	// last ping says more than that of the poll.
-	_ = poll.Until(ctx, workspaceTimeout/8, "the sandbox", func() (bool, error) {
-		_, err = workspace.Call(ctx, client, wire.Ping, &wire.Nothing{})
-		return !transient(err), nil
-	})
-	return err == nil, err
-}
-
 func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
 	template, err := resource.Get[api.SandboxTemplate](ctx, e.Resources, s.Namespace, s.Spec.Template)
 	if err != nil {
@@ -186,33 +157,4 @@ func (e *Engine) writeFiles(ctx context.Context, s *api.Sandbox) error {
 		}
 	}
 	return nil
-}
-
-// Dial connects to a port of a sandbox that is running.
-func Dial(
-	ctx context.Context, find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox, port uint16,
-) (net.Conn, error) {
-	node, err := find(ctx, s.Status.Node)
-	if err != nil {
-		return nil, err
-	}
-	return node.Dial(ctx, nodeapi.Address{Pod: PodOf(s), Port: port})
-}
-
-// Workspace returns a client of a sandbox's workspace, which acts as the template's user.
-func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox) workspace.Client {
-	return workspace.Client{
-		User: s.Status.Origin.User,
-		Dial: func(ctx context.Context) (net.Conn, error) { return Dial(ctx, find, s, wire.Port) },
-	}
-}
-
-// Env returns the environment of a command. The command's own variables override the
-// sandbox's, which override the template's.
-func Env(s *api.Sandbox, own map[string]string) map[string]string {
-	env := map[string]string{}
-	for _, layer := range []map[string]string{s.Status.Origin.Env, s.Spec.Env, own} {
-		maps.Copy(env, layer)
-	}
-	return env
 }

@@ -23,10 +23,14 @@ func (e *Engine) save(ctx context.Context, pod nodeapi.Name, stored *api.Stored,
 	if err != nil {
 		return err
 	}
+	noteSaved(stored, saved)
+	return nil
+}
+
+func noteSaved(stored *api.Stored, saved nodeapi.Saved) {
 	stored.Taken = new(metav1.NewMicroTime(saved.Taken))
 	stored.Bytes = saved.Bytes
 	stored.CPU = saved.CPU
-	return nil
 }
 
 // reference returns a snapshot's place in the registry. The snapshots of a namespace
@@ -54,11 +58,8 @@ func (e *Engine) push(ctx context.Context, o api.Reconciled, stored *api.Stored)
 	return err
 }
 
-// pull has a node fetch the snapshot that a pod starts from, if that is in the registry.
+// pull has a node fetch the snapshot that a pod starts from.
 func (e *Engine) pull(ctx context.Context, namespace string, from *api.Stored, node string) error {
-	if from == nil || from.Reference == "" {
-		return nil
-	}
 	snapshot := nodeapi.Name{Namespace: namespace, Name: from.Name}
 	return e.transfer(ctx, node, nodeapi.Transfer{Snapshot: snapshot, Reference: from.Reference, Pull: true})
 }
@@ -79,13 +80,12 @@ func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) err
 	if slices.Contains(copies(s), node) {
 		return nil
 	}
-	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.CopiesAnnotation, strings.Join(append(copies(s), node), " "))
+	annotate(s, api.CopiesAnnotation, strings.Join(append(copies(s), node), " "))
 	return e.Resources.Update(ctx, s)
 }
 
-// remove deletes every copy of a snapshot. That includes a copy in the registry whose
-// push was not recorded because of a crash.
-func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) (err error) {
+// removeFromNodes deletes the copies of a snapshot that nodes have.
+func (e *Engine) removeFromNodes(ctx context.Context, namespace string, stored api.Stored) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
 	for _, name := range stored.Nodes {
@@ -95,6 +95,13 @@ func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored
 		}
 		err = errors.Join(err, problem.NotFound.Ignore(failure))
 	}
+	return err
+}
+
+// remove deletes every copy of a snapshot. That includes a copy in the registry whose
+// push was not recorded because of a crash.
+func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) error {
+	err := e.removeFromNodes(ctx, namespace, stored)
 	reference := stored.Reference
 	if reference == "" && e.Registry != "" {
 		reference = e.reference(namespace, &stored)
@@ -102,6 +109,8 @@ func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored
 	if reference == "" {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
 	remote, failure := registry.Open(reference, false)
 	if failure == nil {
 		failure = remote.Delete(ctx)

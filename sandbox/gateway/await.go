@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -37,21 +38,22 @@ func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duratio
 		p := o.Progress()
 		stalled := meta.FindStatusCondition(p.Conditions, api.Stalled)
 		last := p.Message
-		if stalled != nil {
-			last = stalled.Message
+		if obstacle := cmp.Or(meta.FindStatusCondition(p.Conditions, api.Away), stalled); obstacle != nil {
+			last = obstacle.Message
 		}
 		switch {
 		case done():
 			return true, nil
-		case o.GetDeletionTimestamp() != nil:
-			return false, problem.NotFound.Errorf("%s was deleted meanwhile", o.GetName())
+		case api.EndOf(o) != "":
+			return false, problem.NotFound.Errorf("%s has ended: %s", o.GetName(), api.EndOf(o))
 		case p.Phase == api.Failed:
 			return false, problem.Kind(p.Reason).Errorf("%s", p.Message)
 		case stalled != nil && stalled.ObservedGeneration >= generation &&
 			problem.Kind(stalled.Reason) != problem.Unavailable:
 			return false, problem.Kind(stalled.Reason).Errorf("%s", stalled.Message)
 		case time.Now().After(deadline):
-			return false, problem.TimedOut.Errorf("%s is still %q after %v: %s", o.GetName(), p.Phase, limit, last)
+			return false, problem.TimedOut.Errorf("%s is still %q after %v: %s",
+				o.GetName(), p.Phase, limit.Round(time.Second), last)
 		}
 		return false, nil
 	})

@@ -2,7 +2,7 @@
 // with our additions, a proxy to the ports of sandboxes, and an MCP server.
 //
 // It writes its users' requests into resources, and waits for the engine to reconcile
-// them. It has no state of its own, so it may be killed or replicated.
+// them. It has no state that matters, so it may be killed or replicated.
 package gateway
 
 import (
@@ -19,6 +19,7 @@ import (
 
 	"github.com/containerd/log"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
@@ -31,6 +32,8 @@ type Backend interface {
 	resource.Repository
 	Node(ctx context.Context, name string) (nodeapi.Node, error)
 	Capability(ctx context.Context, namespace, name string) (capability.Spec, error)
+	// EndOf returns why a sandbox that is gone has ended, or "" if that is not known.
+	EndOf(ctx context.Context, namespace, name string) string
 }
 
 // Options are the gateway's flags.
@@ -57,6 +60,8 @@ type Gateway struct {
 	control, envd http.Handler
 	// searches limits the rate of signed URLs, each of which costs a search before it is authenticated.
 	searches *rate.Limiter
+	// listings has the latest listing of some namespaces, for its further pages.
+	listings *cache.LRUExpireCache
 
 	mu sync.Mutex
 	// busy has an entry for each key with open requests.
@@ -70,6 +75,7 @@ func New(backend Backend, o Options) *Gateway {
 		options:  o,
 		envd:     envdRoutes(),
 		searches: rate.NewLimiter(10, 50),
+		listings: cache.NewLRUExpireCache(maxListings),
 		busy:     map[capability.Name]*activity{},
 	}
 	g.control = g.controlRoutes()
@@ -157,11 +163,8 @@ func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id string
 		return t.health(w, r, id)
 	}
 	req, err := t.beginRequest(r.Context(), id)
-	if problem.NotFound.Is(err) || problem.WrongState.Is(err) {
-		return problem.Unavailable.Errorf("%w", err) // E2B's clients expect 502 for a sandbox that is not running.
-	}
 	if err != nil {
-		return err
+		return asUnavailable(err)
 	}
 	defer req.end()
 	r.Body = http.MaxBytesReader(w, r.Body, t.maxUpload())

@@ -57,17 +57,37 @@ func narrowed(grant string) bool {
 	return g.Narrowed()
 }
 
-// networkOf is the inverse of setNetwork.
-func networkOf(s api.Settings) (n network) {
-	for _, text := range s.Capabilities {
-		if g, _ := capability.ParseGrant(text); g.Narrowed() && !slices.Contains(n.AllowOut, g.Destination()) {
+// networkOf describes the grants that a sandbox has. It says that all else is denied only
+// if the sandbox has no whole capability, whether by default or not.
+func networkOf(s *api.Sandbox) (n network) {
+	grants := s.Status.Granted
+	if s.Status.Origin == nil {
+		grants = s.Spec.Capabilities
+	}
+	closed := s.Spec.WithoutDefaults
+	for _, text := range grants {
+		g, _ := capability.ParseGrant(text)
+		if !g.Narrowed() {
+			closed = false
+		} else if !slices.Contains(n.AllowOut, g.Destination()) {
 			n.AllowOut = append(n.AllowOut, g.Destination())
 		}
 	}
-	if s.WithoutDefaults {
+	if closed {
 		n.DenyOut = []string{"0.0.0.0/0"}
 	}
 	return n
+}
+
+// replaceNetwork is setNetwork for a sandbox that has started. Its spec may list some of its
+// defaults by name, because others were revoked. Those must follow the new rules too.
+func (t *tenant) replaceNetwork(
+	ctx context.Context, s *api.Sandbox, template *api.SandboxTemplate, r networkRequest,
+) error {
+	s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, func(grant string) bool {
+		return slices.Contains(s.Status.Defaults, grant)
+	})
+	return t.setNetwork(ctx, &s.Spec.Settings, template, r.network, r.AllowInternetAccess)
 }
 
 // setNetwork decides whether the default grants apply, and replaces the narrowed grants.
@@ -122,7 +142,8 @@ func (t *tenant) checkGrants(ctx context.Context, template *api.SandboxTemplate,
 		}
 		_, err := t.backend.Capability(ctx, t.namespace, name)
 		if problem.NotFound.Is(err) {
-			return problem.Invalid.Errorf("the template allows the capability %q, but the namespace lacks it", name)
+			return problem.Invalid.Errorf(
+				"the template %q names the capability %q, but the namespace lacks it", template.Name, name)
 		}
 		if err != nil {
 			return err
@@ -151,9 +172,9 @@ func tidy(s *api.Settings, template *api.SandboxTemplate) error {
 
 // regrant changes a sandbox's grants, and returns once the change is in force.
 func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox, *api.SandboxTemplate) error) error {
-	var before api.Settings
+	var before []string
 	s, err := t.change(ctx, id, func(s *api.Sandbox) error {
-		before = *s.Spec.Settings.DeepCopy()
+		before = slices.Concat(s.Wanted(), s.Status.Granted)
 		if !started(s) {
 			return problem.WrongState.Errorf("the sandbox %q is still starting", id)
 		}
@@ -167,9 +188,8 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 		return err
 	}
 	generation := s.Generation
-	added := slices.DeleteFunc(slices.Clone(s.Spec.Capabilities), func(grant string) bool {
-		return slices.Contains(before.Capabilities, grant) || slices.Contains(s.Status.Granted, grant)
-	})
+	wanted := s.Wanted()
+	isAdded := func(grant string) bool { return slices.Contains(wanted, grant) && !slices.Contains(before, grant) }
 	err = t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.ObservedGeneration >= generation })
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -177,10 +197,10 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 	// A grant that is reported as failed must not come into force later, so it is
 	// withdrawn. A revoked grant stays revoked.
 	_, failure := t.change(ctx, id, func(s *api.Sandbox) error {
-		s.Spec.WithoutDefaults = s.Spec.WithoutDefaults || before.WithoutDefaults
-		s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, func(grant string) bool {
-			return slices.Contains(added, grant)
-		})
+		if slices.ContainsFunc(s.Status.Defaults, isAdded) {
+			listDefaults(s)
+		}
+		s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, isAdded)
 		return nil
 	})
 	return errors.Join(err, problem.NotFound.Ignore(failure))
@@ -195,10 +215,15 @@ func revoke(s *api.Sandbox, name string) error {
 	if !slices.ContainsFunc(s.Wanted(), named) {
 		return problem.NotFound.Errorf("the sandbox has no capability %.200q", name)
 	}
-	if !s.Spec.WithoutDefaults && slices.Contains(s.Status.Defaults, name) {
-		s.Spec.Capabilities = s.Wanted()
-		s.Spec.WithoutDefaults = true
+	if slices.Contains(s.Status.Defaults, name) {
+		listDefaults(s)
 	}
 	s.Spec.Capabilities = slices.DeleteFunc(s.Spec.Capabilities, named)
 	return nil
+}
+
+// listDefaults makes a sandbox's spec name the default grants that it has, so that they can be removed one by one.
+func listDefaults(s *api.Sandbox) {
+	s.Spec.Capabilities = s.Wanted()
+	s.Spec.WithoutDefaults = true
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -13,45 +12,47 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-const maxPage = 100
-
-// position returns a key that sorts objects by age. It is also the token for the page after the object.
-func position(o api.Object) string {
-	created := o.GetCreationTimestamp().Time
-	if s, ok := o.(*api.Snapshot); ok {
-		created = s.Status.Stored.Taken.Time
+// wantsFailed reports whether a request asks for failed sandboxes too. E2B's clients have no state for them.
+func wantsFailed(query url.Values) (bool, error) {
+	failed, err := strconv.ParseBool(cmp.Or(query.Get("failed"), "false"))
+	if err != nil {
+		return false, problem.Invalid.Errorf("failed is %.20q, and must be true or false", query.Get("failed"))
 	}
-	return created.UTC().Format("20060102150405.000000-") + o.GetName()
+	return failed, nil
 }
 
-// page cuts one page from a list that has the newest first, and sets the token for the next.
-func page[T any, P interface {
-	*T
-	api.Object
-}](w http.ResponseWriter, query url.Values, items []T) ([]T, error) {
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPage)))
-	if err != nil || limit < 1 || limit > maxPage {
-		return nil, problem.Invalid.Errorf("limit must be from 1 to %d", maxPage)
+// choices reads a parameter that lists some of the allowed words.
+func choices[Word ~string](query url.Values, name string, allowed ...Word) ([]Word, error) {
+	var words []Word
+	for word := range strings.FieldsFuncSeq(strings.Join(query[name], ","), func(r rune) bool { return r == ',' }) {
+		if !slices.Contains(allowed, Word(word)) {
+			return nil, problem.Invalid.Errorf("%s has %.20q, which is none of %v", name, word, allowed)
+		}
+		words = append(words, Word(word))
 	}
-	direction := -1
-	switch order := query.Get("order"); order {
-	case "asc":
-		direction = 1
-		slices.Reverse(items)
-	case "desc", "":
-	default:
-		return nil, problem.Invalid.Errorf("order is %.20q, and must be asc or desc", order)
+	return words, nil
+}
+
+// stateFilter reads the parameters that pick sandboxes by their state.
+func stateFilter(query url.Values) (func(*sandboxView) bool, error) {
+	states, err := choices(query, "state", "running", "paused")
+	if err != nil {
+		return nil, err
 	}
-	if token := query.Get("nextToken"); token != "" {
-		items = slices.DeleteFunc(items, func(item T) bool {
-			return strings.Compare(position(P(&item)), token) != direction
-		})
+	statuses, err := choices(query, "status", api.StatePending, api.StateRunning, api.StateSuspended, api.StateFailed)
+	if err != nil {
+		return nil, err
 	}
-	if len(items) > limit {
-		items = items[:limit]
-		w.Header().Set("X-Next-Token", position(P(&items[limit-1])))
-	}
-	return items, nil
+	withFailed, err := wantsFailed(query)
+	return func(v *sandboxView) bool {
+		if len(states) > 0 && !slices.Contains(states, v.State) {
+			return false
+		}
+		if len(statuses) > 0 {
+			return slices.Contains(statuses, v.Status)
+		}
+		return withFailed || v.Status != api.StateFailed
+	}, err
 }
 
 // sandboxFilter reads the query of a listing.
@@ -66,11 +67,9 @@ func sandboxFilter(query url.Values) (func(*sandboxView) bool, error) {
 			return nil, problem.Invalid.Errorf("startedAfter: %w", err)
 		}
 	}
-	states := strings.FieldsFunc(strings.Join(query["state"], ","), func(r rune) bool { return r == ',' })
-	for _, state := range states {
-		if state != "running" && state != "paused" {
-			return nil, problem.Invalid.Errorf("state has %.20q, which is neither running nor paused", state)
-		}
+	inState, err := stateFilter(query)
+	if err != nil {
+		return nil, err
 	}
 	// E2B's clients escape each key and value twice.
 	plain := func(text string) string {
@@ -83,7 +82,7 @@ func sandboxFilter(query url.Values) (func(*sandboxView) bool, error) {
 				return false
 			}
 		}
-		return (len(states) == 0 || slices.Contains(states, v.State)) &&
+		return inState(v) &&
 			!v.StartedAt.Before(after.Truncate(time.Second)) &&
 			cmp.Or(query.Get("template"), v.TemplateID) == v.TemplateID
 	}, nil
@@ -98,36 +97,36 @@ func listSandboxes(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	items, err := c.list(c.Context())
-	if err != nil {
-		return nil, err
-	}
-	items = slices.DeleteFunc(items, func(s api.Sandbox) bool { return !matches(c.view(&s)) })
-	items, err = page(c.w, query, items)
-	views := []*sandboxView{}
-	for _, s := range items {
-		views = append(views, c.view(&s))
-	}
-	return views, err
+	return page(c, func() (entries []entry, _ error) {
+		items, err := c.list(c.Context())
+		remains := c.remains(c.Context())
+		for _, s := range items {
+			view := c.view(&s)
+			if !matches(view) {
+				continue
+			}
+			if view.Status == api.StateFailed {
+				view.Reason += remains(&s)
+			}
+			entries = append(entries, entry{position(&s), view})
+		}
+		return entries, err
+	})
 }
 
 func listSnapshots(c call) (any, error) {
-	items, err := c.snapshots(c.Context())
-	if err != nil {
-		return nil, err
-	}
 	query := c.URL.Query()
 	sandbox := query.Get("sandboxID")
 	name := query.Get("name")
-	items = slices.DeleteFunc(items, func(s api.Snapshot) bool {
-		otherSandbox := sandbox != "" && sandbox != s.Spec.Sandbox
-		otherName := name != "" && name != s.Spec.Alias && name != s.Name
-		return otherSandbox || otherName
+	return page(c, func() (entries []entry, _ error) {
+		items, err := c.snapshots(c.Context())
+		for _, s := range items {
+			otherSandbox := sandbox != "" && sandbox != s.Spec.Sandbox
+			otherName := name != "" && name != s.Spec.Alias && name != s.Name
+			if !otherSandbox && !otherName {
+				entries = append(entries, entry{position(&s), viewSnapshot(&s)})
+			}
+		}
+		return entries, err
 	})
-	items, err = page(c.w, query, items)
-	views := []snapshotView{}
-	for _, s := range items {
-		views = append(views, viewSnapshot(&s))
-	}
-	return views, err
 }

@@ -32,6 +32,8 @@ paths:
       parameters:
         - *metadata
         - {name: state, in: query, explode: false, schema: {type: array, items: {enum: [running, paused]}}}
+        - {name: status, in: query, explode: false, schema: {type: array, items: {enum: [pending, running, suspended, failed]}}}
+        - &failed {name: failed, in: query, description: Include failed sandboxes, schema: {type: boolean, default: false}}
         - {name: template, in: query, schema: {type: string}}
         - {name: startedAfter, in: query, schema: {type: string, format: date-time}}
         - {name: order, in: query, schema: {enum: [asc, desc]}}
@@ -41,10 +43,11 @@ paths:
   /sandboxes/{id}:
     parameters: [&id {name: id, in: path, required: true, schema: {type: string}}]
     get:
-      summary: Describe a sandbox
+      summary: Describe a sandbox. If it has ended or failed, the status is 404 and the message says why.
+      parameters: [*failed]
       responses: {"200": {$ref: "#/components/responses/Sandbox"}, default: *error}
     delete:
-      summary: Kill a sandbox, running or suspended
+      summary: Kill a sandbox, in any state
       responses: &done {"204": {description: Done}, default: *error}
   /sandboxes/{id}/connect: &connect
     parameters: [*id]
@@ -58,7 +61,7 @@ paths:
     post: {summary: "Suspend a sandbox. The status is 409 if it is already suspended.", requestBody: *lifecycle, responses: *done}
   /sandboxes/{id}/timeout:
     parameters: [*id]
-    post: {summary: "Set the timeout, counted from now", requestBody: *lifecycle, responses: *done}
+    post: {summary: "Set the timeout, counted from now. This counts as a use of the sandbox.", requestBody: *lifecycle, responses: *done}
   /sandboxes/{id}/snapshots:
     parameters: [*id]
     post:
@@ -70,7 +73,7 @@ paths:
   /sandboxes/{id}/fork:
     parameters: [*id]
     post:
-      summary: Make copies of a sandbox. They inherit its network rules, but none of its other grants.
+      summary: Make copies of a sandbox. They inherit its default grants and network rules, but no other grants. Their timeouts start when all have started.
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewFork"}}}}
       responses:
         "201":
@@ -158,6 +161,7 @@ components:
         envVars: *pairs
         autoPause: {type: boolean, description: "Suspend the sandbox at its timeout instead of killing it"}
         autoResume: {type: object, properties: {enabled: {type: boolean}}, description: Resume the sandbox when a request uses it. This implies renewOnUse.}
+        wakeAfterTimeout: {type: boolean, description: "With autoPause, resume the sandbox when a request uses it, but only if its timeout has suspended it"}
         renewOnUse: {type: boolean, description: Count the timeout from the sandbox's last use}
         allow_internet_access: {type: boolean, default: true, description: Give the sandbox the template's default grants}
         network: {$ref: "#/components/schemas/Network"}
@@ -200,7 +204,9 @@ components:
         templateID: *string
         clientID: *string
         envdVersion: *string
-        state: {enum: [running, paused]}
+        state: {enum: [running, paused], description: "E2B's state. It is paused from when the sandbox is saved and has no pod until it runs again."}
+        status: {enum: [pending, running, suspended, failed]}
+        reason: {type: string, description: Why the sandbox has failed or what it waits for}
         startedAt: &time {type: string, format: date-time}
         endAt: *time
         cpuCount: &integer {type: integer}
@@ -208,7 +214,7 @@ components:
         diskSizeMB: {const: 0, description: The node decides the disk's size. The metrics report it.}
         metadata: *pairs
         domain: *string
-        allowInternetAccess: {type: boolean}
+        allowInternetAccess: {type: boolean, description: False if the sandbox can reach only the destinations in network.allowOut}
         network: {$ref: "#/components/schemas/Network"}
         lifecycle: {type: object, properties: {onTimeout: {enum: [kill, pause]}, autoResume: {type: boolean}}}
         envdAccessToken: {type: string, description: "The token for commands and files. Send it as X-Access-Token."}

@@ -9,7 +9,6 @@ import (
 	"net/http/httputil"
 
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/sandbox/engine"
 )
 
 // proxy forwards an HTTP request to a port of the sandbox. It supports upgrades such as WebSocket.
@@ -25,7 +24,7 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 		},
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return engine.Dial(ctx, req.backend.Node, req.sandbox, port)
+				return req.dial(ctx, port)
 			},
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10,
 		},

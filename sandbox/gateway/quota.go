@@ -3,69 +3,118 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 func (t *tenant) maxUpload() int64 { return int64(t.key.Spec.MaxUploadBytes.Or(0)) }
 
-func (t *tenant) owns(o api.Object) bool {
-	return o.GetLabels()[api.KeyLabel] == t.key.Name && o.GetDeletionTimestamp() == nil
+// owns reports whether an object counts against a key.
+func owns(key *api.APIKey, o api.Object) bool {
+	return o.GetLabels()[api.KeyLabel] == key.Name && api.EndOf(o) == ""
 }
 
-// countSandboxes counts the key's sandboxes, including those that its forks have yet to create.
-func (t *tenant) countSandboxes(ctx context.Context) (int, error) {
+// counts reports whether a sandbox counts towards its key's number, because it has a pod or wants one.
+func counts(s *api.Sandbox) bool {
+	asleep := s.Status.Phase == api.Suspended && s.Spec.Suspended
+	return !asleep && s.Status.Phase != api.Failed
+}
+
+// A usage is what a key's sandboxes use.
+type usage struct {
+	// sandboxes includes those that the key's forks have yet to create.
+	sandboxes int
+	// suspendedBytes is the size of the suspended sandboxes, and timedOut is how many of them a timeout has suspended.
+	suspendedBytes quantity.Bytes
+	timedOut       int
+}
+
+func (t *tenant) usageOf(ctx context.Context, key *api.APIKey) (u usage, err error) {
 	var forks api.ForkList
 	var sandboxes api.SandboxList
 	// Forks are listed first, so that each child appears in at least one of the lists.
 	if err := t.backend.List(ctx, t.namespace, &forks); err != nil {
-		return 0, err
+		return u, err
 	}
 	if err := t.backend.List(ctx, t.namespace, &sandboxes); err != nil {
-		return 0, err
+		return u, err
 	}
 	names := map[string]bool{}
 	for _, f := range forks.Items {
-		if t.owns(&f) && (f.Status.Phase == "" || f.Status.Phase == api.Saving) {
+		if owns(key, &f) && (f.Status.Phase == "" || f.Status.Phase == api.Saving) {
 			for _, name := range f.ChildNames() {
 				names[name] = true
 			}
 		}
 	}
 	for _, s := range sandboxes.Items {
-		if t.owns(&s) {
+		if !owns(key, &s) {
+			continue
+		}
+		if counts(&s) {
 			names[s.Name] = true
 		}
+		if saved := s.Status.Saved; saved != nil {
+			u.suspendedBytes += quantity.Bytes(saved.Bytes)
+		}
+		if s.Status.Phase == api.Suspended && s.Spec.SuspendedBy == api.ByTimeout {
+			u.timedOut++
+		}
 	}
-	return len(names), nil
+	u.sandboxes = len(names)
+	return u, nil
 }
 
-// createWithin creates an object that adds a number of sandboxes, if the key's limit allows them.
-func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
-	room := func(more int) error {
-		count, err := t.countSandboxes(ctx)
-		if err != nil {
-			return err
-		}
-		if limit := int(t.key.Spec.MaxSandboxes); count+more > limit {
-			return problem.Exhausted.Errorf(
-				"the key may have %d sandboxes, including suspended ones, and this would make %d: kill some first",
-				limit, count+more)
-		}
-		return nil
+// checkCount fails if a key may not have that many more sandboxes.
+func (u usage) checkCount(key *api.APIKey, more int) error {
+	if limit := int(key.Spec.MaxSandboxes); u.sandboxes+more > limit {
+		return problem.Exhausted.Errorf(
+			"the key may have %d sandboxes that are not suspended, and this would make %d: kill or suspend some first",
+			limit, u.sandboxes+more)
 	}
+	return nil
+}
+
+// checkResume fails if the key that made a suspended sandbox may not have it running.
+func (t *tenant) checkResume(ctx context.Context, s *api.Sandbox) error {
+	owner, err := resource.Get[api.APIKey](ctx, t.backend, t.namespace, s.Labels[api.KeyLabel])
+	if err != nil {
+		return problem.NotFound.Ignore(err)
+	}
+	u, err := t.usageOf(ctx, owner)
+	if err != nil {
+		return err
+	}
+	return u.checkCount(owner, 1)
+}
+
+// createWithin creates an object that adds a number of sandboxes, if the key's limits allow them.
+// It checks the bytes too, since a timeout or a node may suspend any sandbox.
+func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
 	t.admitting.Lock()
 	defer t.admitting.Unlock()
-	if err := room(sandboxes); err != nil {
+	u, err := t.usageOf(ctx, t.key)
+	if err != nil {
+		return err
+	}
+	if err := u.checkCount(t.key, sandboxes); err != nil {
+		return err
+	}
+	if err := t.checkBytesOf(ctx, u); err != nil {
 		return err
 	}
 	if err := t.backend.Create(ctx, o); err != nil {
 		return err
 	}
 	// Another replica may have created sandboxes meanwhile, so count again.
-	if err := room(0); err != nil {
+	if u, err = t.usageOf(ctx, t.key); err == nil {
+		err = u.checkCount(t.key, 0)
+	}
+	if err != nil {
 		return errors.Join(err, t.discard(ctx, o))
 	}
 	return nil
@@ -74,29 +123,35 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 // checkBytes fails once the key's snapshots and suspended sandboxes have reached its limit.
 // A snapshot's size is known only after it is taken, so one in progress may exceed the limit.
 func (t *tenant) checkBytes(ctx context.Context) error {
+	u, err := t.usageOf(ctx, t.key)
+	if err != nil {
+		return err
+	}
+	return t.checkBytesOf(ctx, u)
+}
+
+func (t *tenant) checkBytesOf(ctx context.Context, u usage) error {
 	var snapshots api.SnapshotList
-	var sandboxes api.SandboxList
 	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
 		return err
 	}
-	if err := t.backend.List(ctx, t.namespace, &sandboxes); err != nil {
-		return err
-	}
-	var used quantity.Bytes
-	add := func(o api.Object, stored *api.Stored) {
-		if stored != nil && t.owns(o) {
-			used += quantity.Bytes(stored.Bytes)
+	used := u.suspendedBytes
+	for _, s := range snapshots.Items {
+		if s.Status.Stored != nil && owns(t.key, &s) {
+			used += quantity.Bytes(s.Status.Stored.Bytes)
 		}
 	}
-	for _, s := range snapshots.Items {
-		add(&s, s.Status.Stored)
+	limit := t.key.Spec.MaxSnapshotBytes.Or(0)
+	if used < limit {
+		return nil
 	}
-	for _, s := range sandboxes.Items {
-		add(&s, s.Status.Saved)
+	var advice string
+	if u.timedOut > 0 {
+		advice = fmt.Sprintf(". Timeouts have suspended %d of its sandboxes, and they are kept until they are killed: "+
+			"find them with Sandbox.list() or GET /v2/sandboxes?status=suspended, "+
+			"and remove each with kill() or DELETE /sandboxes/ID", u.timedOut)
 	}
-	if limit := t.key.Spec.MaxSnapshotBytes.Or(0); used >= limit {
-		return problem.Exhausted.Errorf(
-			"the key's snapshots and suspended sandboxes take %v, and its limit is %v: delete some first", used, limit)
-	}
-	return nil
+	return problem.Exhausted.Errorf(
+		"the key's snapshots and suspended sandboxes take %v, and its limit is %v: delete some first%s",
+		used, limit, advice)
 }

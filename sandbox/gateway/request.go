@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/workspace"
 )
+
+// noticeStop is how long the engine may take to notice that a pod has stopped.
+const noticeStop = 15 * time.Second
 
 // A sandboxRequest is one request that uses a running sandbox. Its owner must call end.
 type sandboxRequest struct {
@@ -24,48 +28,99 @@ type requestKey struct{}
 
 func requestOf(ctx context.Context) *sandboxRequest { return ctx.Value(requestKey{}).(*sandboxRequest) }
 
-func errSuspended(id string) error {
-	return problem.WrongState.Errorf("the sandbox %q is suspended: resume it first", id)
+// errNotRunning says why a sandbox cannot be used now.
+func errNotRunning(s *api.Sandbox) error {
+	state, reason := s.State()
+	if state == api.StateSuspended {
+		return problem.WrongState.Errorf("the sandbox %q is suspended: resume it first", s.Name)
+	}
+	return problem.WrongState.Errorf("the sandbox %q cannot be used now: %s", s.Name, reason)
 }
 
-// beginRequest waits until a sandbox runs, and resumes it if it has ResumeOnUse. If it
-// has RenewOnUse, it does not time out until the request's end is called.
-func (t *tenant) beginRequest(ctx context.Context, id string) (*sandboxRequest, error) {
+// ready returns a sandbox once it runs. It resumes the sandbox if a use may do so.
+func (t *tenant) ready(ctx context.Context, id string) (*api.Sandbox, error) {
 	s, err := t.get(ctx, id)
-	switch {
-	case err != nil || running(s):
-	case !s.Spec.Suspended:
-		err = t.await(ctx, s, t.options.StartTimeout, func() bool { return s.Status.Phase == api.Running })
-	case s.Spec.ResumeOnUse:
-		s, err = t.setSuspended(ctx, id, false)
-	default:
-		err = errSuspended(id)
+	if err != nil {
+		return nil, err
 	}
+	// A renewal is made only when a tenth of the timeout has passed, so a burst of requests
+	// causes few writes. Its result shows whether the timeout has come first.
+	deadline, expires := s.Deadline()
+	if expires && s.Spec.RenewOnUse && running(s) && time.Until(deadline) < timeoutOf(s)*9/10 {
+		if s, err = t.renew(ctx, id, 0); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case running(s):
+		return s, nil
+	case s.Spec.Suspended && !s.WakesOnUse():
+		return nil, errNotRunning(s)
+	}
+	return t.resume(ctx, id)
+}
+
+func timeoutOf(s *api.Sandbox) time.Duration {
+	return time.Duration(s.Spec.TimeoutSeconds) * time.Second
+}
+
+// beginRequest waits until a sandbox runs. If it has RenewOnUse, it does not time out
+// until the request's end is called.
+func (t *tenant) beginRequest(ctx context.Context, id string) (*sandboxRequest, error) {
+	s, err := t.ready(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	req := &sandboxRequest{tenant: t, sandbox: s, workspace: engine.Workspace(t.backend.Node, s), end: func() {}}
-	if deadline, expires := s.Deadline(); expires && s.Spec.RenewOnUse {
-		req.end = req.keepAlive(ctx, deadline)
+	req.workspace.Dial = func(ctx context.Context) (net.Conn, error) { return req.dial(ctx, wire.Port) }
+	if s.Spec.TimeoutSeconds > 0 && s.Spec.RenewOnUse {
+		req.end = req.keepAlive(ctx)
 	}
 	return req, nil
 }
 
-// keepAlive renews the sandbox's timeout whenever a tenth of it has passed. A burst of
-// requests therefore causes few writes.
-func (req *sandboxRequest) keepAlive(ctx context.Context, deadline time.Time) (stop func()) {
-	timeout := time.Duration(req.sandbox.Spec.TimeoutSeconds) * time.Second
+// dial connects to a port of the sandbox. If its pod has just stopped, the engine will soon
+// know why. The request then wakes the sandbox, or fails with the true cause.
+func (req *sandboxRequest) dial(ctx context.Context, port uint16) (net.Conn, error) {
+	conn, dialErr := engine.Dial(ctx, req.backend.Node, req.sandbox, port)
+	if !problem.Unavailable.Is(dialErr) {
+		return conn, dialErr
+	}
+	s := req.sandbox.DeepCopy()
+	deadline := time.Now().Add(noticeStop)
+	err := req.watch(ctx, s, func() (bool, error) {
+		if time.Now().After(deadline) {
+			return false, dialErr
+		}
+		return !running(s) || s.Status.Life != req.sandbox.Status.Life || api.EndOf(s) != "", nil
+	})
+	if problem.NotFound.Ignore(err) != nil {
+		return nil, err
+	}
+	if s, err = req.ready(ctx, req.sandbox.Name); err != nil {
+		return nil, asUnavailable(err)
+	}
+	return engine.Dial(ctx, req.backend.Node, s, port)
+}
+
+// asUnavailable gives a sandbox that is not running the kind of error that E2B's clients expect of it.
+func asUnavailable(err error) error {
+	if problem.NotFound.Is(err) || problem.WrongState.Is(err) {
+		return problem.Unavailable.Errorf("%w", err)
+	}
+	return err
+}
+
+// keepAlive renews the sandbox's timeout whenever a tenth of it has passed.
+func (req *sandboxRequest) keepAlive(ctx context.Context) (stop func()) {
 	renew := func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
 		_, _ = req.renew(ctx, req.sandbox.Name, 0) // If the sandbox has gone, the request itself fails.
 	}
-	if time.Until(deadline) < timeout*9/10 {
-		renew()
-	}
 	stopped := make(chan struct{})
 	go func() {
-		tick := time.Tick(max(timeout/10, 500*time.Millisecond))
+		tick := time.Tick(max(timeoutOf(req.sandbox)/10, 500*time.Millisecond))
 		for {
 			select {
 			case <-tick:
@@ -82,7 +137,7 @@ func (req *sandboxRequest) keepAlive(ctx context.Context, deadline time.Time) (s
 func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error {
 	s, err := t.get(r.Context(), id)
 	if err == nil && !running(s) {
-		err = errSuspended(id)
+		err = errNotRunning(s)
 	} else if err == nil {
 		_, err = workspace.Call(r.Context(), engine.Workspace(t.backend.Node, s), wire.Ping, &wire.Nothing{})
 	}

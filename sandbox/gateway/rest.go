@@ -64,6 +64,9 @@ func (g *Gateway) controlRoutes() http.Handler {
 			if err == nil {
 				defer t.leave()
 				err = serve(call{t, r, w})
+				if r.Method != http.MethodGet {
+					g.listings.Remove(t.namespace)
+				}
 			}
 			if err != nil {
 				writeError(w, r, err)
@@ -147,11 +150,22 @@ func killSandbox(c call) (any, error) { return nil, c.kill(c.Context(), c.id()) 
 func removeSnapshot(c call) (any, error) { return nil, c.deleteSnapshot(c.Context(), c.id()) }
 
 func getSandbox(c call) (any, error) {
-	s, err := c.get(c.Context(), c.id())
+	withFailed, err := wantsFailed(c.URL.Query())
 	if err != nil {
 		return nil, err
 	}
-	return c.access(s), nil
+	s, err := c.find(c.Context(), c.id())
+	if err == nil && !withFailed {
+		err = c.checkAlive(c.Context(), s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	view := c.access(s)
+	if view.Status == api.StateFailed {
+		view.Reason += c.remains(c.Context())(s)
+	}
+	return view, nil
 }
 
 type lifecycleRequest struct {
@@ -188,8 +202,7 @@ func setTimeout(c call, r lifecycleRequest) (any, error) {
 	if timeout == 0 {
 		return nil, problem.Invalid.Errorf("timeout is required")
 	}
-	_, err = c.renew(c.Context(), c.id(), timeout)
-	return nil, err
+	return nil, c.extend(c.Context(), c.id(), timeout)
 }
 
 func createSnapshot(c call, r snapshotRequest) (any, error) {
@@ -261,7 +274,7 @@ type networkRequest struct {
 
 func putNetwork(c call, r networkRequest) (any, error) {
 	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, template *api.SandboxTemplate) error {
-		return c.setNetwork(c.Context(), &s.Spec.Settings, template, r.network, r.AllowInternetAccess)
+		return c.replaceNetwork(c.Context(), s, template, r)
 	})
 }
 

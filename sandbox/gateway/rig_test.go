@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,7 +36,21 @@ type rig struct {
 	queue  atomic.Pointer[engine.Queue]
 	// crash kills the engine, which then starts again.
 	crash atomic.Pointer[context.CancelFunc]
+	// events has the latest message for each "NAME REASON".
+	events sync.Map
 }
+
+func (r *rig) notify(o api.Object, _ bool, reason, message string) {
+	r.events.Store(o.GetName()+" "+reason, message)
+}
+
+func (r *rig) event(name, reason string) string {
+	message, _ := r.events.Load(name + " " + reason)
+	text, _ := message.(string)
+	return text
+}
+
+func (r *rig) EndOf(_ context.Context, _, name string) string { return r.event(name, api.Ended) }
 
 func (r *rig) Node(context.Context, string) (nodeapi.Node, error) { return r.world, nil }
 
@@ -59,7 +74,7 @@ func newRig(t *testing.T) *rig {
 			ctx, crash := context.WithCancel(t.Context())
 			r.crash.Store(&crash)
 			r.queue.Store(new(engine.NewQueue()))
-			r.queue.Load().Run(ctx, &engine.Engine{Resources: r.Files, Pods: r.world, Node: r.Node, Notify: func(api.Object, bool, string, string) {}})
+			r.queue.Load().Run(ctx, &engine.Engine{Resources: r.Files, Pods: r.world, Node: r.Node, Notify: r.notify})
 		}
 	}()
 	t.Cleanup(func() { <-stopped })

@@ -46,8 +46,9 @@ type createRequest struct {
 	MCP          any   `json:"mcp"`
 	VolumeMounts []any `json:"volumeMounts"`
 
-	Capabilities []string `json:"capabilities"`
-	RenewOnUse   bool     `json:"renewOnUse"`
+	Capabilities     []string `json:"capabilities"`
+	RenewOnUse       bool     `json:"renewOnUse"`
+	WakeAfterTimeout bool     `json:"wakeAfterTimeout"`
 }
 
 func isFalse(b *bool) bool { return b != nil && !*b }
@@ -67,6 +68,8 @@ func (r *createRequest) check() error {
 		return errWithoutMemory
 	case r.AutoResume.Enabled && !r.AutoPause:
 		return problem.Invalid.Errorf("autoResume needs autoPause")
+	case r.WakeAfterTimeout && !r.AutoPause:
+		return problem.Invalid.Errorf("wakeAfterTimeout needs autoPause")
 	}
 	return checkText(r.EnvVars, r.Metadata)
 }
@@ -141,6 +144,7 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 		Metadata:            r.Metadata,
 		StartTimeoutSeconds: int32(t.options.StartTimeout.Seconds()),
 		SuspendOnTimeout:    r.AutoPause,
+		WakeAfterTimeout:    r.WakeAfterTimeout,
 		ResumeOnUse:         r.AutoResume.Enabled,
 		RenewOnUse:          r.AutoResume.Enabled || r.RenewOnUse,
 	}
@@ -154,8 +158,8 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 	if err := t.addGrants(ctx, &settings, template, r.Capabilities); err != nil {
 		return nil, err
 	}
-	if r.AutoPause {
-		if err := t.checkBytes(ctx); err != nil {
+	if source.Template != "" && !settings.WithoutDefaults {
+		if err := t.checkGrants(ctx, template, template.Spec.Capabilities.Default); err != nil {
 			return nil, err
 		}
 	}
@@ -175,137 +179,4 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 
 func started(s *api.Sandbox) bool {
 	return !slices.Contains([]api.Phase{"", api.Pending, api.Failed}, s.Status.Phase)
-}
-
-func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.Spec.Suspended }
-
-// alive returns NotFound for a sandbox that has failed or is being deleted.
-func alive(s *api.Sandbox) error {
-	if s.DeletionTimestamp != nil {
-		return problem.NotFound.Errorf("the sandbox %q was killed, or has timed out", s.Name)
-	}
-	if s.Status.Phase == api.Failed {
-		return problem.NotFound.Errorf("the sandbox %q has failed: %s", s.Name, s.Status.Message)
-	}
-	return nil
-}
-
-func missing(id string, err error) error {
-	if problem.NotFound.Is(err) {
-		return problem.NotFound.Errorf("there is no sandbox %.60q: it may have been killed, or have timed out", id)
-	}
-	return err
-}
-
-func (t *tenant) get(ctx context.Context, id string) (*api.Sandbox, error) {
-	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if err != nil {
-		return nil, missing(id, err)
-	}
-	return s, alive(s)
-}
-
-func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) error) (*api.Sandbox, error) {
-	if _, err := t.get(ctx, id); err != nil {
-		return nil, err
-	}
-	return resource.Change(ctx, t.backend, t.namespace, id, func(s *api.Sandbox) error {
-		if err := alive(s); err != nil {
-			return err
-		}
-		return edit(s)
-	})
-}
-
-// list returns the namespace's live sandboxes, newest first.
-func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
-	var list api.SandboxList
-	err := t.backend.List(ctx, t.namespace, &list)
-	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return alive(&s) != nil })
-	slices.SortFunc(items, func(a, b api.Sandbox) int { return strings.Compare(position(&b), position(&a)) })
-	return items, err
-}
-
-func (t *tenant) kill(ctx context.Context, id string) error {
-	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if err != nil {
-		return missing(id, err)
-	}
-	return t.destroy(ctx, s)
-}
-
-// setSuspended suspends or resumes a sandbox, and waits for that. If it fails, the spec is changed back.
-func (t *tenant) setSuspended(ctx context.Context, id string, suspended bool) (*api.Sandbox, error) {
-	set := func(ctx context.Context, suspended bool) (*api.Sandbox, error) {
-		return t.change(ctx, id, func(s *api.Sandbox) error {
-			s.Spec.Suspended = suspended
-			return nil
-		})
-	}
-	s, err := set(ctx, suspended)
-	if err != nil {
-		return nil, err
-	}
-	phase, limit, verb := api.Running, t.options.StartTimeout, "resumed"
-	if suspended {
-		phase, limit, verb = api.Suspended, saveTimeout, "suspended"
-	}
-	err = t.await(ctx, s, limit, func() bool { return s.Status.Phase == phase || s.Spec.Suspended != suspended })
-	if err == nil && s.Spec.Suspended != suspended {
-		return nil, problem.Unavailable.Errorf("another request has kept the sandbox from being %s", verb)
-	}
-	if err == nil || ctx.Err() != nil {
-		return s, err
-	}
-	_, _ = set(ctx, !suspended) // The first error is the one to report.
-	kind := problem.KindOf(err)
-	if kind == problem.WrongState || kind == problem.Exists {
-		kind = problem.Internal // Clients take a conflict to mean that there was nothing to do.
-	}
-	return nil, kind.Errorf("the sandbox could not be %s: %w", verb, err)
-}
-
-func (t *tenant) suspend(ctx context.Context, id string) error {
-	s, err := t.get(ctx, id)
-	if err != nil {
-		return err
-	}
-	if s.Spec.Suspended && s.Status.Phase == api.Suspended {
-		return problem.WrongState.Errorf("the sandbox %q is suspended already", id)
-	}
-	if err := t.checkBytes(ctx); err != nil {
-		return err
-	}
-	_, err = t.setSuspended(ctx, id, true)
-	return err
-}
-
-// connect resumes a sandbox if it is suspended, and renews its timeout. It never brings
-// the deadline of a running sandbox forward.
-func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api.Sandbox, resumed bool, err error) {
-	if s, err = t.get(ctx, id); err != nil {
-		return nil, false, err
-	}
-	wanted, err := seconds("timeout", timeout, s.Spec.TimeoutSeconds)
-	if err != nil {
-		return nil, false, err
-	}
-	resumed = s.Spec.Suspended
-	deadline, expires := s.Deadline()
-	if expires && (resumed || time.Until(deadline) < time.Duration(wanted)*time.Second) {
-		s, err = t.renew(ctx, id, wanted)
-	}
-	if err == nil && !running(s) {
-		s, err = t.setSuspended(ctx, id, false)
-	}
-	return s, resumed, err
-}
-
-// renew restarts the sandbox's timeout. If timeout is not 0, it becomes the new length.
-func (t *tenant) renew(ctx context.Context, id string, timeout int32) (*api.Sandbox, error) {
-	return t.change(ctx, id, func(s *api.Sandbox) error {
-		s.Spec.TimeoutSeconds = cmp.Or(timeout, s.Spec.TimeoutSeconds)
-		s.Spec.RenewedAt = new(metav1.Now())
-		return nil
-	})
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -47,24 +46,24 @@ func (t *tenant) keep(ctx context.Context, r snapshotRequest) (*api.Keep, error)
 func (t *tenant) snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	var list api.SnapshotList
 	err := t.backend.List(ctx, t.namespace, &list)
-	items := slices.DeleteFunc(list.Items, func(s api.Snapshot) bool {
-		return s.DeletionTimestamp != nil || s.Status.Phase != api.Saved
-	})
-	slices.SortFunc(items, func(a, b api.Snapshot) int { return strings.Compare(position(&b), position(&a)) })
-	return items, err
+	items := slices.DeleteFunc(list.Items, func(s api.Snapshot) bool { return !usable(&s) })
+	return newestFirst(items), err
 }
+
+func usable(s *api.Snapshot) bool { return s.Status.Phase == api.Saved && api.EndOf(s) == "" }
 
 // findSnapshot finds a snapshot by its ID, or else by its name.
 func (t *tenant) findSnapshot(ctx context.Context, id string) (*api.Snapshot, error) {
+	s, err := resource.Get[api.Snapshot](ctx, t.backend, t.namespace, id)
+	if problem.NotFound.Ignore(err) != nil || err == nil && usable(s) {
+		return s, err
+	}
 	list, err := t.snapshots(ctx)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(list, func(s api.Snapshot) bool { return s.Name == id })
-	if i < 0 && id != "" {
-		i = slices.IndexFunc(list, func(s api.Snapshot) bool { return s.Spec.Alias == id })
-	}
-	if i < 0 {
+	i := slices.IndexFunc(list, func(s api.Snapshot) bool { return s.Spec.Alias == id })
+	if i < 0 || id == "" {
 		return nil, problem.NotFound.Errorf(
 			"there is no snapshot %.200q: it may have expired, or a newer snapshot may have taken its name", id)
 	}
@@ -97,12 +96,28 @@ func (req *sandboxRequest) snapshot(ctx context.Context, r snapshotRequest) (*ap
 	if err := req.backend.Create(ctx, s); err != nil {
 		return nil, err
 	}
-	original := s.DeepCopy() // A failed reload in await may clear s.
-	err = req.await(ctx, s, saveTimeout, func() bool { return s.Status.Phase == api.Saved })
+	name := s.Name // A failed reload in await may clear s.
+	err = req.await(ctx, s, saveTimeout, func() bool {
+		// Once the spec has been observed, no older snapshot has the name.
+		return s.Status.Phase == api.Saved && (s.Status.ObservedGeneration > 0 || api.EndOf(s) != "")
+	})
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, req.discard(ctx, original))
+		err = errors.Join(err, req.discardUnsaved(ctx, name))
 	}
 	return s, err
+}
+
+// discardUnsaved deletes a snapshot unless it has been saved, and so may have replaced an older one.
+func (t *tenant) discardUnsaved(ctx context.Context, name string) error {
+	for {
+		s, err := resource.Get[api.Snapshot](ctx, t.backend, t.namespace, name)
+		if err != nil || s.Status.Phase == api.Saved {
+			return problem.NotFound.Ignore(err)
+		}
+		if err := engine.End(ctx, t.backend, s, "it could not be taken"); !problem.Conflict.Is(err) {
+			return err
+		}
+	}
 }
 
 // forkRequest is the body of POST /sandboxes/{id}/fork.
@@ -121,8 +136,8 @@ type child struct {
 	err     error
 }
 
-// planFork returns the spec of a fork. The children inherit their parent's network
-// rules, but none of its other grants.
+// planFork returns the spec of a fork. The children inherit their parent's default grants
+// and network rules, but none of its other grants.
 func (req *sandboxRequest) planFork(ctx context.Context, r forkRequest) (spec api.ForkSpec, err error) {
 	spec = api.ForkSpec{
 		Sandbox:                 req.sandbox.Name,
@@ -140,7 +155,10 @@ func (req *sandboxRequest) planFork(ctx context.Context, r forkRequest) (spec ap
 	c := &spec.Child
 	c.Env = nil // The children get the environment from the snapshot.
 	c.StartTimeoutSeconds = int32(req.options.StartTimeout.Seconds())
-	c.Capabilities = slices.DeleteFunc(c.Capabilities, func(grant string) bool { return !narrowed(grant) })
+	// After one default has been revoked, the spec lists the others.
+	c.Capabilities = slices.DeleteFunc(c.Capabilities, func(grant string) bool {
+		return !narrowed(grant) && !slices.Contains(template.Spec.Capabilities.Default, grant)
+	})
 	if c.Metadata == nil {
 		c.Metadata = map[string]string{}
 	}
@@ -157,10 +175,7 @@ func (req *sandboxRequest) planFork(ctx context.Context, r forkRequest) (spec ap
 	if err := checkText(nil, c.Metadata); err != nil {
 		return spec, err
 	}
-	if err := req.addGrants(ctx, c, template, r.Capabilities); err != nil {
-		return spec, err
-	}
-	return spec, req.checkBytes(ctx)
+	return spec, req.addGrants(ctx, c, template, r.Capabilities)
 }
 
 // fork returns the children and the ID of their snapshot. If the client goes away, the

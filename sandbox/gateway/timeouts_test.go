@@ -96,7 +96,7 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 			Pods:      r.timed,
 			Node:      r.Node,
 			Registry:  registry,
-			Notify:    func(api.Object, bool, string, string) {},
+			Notify:    r.notify,
 		})
 		test(r)
 	})

@@ -29,16 +29,14 @@ type sandboxInput struct {
 
 type sandboxOutput struct {
 	Sandbox      string   `json:"sandbox"`
-	State        string   `json:"state" jsonschema:"running, suspended or deleted"`
+	State        string   `json:"state" jsonschema:"pending, running, suspended, failed or deleted"`
+	Reason       string   `json:"reason,omitempty" jsonschema:"why it is pending or has failed"`
 	Capabilities []string `json:"capabilities,omitempty"`
 }
 
 func summarize(s *api.Sandbox) sandboxOutput {
-	state := "running"
-	if s.Spec.Suspended {
-		state = "suspended"
-	}
-	return sandboxOutput{s.Name, state, s.Status.Granted}
+	state, reason := s.State()
+	return sandboxOutput{s.Name, string(state), reason, s.Status.Granted}
 }
 
 type createInput struct {
@@ -77,8 +75,13 @@ type listOutput struct {
 func listTool(ctx context.Context, t *tenant, _ struct{}) (listOutput, error) {
 	out := listOutput{[]sandboxOutput{}, []snapshotOutput{}}
 	sandboxes, err := t.list(ctx)
+	remains := t.remains(ctx)
 	for _, s := range sandboxes {
-		out.Sandboxes = append(out.Sandboxes, summarize(&s))
+		summary := summarize(&s)
+		if s.Status.Phase == api.Failed {
+			summary.Reason += remains(&s)
+		}
+		out.Sandboxes = append(out.Sandboxes, summary)
 	}
 	snapshots, failure := t.snapshots(ctx)
 	for _, s := range snapshots {

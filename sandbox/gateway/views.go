@@ -36,11 +36,14 @@ type sandboxView struct {
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
 
-	Capabilities []string `json:"capabilities"`
+	Capabilities []string  `json:"capabilities"`
+	Status       api.State `json:"status"`
+	Reason       string    `json:"reason,omitempty"`
 }
 
-func stateOf(s *api.Sandbox) string {
-	if s.Spec.Suspended {
+// e2bState picks from E2B's two states. A sandbox is paused from when it is saved and has no pod until it runs again.
+func e2bState(s *api.Sandbox) string {
+	if s.Status.Phase == api.Suspended || s.Status.Phase == api.Resuming {
 		return "paused"
 	}
 	return "running"
@@ -54,17 +57,18 @@ func (t *tenant) view(s *api.Sandbox) *sandboxView {
 		TemplateID:   origin.Template,
 		ClientID:     "edera",
 		EnvdVersion:  envdVersion,
-		State:        stateOf(s),
+		State:        e2bState(s),
 		StartedAt:    s.CreationTimestamp.UTC(),
 		EndAt:        time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
 		CPUCount:     max(origin.CPUs, 1),
 		MemoryMB:     int64(memory / quantity.MiB),
 		Metadata:     s.Spec.Metadata,
 		Domain:       t.options.Domain,
-		Internet:     !s.Spec.WithoutDefaults,
-		Network:      networkOf(s.Spec.Settings),
+		Network:      networkOf(s),
 		Capabilities: append([]string{}, s.Status.Granted...),
 	}
+	v.Internet = !v.Network.deniesAll()
+	v.Status, v.Reason = s.State()
 	if deadline, expires := s.Deadline(); expires {
 		v.EndAt = deadline.UTC()
 	}

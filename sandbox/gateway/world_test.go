@@ -35,6 +35,7 @@ type world struct {
 
 type fakePod struct {
 	ended         bool
+	created       time.Time
 	granted, held []string
 }
 
@@ -76,7 +77,7 @@ func (w *world) contents() (pods, snapshots []string) {
 func (w *world) Get(_ context.Context, s *api.Sandbox) (pod engine.PodStatus, _ error) {
 	w.locked(func() {
 		if p := w.pods[s.PodName()]; p != nil {
-			pod = engine.PodStatus{Node: "node", State: map[bool]engine.PodState{true: engine.Ended, false: engine.Started}[p.ended]}
+			pod = engine.PodStatus{Node: "node", State: map[bool]engine.PodState{true: engine.Ended, false: engine.Started}[p.ended], Created: p.created}
 		}
 	})
 	return pod, nil
@@ -84,10 +85,13 @@ func (w *world) Get(_ context.Context, s *api.Sandbox) (pod engine.PodStatus, _ 
 
 func (w *world) Create(_ context.Context, s *api.Sandbox, from *api.Stored) error {
 	return w.change("create "+s.PodName(), func() error {
-		if from != nil && !w.snapshots[from.Name] || w.pods[s.PodName()] != nil {
-			return fmt.Errorf("pod %s cannot be made from %v", s.PodName(), from)
+		if from != nil && !w.snapshots[from.Name] {
+			return problem.NotFound.Errorf("there is no snapshot %s", from.Name)
 		}
-		w.pods[s.PodName()] = &fakePod{granted: s.Status.Granted}
+		if w.pods[s.PodName()] != nil {
+			return fmt.Errorf("pod %s exists", s.PodName())
+		}
+		w.pods[s.PodName()] = &fakePod{granted: s.Status.Granted, created: time.Now()}
 		return nil
 	})
 }
@@ -96,6 +100,23 @@ func (w *world) Delete(_ context.Context, s *api.Sandbox) (bool, error) {
 	err := w.change("delete", func() error { delete(w.pods, s.PodName()); return nil })
 	return err == nil, err
 }
+
+func (*world) Concurrency(context.Context) int { return 2 }
+
+func (*world) Absence(context.Context, string) string { return "" }
+
+func (w *world) Ending(_ context.Context, q nodeapi.EndingQuery) (ending nodeapi.Ending, _ error) {
+	w.locked(func() {
+		if w.snapshots[q.Snapshot] {
+			ending.Saved = &nodeapi.Saved{Taken: time.Now(), Bytes: 1 << 20}
+		} else {
+			ending.Cause = "its zone's kernel crashed"
+		}
+	})
+	return ending, nil
+}
+
+func (*world) Image(_ context.Context, q nodeapi.ImageQuery) (string, error) { return q.Preferred, nil }
 
 func (w *world) Save(_ context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	return nodeapi.Saved{Taken: time.Now(), Bytes: 1 << 20}, w.change("save", func() error {

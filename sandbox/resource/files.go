@@ -1,7 +1,6 @@
 package resource
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,8 +11,12 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
+	"github.com/containerd/log"
 	"github.com/google/uuid"
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,6 +35,8 @@ type Files struct {
 	Dir string
 	// Changed, if set, is called with each new generation of an object that this process writes.
 	Changed func(api.Object)
+	// Urgently, if set, runs each write, and may run it again after it has made room on a full disk.
+	Urgently func(write func() error) error
 }
 
 // KindOf returns the kind of a resource, or of a list's items.
@@ -54,20 +59,22 @@ func blank(like api.Object) api.Object {
 
 func assign(to, from api.Object) { reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem()) }
 
-func read(path string) ([]byte, error) {
+func read(path string, into api.Object) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var head metav1.TypeMeta
-	if err := json.Unmarshal(text, &head); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	assign(into, blank(into))
+	err = json.Unmarshal(text, into)
+	// Another format may not decode, and then its name is the better error.
+	version := into.GetObjectKind().GroupVersionKind().GroupVersion()
+	if version != api.GroupVersion && (err == nil || !version.Empty()) {
+		return fmt.Errorf("%s has the format %q, but this release reads %v", path, version, api.GroupVersion)
 	}
-	if head.APIVersion != api.GroupVersion.String() {
-		return nil, fmt.Errorf("%s has the format %q, but this release reads %v",
-			path, head.APIVersion, api.GroupVersion)
+	if err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	return text, nil
+	return nil
 }
 
 func notFound(o api.Object, name string) error {
@@ -79,19 +86,16 @@ func (f Files) Get(_ context.Context, namespace, name string, into api.Object) e
 	if !document.IsName(namespace) || !document.IsName(name) {
 		return notFound(into, name)
 	}
-	text, err := read(f.path(KindOf(into), namespace, name))
+	err := read(f.path(KindOf(into), namespace, name), into)
 	if errors.Is(err, fs.ErrNotExist) {
 		return notFound(into, name)
 	}
-	if err != nil {
-		return err
-	}
-	assign(into, blank(into))
-	return json.Unmarshal(text, into)
+	return err
 }
 
-// List implements Repository.
-func (f Files) List(_ context.Context, namespace string, into runtime.Object) error {
+// List implements Repository. It logs a file that is damaged or of another format and leaves
+// it out, so that only that object is out of use.
+func (f Files) List(ctx context.Context, namespace string, into runtime.Object) error {
 	if namespace == "" {
 		namespace = "*"
 	} else if err := document.CheckName(namespace); err != nil {
@@ -101,19 +105,27 @@ func (f Files) List(_ context.Context, namespace string, into runtime.Object) er
 	if err != nil {
 		return err
 	}
-	var items [][]byte
+	items := reflect.ValueOf(into).Elem().FieldByName("Items")
+	items.Set(reflect.MakeSlice(items.Type(), 0, len(names)))
 	for _, name := range names {
-		text, err := read(filepath.Join(f.Dir, name))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // The object has been deleted since the directory was read.
-		}
-		if err != nil {
+		item := reflect.New(items.Type().Elem())
+		err := read(filepath.Join(f.Dir, name), item.Interface().(api.Object))
+		_, unreadable := errors.AsType[*fs.PathError](err)
+		switch {
+		case err == nil:
+			items.Set(reflect.Append(items, item.Elem()))
+		case errors.Is(err, fs.ErrNotExist): // The object has been deleted since the directory was read.
+		case unreadable && !errors.Is(err, syscall.EISDIR):
 			return err
+		default:
+			damage.Do(func() { log.G(ctx).WithError(err).Error("leave a resource out: repair or remove its file") })
 		}
-		items = append(items, text)
 	}
-	return json.Unmarshal(fmt.Appendf(nil, `{"items":[%s]}`, bytes.Join(items, []byte(","))), into)
+	return nil
 }
+
+// damage limits the reports of damaged files, since each request may list them again.
+var damage = rate.Sometimes{First: 20, Interval: 10 * time.Second}
 
 // write saves the object that edit returns, and copies it into o. edit receives
 // the current object, or nil if there is none.
@@ -122,7 +134,7 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 		return err
 	}
 	path := f.path(KindOf(o), o.GetNamespace(), o.GetName())
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := f.urgently(func() error { return os.MkdirAll(filepath.Dir(path), 0o700) }); err != nil {
 		return err
 	}
 	lock, err := flock.Exclusive(filepath.Dir(path))
@@ -145,7 +157,7 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 	if err != nil {
 		return err
 	}
-	if err := save(path, next); err != nil {
+	if err := f.save(path, next); err != nil {
 		return err
 	}
 	assign(o, next)
@@ -155,7 +167,14 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 	return nil
 }
 
-func save(path string, o api.Object) error {
+func (f Files) urgently(write func() error) error {
+	if f.Urgently == nil {
+		return write()
+	}
+	return f.Urgently(write)
+}
+
+func (f Files) save(path string, o api.Object) error {
 	if o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0 {
 		if err := os.Remove(path); err != nil {
 			return err
@@ -169,7 +188,7 @@ func save(path string, o api.Object) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(path, text)
+	return f.urgently(func() error { return durable.WriteFile(path, text) })
 }
 
 // Create implements Repository.

@@ -1,11 +1,13 @@
 package resource
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
@@ -50,9 +52,33 @@ func TestStoredFormat(t *testing.T) {
 	for version, opens := range map[string]bool{"v1alpha1": true, "v9": false} {
 		_ = os.MkdirAll(filepath.Dir(path), 0o700)
 		_ = os.WriteFile(path, []byte(strings.Replace(text, "v1alpha1", version, 1)), 0o600)
-		var list api.SandboxList
-		if err := f.List(t.Context(), "", &list); opens && (err != nil || list.Items[0].Status.Saved.Name != "s") || !opens && !strings.Contains(err.Error(), "v9") {
-			t.Errorf("%s gives %+v, %v", version, list, err)
+		s, err := Get[api.Sandbox](t.Context(), f, "a", "b")
+		if opens && (err != nil || s.Status.Saved.Name != "s") || !opens && !strings.Contains(fmt.Sprint(err), "v9") {
+			t.Errorf("%s gives %+v, %v", version, s, err)
 		}
+	}
+}
+
+func TestADamagedFileStopsOnlyItsObject(t *testing.T) {
+	f := Files{Dir: t.TempDir()}
+	good := &api.Sandbox{}
+	good.Namespace, good.Name = "a", "good"
+	assert.Check(t, f.Create(t.Context(), good))
+	path := filepath.Join(f.Dir, "sandbox/a/bad.json")
+	for text, want := range map[string]string{
+		"":                      "is damaged",
+		"\x00\x00":              "is damaged",
+		`{"apiVersion": "sandb`: "is damaged",
+		"{}":                    "has the format",
+		`{"apiVersion": "sandbox.edera.dev/v1alpha1", "spec": 1}`: "is damaged",
+		`{"apiVersion": "sandbox.edera.dev/v2", "spec": 1}`:       "sandbox.edera.dev/v2",
+	} {
+		assert.Check(t, os.WriteFile(path, []byte(text), 0o600))
+		var list api.SandboxList
+		assert.Check(t, f.List(t.Context(), "", &list))
+		assert.Equal(t, "the number of objects listed beside "+text, len(list.Items), 1)
+		_, err := Get[api.Sandbox](t.Context(), f, "a", "bad")
+		assert.Contains(t, "the error", fmt.Sprint(err), path)
+		assert.Contains(t, "the error", fmt.Sprint(err), want)
 	}
 }

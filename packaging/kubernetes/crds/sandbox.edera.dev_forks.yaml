@@ -109,6 +109,10 @@ spec:
                     format: int32
                     minimum: 1
                     type: integer
+                  wakeAfterTimeout:
+                    description: WakeAfterTimeout makes the gateway resume the sandbox
+                      on its next use, if its timeout has suspended it.
+                    type: boolean
                   withoutDefaults:
                     description: WithoutDefaults leaves the template's default grants
                       out.

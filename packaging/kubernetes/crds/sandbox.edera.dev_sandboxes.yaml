@@ -113,6 +113,14 @@ spec:
                 description: Suspended saves the sandbox and frees its memory. Clearing
                   it resumes the sandbox.
                 type: boolean
+              suspendedBy:
+                description: |-
+                  SuspendedBy says what has set Suspended, if that was not the sandbox's owner. It is
+                  cleared when the sandbox runs again.
+                enum:
+                - timeout
+                - node
+                type: string
               template:
                 maxLength: 200
                 minLength: 1
@@ -126,6 +134,10 @@ spec:
                 format: int32
                 minimum: 1
                 type: integer
+              wakeAfterTimeout:
+                description: WakeAfterTimeout makes the gateway resume the sandbox
+                  on its next use, if its timeout has suspended it.
+                type: boolean
               withoutDefaults:
                 description: WithoutDefaults leaves the template's default grants
                   out.
@@ -362,6 +374,10 @@ spec:
                 type: object
               since:
                 description: Since is when the phase began.
+                format: date-time
+                type: string
+              started:
+                description: Started is when the sandbox's current pod began to run.
                 format: date-time
                 type: string
             type: object

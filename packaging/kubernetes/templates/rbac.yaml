@@ -18,14 +18,14 @@ rules:
     resources: [sandboxes, snapshots]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [sandbox.edera.dev]
-    resources: [forks]
+    resources: [forks, sandboxsessions]
     verbs: [get, list, watch, update, delete]
   - apiGroups: [sandbox.edera.dev]
-    resources: [sandboxsessions, capabilities]
+    resources: [capabilities]
     verbs: [get, list, watch, update]
   - apiGroups: [sandbox.edera.dev]
     resources: [sandboxtemplates]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [sandbox.edera.dev]
     resources: [sandboxes/status, snapshots/status, forks/status, sandboxsessions/status, capabilities/status]
     verbs: [patch]
@@ -65,6 +65,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # The controller's events tell why a sandbox that is gone has ended.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -28,6 +28,11 @@ const (
 	ForkLabel = Group + "/fork"
 	// CopiesAnnotation lists the nodes that may have pulled a snapshot.
 	CopiesAnnotation = Group + "/copies"
+	// RecordAnnotation holds the part of an object's status that cannot be found again,
+	// because a backup of the cluster's resources may drop the status.
+	RecordAnnotation = Group + "/record"
+	// EndedAnnotation says why the engine deletes an object, such as at its timeout.
+	EndedAnnotation = Group + "/ended"
 
 	// RuntimeLabel is "true" on the nodes that serve the node API.
 	RuntimeLabel = Group + "/runtime"
@@ -48,7 +53,12 @@ const (
 	Complete = "Complete"
 	// Stalled is present while a step keeps failing. Its reason is the kind of the error.
 	Stalled = "Stalled"
+	// Away is present while the only node that has a sandbox cannot run it or cannot be asked about it.
+	Away = "Away"
 )
+
+// Ended is the reason of the event that tells why a sandbox or a snapshot is gone.
+const Ended = "Ended"
 
 // Phase is the stage that an object has reached.
 type Phase string

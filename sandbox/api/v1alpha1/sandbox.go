@@ -48,9 +48,23 @@ type SandboxSpec struct {
 	Settings `json:",inline"`
 	// Suspended saves the sandbox and frees its memory. Clearing it resumes the sandbox.
 	Suspended bool `json:"suspended,omitempty"`
+	// SuspendedBy says what has set Suspended, if that was not the sandbox's owner. It is
+	// cleared when the sandbox runs again.
+	SuspendedBy Suspender `json:"suspendedBy,omitempty"`
 	// RenewedAt starts the timeout again.
 	RenewedAt *metav1.Time `json:"renewedAt,omitempty"`
 }
+
+// Suspender is something that suspends a sandbox unasked.
+// +kubebuilder:validation:Enum=timeout;node
+type Suspender string
+
+const (
+	// ByTimeout means that the sandbox's timeout has passed.
+	ByTimeout Suspender = "timeout"
+	// ByNode means that the sandbox's node was drained or shut down, or that its pod was evicted or deleted.
+	ByNode Suspender = "node"
+)
 
 // Source names what a sandbox starts from, in its namespace.
 type Source struct {
@@ -81,6 +95,8 @@ type Settings struct {
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 	// SuspendOnTimeout suspends the sandbox at its timeout instead of deleting it.
 	SuspendOnTimeout bool `json:"suspendOnTimeout,omitempty"`
+	// WakeAfterTimeout makes the gateway resume the sandbox on its next use, if its timeout has suspended it.
+	WakeAfterTimeout bool `json:"wakeAfterTimeout,omitempty"`
 	// RenewOnUse makes the gateway renew the timeout while the sandbox is in use.
 	RenewOnUse bool `json:"renewOnUse,omitempty"`
 	// ResumeOnUse makes the gateway resume a suspended sandbox when a request for it arrives.
@@ -104,6 +120,8 @@ type SandboxStatus struct {
 	Life int32 `json:"life,omitempty"`
 	// Node names the node that runs the sandbox's pod.
 	Node string `json:"node,omitempty"`
+	// Started is when the sandbox's current pod began to run.
+	Started *metav1.Time `json:"started,omitempty"`
 	// Saved is the snapshot that the sandbox will resume from.
 	Saved *Stored `json:"saved,omitempty"`
 	// Obsolete lists the snapshots that the sandbox has resumed from and that have not been removed yet.
@@ -118,6 +136,15 @@ type Origin struct {
 
 // PodName returns the name of the sandbox's current pod or, if it has none, of its next pod.
 func (s *Sandbox) PodName() string { return fmt.Sprint(s.Name, "-", s.Status.Life) }
+
+// SuspendName returns the name of the snapshot to which the sandbox's current pod is suspended.
+func (s *Sandbox) SuspendName() string { return fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life) }
+
+// WakesOnUse reports whether a use of the sandbox resumes it, if it is suspended.
+func (s *Sandbox) WakesOnUse() bool {
+	by := s.Spec.SuspendedBy
+	return s.Spec.ResumeOnUse || by == ByNode || by == ByTimeout && s.Spec.WakeAfterTimeout
+}
 
 // Wanted lists the grants that the spec asks for, sorted.
 func (s *Sandbox) Wanted() []string {

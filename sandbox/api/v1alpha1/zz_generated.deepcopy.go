@@ -796,6 +796,10 @@ func (in *SandboxStatus) DeepCopyInto(out *SandboxStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.Started != nil {
+		in, out := &in.Started, &out.Started
+		*out = (*in).DeepCopy()
+	}
 	if in.Saved != nil {
 		in, out := &in.Saved, &out.Saved
 		*out = new(Stored)

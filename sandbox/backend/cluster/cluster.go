@@ -138,6 +138,20 @@ func (b Backend) Capability(ctx context.Context, namespace, name string) (capabi
 	return parsed.Spec, nil
 }
 
+// EndOf implements gateway.Backend. It reads the controller's event, which a cluster usually keeps for an hour.
+func (b Backend) EndOf(ctx context.Context, namespace, name string) string {
+	if !document.IsName(name) {
+		return ""
+	}
+	var events corev1.EventList
+	about := client.MatchingFields{"involvedObject.kind": "Sandbox", "involvedObject.name": name, "reason": api.Ended}
+	if b.Live.List(ctx, &events, client.InNamespace(namespace), about) != nil || len(events.Items) == 0 {
+		return ""
+	}
+	latest := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.EventTime.Compare(b.EventTime.Time) })
+	return latest.Message
+}
+
 // Node implements gateway.Backend.
 func (b Backend) Node(ctx context.Context, name string) (nodeapi.Node, error) {
 	var node corev1.Node

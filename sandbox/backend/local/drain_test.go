@@ -107,6 +107,10 @@ func (r podRunner) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, e
 	return status, err
 }
 
+func (podRunner) Concurrency(context.Context) int { return 2 }
+
+func (podRunner) Absence(context.Context, string) string { return "" }
+
 func (r podRunner) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error) {
 	if where, ok := r.scheduled.LoadAndDelete(s.PodName()); ok {
 		return r.backends[where.(placement).node].pods.Delete(ctx, s)

@@ -7,16 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
+	"sync"
 	"time"
 
-	"github.com/containerd/log"
 	"golang.org/x/sync/semaphore"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/criclient"
@@ -32,6 +32,12 @@ import (
 // nodeName is the name of this node in resources. It stays the same if the host name changes.
 const nodeName = "local"
 
+const (
+	// keepEnd and maxEnds bound how long, and of how many sandboxes, the backend remembers why they have ended.
+	keepEnd = 24 * time.Hour
+	maxEnds = 10000
+)
+
 // Backend implements gateway.Backend.
 type Backend struct {
 	resource.Files
@@ -39,6 +45,8 @@ type Backend struct {
 	pods  *pods
 	queue engine.Queue
 	lock  *os.File
+	// ends has the causes of the latest ends of sandboxes, by their names.
+	ends *cache.LRUExpireCache
 }
 
 // Open returns a Backend. The backend does no work until Run is called.
@@ -62,79 +70,50 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	snapshots := snapshot.Catalog{Store: store}
-	concurrency := 2 * int64(runtime.NumCPU())
 	b := &Backend{
 		node: &service.Service{Machine: m, Config: c, Snapshots: snapshots},
 		pods: &pods{
 			cri:       client,
 			snapshots: snapshots,
-			starting:  semaphore.NewWeighted(concurrency),
-			removing:  semaphore.NewWeighted(concurrency),
+			removing:  semaphore.NewWeighted(int64(concurrency())),
 		},
 		queue: engine.NewQueue(),
 		lock:  lock,
+		ends:  cache.NewLRUExpireCache(maxEnds),
 	}
-	b.Files = resource.Files{Dir: c.ResourceDir(), Changed: b.queue.Add}
+	b.Files = resource.Files{
+		Dir:      c.ResourceDir(),
+		Changed:  b.queue.Add,
+		Urgently: func(write func() error) error { return ledger.Urgently(c, write) },
+	}
 	return b, nil
 }
 
 // Run runs the engine until ctx ends, and then closes the backend. Sandboxes keep running.
 func (b *Backend) Run(ctx context.Context) error {
-	swept := make(chan struct{})
-	go func() {
-		defer close(swept)
-		b.sweep(ctx)
-	}()
+	var background sync.WaitGroup
+	background.Go(func() { b.sweep(ctx) })
+	background.Go(func() { b.watchExits(ctx) })
 	notify := func(o api.Object, warning bool, reason, message string) {
-		level := log.InfoLevel
-		if warning {
-			level = log.WarnLevel
+		engine.Log(ctx, o, warning, reason, message)
+		if _, ok := o.(*api.Sandbox); ok && reason == api.Ended {
+			b.ends.Add(nodeapi.Name{Namespace: o.GetNamespace(), Name: o.GetName()}, message, keepEnd)
 		}
-		log.G(ctx).WithField(resource.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
 	}
 	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Node: b.Node, Notify: notify})
-	<-swept
+	background.Wait()
 	return errors.Join(b.pods.cri.Close(), b.lock.Close())
-}
-
-// sweep periodically removes orphaned pods. A pod is orphaned when containerd finishes
-// creating it after its sandbox has been deleted or has moved on to another pod.
-func (b *Backend) sweep(ctx context.Context) {
-	tick := time.Tick(time.Minute)
-	for {
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
-		}
-		pods, err := b.pods.list(ctx, map[string]string{ownLabel: "true"})
-		for _, pod := range pods {
-			if b.orphaned(ctx, pod) {
-				err = errors.Join(err, b.pods.remove(ctx, pod))
-			}
-		}
-		if err != nil && ctx.Err() == nil {
-			log.G(ctx).WithError(err).Warn("look for pods without a sandbox")
-		}
-	}
-}
-
-// orphaned reports whether this backend created a pod that no sandbox uses any more.
-func (b *Backend) orphaned(ctx context.Context, pod *cri.PodSandbox) bool {
-	uid := pod.GetMetadata().GetUid()
-	// A child of "edera fork" inherits our labels, but it has its own UID and is not ours.
-	if pod.GetLabels()[podLabel] != uid {
-		return false
-	}
-	s, err := resource.Get[api.Sandbox](ctx, b, pod.GetMetadata().GetNamespace(), pod.GetLabels()[api.SandboxLabel])
-	if err != nil {
-		return problem.NotFound.Is(err)
-	}
-	return podUID(s) != uid
 }
 
 // Node implements gateway.Backend.
 func (b *Backend) Node(context.Context, string) (nodeapi.Node, error) { return b.node, nil }
+
+// EndOf implements gateway.Backend.
+func (b *Backend) EndOf(_ context.Context, namespace, name string) string {
+	kept, _ := b.ends.Get(nodeapi.Name{Namespace: namespace, Name: name})
+	cause, _ := kept.(string)
+	return cause
+}
 
 // Capability implements gateway.Backend.
 func (b *Backend) Capability(_ context.Context, namespace, name string) (capability.Spec, error) {

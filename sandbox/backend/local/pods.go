@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sync/semaphore"
@@ -25,16 +26,22 @@ const (
 	podLabel = api.Group + "/pod"
 )
 
-// pods implements engine.Pods. Create returns only after the pod has started.
+// pods implements engine.PodRunner. Create returns only after the pod has started.
 type pods struct {
 	cri       *criclient.Client
 	snapshots snapshot.Catalog
-	// starting limits concurrent starts. More at once would only make each of them slower.
-	starting *semaphore.Weighted
 	// removing limits concurrent removals. containerd allows ten seconds to handle each exit.
 	// If too many exits miss that deadline, they end up in its slow retry queue.
 	removing *semaphore.Weighted
 }
+
+// concurrency is how many pods may start or stop at once. More would only make each of them slower.
+func concurrency() int { return 2 * runtime.NumCPU() }
+
+func (*pods) Concurrency(context.Context) int { return concurrency() }
+
+// Absence finds none, since the engine runs on the only node.
+func (*pods) Absence(context.Context, string) string { return "" }
 
 func podUID(s *api.Sandbox) string { return fmt.Sprint(s.UID, "-", s.Status.Life) }
 
@@ -93,10 +100,6 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error
 }
 
 func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
-	if err := p.starting.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer p.starting.Release(1)
 	if _, err := p.Delete(ctx, s); err != nil {
 		return err
 	}

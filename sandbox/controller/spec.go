@@ -1,0 +1,86 @@
+package controller
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	workspace "github.com/edera-shim/edera/proto/workspace/v1"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
+)
+
+// pod returns the pod of a sandbox. from is nil for a cold start.
+func (p pods) pod(s *api.Sandbox, from *api.Stored, image string) *corev1.Pod {
+	request, limit := s.Status.Origin.Memory.Bytes()
+	memory := func(bytes int64) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
+	}
+	pullPolicy := corev1.PullIfNotPresent
+	if from != nil {
+		pullPolicy = corev1.PullNever // The snapshot has the image's files.
+	}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       s.Namespace,
+			Name:            s.PodName(),
+			Labels:          map[string]string{api.SandboxLabel: s.Name},
+			Annotations:     engine.Annotations(s, from),
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))},
+		},
+		Spec: corev1.PodSpec{
+			RuntimeClassName: &p.runtimeClass, Hostname: s.Name, RestartPolicy: corev1.RestartPolicyNever,
+			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+			TerminationGracePeriodSeconds: new(int64(stopGrace)),
+			Tolerations:                   tolerations(),
+			NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
+			Affinity:                      affinity(from),
+			Containers: []corev1.Container{{
+				Name:                     engine.ContainerName,
+				Image:                    image,
+				Command:                  []string{workspace.Path},
+				WorkingDir:               "/",
+				ImagePullPolicy:          pullPolicy,
+				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
+				Resources: corev1.ResourceRequirements{
+					Requests: memory(int64(request)),
+					Limits:   memory(int64(limit)),
+				},
+			}},
+		},
+	}
+}
+
+// affinity requires the node that has the pod's snapshot. If the snapshot is in the
+// registry, that node is only preferred, and any node with the same CPU is allowed.
+func affinity(from *api.Stored) *corev1.Affinity {
+	if from == nil {
+		return nil
+	}
+	in := func(key, value string) []corev1.NodeSelectorRequirement {
+		return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}
+	}
+	home := corev1.NodeSelectorTerm{MatchFields: in("metadata.name", from.Nodes[0])}
+	required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{home}}
+	nodes := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}
+	if from.Reference != "" {
+		sameCPU := corev1.NodeSelectorTerm{MatchExpressions: in(api.CPULabel, from.CPU)}
+		required.NodeSelectorTerms = append(required.NodeSelectorTerms, sameCPU)
+		nodes.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
+			{Weight: 50, Preference: home},
+		}
+	}
+	return &corev1.Affinity{NodeAffinity: nodes}
+}
+
+// tolerations keep a pod on a node whose kubelet has stopped answering. By default it would be deleted
+// after five minutes, although its zone may be healthy and is the only copy of the sandbox.
+func tolerations() (list []corev1.Toleration) {
+	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		list = append(list, corev1.Toleration{
+			Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute,
+		})
+	}
+	return list
+}

@@ -1,0 +1,60 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/edera-shim/edera/sandbox/engine"
+)
+
+// permanentReasons lists the reasons for a waiting container that will not go away by themselves.
+var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName", "CreateContainerError"}
+
+// describe translates the status of a pod.
+func describe(pod *corev1.Pod) engine.PodStatus {
+	result := engine.PodStatus{
+		State:   engine.Starting,
+		Node:    pod.Spec.NodeName,
+		Message: "waiting for pod " + pod.Name,
+		Created: pod.CreationTimestamp.Time,
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			result.Message = c.Message
+			result.Unschedulable = true
+		}
+	}
+	for _, c := range pod.Status.ContainerStatuses {
+		switch state := c.State; {
+		case c.Name != engine.ContainerName:
+		case state.Running != nil:
+			result.State, result.Message = engine.Started, ""
+		case state.Terminated != nil:
+			ended := state.Terminated
+			result.State = engine.Ended
+			result.Message = fmt.Sprintf("%s, with the status %d %s", ended.Reason, ended.ExitCode, ended.Message)
+		case state.Waiting != nil && strings.Contains(state.Waiting.Message, undecidedImage):
+			// This may still be the status for a moment after the image has been chosen.
+			result.Message = "its node is fetching the snapshot"
+		case state.Waiting != nil:
+			detail := cmp.Or(state.Waiting.Message, "see the events of pod "+pod.Name)
+			result.Message = state.Waiting.Reason + ": " + detail
+			if slices.Contains(permanentReasons, state.Waiting.Reason) {
+				result.State = engine.Ended
+			}
+		}
+	}
+	switch {
+	case pod.DeletionTimestamp != nil && result.State == engine.Started:
+		result.State, result.Message = engine.Stopping, "it was deleted"
+	case pod.DeletionTimestamp != nil:
+		result.State, result.Message = engine.Ended, "it was deleted"
+	case pod.Status.Phase == corev1.PodFailed && (result.State != engine.Ended || pod.Status.Message != ""):
+		result.State, result.Message = engine.Ended, pod.Status.Message
+	}
+	return result
+}

@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/resource"
+)
+
+func errEnded(id, cause string) error {
+	return problem.NotFound.Errorf("the sandbox %.60q has ended: %s", id, cause)
+}
+
+// find returns a sandbox that has not ended, although it may have failed.
+func (t *tenant) find(ctx context.Context, id string) (*api.Sandbox, error) {
+	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+	if problem.NotFound.Is(err) {
+		return nil, t.missing(ctx, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if cause := api.EndOf(s); cause != "" {
+		return nil, errEnded(id, cause)
+	}
+	return s, nil
+}
+
+// missing returns the error for a sandbox whose resource is gone.
+func (t *tenant) missing(ctx context.Context, id string) error {
+	if cause := t.backend.EndOf(ctx, t.namespace, id); cause != "" {
+		return errEnded(id, cause)
+	}
+	return problem.NotFound.Errorf("there is no sandbox %.60q: it has never existed, or it ended some time ago", id)
+}
+
+// get returns a sandbox that has neither ended nor failed.
+func (t *tenant) get(ctx context.Context, id string) (*api.Sandbox, error) {
+	s, err := t.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return s, t.checkAlive(ctx, s)
+}
+
+// checkAlive returns NotFound, with the cause, for a sandbox that has ended or failed.
+func (t *tenant) checkAlive(ctx context.Context, s *api.Sandbox) error {
+	if cause := api.EndOf(s); cause != "" {
+		return errEnded(s.Name, cause)
+	}
+	if s.Status.Phase != api.Failed {
+		return nil
+	}
+	return problem.NotFound.Errorf("the sandbox %q has failed: %s%s", s.Name, s.Status.Message, t.remains(ctx)(s))
+}
+
+// remains returns a function that tells which snapshot is left of a failed sandbox. Its
+// result ends a sentence, and is empty if there is none. The snapshots are listed at its first call.
+func (t *tenant) remains(ctx context.Context) func(*api.Sandbox) string {
+	var takenOf, byName map[string]*api.Snapshot
+	return func(s *api.Sandbox) string {
+		if byName == nil {
+			takenOf = map[string]*api.Snapshot{}
+			byName = map[string]*api.Snapshot{}
+			list, _ := t.snapshots(ctx) // The sandbox's failure is the one to report.
+			for i := range slices.Backward(list) {
+				takenOf[list[i].Spec.Sandbox] = &list[i]
+				byName[list[i].Name] = &list[i]
+			}
+		}
+		latest := cmp.Or(takenOf[s.Name], byName[s.Spec.Snapshot])
+		if latest == nil {
+			return ""
+		}
+		name := latest.Name
+		if latest.Spec.Alias != "" {
+			name += " (" + latest.Spec.Alias + ")"
+		}
+		taken := latest.Status.Stored.Taken.UTC().Format(time.RFC3339)
+		return fmt.Sprintf("; a new sandbox can start from its latest snapshot, %s, of %s", name, taken)
+	}
+}
+
+// change edits the spec of a sandbox that has neither ended nor failed. edit may be called more than once.
+func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) error) (*api.Sandbox, error) {
+	for {
+		s, err := t.get(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if err := edit(s); err != nil {
+			return nil, err
+		}
+		if err := t.backend.Update(ctx, s); !problem.Conflict.Is(err) {
+			return s, err
+		}
+	}
+}
+
+// list returns the namespace's sandboxes that have not ended, newest first.
+func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
+	var list api.SandboxList
+	err := t.backend.List(ctx, t.namespace, &list)
+	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return api.EndOf(&s) != "" })
+	return newestFirst(items), err
+}
