@@ -20,6 +20,7 @@ import (
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
+	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
 // releaseTimeout bounds the wait for a node to confirm that it has revoked held grants.
@@ -204,8 +205,14 @@ func (c Client) Image(ctx context.Context, q ImageQuery) (string, error) {
 
 // Transfer implements Node.
 func (c Client) Transfer(ctx context.Context, r Transfer) error {
-	request := &api.TransferRequest{Snapshot: encodeName(r.Snapshot), Reference: r.Reference, Pull: r.Pull}
-	_, err := call(ctx, c, api.NodeClient.Transfer, request)
+	if r.Login == (registry.Login{}) {
+		login, err := registry.FindLogin(ctx, r.Reference)
+		if err != nil {
+			return problem.Unavailable.Errorf("%w", err)
+		}
+		r.Login = login
+	}
+	_, err := call(ctx, c, api.NodeClient.Transfer, encodeTransfer(r))
 	return err
 }
 

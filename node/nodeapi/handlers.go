@@ -41,8 +41,7 @@ func (h handlers) Image(ctx context.Context, r *api.ImageRequest) (*api.ImageRes
 }
 
 func (h handlers) Transfer(ctx context.Context, r *api.TransferRequest) (*emptypb.Empty, error) {
-	transfer := Transfer{Snapshot: decodeName(r.GetSnapshot()), Reference: r.GetReference(), Pull: r.GetPull()}
-	return &emptypb.Empty{}, h.node.Transfer(ctx, transfer)
+	return &emptypb.Empty{}, h.node.Transfer(ctx, decodeTransfer(r))
 }
 
 func (h handlers) Remove(ctx context.Context, r *api.RemoveRequest) (*emptypb.Empty, error) {

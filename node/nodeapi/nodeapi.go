@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
 // Port is the default TCP port of the node API.
@@ -95,6 +96,9 @@ type Transfer struct {
 	Snapshot  Name   `json:"snapshot"`
 	Reference string `json:"reference"`
 	Pull      bool   `json:"pull"`
+	// Login is used for this transfer only. If it is zero, Client sends the login from its own
+	// process's Docker configuration. If that has none either, the node uses its own.
+	Login registry.Login `json:"-"`
 }
 
 // PodGrants lists the capabilities to set on one pod.

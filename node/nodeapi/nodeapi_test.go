@@ -242,7 +242,7 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	_, errs["Save"] = node.Save(ctx, Save{})
 	_, errs["Ending"] = node.Ending(ctx, EndingQuery{})
 	_, errs["Image"] = node.Image(ctx, ImageQuery{})
-	errs["Transfer"] = node.Transfer(ctx, Transfer{})
+	errs["Transfer"] = node.Transfer(ctx, Transfer{Reference: "registry.test/a:b"})
 	errs["Remove"] = node.Remove(ctx, Name{})
 	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
 	errs["Hold"] = node.Hold(ctx, PodGrants{}, func() error { return errors.New("use has run") })

@@ -12,6 +12,7 @@ import (
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
+	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
 // The settings that both peers share.
@@ -106,6 +107,26 @@ func encodeSaved(saved Saved) *api.SaveResponse {
 
 func decodeSaved(saved *api.SaveResponse) Saved {
 	return Saved{Info: Info{CPU: saved.GetCpu()}, Taken: decodeTime(saved.GetTaken()), Bytes: saved.GetBytes()}
+}
+
+func encodeTransfer(r Transfer) *api.TransferRequest {
+	login := &api.Login{
+		Username:     r.Login.Username,
+		Password:     r.Login.Password,
+		RefreshToken: r.Login.RefreshToken,
+		AccessToken:  r.Login.AccessToken,
+	}
+	return &api.TransferRequest{Snapshot: encodeName(r.Snapshot), Reference: r.Reference, Pull: r.Pull, Login: login}
+}
+
+func decodeTransfer(r *api.TransferRequest) Transfer {
+	login := registry.Login{
+		Username:     r.GetLogin().GetUsername(),
+		Password:     r.GetLogin().GetPassword(),
+		RefreshToken: r.GetLogin().GetRefreshToken(),
+		AccessToken:  r.GetLogin().GetAccessToken(),
+	}
+	return Transfer{Snapshot: decodeName(r.GetSnapshot()), Reference: r.GetReference(), Pull: r.GetPull(), Login: login}
 }
 
 func encodeGrants(g PodGrants) *api.PodGrants {

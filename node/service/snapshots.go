@@ -98,7 +98,7 @@ func (s *Service) Remove(_ context.Context, name nodeapi.Name) error {
 
 // Transfer implements nodeapi.Node.
 func (s *Service) Transfer(ctx context.Context, r nodeapi.Transfer) error {
-	remote, err := registry.Open(r.Reference, false)
+	remote, err := registry.OpenAs(r.Reference, r.Login)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,6 @@ import (
 	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
-	"oras.land/oras-go/v2/registry/remote/credentials"
 	"oras.land/oras-go/v2/registry/remote/errcode"
 	"oras.land/oras-go/v2/registry/remote/retry"
 
@@ -36,22 +35,35 @@ type Remote struct {
 
 // Open parses a reference such as registry.example/team/agent:warm. It uses
 // Docker's credentials, and HTTPS unless plain is set or the host is loopback.
-func Open(reference string, plain bool) (*Remote, error) {
+func Open(reference string, plain bool) (*Remote, error) { return open(reference, plain, Login{}) }
+
+// OpenAs is like Open without plain, but prefers a login that is not zero to Docker's credentials.
+func OpenAs(reference string, login Login) (*Remote, error) { return open(reference, false, login) }
+
+func open(reference string, plain bool, login Login) (*Remote, error) {
+	repository, err := parse(reference)
+	if err != nil {
+		return nil, err
+	}
+	credential := dockerLogin
+	if login != (Login{}) {
+		credential = auth.StaticCredential(repository.Reference.Registry, auth.Credential(login))
+	}
+	repository.PlainHTTP = plain || isLoopback(repository.Reference.Registry)
+	repository.Client = &auth.Client{
+		Client: &http.Client{Transport: retry.NewTransport(nil), Timeout: requestTimeout},
+		Cache:  auth.NewCache(), Credential: credential,
+	}
+	return &Remote{repository: repository, reference: repository.Reference.ReferenceOrDefault()}, nil
+}
+
+func parse(reference string) (*remote.Repository, error) {
 	repository, err := remote.NewRepository(reference)
 	if err != nil {
 		return nil, fmt.Errorf("%q is not of the form HOST/REPOSITORY:TAG: %w: %w",
 			reference, err, errdefs.ErrInvalidArgument)
 	}
-	logins, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
-	if err != nil {
-		return nil, err
-	}
-	repository.PlainHTTP = plain || isLoopback(repository.Reference.Registry)
-	repository.Client = &auth.Client{
-		Client: &http.Client{Transport: retry.NewTransport(nil), Timeout: requestTimeout},
-		Cache:  auth.NewCache(), Credential: credentials.Credential(logins),
-	}
-	return &Remote{repository: repository, reference: repository.Reference.ReferenceOrDefault()}, nil
+	return repository, nil
 }
 
 func isLoopback(registry string) bool {
