@@ -70,10 +70,10 @@ func (s *Service) RegisterTTRPC(server *ttrpc.Server) error {
 	return nil
 }
 
-// changesContainer holds the methods of the Task API that change a container.
+// changesContainer holds the methods of the Task API that change a container. It lacks
+// Kill, which decides for itself whether to wait for a snapshot.
 var changesContainer = map[string]bool{
-	"Create": true, "Start": true, "Exec": true, "Kill": true,
-	"Delete": true, "Pause": true, "Resume": true, "Update": true,
+	"Create": true, "Start": true, "Exec": true, "Delete": true, "Pause": true, "Resume": true, "Update": true,
 }
 
 // UnaryServerInterceptor holds changes back while a snapshot has the pod
@@ -126,7 +126,15 @@ func (s *Service) boot(ctx context.Context, c config.Config, p plan.Plan) error 
 	}
 	c.Telemetry().Send(telemetry.Start, origin, time.Since(start).Seconds())
 	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
-	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, s.options.Publisher))
+	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, pod.Options{
+		Publisher: s.options.Publisher,
+		Suspend:   s.suspend,
+		NoteEnding: func(ending record.Ending) {
+			if err := record.NoteEnding(c, p.Pod, ending); err != nil {
+				logger.WithError(err).Warn("note how the pod has ended")
+			}
+		},
+	}))
 	return nil
 }
 

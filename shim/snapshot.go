@@ -33,6 +33,13 @@ func (s snapshotService) Take(ctx context.Context, r *api.TakeRequest, stream ap
 	return stream.Send(&api.Progress{Result: result})
 }
 
+// suspend suspends the pod when no client has asked for it.
+func (s *Service) suspend(ctx context.Context, name string) error {
+	request := &api.TakeRequest{Destination: &api.TakeRequest_Name{Name: name}, Suspend: true}
+	_, err := s.takeSnapshot(ctx, request, func(string) {})
+	return err
+}
+
 func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step func(string)) (*api.Result, error) {
 	p, err := s.livePod()
 	if err != nil {

@@ -55,6 +55,9 @@ func reap(m host.Machine, c config.Config, id uuid.UUID, lock func(string) (*os.
 	if now, _ := os.Stat(Dir(c, id)); now == nil || !os.SameFile(locked, now) {
 		return nil
 	}
+	if err := noteKilledShim(c, id); err != nil {
+		log.L.WithError(err).Warnf("note the ending of zone %s", id)
+	}
 	h, err := m.OpenHypervisor()
 	if err != nil {
 		return err
@@ -79,7 +82,7 @@ func Remove(c config.Config, id uuid.UUID) error {
 }
 
 // Collect reaps the zones that have no shim. It also deletes the disks that have no record,
-// which a reboot leaves behind.
+// which a reboot leaves behind, and old endings.
 func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 	recorded, err := sweepDisks(c)
 	for _, id := range recorded {
@@ -89,7 +92,7 @@ func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 			err = errors.Join(err, failure)
 		}
 	}
-	return err
+	return errors.Join(err, collectEndings(c))
 }
 
 // sweepDisks deletes the disks that have no record, and lists the records.

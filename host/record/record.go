@@ -102,7 +102,8 @@ func End(c config.Config, id uuid.UUID) error {
 	return nil
 }
 
-func (r Record) ended(c config.Config) bool {
+// Ended reports whether End has been called for the zone.
+func (r Record) Ended(c config.Config) bool {
 	_, err := os.Stat(filepath.Join(Dir(c, r.UUID()), endedFile))
 	return err == nil
 }
@@ -129,7 +130,7 @@ func Claim(c config.Config, r Record) (*os.File, error) {
 		return nil, err
 	}
 	for _, other := range others {
-		if other.Sandbox == r.Sandbox && !other.ended(c) {
+		if other.Sandbox == r.Sandbox && !other.Ended(c) {
 			return nil, fmt.Errorf("this sandbox already runs as pod %.13s, and only one may be live: %w",
 				other.ID, errdefs.ErrAlreadyExists)
 		}
@@ -150,6 +151,7 @@ func Claim(c config.Config, r Record) (*os.File, error) {
 		claim.Close()
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
+	_ = os.Remove(endingFile(c, r.PodRef)) // There is one only if an earlier pod had the same name.
 	return claim, nil
 }
 
@@ -160,25 +162,33 @@ func List(c config.Config) (records []Record, err error) {
 		return nil, err
 	}
 	for _, id := range ids {
-		path := filepath.Join(Dir(c, id), fileName)
-		text, err := os.ReadFile(path)
+		r, err := read(c, id)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // The record is being created or removed.
 		}
 		if err != nil {
 			return nil, err
 		}
-		var r Record
-		if err := json.Unmarshal(text, &r); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		if r.Version != formatVersion {
-			return nil, fmt.Errorf("%s has format %d, and this release reads format %d", path, r.Version, formatVersion)
-		}
 		records = append(records, r)
 	}
 	slices.SortFunc(records, func(a, b Record) int { return a.Created.Compare(b.Created) })
 	return records, nil
+}
+
+func read(c config.Config, id uuid.UUID) (Record, error) {
+	path := filepath.Join(Dir(c, id), fileName)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Record{}, err
+	}
+	var r Record
+	if err := json.Unmarshal(text, &r); err != nil {
+		return Record{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if r.Version != formatVersion {
+		return Record{}, fmt.Errorf("%s has format %d, and this release reads format %d", path, r.Version, formatVersion)
+	}
+	return r, nil
 }
 
 // Find returns the pod that ref names by its id, by namespace/name, or by a prefix of its id.

@@ -49,6 +49,18 @@ func (c *Client) containerConfig(ctx context.Context, saved snapshot.Container) 
 	return config, nil
 }
 
+// Running reports whether a pod has a container that has started and has not exited.
+func (c *Client) Running(ctx context.Context, pod string) (bool, error) {
+	resp, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
+		PodSandboxId: pod,
+		State:        &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
+	}})
+	if err != nil {
+		return false, fmt.Errorf("ask containerd for the containers of pod %.13s: %w", pod, err)
+	}
+	return len(resp.GetContainers()) > 0, nil
+}
+
 // ImageFor returns the name of an image that CRI has, and with which a saved container restores.
 // That is preferred if it still refers to the saved image, or else that image's id, or else a stand-in.
 func (c *Client) ImageFor(ctx context.Context, saved snapshot.Container, preferred string) (string, error) {

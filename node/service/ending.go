@@ -2,11 +2,12 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/criclient"
 	"github.com/edera-shim/edera/node/nodeapi"
@@ -32,7 +33,7 @@ func (s *Service) Ending(ctx context.Context, q nodeapi.EndingQuery) (nodeapi.En
 	if running {
 		return nodeapi.Ending{}, problem.Unavailable.Errorf("pod %v still runs, or is being suspended", q.Pod)
 	}
-	cause, err := s.cause(q)
+	cause, err := s.cause(ctx, q)
 	return nodeapi.Ending{Cause: cause}, err
 }
 
@@ -47,24 +48,42 @@ func (s *Service) running(ctx context.Context, pod nodeapi.Name) (bool, error) {
 		return false, err
 	}
 	defer containerd.Close()
-	resp, err := containerd.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
-		PodSandboxId: shim.Pod.ID,
-		State:        &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
-	}})
+	running, err := containerd.Running(ctx, shim.Pod.ID)
 	if err != nil {
-		return false, problem.Unavailable.Errorf("containerd: %w", err)
+		return false, problem.Unavailable.Errorf("%w", err)
 	}
-	return len(resp.GetContainers()) > 0, nil
+	return running, nil
 }
 
 // cause says why a pod has ended without its snapshot.
-func (s *Service) cause(q nodeapi.EndingQuery) (string, error) {
-	var system unix.Sysinfo_t
-	if err := unix.Sysinfo(&system); err != nil {
+func (s *Service) cause(ctx context.Context, q nodeapi.EndingQuery) (string, error) {
+	// The record is looked at first, because it is removed only after the ending has been noted.
+	shim, err := s.shim(q.Pod)
+	if problem.NotFound.Ignore(err) != nil {
 		return "", err
 	}
-	if !q.Started.IsZero() && time.Since(q.Started) > time.Duration(system.Uptime)*time.Second {
+	recorded := err == nil
+	abandoned := recorded && shim.Gone(ctx)
+	ending, noted := record.FindEnding(s.Config, record.PodRef{Namespace: q.Pod.Namespace, Name: q.Pod.Name})
+	switch {
+	case ending.Cause != "":
+		return ending.Cause, nil
+	case ending.Snapshot != "" && ending.Snapshot == q.Snapshot:
+		return fmt.Sprintf("it was suspended to the snapshot %q, which has been removed", ending.Snapshot), nil
+	case ending.Snapshot != "":
+		return fmt.Sprintf("its pod was suspended on its node to the snapshot %q", ending.Snapshot), nil
+	case abandoned:
+		return record.ShimKilled, nil
+	case !recorded && (noted || bootedSince(q.Started)):
+		// A power cut may also have taken the note of the pod's start, if that was recent.
 		return "its node restarted without an orderly shutdown", nil
 	}
 	return "", nil
+}
+
+// bootedSince reports whether this machine has booted after an instant that is not zero.
+func bootedSince(instant time.Time) bool {
+	var system unix.Sysinfo_t
+	err := unix.Sysinfo(&system)
+	return err == nil && !instant.IsZero() && time.Since(instant) > time.Duration(system.Uptime)*time.Second
 }

@@ -87,6 +87,16 @@ func (n Node) ReloadAll(ctx context.Context, namespaces ...string) error {
 	return errors.Join(failures...)
 }
 
+// Gone reports whether the pod's shim has exited.
+func (c Client) Gone(ctx context.Context) bool {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return shimIsGone(err)
+	}
+	conn.Close()
+	return false
+}
+
 func shimIsGone(err error) bool {
 	return errdefs.IsNotFound(err) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/errdefs"
@@ -94,20 +95,31 @@ func (c *Containerd) finish(container *container, code int32, reason string) {
 	})
 }
 
-// StopContainer implements CRI. It gives the container no grace period.
+// StopContainer implements CRI. With a timeout it sends SIGTERM first, and SIGKILL once that has passed.
 func (c *Containerd) StopContainer(ctx context.Context, r *cri.StopContainerRequest) (*cri.StopContainerResponse, error) {
 	container, err := find(c, "container", c.containers, r.GetContainerId())
 	if err != nil {
 		return nil, err
 	}
-	_, err = container.pod.Tasks.Kill(ctx, &taskapi.KillRequest{ID: container.id, Signal: uint32(syscall.SIGKILL)})
+	if r.GetTimeout() > 0 {
+		grace, cancel := context.WithTimeout(ctx, time.Duration(r.GetTimeout())*time.Second)
+		defer cancel()
+		if err := c.stopBy(grace, container, syscall.SIGTERM); grace.Err() == nil {
+			return &cri.StopContainerResponse{}, err
+		}
+	}
+	return &cri.StopContainerResponse{}, c.stopBy(ctx, container, syscall.SIGKILL)
+}
+
+// stopBy sends a signal to a container, and waits until the container has exited.
+func (c *Containerd) stopBy(ctx context.Context, container *container, signal syscall.Signal) error {
+	_, err := container.pod.Tasks.Kill(ctx, &taskapi.KillRequest{ID: container.id, Signal: uint32(signal)})
 	if err := errgrpc.ToNative(err); err != nil && !errdefs.IsNotFound(err) {
-		return nil, fmt.Errorf("kill container %s: %w", container.id, err)
+		return fmt.Errorf("kill container %s: %w", container.id, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stopped := func() bool { return container.state != cri.ContainerState_CONTAINER_RUNNING }
-	return &cri.StopContainerResponse{}, c.mu.Await(ctx, stopped)
+	return c.mu.Await(ctx, func() bool { return container.state != cri.ContainerState_CONTAINER_RUNNING })
 }
 
 func (c *Containerd) containersOf(pod string) (list []*cri.Container) {

@@ -106,7 +106,13 @@ func (s *Shim) describe() *cri.PodSandbox {
 	if s.ready {
 		state = cri.PodSandboxState_SANDBOX_READY
 	}
-	return &cri.PodSandbox{Id: s.ID, Metadata: s.config.GetMetadata(), Labels: s.config.GetLabels(), State: state}
+	return &cri.PodSandbox{
+		Id:          s.ID,
+		Metadata:    s.config.GetMetadata(),
+		Labels:      s.config.GetLabels(),
+		Annotations: s.config.GetAnnotations(),
+		State:       state,
+	}
 }
 
 // ListPodSandbox implements CRI. It filters only by labels.

@@ -15,6 +15,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	agent "github.com/edera-shim/edera/proto/agent/v1"
+	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/ocispec"
 	"github.com/edera-shim/edera/shim/plan"
@@ -43,6 +44,8 @@ type Container struct {
 	record   snapshot.Container
 	execs    map[string]*Process
 	oomKills uint64
+	// lastOOM is when oomKills last rose.
+	lastOOM time.Time
 }
 
 // Process finds an exec, or the first process for an empty id.
@@ -189,13 +192,35 @@ func (c *Container) watchOOM(ctx context.Context) {
 }
 
 // reportOOM publishes an event if the container's count of OOM kills has risen.
+//
+// After one such event, CRI gives OOMKilled as the reason for any later exit. A workspace
+// outlives the commands that run out of memory, so it gets the event only from reportFatalOOM.
 func (c *Container) reportOOM(kills uint64) {
-	var risen bool
+	var publish bool
 	c.pod.update(func() {
-		risen = kills > c.oomKills
-		c.oomKills = max(kills, c.oomKills)
+		if kills > c.oomKills {
+			c.oomKills = kills
+			c.lastOOM = time.Now()
+			publish = !c.isWorkspace()
+		}
 	})
-	if risen {
+	if publish {
 		c.pod.publish(runtime.TaskOOMEventTopic, &eventsapi.TaskOOM{ContainerID: c.ID})
 	}
+}
+
+// reportFatalOOM publishes an event for a workspace that has itself been OOM-killed.
+func (c *Container) reportFatalOOM(status uint32) {
+	c.pod.mu.Lock()
+	publish := c.isWorkspace() && c.diedOfOOM(status)
+	c.pod.mu.Unlock()
+	if publish {
+		c.pod.publish(runtime.TaskOOMEventTopic, &eventsapi.TaskOOM{ContainerID: c.ID})
+	}
+}
+
+// isWorkspace reports whether the container runs the workspace program. The caller holds pod.mu.
+func (c *Container) isWorkspace() bool {
+	args := c.record.Process.Args
+	return len(args) > 0 && args[0] == workspace.Path
 }

@@ -65,6 +65,7 @@ func (p *Process) awaitExit() uint32 {
 	}
 	p.container.reportOOM(exit.GetOomKills())
 	if p.first() {
+		p.container.reportFatalOOM(exit.GetStatus())
 		if err := p.container.volumes.LeaveMessage(exit.GetMessage()); err != nil {
 			log.G(ctx).WithError(err).Warnf("write the termination message of container %s", p.container.ID)
 		}
@@ -91,6 +92,9 @@ func (p *Process) finish(status uint32) {
 		for _, exec := range p.container.listExecs() {
 			exec.enforce(func() bool { return !exec.monitored && !exec.inTransition })
 		}
+		// Whoever sees the exit must be able to tell whether the pod was saved, and why not.
+		_ = p.pod().await(p.pod().ctx, func() bool { return !p.pod().suspending }) // That context never ends.
+		p.noteEnding(status)
 	}
 	var state State
 	p.pod().update(func() {

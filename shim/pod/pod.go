@@ -18,6 +18,7 @@ import (
 	"github.com/containerd/log"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/broadcast"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
@@ -27,6 +28,16 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
+// Options holds what a Pod needs from its shim.
+type Options struct {
+	// Publisher sends events to containerd.
+	Publisher events.Publisher
+	// Suspend suspends the pod to the store, as a client would ask for it.
+	Suspend func(ctx context.Context, name string) error
+	// NoteEnding replaces what the node knows of how the pod has ended.
+	NoteEnding func(record.Ending)
+}
+
 // Pod holds the containers of one zone. It is safe for concurrent use.
 type Pod struct {
 	Zone *zone.Zone
@@ -34,9 +45,9 @@ type Pod struct {
 	InCRIPod bool
 
 	// ctx has containerd's namespace and the logger. It never ends.
-	ctx       context.Context
-	publisher events.Publisher
-	volumes   *volume.Set
+	ctx     context.Context
+	options Options
+	volumes *volume.Set
 
 	// snapshotting is held for the whole of a snapshot. It guards lineage, which
 	// lists the ids of the snapshots that led to the pod's state, newest first.
@@ -45,6 +56,9 @@ type Pod struct {
 	// A snapshot holds all of gate while it has the pod frozen, and each change
 	// to a container holds one unit. See Admit.
 	gate *semaphore.Weighted
+
+	// noting keeps a note of the pod's ending from overtaking a later one. It is taken before mu.
+	noting broadcast.LongMutex
 
 	// mu guards what follows, and the mutable fields of all containers and
 	// processes. It is never held across a call to the guest.
@@ -56,16 +70,21 @@ type Pod struct {
 	latest map[string]*Container
 	// unclaimed holds, by name, the snapshot's containers that containerd has not yet created again.
 	unclaimed map[string]snapshot.Container
+	stop      stop
+	// suspending is set while a suspend has the pod frozen, and suspended once one has succeeded.
+	// Both are written with snapshotting held too.
+	suspending bool
+	suspended  *snapshot.Manifest
 }
 
 // New returns the pod of a booted zone. It starts without containers. Those of a
 // restored zone appear as Create is called for each.
-func New(ctx context.Context, z *zone.Zone, publisher events.Publisher) *Pod {
+func New(ctx context.Context, z *zone.Zone, options Options) *Pod {
 	p := &Pod{
 		Zone:       z,
 		InCRIPod:   z.Plan.Config != nil,
 		ctx:        context.WithoutCancel(ctx),
-		publisher:  publisher,
+		options:    options,
 		volumes:    volume.NewSet(z),
 		gate:       semaphore.NewWeighted(wholeGate),
 		containers: map[string]*Container{},
@@ -100,7 +119,7 @@ func (p *Pod) await(ctx context.Context, ready func() bool) error {
 // publish returns once containerd has the event, or the publisher has queued it
 // for another attempt. Events thus arrive in the order of the calls.
 func (p *Pod) publish(topic string, event events.Event) {
-	if err := p.publisher.Publish(p.ctx, topic, event); err != nil {
+	if err := p.options.Publisher.Publish(p.ctx, topic, event); err != nil {
 		log.G(p.ctx).WithError(err).Warnf("publish %s", topic)
 	}
 }

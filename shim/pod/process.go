@@ -66,6 +66,8 @@ type Process struct {
 	monitored bool
 	// dead is set once the zone has reported the exit, or has ended.
 	dead bool
+	// killed is set once SIGKILL has come for a container that a stop would suspend.
+	killed bool
 }
 
 func (p *Process) first() bool             { return p.execID == "" }
@@ -127,6 +129,7 @@ func (p *Process) Start(ctx context.Context) error {
 			return p.startExec(ctx)
 		}
 		c := p.container
+		p.noteStart()
 		if err := p.startFirst(ctx); err != nil {
 			return err
 		}
@@ -199,7 +202,18 @@ func (p *Process) Resize(ctx context.Context, width, height uint32) error {
 }
 
 // Kill sends a signal to the process or, if all is set, to every process of its container.
+// If the pod's plan names a snapshot for it, a stop signal begins a suspend instead.
+// Unlike other changes, Kill must not be admitted by its caller.
 func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
+	if p.first() && p.pod().divert(p, syscall.Signal(signal)) {
+		return nil
+	}
+	release := p.pod().Admit()
+	defer release()
+	return p.deliver(ctx, signal, all)
+}
+
+func (p *Process) deliver(ctx context.Context, signal uint32, all bool) error {
 	finished := fmt.Errorf("process already finished: %w", errdefs.ErrNotFound)
 	switch state := p.State(); {
 	case state.Status == Stopped:
@@ -233,7 +247,7 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 		return State{}, fmt.Errorf("cannot delete a process that is %v: %w", status, errdefs.ErrFailedPrecondition)
 	}
 	if p.first() {
-		if err := p.Kill(ctx, uint32(syscall.SIGKILL), true); err != nil && !errdefs.IsNotFound(err) {
+		if err := p.deliver(ctx, uint32(syscall.SIGKILL), true); err != nil && !errdefs.IsNotFound(err) {
 			return State{}, err
 		}
 	}

@@ -53,6 +53,7 @@ func (p *Pod) takeGate(units int64) (release func()) {
 // Snapshot saves the pod, and returns how long it was frozen. After a failure the
 // pod keeps running and nothing of the snapshot is left. The exception is a zone
 // that cannot resume after it was saved: then the pod ends and the snapshot is kept.
+// A suspend also succeeds if the pod has already been suspended under that name.
 func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manifest, time.Duration, error) {
 	if !p.InCRIPod {
 		return nil, 0, plan.Unsupported("a snapshot of a container that is not in a CRI pod")
@@ -67,6 +68,17 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 		return nil, 0, err
 	}
 	defer p.snapshotting.Unlock()
+	if o.Suspend && p.suspended != nil && p.suspended.Name == o.Name {
+		return p.suspended, 0, nil
+	}
+	if p.isStop(o) {
+		cancellable, end, err := p.cancellableByKill(ctx)
+		if err != nil {
+			return nil, 0, err
+		}
+		defer end()
+		ctx = cancellable
+	}
 	saving, roomErr := p.Zone.BeginSave()
 	// All reasons to refuse are reported together.
 	err := errors.Join(p.Zone.Err(), roomErr, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name))
@@ -75,6 +87,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 	}
 	return p.takeSnapshot(ctx, saving, m, o)
 }
+
+// isStop reports whether a snapshot is the one that a stop signal would take.
+func (p *Pod) isStop(o SnapshotOptions) bool { return o.Suspend && o.Name == p.Zone.Plan.SuspendTo }
 
 // takeSnapshot runs the steps of a snapshot. The caller holds snapshotting.
 func (p *Pod) takeSnapshot(
@@ -89,8 +104,10 @@ func (p *Pod) takeSnapshot(
 	o.Step("paging out memory")
 	pageOutErr := saving.PageOut(ctx)
 	openGate := p.takeGate(wholeGate)
+	p.update(func() { p.suspending = o.Suspend })
 	thaw := sync.OnceValue(func() error {
 		defer openGate()
+		defer p.update(func() { p.suspending = false })
 		if p.Zone.Err() != nil {
 			return nil
 		}
@@ -108,6 +125,9 @@ func (p *Pod) takeSnapshot(
 	if err := p.save(ctx, saving, draft, m, o); err != nil {
 		return nil, 0, err
 	}
+	if p.isStop(o) && len(m.Running()) == 0 {
+		return nil, 0, errNothingRuns
+	}
 	if !o.Suspend {
 		if thaw() != nil {
 			// The zone is lost, so the draft is all that is left of the pod.
@@ -124,6 +144,7 @@ func (p *Pod) takeSnapshot(
 	p.lineage = append([]string{m.ID}, m.Ancestors...)
 	if o.Suspend {
 		pause = time.Since(m.Created)
+		p.update(func() { p.suspended = m })
 		p.Zone.Kill(fmt.Errorf("%w, suspended to %q", zone.ErrStopped, m.Name))
 		<-p.Zone.Done()
 	}
