@@ -10,3 +10,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 featureGates: {PodAndContainerStatsFromCRI: true}
 # A child may have to wait for its keeper.
 runtimeRequestTimeout: 10m
+# At shutdown the kubelet stops its pods, which suspends the sandboxes. logind waits for it
+# as long as /etc/systemd/logind.conf.d/kubelet.conf allows, which must be no less.
+shutdownGracePeriod: 20m
+shutdownGracePeriodCriticalPods: 1m
