@@ -1,119 +1,17 @@
 package gateway
 
 import (
-	"context"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/internal/wire"
-	"github.com/edera-shim/edera/node/nodeapi"
-	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/resource"
 )
-
-// A timedRig is a rig on synctest's clock. It uses no sockets, which would stop that
-// clock, and it can play a node that is slow, drained or unreachable.
-type timedRig struct {
-	*rig
-	timed *timedWorld
-}
-
-type timedWorld struct {
-	*world
-	stuck, draining, unreachable atomic.Bool
-}
-
-func (w *timedWorld) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
-	pod, err := w.world.Get(ctx, s)
-	if pod.State == engine.Started && w.stuck.Load() {
-		pod.State = engine.Starting
-		pod.Message = "no room yet"
-	}
-	pod.Draining = w.draining.Load()
-	return pod, err
-}
-
-func (w *timedWorld) Transfer(context.Context, nodeapi.Transfer) error {
-	return w.change("push", func() error { return nil })
-}
-
-// Dial leads to a workspace that answers a call at once, except that a download takes an hour.
-func (w *timedWorld) Dial(context.Context, nodeapi.Address) (net.Conn, error) {
-	ours, theirs := net.Pipe()
-	go func() {
-		defer theirs.Close()
-		var call workspace.Call
-		if wire.Read(theirs, &call, workspace.MaxReply) != nil {
-			return
-		}
-		if call.GetMethod() == string(workspace.Download) {
-			time.Sleep(time.Hour)
-		}
-		_ = wire.Write(theirs, &workspace.Reply{Done: true})
-	}()
-	return ours, nil
-}
-
-func (r timedRig) Node(context.Context, string) (nodeapi.Node, error) {
-	if r.timed.unreachable.Load() {
-		return nil, problem.Unavailable.Errorf("the node is of another release")
-	}
-	return r.timed, nil
-}
-
-// direct is a transport that passes requests straight to the gateway.
-type direct struct{ http.Handler }
-
-func (d direct) RoundTrip(request *http.Request) (*http.Response, error) {
-	recorder := httptest.NewRecorder()
-	d.ServeHTTP(recorder, request)
-	return recorder.Result(), nil
-}
-
-func timed(t *testing.T, registry string, test func(timedRig)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		queue := engine.NewQueue()
-		r := timedRig{rig: &rig{T: t, url: "http://gateway.test"}}
-		r.world = newFakeNode()
-		r.timed = &timedWorld{world: r.world}
-		r.Files = resource.Files{Dir: t.TempDir(), Changed: queue.Add}
-		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: time.Minute})}}
-		r.key = r.tenant("team", func(*api.APIKeySpec) {})
-		go queue.Run(t.Context(), &engine.Engine{
-			Resources: r.Files,
-			Pods:      r.timed,
-			Node:      r.Node,
-			Registry:  registry,
-			Notify:    r.notify,
-		})
-		test(r)
-	})
-}
-
-// after lets time pass, and then checks the phase of a sandbox. A deleted one has the phase "gone".
-func (r timedRig) after(d time.Duration, id string, want api.Phase) {
-	r.Helper()
-	time.Sleep(d)
-	synctest.Wait()
-	got := api.Phase("gone")
-	if s, err := resource.Get[api.Sandbox](r.Context(), r, "team", id); !problem.NotFound.Is(err) {
-		r.check(err)
-		got = s.Status.Phase
-	}
-	r.equal("the phase", got, want)
-}
 
 func TestStartTimeout(t *testing.T) {
 	timed(t, "", func(r timedRig) {
