@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/assert"
@@ -25,7 +26,7 @@ func (r timedRig) restore(kind, name string, edit func(text string) string) {
 	var object map[string]any
 	r.check(json.Unmarshal([]byte(edit(string(assert.Must(os.ReadFile(path))(r.T)))), &object))
 	delete(object, "status")
-	object["metadata"].(map[string]any)["uid"] = "restored-" + name
+	object["metadata"].(map[string]any)["uid"] = uuid.NewString()
 	r.check(os.WriteFile(path, assert.Must(json.Marshal(object))(r.T), 0o600))
 	time.Sleep(time.Minute)
 }

@@ -104,8 +104,8 @@ spec:
                       instead of deleting it.
                     type: boolean
                   timeoutSeconds:
-                    description: TimeoutSeconds, if set, ends the sandbox that long
-                      after it last started, resumed or was renewed.
+                    description: TimeoutSeconds, if set, ends or suspends the sandbox
+                      that long after it last started, resumed or was renewed.
                     format: int32
                     minimum: 1
                     type: integer

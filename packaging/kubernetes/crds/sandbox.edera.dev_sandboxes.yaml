@@ -129,8 +129,8 @@ spec:
                 - message: the value cannot change
                   rule: self == oldSelf
               timeoutSeconds:
-                description: TimeoutSeconds, if set, ends the sandbox that long after
-                  it last started, resumed or was renewed.
+                description: TimeoutSeconds, if set, ends or suspends the sandbox
+                  that long after it last started, resumed or was renewed.
                 format: int32
                 minimum: 1
                 type: integer

@@ -90,7 +90,7 @@ type Settings struct {
 	// WithoutDefaults leaves the template's default grants out.
 	WithoutDefaults bool `json:"withoutDefaults,omitempty"`
 
-	// TimeoutSeconds, if set, ends the sandbox that long after it last started, resumed or was renewed.
+	// TimeoutSeconds, if set, ends or suspends the sandbox that long after it last started, resumed or was renewed.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
 	// SuspendOnTimeout suspends the sandbox at its timeout instead of deleting it.
