@@ -31,7 +31,14 @@ import (
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/snapshotter/registry"
 )
+
+func TestMain(m *testing.M) {
+	// The client must not read the logins of whoever runs the tests.
+	os.Setenv("DOCKER_CONFIG", "/nonexistent")
+	m.Run()
+}
 
 var (
 	podName = Name{Namespace: "team", Name: "pod"}
@@ -296,6 +303,12 @@ func TestValuesSurviveTheWire(t *testing.T) {
 
 	transfer := Transfer{Snapshot: podName, Reference: "registry.test/a:b", Pull: true}
 	arrived(transfer, r.client.Transfer(ctx, transfer))
+	logins := `{"auths": {"registry.test": {"username": "u", "password": "p", "identitytoken": "r", "registrytoken": "a"}}}`
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	r.check(os.WriteFile(os.Getenv("DOCKER_CONFIG")+"/config.json", []byte(logins), 0o600))
+	withLogin := transfer
+	withLogin.Login = registry.Login{Username: "u", Password: "p", RefreshToken: "r", AccessToken: "a"}
+	arrived(withLogin, r.client.Transfer(ctx, transfer))
 	arrived(podName, r.client.Remove(ctx, podName))
 	grants := PodGrants{Pod: podName, Grants: []string{"a", "b"}}
 	arrived(grants, r.client.Hold(ctx, grants, func() error { return nil }))
