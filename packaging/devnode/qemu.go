@@ -49,7 +49,7 @@ func (n *Node) startQEMU(ctx context.Context, s state, gatewayPort int) error {
 		"-L", s.Tools+"/usr/share/qemu", "-L", s.Tools+"/usr/share/seabios",
 		"-daemonize", "-pidfile", n.path(qemuPid),
 		// One CPU for dom0 and two for zones; devnode-init says why.
-		"-M", "q35", "-smp", "3", "-m", "8192", "-no-user-config", "-nodefaults", "-display", "none", "-no-reboot",
+		"-M", "q35", "-smp", "3", "-m", "8192", "-no-user-config", "-nodefaults", "-display", "none",
 		"-serial", "file:"+n.path("console.log"),
 		"-netdev", network,
 		"-device", "virtio-net-pci,netdev=net,romfile=",
@@ -59,7 +59,8 @@ func (n *Node) startQEMU(ctx context.Context, s state, gatewayPort int) error {
 	if s.Machine {
 		args = append(args, n.machineArgs(s)...)
 	} else {
-		args = append(args, "-kernel", s.Disk+"/xen", "-append", xenArgs)
+		// Only a machine can reboot itself. The dev node stops instead, so that a crash is noticed.
+		args = append(args, "-no-reboot", "-kernel", s.Disk+"/xen", "-append", xenArgs)
 		args = append(args, "-initrd", s.Disk+"/vmlinux "+dom0Args+","+s.Disk+"/initrd")
 		for _, disk := range []string{rootDisk, storeDisk, transferDisk} {
 			args = append(args, "-drive", "if=virtio,format=raw,cache=unsafe,discard=unmap,file="+n.path(disk))

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -18,18 +19,20 @@ import (
 	"github.com/edera-shim/edera/internal/tartest"
 )
 
-func startRegistry(t *testing.T) (address string) {
+// startRegistry adds the given lines to the registry's configuration.
+func startRegistry(t *testing.T, settings ...string) (address string) {
 	dir := t.TempDir()
 	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))(t)
 	address = listener.Addr().String()
 	check(t, listener.Close())
 	config := fmt.Sprintf("version: 0.1\nlog: {level: error, accesslog: {disabled: true}}\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: %q}\n", dir, address)
+	config += strings.Join(settings, "\n")
 	check(t, os.WriteFile(dir+"/config.yml", []byte(config), 0o600))
 	registry := exec.CommandContext(t.Context(), "docker-registry", "serve", dir+"/config.yml")
 	check(t, registry.Start())
 	t.Cleanup(func() { _ = registry.Wait() })
 	eventually(t, "the registry", func() bool {
-		_, err := tryHost("curl", "-fs", "http://"+address+"/v2/")
+		_, err := tryHost("curl", "-s", "http://"+address+"/v2/")
 		return err == nil
 	})
 	return address

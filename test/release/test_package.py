@@ -1,6 +1,9 @@
 """The package, on a Debian 13 that has Xen and upstream containerd."""
 
 import json
+import sys
+
+from conftest import eventually
 
 OLD_CONTAINERD = """
 dir=$(mktemp -d)
@@ -23,6 +26,40 @@ FETCH = """
 address=$(crictl inspectp -o go-template --template '{{.status.network.ip}}' "$1")
 curl -fsS --retry 30 --retry-all-errors "http://$address:8080"
 """
+
+START_GATEWAY = """
+echo 'GATEWAY_ARGS=--listen :8800' >/etc/default/edera-gateway
+edera template apply -f - >/dev/null <<END
+apiVersion: sandbox.edera.dev/v1alpha1
+kind: SandboxTemplate
+metadata: {name: base}
+spec: {image: "edera.test/busybox:latest"}
+END
+systemctl --quiet enable --now edera-gateway
+edera key create test
+"""
+
+AWAIT_GATEWAY = "curl -fsS --retry 300 --retry-delay 1 --retry-all-errors http://127.0.0.1:8800/health"
+
+# The job writes a number once, and then repeats it from its memory. Nothing syncs the files.
+START_WORK = """
+from edera_runtime import Sandbox
+sandbox = Sandbox.create(timeout=3600, on_timeout="kill")
+sandbox.commands.start("n=$RANDOM$RANDOM; echo $n >note; while :; do echo $n >>echo; sleep 1; done")
+sandbox.exec("until [ -s echo ]; do sleep 1; done", check=True)
+print(sandbox.sandbox_id, sandbox.files.read("note"))
+"""
+
+# Nothing here asks for a resume.
+CHECK_WORK = """
+import sys
+from edera_runtime import Sandbox
+sandbox = Sandbox(sys.argv[1])
+script = "rm echo; until [ -s echo ]; do sleep 1; done; cat note; head -1 echo"
+print(sandbox.exec(script, check=True, timeout=300).stdout)
+"""
+
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 FILES = "find /etc /usr /var/lib /run -xdev -path '*edera*' -not -path '/var/lib/containerd/*' -not -path '/run/udev/*'"
 
@@ -82,3 +119,45 @@ def check_purge(node):
     assert node.on_node(FILES) == ""
     assert node.on_node("losetup --list; systemctl --failed --plain --no-legend | grep edera || true") == ""
     node.on_node("ctr -n k8s.io run --rm edera.test/busybox:latest after true")
+
+
+def test_reboot_keeps_sandboxes(node, tmp_path):
+    node.sh("bin/devnode boot debian")
+    node.import_images(*node.test_images())
+    node.sh('bin/devnode copy "$@"', node.file("*.deb"), newer(node, tmp_path))
+    node.on_node('dpkg --install "/var/tmp/$1"', node.file("*.deb").name)
+    key = node.on_node(START_GATEWAY)
+
+    def use_api(program, *args):
+        node.on_node(AWAIT_GATEWAY)
+        script = 'EDERA_API_KEY=$1 PYTHONPATH=sdk/python/src "$2" - "${@:3}"'
+        return node.sh(script, key, sys.executable, *args, stdin=program).split()
+
+    sandbox, number = use_api(START_WORK)
+
+    # Neither an upgrade nor a restart of the services suspends anything.
+    domains = node.on_node("xl list | cut -c-46")
+    node.on_node("dpkg --install /var/tmp/newer.deb; systemctl restart containerd edera-node edera-gateway")
+    assert node.on_node("systemctl is-active edera-shutdown") == "active"
+    assert node.on_node("xl list | cut -c-46") == domains
+
+    reboot(node)
+    assert "suspended pod default/" in node.on_node("journalctl --boot -1 --unit edera-shutdown")
+    assert node.on_node("xl list | tail -n +3; find /var/lib/xen -name 'userdata-d.[1-9]*' -o -path '*/save/*'") == ""
+    assert use_api(CHECK_WORK, sandbox) == [number, number]
+
+    use_api("import sys, edera_runtime; edera_runtime.Sandbox(sys.argv[1]).kill()", sandbox)
+    leftovers = "crictl pods --quiet; find /var/lib/edera/store/snapshots -mindepth 2"
+    eventually("the sandbox to leave nothing", lambda: node.on_node(leftovers) == "")
+    node.on_node("dpkg --purge edera")
+    assert node.on_node("systemctl list-units --all --plain --no-legend 'edera*'") == ""
+
+
+def reboot(node):
+    before = node.on_node('cat "$1"', BOOT_ID)
+    # The connection may break before the command has returned.
+    node.attempt("bin/devnode run systemctl reboot")
+    # QEMU accepts connections while the node is down, and never answers them.
+    script = 'timeout 30 bin/devnode run cat "$1"'
+    eventually("the next boot", lambda: node.attempt(script, BOOT_ID).stdout.strip() not in ("", before))
+    node.on_node("systemctl is-system-running --wait || true")
