@@ -105,9 +105,9 @@ func (p *Pod) takeSnapshot(
 	pageOutErr := saving.PageOut(ctx)
 	openGate := p.takeGate(wholeGate)
 	p.update(func() { p.suspending = o.Suspend })
+	defer p.update(func() { p.suspending = false })
 	thaw := sync.OnceValue(func() error {
 		defer openGate()
-		defer p.update(func() { p.suspending = false })
 		if p.Zone.Err() != nil {
 			return nil
 		}
@@ -128,17 +128,19 @@ func (p *Pod) takeSnapshot(
 	if p.isStop(o) && len(m.Running()) == 0 {
 		return nil, 0, errNothingRuns
 	}
-	if !o.Suspend {
-		if thaw() != nil {
-			// The zone is lost, so the draft is all that is left of the pod.
-			if err := keep(context.WithoutCancel(ctx), draft, m, o); err != nil {
-				return nil, 0, err
-			}
-			return nil, 0, errors.New("the snapshot was kept, but the pod has ended")
-		}
+	// lost thaws the pod, and reports whether its zone has ended although nobody has stopped it.
+	lost := func() bool {
+		_ = thaw() // It is reported on return.
+		return p.Zone.Err() != nil && !errors.Is(p.Zone.Err(), zone.ErrStopped)
+	}
+	if !o.Suspend && lost() {
+		return nil, 0, p.rescue(ctx, draft, m, o)
 	}
 	o.Step("storing the snapshot")
 	if err := keep(ctx, draft, m, o); err != nil {
+		if lost() {
+			err = errors.Join(err, p.rescue(ctx, draft, m, o))
+		}
 		return nil, 0, err
 	}
 	p.lineage = append([]string{m.ID}, m.Ancestors...)
@@ -149,6 +151,19 @@ func (p *Pod) takeSnapshot(
 		<-p.Zone.Done()
 	}
 	return m, pause, nil
+}
+
+// rescue stores a draft that is all that is left of the pod, even if the caller has gone. It
+// always returns an error, which says what has become of the snapshot.
+func (p *Pod) rescue(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions) error {
+	// A collector would remove a temporary snapshot that it found beside a live zone.
+	<-p.Zone.Done()
+	// The caller of a failed checkpoint deletes the archive, so the store is the only safe place.
+	o.Keep = (*snapshot.Draft).Commit
+	if err := keep(context.WithoutCancel(ctx), draft, m, o); err != nil {
+		return err
+	}
+	return fmt.Errorf("the pod has ended, but the snapshot was kept as %s/%s", m.Namespace, m.Name)
 }
 
 // keep checksums the saved memory, seals the draft and passes it to o.Keep.

@@ -335,3 +335,31 @@ func TestCheckpointWritesAnArchiveAndStoresNothing(t *testing.T) {
 		wantRunning(t, restore(t, c, "child", "restore-from", "imported"))
 	})
 }
+
+func TestSnapshotIsKeptIfItsZoneIsLost(t *testing.T) {
+	t.Run("a suspend whose caller has gone", func(t *testing.T) {
+		ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+			p := runWorkload(t, c)
+			release := c.Node.Faults.Stall("disk.Clone")
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			_, err := p.Client.Suspend(ctx, "asleep")
+			assert.Fails(t, err, "deadline")
+			synctest.Wait()
+			c.Node.Faults.Fail("agent.Thaw")
+			release()
+			assert.Equal(t, "whether the pod is ready", p.Ready(), false)
+			wantRunning(t, restore(t, c, "resumed", "resume-from", "asleep"))
+		})
+	})
+	t.Run("a checkpoint", func(t *testing.T) {
+		ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+			p := runWorkload(t, c)
+			c.Node.Faults.Fail("agent.Thaw")
+			_, err := p.Client.Checkpoint(t.Context(), filepath.Join(t.TempDir(), "pod.tar"))
+			name := "checkpoint-" + p.ID[:13]
+			assert.Fails(t, err, "the snapshot was kept as default/"+name)
+			wantRunning(t, restore(t, c, "child", "restore-from", name))
+		})
+	})
+}
