@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/edera-shim/edera/host"
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/host/socket"
 	"github.com/edera-shim/edera/hypervisor/native"
@@ -130,7 +131,7 @@ func (m manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 		return status, nil
 	}
 	killServer()
-	c, err := m.machine.LoadConfig()
+	c, err := config.OrLast(m.machine.LoadConfig())
 	if err != nil {
 		return status, err
 	}

@@ -53,6 +53,9 @@ type Service struct {
 	criPod atomic.Pointer[criPod]
 	// pod is set once the zone has booted, and stays set after the zone has ended.
 	pod atomic.Pointer[pod.Pod]
+	// config is what the pod has started with, so that no later mistake in the file affects
+	// the pod. It is set before pod.
+	config config.Config
 }
 
 // NewService returns a shim that has no pod yet. ctx has containerd's namespace
@@ -126,6 +129,7 @@ func (s *Service) boot(ctx context.Context, c config.Config, p plan.Plan) error 
 	}
 	c.Telemetry().Send(telemetry.Start, origin, time.Since(start).Seconds())
 	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
+	s.config = c
 	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, pod.Options{
 		Publisher: s.options.Publisher,
 		Suspend:   s.suspend,

@@ -45,10 +45,7 @@ func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 	if err != nil {
 		return nil, err
 	}
-	c, err := s.options.Machine.LoadConfig()
-	if err != nil {
-		return nil, err
-	}
+	c := s.config
 	containerd, err := s.options.Machine.DialGRPC(c.ContainerdAddress)
 	if err != nil {
 		return nil, err

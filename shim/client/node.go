@@ -42,7 +42,7 @@ func Find(ref string) (Client, error) {
 }
 
 func localRecords() ([]record.Record, error) {
-	c, err := config.Load()
+	c, err := config.OrLast(config.Load())
 	if err != nil {
 		return nil, err
 	}

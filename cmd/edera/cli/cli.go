@@ -51,19 +51,17 @@ func New(machine host.Machine) *cobra.Command {
 		Long: `Manage the zones of this node. A zone is the Xen domain in which one pod runs.
 
 ` + podHelp,
-		Version:       version.Version,
-		SilenceUsage:  true,
-		SilenceErrors: true,
-		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
-			a.config, err = machine.LoadConfig()
-			return err
-		},
+		Version:           version.Version,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: a.loadConfig,
 	}
 	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace to work in")
 	root.AddCommand(a.ls(), a.logs(), doctorCommand(), a.metrics(), a.kubelet())
 	root.AddCommand(a.capability(), a.grant(), a.revoke(), a.template(), a.key())
 	root.AddCommand(a.snapshot(), a.suspendSandboxes())
 	root.AddCommand(a.lifecycle()...)
+	refuseRepeats(root)
 	return root
 }
 
