@@ -15,6 +15,7 @@ controller:
   # The registry path to push snapshots to, as HOST/PATH. If it is empty, each snapshot stays on its node.
   registry: ""
   # The name of a Secret of the type kubernetes.io/dockerconfigjson, with the credentials for that registry.
+  # The controller passes them to a node with each push or pull.
   registrySecret: ""
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -54,6 +54,8 @@ def join(node, pattern, *options):
     assert node.sh("kubectl get nodes -l sandbox.edera.dev/runtime=true -o name") == "node/localhost"
     findings = json.loads(node.on_node("edera doctor -o json"))
     assert [f["check"] for f in findings if f["status"] != "ok"] == ["mitigations"]
+    assert node.on_node("systemctl is-active edera-shutdown") == "active"
+    eventually("the kubelet to delay shutdowns", lambda: "kubelet" in node.on_node("systemd-inhibit --list"))
     # The whole disk has 40 GiB.
     assert int(node.on_node("df -BG --output=size /var/lib/edera | tr -dc 0-9")) >= 28
 
