@@ -11,6 +11,6 @@ featureGates: {PodAndContainerStatsFromCRI: true}
 # A child may have to wait for its keeper.
 runtimeRequestTimeout: 10m
 # At shutdown the kubelet stops its pods, which suspends the sandboxes. logind waits for it
-# as long as /etc/systemd/logind.conf.d/kubelet.conf allows, which must be no less.
+# as long as /etc/systemd/logind.conf.d/zz-kubelet.conf allows, which must be no less.
 shutdownGracePeriod: 20m
 shutdownGracePeriodCriticalPods: 1m
