@@ -75,10 +75,13 @@ func (c Catalog) Hold(namespace, name string) (release func()) {
 	return func() {}
 }
 
-// Exists reports whether the snapshot has been made.
-func (t *Temporary) Exists() bool {
-	dir, _ := t.catalog.dir(t.Namespace, t.Name)
-	_, err := os.Stat(dir)
+// Has reports whether there is a snapshot of this name, damaged or not.
+func (c Catalog) Has(namespace, name string) bool {
+	dir, err := c.dir(namespace, name)
+	if err != nil {
+		return false
+	}
+	_, err = os.Stat(dir)
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
@@ -138,7 +141,7 @@ func (c Catalog) settleIfAbandoned(path string, settle func(*Temporary) error) e
 	}
 	t.Pod = m.Pod
 	switch {
-	case t.Exists():
+	case c.Has(t.Namespace, t.Name):
 		return settle(t)
 	case time.Since(m.Created) > markPatience:
 		return t.Keep()

@@ -56,7 +56,7 @@ name it with --snapshot. A pod that a kubelet owns cannot be forked this way.
 		Short: "Save a pod and remove it, which frees its memory",
 		Long: `Save a pod as a snapshot, print the snapshot's name, and remove the pod, which
 frees all of its memory. Use "edera resume" to start it again. A pod that a
-kubelet owns cannot be suspended this way.
+kubelet or the sandbox API owns cannot be suspended this way.
 
 ` + podHelp,
 		Args: cobra.ExactArgs(1),
@@ -65,7 +65,8 @@ kubelet owns cannot be suspended this way.
 		Use:   "resume POD",
 		Short: "Start a suspended pod again",
 		Long: `Start a suspended pod again under its old name, print its new id, and remove
-the snapshot that it was saved in.
+the snapshot that it was saved in. A sandbox of the sandbox API cannot be resumed
+this way.
 
 ` + podHelp + ` You can also give the name that "edera suspend"
 printed.`,
@@ -103,7 +104,10 @@ func (a *app) withNode(name string, use func(*criclient.Client, *snapshot.Manife
 
 // children starts a.count pods from a snapshot, and reports the result of each.
 func (a *app) children(ctx context.Context, name string) error {
+	release := a.catalog.Hold(a.namespace, name)
+	defer release()
 	return a.withNode(name, func(node *criclient.Client, m *snapshot.Manifest) error {
+		disown(m)
 		a.progress.step(fmt.Sprintf("restoring %d pod(s) from snapshot %s", a.count, name))
 		var (
 			group  errgroup.Group
@@ -136,20 +140,16 @@ func (a *app) children(ctx context.Context, name string) error {
 	})
 }
 
-// podWithoutKubelet finds a pod, and refuses it if a kubelet owns it. The error names the
-// operation, and the kind of resource that does the same job in a cluster.
-func (a *app) podWithoutKubelet(ref, operation, kind string) (record.Record, error) {
-	pod, err := a.pod(ref)
-	if err != nil {
-		return record.Record{}, err
+// refuseKubeletPod refuses a pod that a kubelet owns. The error names the operation, and
+// the kind of resource that does the same job in a cluster.
+func refuseKubeletPod(pod record.Record, operation, kind string) error {
+	if !pod.Kubelet {
+		return nil
 	}
-	if pod.Kubelet {
-		return record.Record{}, fmt.Errorf("a kubelet owns pod %s/%s, and would undo a %s: "+
-			"use the %s resource of sandbox.edera.dev/v1alpha1, "+
-			"or \"edera snapshot create\" and a pod with the annotation dev.edera/restore-from: %w",
-			pod.Namespace, pod.Name, operation, kind, errdefs.ErrFailedPrecondition)
-	}
-	return pod, nil
+	return fmt.Errorf("a kubelet owns pod %s/%s, and would undo a %s: "+
+		"use the %s resource of sandbox.edera.dev/v1alpha1, "+
+		"or \"edera snapshot create\" and a pod with the annotation dev.edera/restore-from: %w",
+		pod.Namespace, pod.Name, operation, kind, errdefs.ErrFailedPrecondition)
 }
 
 // forkSuspended starts children from the snapshot that a suspended pod already has.
@@ -164,29 +164,42 @@ func (a *app) forkSuspended(ctx context.Context, ref string) error {
 	return a.children(ctx, name)
 }
 
-func (a *app) fork(ctx context.Context, args []string) (err error) {
-	pod, err := a.podWithoutKubelet(args[0], "fork", "Fork")
+func (a *app) fork(ctx context.Context, args []string) error {
+	pod, err := a.pod(args[0])
 	if errdefs.IsNotFound(err) {
 		return a.forkSuspended(ctx, args[0])
 	}
 	if err != nil {
 		return err
 	}
+	if err := refuseKubeletPod(pod, "fork", "Fork"); err != nil {
+		return err
+	}
 	if err := a.capabilityCatalog().Has(pod.Namespace, a.capabilities...); err != nil {
 		return err
 	}
 	a.namespace = pod.Namespace
-	name := a.keepAs
-	if name == "" {
-		name = fmt.Sprintf("fork-%.13s-%.5s", pod.ID, strings.ToLower(rand.Text()))
-		a.progress.say("using the snapshot %s, which is removed afterwards", name)
-		// Remove it after an interrupt too, because the shim may still have finished the snapshot.
-		defer func() {
-			if failure := a.catalog.Remove(a.namespace, name); !errdefs.IsNotFound(failure) {
-				err = errors.Join(err, failure)
-			}
-		}()
+	if a.keepAs != "" {
+		if err := a.checkSnapshotName(ctx, a.namespace, a.keepAs, false); err != nil {
+			return err
+		}
+		return a.forkThrough(ctx, pod, a.keepAs)
 	}
+	name := fmt.Sprintf("fork-%.13s-%.5s", pod.ID, strings.ToLower(rand.Text()))
+	temporary, err := a.catalog.NewTemporary(a.namespace, name, pod.ID)
+	if err != nil {
+		return err
+	}
+	defer temporary.Close()
+	a.progress.say("using the snapshot %s, which is removed afterwards", name)
+	if err := a.forkThrough(ctx, pod, name); err != nil {
+		return errors.Join(err, a.afterFailedFork(temporary))
+	}
+	return temporary.Remove()
+}
+
+// forkThrough saves a pod under a name, and starts children from that snapshot.
+func (a *app) forkThrough(ctx context.Context, pod record.Record, name string) error {
 	result, err := a.shim(pod).Snapshot(ctx, name)
 	if err != nil {
 		return err
@@ -195,9 +208,30 @@ func (a *app) fork(ctx context.Context, args []string) (err error) {
 	return a.children(ctx, name)
 }
 
-func (a *app) suspend(ctx context.Context, args []string) error {
-	pod, err := a.podWithoutKubelet(args[0], "suspend", "Sandbox")
+// afterFailedFork removes a fork's temporary snapshot, unless it is all that is left of the parent.
+func (a *app) afterFailedFork(t *snapshot.Temporary) error {
+	if !a.catalog.Has(t.Namespace, t.Name) {
+		// After an interrupt the shim may still finish the snapshot, so edera-node decides later.
+		return nil
+	}
+	alive, err := record.Alive(a.machine, a.config, t.Pod)
 	if err != nil {
+		return err
+	}
+	if alive {
+		return t.Remove()
+	}
+	kept := fmt.Errorf(`the pod has ended, so its snapshot stays: start it again with "edera -n %s restore %s"`,
+		t.Namespace, t.Name)
+	return errors.Join(kept, t.Keep())
+}
+
+func (a *app) suspend(ctx context.Context, args []string) error {
+	pod, err := a.ownPod(ctx, args[0], toSuspend)
+	if err != nil {
+		return err
+	}
+	if err := refuseKubeletPod(pod, "suspend", "Sandbox"); err != nil {
 		return err
 	}
 	a.namespace = pod.Namespace
@@ -261,6 +295,10 @@ func (a *app) resume(ctx context.Context, args []string) error {
 		return err
 	}
 	return a.withNode(name, func(node *criclient.Client, m *snapshot.Manifest) error {
+		if err := a.checkResumable(ctx, m); err != nil {
+			return err
+		}
+		disown(m)
 		a.progress.step("resuming from " + name)
 		// The old pod still exists if the suspend was interrupted before it removed the pod.
 		if pod, err := a.pod(m.Pod.ID); err == nil && pod.Sandbox == m.Pod.Sandbox && !a.running(pod) {

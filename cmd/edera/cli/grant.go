@@ -24,8 +24,8 @@ type grantChange func(client.Client, context.Context, string) (*api.Grants, erro
 
 // changeGrants applies change to the pod args[0] for each name in args[1:]. It attempts
 // every name and reports every failure.
-func (a *app) changeGrants(ctx context.Context, args []string, change grantChange) error {
-	pod, err := a.pod(args[0])
+func (a *app) changeGrants(ctx context.Context, args []string, change grantChange, instead remedy) error {
+	pod, err := a.ownPod(ctx, args[0], instead)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ is no longer allowed to have.
 		Example: "  edera revoke web talk-to-github",
 		Args:    cobra.MinimumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.changeGrants(cmd.Context(), args, client.Client.Revoke)
+			return a.changeGrants(cmd.Context(), args, client.Client.Revoke, toRevoke)
 		},
 	}
 }
@@ -75,12 +75,12 @@ destination.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
 		if dash < 0 && *container == "" && !*interactive {
-			return a.changeGrants(cmd.Context(), args, client.Client.Grant)
+			return a.changeGrants(cmd.Context(), args, client.Client.Grant, toGrant)
 		}
 		if dash < 2 || dash == len(args) {
 			return errors.New("to run a command, use the form: edera grant POD NAME... -- COMMAND [ARG...]")
 		}
-		pod, err := a.pod(args[0])
+		pod, err := a.ownPod(cmd.Context(), args[0], toGrant)
 		if err != nil {
 			return err
 		}

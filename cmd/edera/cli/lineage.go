@@ -103,21 +103,32 @@ func link(infos []snapshotInfo) {
 	}
 }
 
-// tree returns the rows for the descendants of parent.
-func tree(infos []snapshotInfo, parent, indent string) (rows [][]string) {
-	children := slices.DeleteFunc(slices.Clone(infos), func(info snapshotInfo) bool { return info.Parent != parent })
-	for i, info := range children {
-		branch, below := "├─ ", "│  "
-		if parent == "" {
-			branch, below = "", ""
-		} else if i == len(children)-1 {
-			branch, below = "└─ ", "   "
-		}
-		rows = append(rows, info.row(indent+branch))
-		rows = append(rows, tree(infos, info.Name, indent+below)...)
+// tree returns the rows of all snapshots, each under its parent.
+func tree(infos []snapshotInfo) (rows [][]string) {
+	children := map[string][]snapshotInfo{}
+	for _, info := range infos {
+		children[info.Parent] = append(children[info.Parent], info)
 	}
+	var addBelow func(parent, indent string)
+	addBelow = func(parent, indent string) {
+		for i, info := range children[parent] {
+			branch, below := "├─ ", "│  "
+			if parent == "" {
+				branch, below = "", ""
+			} else if i == len(children[parent])-1 {
+				branch, below = "└─ ", "   "
+			}
+			rows = append(rows, info.row(indent+branch))
+			// The indentation stops growing, or the output for a long chain would grow with its square.
+			addBelow(info.Name, fmt.Sprintf("%.*s", maxIndent, indent+below))
+		}
+	}
+	addBelow("", "")
 	return rows
 }
+
+// maxIndent is the width of 32 levels of the tree.
+const maxIndent = 32 * 3
 
 // row returns the snapshot's table row. prefix draws its branch of the tree.
 func (s snapshotInfo) row(prefix string) []string {
@@ -140,7 +151,7 @@ func (a *app) snapshotList() *cobra.Command {
 			return err
 		}
 		header := [][]string{strings.Fields("NAME POD TYPE SHARED PRIVATE AGE NOTE")}
-		return output.print(a.out, infos, append(header, tree(infos, "", "")...))
+		return output.print(a.out, infos, append(header, tree(infos)...))
 	}
 	cmd := a.storeCommand(list, &cobra.Command{
 		Use:   "ls",

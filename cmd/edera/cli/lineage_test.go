@@ -14,7 +14,7 @@ func TestTreeSkipsRemovedAncestorsAndCycles(t *testing.T) {
 	}
 	link(infos)
 	var got string
-	for _, row := range tree(infos, "", "") {
+	for _, row := range tree(infos) {
 		got += row[0] + "\n"
 	}
 	if want := "a\n├─ b\n│  └─ c\n└─ d\nloop\n└─ other\n"; got != want {

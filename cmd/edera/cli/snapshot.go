@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,13 +31,7 @@ snapshot with the same name is replaced.
 		Example: "  edera snapshot create web warm",
 		Args:    cobra.ExactArgs(2),
 	})
-	remove := a.storeCommand(a.remove, &cobra.Command{
-		Use:   "rm NAME...",
-		Short: "Remove snapshots",
-		Long:  "Remove snapshots. Pods that were restored from them keep running.",
-		Args:  cobra.MinimumNArgs(1),
-	})
-	cmd.AddCommand(create, remove, a.snapshotList(), a.snapshotInspect())
+	cmd.AddCommand(create, a.snapshotRemove(), a.snapshotList(), a.snapshotInspect())
 	cmd.AddCommand(a.transferCommands()...)
 	return cmd
 }
@@ -105,6 +100,9 @@ func (a *app) create(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := a.checkSnapshotName(ctx, pod.Namespace, args[1], false); err != nil {
+		return err
+	}
 	result, err := a.shim(pod).Snapshot(ctx, args[1])
 	if err != nil {
 		return err
@@ -120,11 +118,27 @@ func (a *app) reportSaved(namespace, name string, r *api.Result) {
 		namespace, name, pause, quantity.Bytes(r.GetRemainderBytes()))
 }
 
-func (a *app) remove(_ context.Context, names []string) (err error) {
-	for _, name := range names {
-		err = errors.Join(err, a.catalog.Remove(a.namespace, name))
+func (a *app) snapshotRemove() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rm NAME...",
+		Short: "Remove snapshots",
+		Long: `Remove snapshots. Pods that were restored from them keep running.
+
+A snapshot of the sandbox API can be removed only if its resource is gone. A node
+cannot see a cluster's resources, so in a cluster you say so with --orphaned.`,
+		Args: cobra.MinimumNArgs(1),
 	}
-	return err
+	orphaned := cmd.Flags().Bool("orphaned", false, "state that the cluster no longer has the snapshots' resources")
+	return a.storeCommand(func(ctx context.Context, names []string) (err error) {
+		for _, name := range names {
+			failure := a.checkSnapshotName(ctx, a.namespace, name, *orphaned)
+			if failure == nil {
+				failure = a.catalog.Remove(a.namespace, name)
+			}
+			err = errors.Join(err, failure)
+		}
+		return err
+	}, cmd)
 }
 
 func (a *app) withSnapshot(name string, use func(*snapshot.Snapshot) error) error {
@@ -154,9 +168,15 @@ func (a *app) importFile(ctx context.Context, args []string) error {
 // unpack saves an artifact as a snapshot, and prints the snapshot's name. If optionalName
 // is empty, the snapshot keeps the name that it has in the artifact.
 func (a *app) unpack(ctx context.Context, artifact *transfer.Artifact, what string, optionalName []string) error {
-	var name string
+	name := artifact.Manifest.Name
 	if len(optionalName) > 0 {
-		name = optionalName[0]
+		name = cmp.Or(optionalName[0], name)
+	}
+	// Putting an absent snapshot back under its own name harms no owner.
+	if name != artifact.Manifest.Name || a.catalog.Has(a.namespace, name) {
+		if err := a.checkSnapshotName(ctx, a.namespace, name, false); err != nil {
+			return err
+		}
 	}
 	if err := artifact.Unpack(ctx, a.catalog, a.namespace, name, a.progress.transfer(what)); err != nil {
 		return err

@@ -1,0 +1,116 @@
+package inprocess
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/edera-shim/edera/internal/assert"
+	daemon "github.com/edera-shim/edera/node"
+	ct "github.com/edera-shim/edera/shim/containerdtest"
+	zt "github.com/edera-shim/edera/shim/zonetest"
+	"github.com/edera-shim/edera/snapshotter/snapshot"
+)
+
+func (n node) collect() {
+	n.t.Helper()
+	assert.Check(n.t, daemon.Collect(n.t.Context(), n.Node.Machine, n.Node.Config()))
+}
+
+func (n node) marks() []string {
+	return assert.Must(filepath.Glob(n.Node.Snapshots.Path("temporary", "*", "*")))(n.t)
+}
+
+// beginFork does what "edera fork" does up to the start of the children. Closing the result is what SIGKILL would do.
+func (n node) beginFork(p *ct.Pod, name string) *snapshot.Temporary {
+	temporary := assert.Must(n.Node.Snapshots.NewTemporary("default", name, p.ID))(n.t)
+	assert.Must(p.Client.Snapshot(n.t.Context(), name))(n.t)
+	return temporary
+}
+
+func TestForkLeavesTheParentOrItsSnapshotAtEachStep(t *testing.T) {
+	zt.FailEachStep(t, nil, func(t *testing.T, machine *zt.Node) zt.Operation {
+		n := node{ct.Start(t, machine), t}
+		parent := n.runWorkload()
+		var failure error
+		fork := func() error {
+			failure = n.tryEdera("fork", "agent")
+			return failure
+		}
+		return zt.Operation{Run: fork, Verify: func(bool) {
+			time.Sleep(2 * time.Hour)
+			n.collect()
+			assert.Equal(t, "the marks", n.marks(), nil)
+			if parent.Ready() {
+				n.wantWorkload(parent.ID)
+				assert.Equal(t, "the snapshots", n.snapshots(), nil)
+				return
+			}
+			assert.Equal(t, "the number of snapshots", len(n.snapshots()), 1)
+			assert.Fails(t, failure, "the pod has ended", "restore "+n.snapshots()[0])
+			n.wantWorkload(n.edera("restore", n.snapshots()[0]))
+		}}
+	})
+}
+
+func TestInterruptedForkKeepsItsSnapshotIfTheParentNeverThaws(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		n.runWorkload()
+		release := n.Node.Faults.Stall("agent.Thaw")
+		ctx, interrupt := context.WithCancel(t.Context())
+		time.AfterFunc(time.Minute, interrupt)
+		_, err := n.command(ctx, "", "fork", "agent")
+		assert.Fails(t, err, "canceled")
+		for range 60 {
+			n.collect()
+			time.Sleep(30 * time.Second)
+		}
+		release()
+		assert.Equal(t, "the number of snapshots", len(n.snapshots()), 1)
+		n.wantWorkload(n.edera("restore", n.snapshots()[0]))
+	})
+}
+
+func TestTemporarySnapshotIsCollectedOnceNobodyUsesIt(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		parent := n.runWorkload()
+		n.edera("snapshot", "create", "agent", "fork-named-by-a-user")
+		temporary := n.beginFork(parent, "fork-1")
+		n.collect()
+		assert.Equal(t, "the number of snapshots while the fork runs", len(n.snapshots()), 2)
+
+		temporary.Close()
+		release := n.Node.Faults.Stall("cri.RunPodSandbox")
+		restored := zt.Background(func() error { return n.tryEdera("restore", "fork-1") })
+		time.Sleep(time.Second)
+		n.collect()
+		release()
+		assert.Check(t, <-restored)
+
+		n.collect()
+		assert.Equal(t, "the snapshots", n.snapshots(), []string{"fork-named-by-a-user"})
+		assert.Equal(t, "the marks", n.marks(), nil)
+	})
+}
+
+func TestOnlyCopyOfAPodIsNotCollected(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		parent := n.runWorkload()
+		n.beginFork(parent, "fork-1").Close()
+		// RestorePod's snapshot names no pod, because its archive is another copy.
+		unpacked := assert.Must(n.Node.Snapshots.NewTemporary("default", "restore-pod-1", ""))(t)
+		n.edera("snapshot", "create", "agent", "restore-pod-1")
+		unpacked.Close()
+		n.beginFork(parent, "fork-2").Close()
+		assert.Check(t, os.Truncate(n.Node.Snapshots.Path("temporary", "default", "fork-2"), 0))
+
+		assert.Check(t, parent.Guest.Domain.Destroy())
+		time.Sleep(time.Minute)
+		n.collect()
+		assert.Equal(t, "the snapshots", n.snapshots(), []string{"fork-1", "fork-2"})
+		assert.Equal(t, "the marks", n.marks(), nil)
+		n.wantWorkload(n.edera("restore", "fork-1"))
+	})
+}
