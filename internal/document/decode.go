@@ -58,7 +58,7 @@ func (s source) decode(o *outline, object any) {
 			o.explain(message, fields)
 		}
 	} else if err != nil {
-		o.report.add(s.root.Line, "", "%v", err)
+		o.report.add(o.places[0].line, "", "%v", err)
 	}
 }
 

@@ -41,7 +41,8 @@ func CheckName(name string) error {
 // alwaysIgnored lists the fields that "kubectl get" prints and that mean nothing here.
 var alwaysIgnored = []string{
 	"metadata.labels", "metadata.annotations", "metadata.finalizers", "metadata.uid",
-	"metadata.generation", "metadata.resourceVersion", "metadata.creationTimestamp", "status",
+	"metadata.generation", "metadata.resourceVersion", "metadata.creationTimestamp",
+	"metadata.managedFields", "metadata.ownerReferences", "metadata.selfLink", "status",
 }
 
 // Header has the fields that all documents share. Each type of document embeds it inline.
@@ -114,8 +115,8 @@ func Of[T any, P interface {
 	}
 }
 
-// Read reads the documents of a file. A document that names no namespace gets
-// the given one. After an error, the caller must discard the documents that it has received.
+// Read reads the documents of a file, including those within a List. A document that names no
+// namespace gets the given one. After an error, the caller must discard the documents that it has received.
 func Read(data []byte, namespace string, kinds ...Kind) error {
 	if len(data) > MaxFile {
 		return fmt.Errorf("the file is larger than %d bytes: %w", MaxFile, errdefs.ErrInvalidArgument)
@@ -128,6 +129,7 @@ func Read(data []byte, namespace string, kinds ...Kind) error {
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
 
 	r := &reader{kinds: kinds, namespace: namespace, seen: map[string]int{}}
+	r.expander.report = &r.report
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	visit := visitor(r.read)
@@ -149,6 +151,7 @@ func Read(data []byte, namespace string, kinds ...Kind) error {
 // A reader reads the documents of one file.
 type reader struct {
 	report
+	expander  expander
 	kinds     []Kind
 	namespace string
 	// seen has the line of each valid object, by its kind, namespace and name.
@@ -156,11 +159,26 @@ type reader struct {
 }
 
 func (r *reader) read(s source) {
-	kind, ok := r.kindOf(s.root)
+	before := r.count
+	root := r.expander.expand(s.root, 0)
+	if r.count == before {
+		r.readExpanded(s, root)
+	}
+}
+
+// readExpanded reads an object or a list. root is the expanded document of s, or a part of it.
+func (r *reader) readExpanded(s source, root *yaml.Node) {
+	if r.isList(root) {
+		for _, item := range r.itemsOf(root) {
+			r.readExpanded(s, item)
+		}
+		return
+	}
+	kind, ok := r.kindOf(root)
 	if !ok {
 		return
 	}
-	object, ok := r.decode(s, kind)
+	object, ok := r.decode(s, root, kind)
 	if !ok {
 		return
 	}
@@ -168,17 +186,17 @@ func (r *reader) read(s source) {
 	metadata.Namespace = cmp.Or(metadata.Namespace, r.namespace)
 	id := kind.name + " " + metadata.Namespace + "/" + metadata.Name
 	if line, ok := r.seen[id]; ok {
-		r.add(s.root.Line, "metadata.name", "%s is already defined on line %d", id, line)
+		r.add(root.Line, "metadata.name", "%s is already defined on line %d", id, line)
 		return
 	}
-	r.seen[id] = s.root.Line
+	r.seen[id] = root.Line
 	kind.add(object)
 }
 
 // decode stops after the first step that finds a mistake, because later steps would only report its consequences.
-func (r *reader) decode(s source, kind Kind) (object headed, ok bool) {
+func (r *reader) decode(s source, root *yaml.Node, kind Kind) (object headed, ok bool) {
 	before := r.count
-	o := newOutline(s.root, kind.ignored, &r.report)
+	o := newOutline(root, kind.ignored, &r.report)
 	if r.count > before {
 		return nil, false
 	}

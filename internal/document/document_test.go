@@ -76,16 +76,78 @@ func TestAliasesReachAcrossDocuments(t *testing.T) {
 	expect(t, text, thing{Main: part{Count: 2}}, thing{Parts: []part{{Count: 2}, {Count: 2}}})
 }
 
+func TestMergeKeys(t *testing.T) {
+	const anchors = "status: [&a {a: a, b: a}, &b {b: b, c: b}, &nested {<<: *b, d: nested}]\n"
+	for env, want := range map[string]map[string]string{
+		"{<<: *a}":           {"a": "a", "b": "a"},
+		"{<<: *a, b: own}":   {"a": "a", "b": "own"},
+		"{b: own, <<: *a}":   {"a": "a", "b": "own"},
+		"{<<: [*a, *b]}":     {"a": "a", "b": "a", "c": "b"},
+		"{<<: *nested}":      {"b": "b", "c": "b", "d": "nested"},
+		"{'<<': a, b: <<}":   {"<<": "a", "b": "<<"},
+		"{<<: {a: written}}": {"a": "written"},
+	} {
+		expect(t, head+anchors+"spec: {env: "+env+"}", thing{Env: want})
+	}
+	expect(t, "&first\n"+head+"spec: {text: a}\n---\n<<: *first\nmetadata: {name: u}", thing{Text: "a"}, thing{Text: "a"})
+}
+
+func TestLists(t *testing.T) {
+	const items = `
+metadata: {resourceVersion: ""}
+items:
+- &first {apiVersion: v1, kind: Thing, metadata: {name: t, managedFields: [{}]}, spec: {text: a}}
+- {<<: *first, metadata: {name: u}, spec: {text: b}}
+`
+	for _, kind := range []string{"List", "ThingList"} {
+		expect(t, "apiVersion: v1\nkind: "+kind+items, thing{Text: "a"}, thing{Text: "b"})
+	}
+	for text, want := range map[string]string{
+		items + "- *first":                          "Thing default/t is already defined",
+		items + "- {kind: Other}":                   `line 6: kind: "Other" is not Thing`,
+		items + "- {<<: *first, spec: {text: [a]}}": "line 6: spec.text: the value must not be a list",
+		items + "items: []":                         "line 6: items: the field is already set on line 3",
+		items + "item: []":                          "line 6: item: unknown field",
+		"\nitems: a":                                "line 2: items: the value must be a list",
+		"\nitems: []":                               "the file has no Thing",
+	} {
+		if _, err := read("kind: List" + text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v; want %s", text, err, want)
+		}
+	}
+}
+
+func TestLargeMappingsAreReadWhole(t *testing.T) {
+	for _, size := range []int{batchSize, batchSize + 1, 1000} {
+		for _, first := range []string{"first", "<<"} {
+			env := map[string]string{first: "a"}
+			pairs := []string{"'" + first + "': a"}
+			for i := range size - 1 {
+				env[fmt.Sprint(i)] = fmt.Sprint("v", i)
+				pairs = append(pairs, fmt.Sprintf("%d: v%[1]d", i))
+			}
+			mapping := "{" + strings.Join(pairs, ", ") + "}"
+			expect(t, head+"spec: {env: "+mapping+"}", thing{Env: env})
+			if _, err := read(head + "spec: " + mapping); err == nil || !strings.Contains(err.Error(), "line 4: spec.0: unknown field") {
+				t.Errorf("%d unknown fields give %v", size, err)
+			}
+		}
+	}
+}
+
 func TestMistakesNameLineAndField(t *testing.T) {
 	const unknown = "unknown field; the fields here are text, env, main, parts"
 	for spec, want := range map[string]string{
 		"{text: a, Text: b}":             "line 4: spec.Text: " + unknown,
 		"{~: a}":                         "line 4: spec.~: " + unknown,
-		"{<<: {text: a}}":                "line 4: spec.<<: " + unknown,
+		"{'<<': {text: a}}":              "line 4: spec.<<: " + unknown,
+		"{<<: a}":                        "line 4: <<: the value must be a mapping, or a list of mappings",
+		"{<<: {size: 1}}":                "line 4: spec.size: " + unknown,
+		"{<<: {text: a, text: b}}":       "line 4: spec.text: the field is already set on line 4",
 		"{parts: [size: 1]}":             "line 4: spec.parts[0].size: unknown field; the fields here are count, on",
 		"{text: a}\nspecs: {}":           "line 5: specs: unknown field; the fields here are apiVersion, kind, metadata, spec",
 		"{text: a,\n text: b}":           "line 5: spec.text: the field is already set on line 4",
-		"{[a]: b}":                       "line 4: spec: a key must not be a list, a mapping or an alias",
+		"{[a]: b}":                       "line 4: spec: a key must not be a list or a mapping",
 		"{text: [a]}":                    "line 4: spec.text: the value must not be a list",
 		"{text: {a: b}}":                 "line 4: spec.text: the value must not be a mapping",
 		"{env: secret}":                  "line 4: spec.env: the value must be a mapping",
@@ -115,10 +177,15 @@ func TestFalseSpacesAreNamed(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	thousand := func(item string) string { return "[" + strings.Repeat(item+",", 1000) + "]" }
+	long := strings.Repeat("a", 700_000)
 	for want, text := range map[string]string{
 		"larger than 1048576 bytes": "#" + strings.Repeat("a", MaxFile),
 		"more than 100000 values":   "status: &a " + thousand("a") + "\nspec: " + thousand("*a"),
 		"more than 32 levels":       "spec: &a [*a, *a]",
+		"nested more than":          "spec: &a {<<: [*a, *a]}",
+		"more than 16 MiB of text":  "status: &a " + long + "\nspec: " + thousand("*a"),
+		"16 MiB":                    "status: &a " + long + "\nspec: " + thousand("{*a : b}"),
+		"100000 values":             "status: [&a {a: b}, &b {<<: " + thousand("*a") + "}]\nspec: {<<: " + thousand("*b") + "}",
 		"more than 10000 keys":      "spec: {env: {" + strings.Repeat("a: b,", maxKeys+1) + "}}",
 	} {
 		_, err := read(head + text)
@@ -130,6 +197,7 @@ func TestLimits(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(head + "spec: {text: a, env: {a: b}, main: &p {count: 1, on: yes}, parts: [*p]}\n---\n")
+	f.Add("kind: List\nitems: [&a {apiVersion: v1, kind: Thing, metadata: {name: t}, spec: {}}, {<<: *a, metadata: {name: u}}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		things, err := read(text)
 		if err == nil && len(things) == 0 {

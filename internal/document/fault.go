@@ -27,8 +27,6 @@ type report struct {
 	faults []error
 	// count includes the mistakes beyond maxFaults.
 	count int
-	// values is the number of values that have been read.
-	values int
 	// stopped is set once the file has passed a limit.
 	stopped bool
 }

@@ -8,14 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	// maxValues limits the values of a file, counted after its aliases are expanded.
-	maxValues = 100_000
-	// maxDepth limits nesting. It also stops an alias that contains itself.
-	maxDepth = 32
-	// maxKeys limits one mapping, because the library compares each of its keys with every other.
-	maxKeys = 10_000
-)
+// batchSize is the most keys that the library sees in one mapping, because it compares each of them with every other.
+const batchSize = 64
 
 // A place is where a key or a value stands in a file.
 type place struct {
@@ -23,8 +17,7 @@ type place struct {
 	field string
 }
 
-// An outline is the copy of a document that the library decodes. Its aliases
-// are expanded, and its ignored fields are left out.
+// An outline is the copy of a document that the library decodes. Its ignored fields are left out.
 //
 // The library's errors name only a line, and one line may hold many fields. So
 // the Line of each copied node is an index into places, which has both.
@@ -38,10 +31,10 @@ type outline struct {
 	blanks []*yaml.Node
 }
 
-// newOutline copies a document, and reports bad keys and exceeded limits.
+// newOutline copies an expanded document, and reports bad keys.
 func newOutline(root *yaml.Node, ignored []string, r *report) *outline {
 	o := &outline{ignored: ignored, report: r}
-	o.root = o.copy(root, "", 0)
+	o.root = o.copy(root, "")
 	return o
 }
 
@@ -51,25 +44,19 @@ func (o *outline) node(n *yaml.Node, field string) *yaml.Node {
 	return &yaml.Node{Kind: n.Kind, Value: n.Value, Line: len(o.places) - 1}
 }
 
-func (o *outline) copy(n *yaml.Node, field string, depth int) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
+func (o *outline) copy(n *yaml.Node, field string) *yaml.Node {
 	copied := o.node(n, field)
-	o.report.values++
 	switch {
-	case o.report.values > maxValues:
-		o.report.stop(n.Line, field, "the file has more than %d values", maxValues)
-	case depth > maxDepth:
-		o.report.stop(n.Line, field, "the value is nested more than %d levels deep", maxDepth)
 	case n.ShortTag() == "!!null":
 		o.blanks = append(o.blanks, copied)
 	case n.Kind == yaml.SequenceNode && len(n.Content) == 0:
 		o.blanks = append(o.blanks, copied)
 	case n.Kind == yaml.SequenceNode:
-		copied.Content = o.copyItems(n, field, depth)
+		for i, item := range n.Content {
+			copied.Content = append(copied.Content, o.copy(item, itemOf(field, i)))
+		}
 	case n.Kind == yaml.MappingNode:
-		copied.Content = o.copyPairs(n, field, depth)
+		copied.Content = o.copyPairs(n, field)
 	case !isIntegerOrBoolean(n.ShortTag()) || copied.ShortTag() != n.ShortTag():
 		// Other scalars stay text. Otherwise the library would cut 1.5 down to fit an integer field.
 		copied.Tag = "!!str"
@@ -79,40 +66,37 @@ func (o *outline) copy(n *yaml.Node, field string, depth int) *yaml.Node {
 
 func isIntegerOrBoolean(tag string) bool { return tag == "!!int" || tag == "!!bool" }
 
-func (o *outline) copyItems(list *yaml.Node, field string, depth int) (items []*yaml.Node) {
-	for i, item := range list.Content {
-		if o.report.stopped {
-			break
-		}
-		items = append(items, o.copy(item, itemOf(field, i), depth+1))
-	}
-	return items
-}
-
-func (o *outline) copyPairs(mapping *yaml.Node, parent string, depth int) (pairs []*yaml.Node) {
-	if len(mapping.Content) > 2*maxKeys {
-		o.report.stop(mapping.Line, parent, "the mapping has more than %d keys", maxKeys)
-	}
+func (o *outline) copyPairs(mapping *yaml.Node, parent string) (pairs []*yaml.Node) {
 	lines := map[string]int{}
 	for pair := range slices.Chunk(mapping.Content, 2) {
-		if o.report.stopped {
-			break
-		}
 		key, value := pair[0], pair[1]
 		field := fieldOf(parent, key.Value)
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			o.report.add(key.Line, parent, "a key must not be a list, a mapping or an alias")
+			o.report.add(key.Line, parent, "a key must not be a list or a mapping")
 		case lines[key.Value] != 0:
 			o.report.add(key.Line, field, "the field is already set on line %d", lines[key.Value])
 		case !slices.Contains(o.ignored, field):
 			name := o.node(key, field)
 			name.Tag = "!!str" // The library would skip a key such as NULL.
-			pairs = append(pairs, name, o.copy(value, field, depth+1))
+			pairs = append(pairs, name, o.copy(value, field))
 		}
 		lines[key.Value] = key.Line
 	}
+	// The merge key would hide an ordinary key that is spelt like it.
+	if len(pairs) > 2*batchSize && lines["<<"] == 0 {
+		return inBatches(pairs)
+	}
 	return pairs
+}
+
+// inBatches returns one pair with the same meaning as pairs, which merges them in from small mappings.
+func inBatches(pairs []*yaml.Node) []*yaml.Node {
+	batches := &yaml.Node{Kind: yaml.SequenceNode}
+	for batch := range slices.Chunk(pairs, 2*batchSize) {
+		batches.Content = append(batches.Content, &yaml.Node{Kind: yaml.MappingNode, Content: batch})
+	}
+	return []*yaml.Node{{Kind: yaml.ScalarNode, Tag: "!!merge", Value: "<<"}, batches}
 }
 
 func (o *outline) reportBlanks() {
@@ -135,9 +119,9 @@ func (o *outline) lines() map[string]int {
 	return lines
 }
 
-// fieldOf returns the path of a field, such as "spec.egress". It shortens a very long name.
+// fieldOf returns the path of a field, such as "spec.egress". It shortens very long names and paths.
 func fieldOf(parent, name string) string {
-	return strings.Trim(fmt.Sprintf("%s.%.60s", parent, name), ".")
+	return strings.Trim(fmt.Sprintf("%.200s.%.60s", parent, name), ".")
 }
 
 // itemOf returns the path of an item of a list, such as "spec.egress[0]".
