@@ -14,7 +14,6 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/edera-shim/edera/internal/durable"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -33,12 +32,11 @@ func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Pro
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
 		return invalid("%s is not a regular file", file)
 	}
-	f, err := os.CreateTemp(filepath.Dir(file), ".edera-export-")
+	f, err := newOutput(filepath.Dir(file))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
-	defer f.Close()
+	defer f.discard()
 	tw := tar.NewWriter(f)
 	add := func(name string, data []byte) error {
 		if err := tw.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(data))}); err != nil {
@@ -69,7 +67,7 @@ func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Pro
 	if err := tw.Close(); err != nil {
 		return err
 	}
-	return durable.Rename(f.Name(), file)
+	return f.commit(file)
 }
 
 // OpenArchive opens an archive that Export wrote, or a containerd checkpoint that
@@ -87,7 +85,7 @@ func OpenArchive(ctx context.Context, f io.ReaderAt, size int64) (*Artifact, err
 		return nil, invalid("it has no %s: it is truncated, or not a snapshot", ocispec.ImageIndexFile)
 	}
 	var index ocispec.Index
-	err = json.NewDecoder(io.LimitReader(indexEntry, maxManifest)).Decode(&index)
+	err = json.NewDecoder(io.LimitReader(indexEntry, maxIndex)).Decode(&index)
 	if err != nil || len(index.Manifests) != 1 {
 		return nil, invalid("its %s is damaged, or does not name one manifest", ocispec.ImageIndexFile)
 	}

@@ -36,7 +36,7 @@ const chunkSize = 8 << 20
 type config struct {
 	Snapshot json.RawMessage `json:"snapshot"`
 	// Chunks are in the order of their files' names, and then of their offsets.
-	Chunks []chunk `json:"chunks"`
+	Chunks chunkList `json:"chunks"`
 }
 
 // A chunk is a blob with the data of some extents, one after another.

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/edera-shim/edera/internal/quantity"
@@ -17,7 +18,18 @@ import (
 )
 
 // Limits on the descriptions in an artifact.
-const maxManifest, maxConfig = 4 << 20, 128 << 20
+const maxIndex, maxManifest, maxConfig = 64 << 10, 4 << 20, 128 << 20
+
+// ociManifest has the fields of an OCI manifest that Open needs. The others could take far more memory than text.
+type ociManifest struct {
+	ArtifactType string             `json:"artifactType"`
+	Config       ocispec.Descriptor `json:"config"`
+	Layers       []layer            `json:"layers"`
+}
+
+type layer struct {
+	Digest digest.Digest `json:"digest"`
+}
 
 // Source is where an artifact is read from. Nothing that it returns is trusted.
 type Source struct {
@@ -75,7 +87,7 @@ type Artifact struct {
 // Open reads and checks an artifact's descriptions. It does not read the data.
 func Open(ctx context.Context, source Source) (*Artifact, error) {
 	var (
-		manifest ocispec.Manifest
+		manifest ociManifest
 		c        config
 	)
 	if err := source.readJSON(ctx, source.Manifest, maxManifest, &manifest); err != nil {
@@ -88,32 +100,20 @@ func Open(ctx context.Context, source Source) (*Artifact, error) {
 	if err := source.readJSON(ctx, manifest.Config, maxConfig, &c); err != nil {
 		return nil, err
 	}
+	if err := checkTokens(c.Snapshot); err != nil {
+		return nil, err
+	}
 	m, err := snapshot.ParseManifest(c.Snapshot)
 	if err != nil {
 		return nil, err
 	}
-	return &Artifact{Manifest: m, source: source, chunks: c.Chunks}, checkChunks(c.Chunks, m.Files())
-}
-
-// checkChunks makes sure that no byte is written twice, or outside its file.
-func checkChunks(chunks []chunk, files map[string]quantity.Bytes) error {
-	ends := map[string]int64{}
-	for _, c := range chunks {
-		size, ok := files[c.File]
-		if !ok {
-			return invalid("a chunk is of the unknown file %.100q", c.File)
-		}
-		for _, e := range c.Extents {
-			if e.Offset < ends[c.File] || e.Length <= 0 || e.Offset > int64(size) || e.Length > int64(size)-e.Offset {
-				return invalid("a chunk of %s is out of place", c.File)
-			}
-			ends[c.File] = e.Offset + e.Length
-		}
-		if c.size() > chunkSize {
-			return invalid("a chunk of %s is above %d bytes", c.File, chunkSize)
-		}
+	if err := checkChunks(c.Chunks, m.Files()); err != nil {
+		return nil, err
 	}
-	return nil
+	if err := checkComplete(c.Chunks, manifest.Layers, m); err != nil {
+		return nil, err
+	}
+	return &Artifact{Manifest: m, source: source, chunks: c.Chunks}, nil
 }
 
 // Unpack adds the snapshot to a catalog, whole or not at all. If name is empty,
@@ -169,6 +169,9 @@ func (a *Artifact) Unpack(
 		return err
 	}
 	defer s.Close()
+	if err := s.CheckRemainder(); err != nil {
+		return err
+	}
 	return draft.Commit(s)
 }
 
