@@ -24,27 +24,27 @@ func (a *app) capability() *cobra.Command {
 func (a *app) applyCapabilities() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
-		Short: "Create or replace the Capabilities and Secrets in a file",
-		Long: `Create or replace the Capabilities and Secrets in a YAML file.
+		Short: "Create or replace the Capabilities and Secrets in files",
+		Long: `Create or replace the Capabilities and Secrets in YAML files.
 
 The change also applies to running pods, and closes any connection that is no
-longer allowed. If the file has a mistake, nothing is applied.`,
+longer allowed. If a file has a mistake, nothing is applied.`,
 		Example: `  edera capability apply -f github.yaml
   edera capability apply -f github.yaml --dry-run`,
 		Args: cobra.NoArgs,
 	}
-	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a YAML file, or - for standard input (can be repeated)")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the file, and print its capabilities as JSON")
-	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
+	paths := filesFlag(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the files, and print their capabilities as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var all capability.File
-		for _, path := range *paths {
-			file, err := a.readCapabilities(cmd, path)
-			if err != nil {
-				return fmt.Errorf("%s: %w", path, err)
-			}
+		err := readFiles(cmd, *paths, func(text []byte) error {
+			file, err := a.parseCapabilities(cmd, text)
 			all.Capabilities = append(all.Capabilities, file.Capabilities...)
 			all.Secrets = append(all.Secrets, file.Secrets...)
+			return err
+		})
+		if err != nil {
+			return err
 		}
 		if *dryRun {
 			return printJSON(cmd.OutOrStdout(), append([]capability.Capability{}, all.Capabilities...))
@@ -64,11 +64,7 @@ longer allowed. If the file has a mistake, nothing is applied.`,
 	return cmd
 }
 
-func (a *app) readCapabilities(cmd *cobra.Command, path string) (capability.File, error) {
-	text, err := readDocuments(cmd, path)
-	if err != nil {
-		return capability.File{}, err
-	}
+func (a *app) parseCapabilities(cmd *cobra.Command, text []byte) (capability.File, error) {
 	file, err := capability.Parse(text, a.namespace)
 	if err != nil {
 		return capability.File{}, err

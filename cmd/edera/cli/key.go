@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/edera-shim/edera/internal/document"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
 )
@@ -38,7 +39,7 @@ shown again. The key can use all sandboxes and snapshots of its namespace.`,
 	spec := &key.Spec
 	flags := cmd.Flags()
 	flags.Int32Var(&spec.MaxSandboxes, "max-sandboxes", 100,
-		"the most sandboxes that the key may have, including suspended ones")
+		"the most sandboxes that the key may have, not counting suspended and failed ones")
 	flags.Int32Var(&spec.MaxForkCount, "max-fork-count", api.MaxForkCount,
 		"the most sandboxes that one fork may create")
 	flags.StringVar((*string)(&spec.MaxSnapshotBytes), "max-snapshot-bytes", "50Gi",
@@ -78,12 +79,18 @@ func checkKey(key *api.APIKey) error {
 	if spec.MaxSandboxes < 1 || spec.MaxForkCount < 1 || spec.MaxForkCount > api.MaxForkCount {
 		return fmt.Errorf("--max-sandboxes must be at least 1, and --max-fork-count from 1 to %d", api.MaxForkCount)
 	}
-	// An empty size would pass the check as unset, so it is replaced by text that is not a size.
-	if fault := cmp.Or(spec.MaxSnapshotBytes, "none").Check("--max-snapshot-bytes"); fault != nil {
+	if fault := cmp.Or(
+		checkLimit("--max-snapshot-bytes", spec.MaxSnapshotBytes),
+		checkLimit("--max-upload-bytes", spec.MaxUploadBytes),
+	); fault != nil {
 		return fault
 	}
-	if fault := cmp.Or(spec.MaxUploadBytes, "none").Check("--max-upload-bytes"); fault != nil {
-		return fault
+	return nil
+}
+
+func checkLimit(flag string, size api.Size) *document.Fault {
+	if size.Or(0) == 0 {
+		return cmp.Or(size.Check(flag), document.At(flag, "the size must be above zero"))
 	}
 	return nil
 }

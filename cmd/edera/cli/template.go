@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -24,21 +25,32 @@ func (a *app) template() *cobra.Command {
 
 func (a *app) applyTemplates() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "apply -f FILE",
-		Short:   "Create or replace the SandboxTemplates in a file",
+		Use:   "apply -f FILE",
+		Short: "Create or replace the SandboxTemplates in files",
+		Long: `Create or replace the SandboxTemplates in YAML files.
+
+If a file has a mistake, nothing is applied. The default capabilities of each
+template must exist, so apply those first.`,
 		Example: "  edera template apply -f template.yaml",
 		Args:    cobra.NoArgs,
 	}
-	path := cmd.Flags().StringP("filename", "f", "", "a YAML file, or - for standard input")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the file, and print its templates as JSON")
-	_ = cmd.MarkFlagRequired("filename") // This fails only for an unknown flag.
+	paths := filesFlag(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "only validate the files, and print their templates as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		templates, err := a.readTemplates(cmd, *path)
+		var templates []*api.SandboxTemplate
+		err := readFiles(cmd, *paths, func(text []byte) error {
+			parsed, err := a.parseTemplates(cmd, text)
+			templates = append(templates, parsed...)
+			return err
+		})
 		if err != nil {
-			return fmt.Errorf("%s: %w", *path, err)
+			return err
 		}
 		if *dryRun {
 			return printJSON(cmd.OutOrStdout(), templates)
+		}
+		if err := a.checkDefaults(templates); err != nil {
+			return err
 		}
 		for _, t := range templates {
 			replaceSpec := func(old *api.SandboxTemplate) error {
@@ -59,11 +71,28 @@ func (a *app) applyTemplates() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readTemplates(cmd *cobra.Command, path string) ([]*api.SandboxTemplate, error) {
-	text, err := readDocuments(cmd, path)
-	if err != nil {
-		return nil, err
+// checkDefaults refuses a template with a default capability that does not exist, since none of its sandboxes could start.
+func (a *app) checkDefaults(templates []*api.SandboxTemplate) error {
+	namespaces := map[string]*capability.Namespace{}
+	for _, t := range templates {
+		if namespaces[t.Namespace] == nil {
+			stored, err := a.capabilityCatalog().Load(t.Namespace)
+			if err != nil {
+				return err
+			}
+			namespaces[t.Namespace] = stored
+		}
+		for _, name := range t.Spec.Capabilities.Default {
+			if _, ok := namespaces[t.Namespace].Capabilities[name]; !ok {
+				return problem.NotFound.Errorf("template %s/%s: spec.capabilities.default: there is no capability %q "+
+					`in its namespace: create it first with "edera capability apply"`, t.Namespace, t.Name, name)
+			}
+		}
 	}
+	return nil
+}
+
+func (a *app) parseTemplates(cmd *cobra.Command, text []byte) ([]*api.SandboxTemplate, error) {
 	var templates []*api.SandboxTemplate
 	add := func(d *document.Object[api.SandboxTemplateSpec]) {
 		templates = append(templates, &api.SandboxTemplate{

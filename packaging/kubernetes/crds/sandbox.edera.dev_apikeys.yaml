@@ -59,21 +59,37 @@ spec:
                 type: integer
               maxSandboxes:
                 description: MaxSandboxes limits the number of the key's sandboxes,
-                  including suspended ones.
+                  not counting suspended and failed ones.
                 format: int32
                 minimum: 1
                 type: integer
               maxSnapshotBytes:
                 description: MaxSnapshotBytes limits the total size of the key's snapshots
                   and suspended sandboxes.
-                maxLength: 8
-                pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                type: string
+                maxLength: 32
+                pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: the size must be above zero
+                  rule: '(type(self) == int ? quantity(''0'').add(self) : quantity(self)).isGreaterThan(quantity(''0''))'
+                - message: the value must be a size of at most 1Ei, such as 512Mi
+                    or 1.5Gi
+                  rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                    q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                    && !q.isGreaterThan(quantity(''1Ei'')))'
               maxUploadBytes:
                 description: MaxUploadBytes limits the size of one request to a sandbox.
-                maxLength: 8
-                pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                type: string
+                maxLength: 32
+                pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: the size must be above zero
+                  rule: '(type(self) == int ? quantity(''0'').add(self) : quantity(self)).isGreaterThan(quantity(''0''))'
+                - message: the value must be a size of at most 1Ei, such as 512Mi
+                    or 1.5Gi
+                  rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                    q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                    && !q.isGreaterThan(quantity(''1Ei'')))'
               sha256:
                 description: SHA256 is the key's digest. Tokens for single sandboxes
                   are derived from it, so keep it secret.

@@ -108,6 +108,7 @@ spec:
               image:
                 description: Image may be any container image. Its entry point is
                   not run.
+                maxLength: 1024
                 minLength: 1
                 type: string
               keepSuspended:
@@ -127,19 +128,33 @@ spec:
                     description: |-
                       Limit is the most memory that the processes may use. The default is 1Gi, or
                       the request if that is larger.
-                    maxLength: 8
-                    pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                    type: string
+                    maxLength: 32
+                    pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: the value must be a size of at most 1Ei, such as 512Mi
+                        or 1.5Gi
+                      rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                        q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                        && !q.isGreaterThan(quantity(''1Ei'')))'
                   request:
                     description: Request is the memory that the scheduler reserves.
                       The default is 64Mi.
-                    maxLength: 8
-                    pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                    type: string
+                    maxLength: 32
+                    pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: the value must be a size of at most 1Ei, such as 512Mi
+                        or 1.5Gi
+                      rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                        q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                        && !q.isGreaterThan(quantity(''1Ei'')))'
                 type: object
                 x-kubernetes-validations:
                 - message: the request is above the limit
-                  rule: '!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))'
+                  rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
+                    == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
+                    == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
               timeoutSeconds:
                 description: |-
                   TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
@@ -159,6 +174,14 @@ spec:
             required:
             - image
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .image
+              message: the value is not the name of an image, such as registry.example.org/team/image:tag
+              rule: self.image.matches('^(([A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?([.][A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?)*|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?/)?[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(@(sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$')
+            - fieldPath: .memory.limit
+              message: a sandbox cannot run in less than 16Mi
+              rule: '!has(self.memory) || !has(self.memory.limit) || !(type(self.memory.limit)
+                == int ? quantity(''0'').add(self.memory.limit) : quantity(self.memory.limit)).isLessThan(quantity(''16Mi''))'
         required:
         - spec
         type: object

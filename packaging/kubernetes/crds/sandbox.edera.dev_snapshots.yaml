@@ -175,6 +175,7 @@ spec:
                   image:
                     description: Image may be any container image. Its entry point
                       is not run.
+                    maxLength: 1024
                     minLength: 1
                     type: string
                   memory:
@@ -185,19 +186,33 @@ spec:
                         description: |-
                           Limit is the most memory that the processes may use. The default is 1Gi, or
                           the request if that is larger.
-                        maxLength: 8
-                        pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                        type: string
+                        maxLength: 32
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: the value must be a size of at most 1Ei, such as
+                            512Mi or 1.5Gi
+                          rule: '[type(self) == int ? quantity(''0'').add(self) :
+                            quantity(self)].all(q, q.compareTo(quantity(''0'')) ==
+                            0 || !q.isLessThan(quantity(''1'')) && !q.isGreaterThan(quantity(''1Ei'')))'
                       request:
                         description: Request is the memory that the scheduler reserves.
                           The default is 64Mi.
-                        maxLength: 8
-                        pattern: ^[1-9][0-9]{0,5}(Mi|Gi|M|G)$
-                        type: string
+                        maxLength: 32
+                        pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: the value must be a size of at most 1Ei, such as
+                            512Mi or 1.5Gi
+                          rule: '[type(self) == int ? quantity(''0'').add(self) :
+                            quantity(self)].all(q, q.compareTo(quantity(''0'')) ==
+                            0 || !q.isLessThan(quantity(''1'')) && !q.isGreaterThan(quantity(''1Ei'')))'
                     type: object
                     x-kubernetes-validations:
                     - message: the request is above the limit
-                      rule: '!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))'
+                      rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
+                        == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
+                        == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
                   template:
                     type: string
                   user:

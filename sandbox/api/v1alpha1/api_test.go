@@ -79,7 +79,7 @@ func TestTemplateMistakesAreNamed(t *testing.T) {
 	for spec, want := range map[string]string{
 		"cpus: 2":                      "line 2: spec.image: the field is required",
 		"image: a, cpus: two":          "spec.cpus: the value must be a whole number",
-		"image: a, memory: {limit: 1}": `spec.memory.limit: "1" is not a size`,
+		"image: a, memory: {limit: 1}": `spec.memory.limit: "1" is 1 bytes`,
 		"image: a, memory: {request: 2Gi, limit: 1Gi}": "spec.memory.request: the request is above the limit",
 		"image: a, capabilities: {default: [A]}":       "spec.capabilities.default:",
 		"image: a, files: [{path: a/}]":                "spec.files[0].path:",
@@ -99,7 +99,7 @@ func FuzzTemplate(f *testing.F) {
 	f.Add(string(text))
 	f.Fuzz(func(t *testing.T, text string) {
 		spec, _ := readTemplate(text)
-		if request, limit := spec.Memory.Bytes(); request > limit || request == 0 {
+		if request, limit := spec.Memory.Bytes(); request > limit || limit < minLimit {
 			t.Errorf("the request is %v, and the limit %v", request, limit)
 		}
 	})

@@ -32,14 +32,16 @@ type APIKeySpec struct {
 	// SHA256 is the key's digest. Tokens for single sandboxes are derived from it, so keep it secret.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	SHA256 string `json:"sha256"`
-	// MaxSandboxes limits the number of the key's sandboxes, including suspended ones.
+	// MaxSandboxes limits the number of the key's sandboxes, not counting suspended and failed ones.
 	// +kubebuilder:validation:Minimum=1
 	MaxSandboxes int32 `json:"maxSandboxes"`
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	MaxForkCount int32 `json:"maxForkCount"`
 	// MaxSnapshotBytes limits the total size of the key's snapshots and suspended sandboxes.
+	// +kubebuilder:validation:XValidation:rule="(type(self) == int ? quantity('0').add(self) : quantity(self)).isGreaterThan(quantity('0'))",message="the size must be above zero"
 	MaxSnapshotBytes Size `json:"maxSnapshotBytes"`
 	// MaxUploadBytes limits the size of one request to a sandbox.
+	// +kubebuilder:validation:XValidation:rule="(type(self) == int ? quantity('0').add(self) : quantity(self)).isGreaterThan(quantity('0'))",message="the size must be above zero"
 	MaxUploadBytes Size `json:"maxUploadBytes"`
 }

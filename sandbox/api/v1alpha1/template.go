@@ -3,16 +3,19 @@ package v1alpha1
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/quantity"
+
+	_ "crypto/sha256" // For the digests in the names of images.
+	_ "crypto/sha512"
 )
 
 // SandboxTemplate says what sandboxes are made of, and what they may be granted.
@@ -39,6 +42,8 @@ type SandboxTemplateList struct {
 }
 
 // SandboxTemplateSpec describes a template. A change affects only new sandboxes and new grants.
+// +kubebuilder:validation:XValidation:rule="self.image.matches('^(([A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?([.][A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?)*|[[][0-9A-Fa-f:]+[]])(:[0-9]+)?/)?[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(@(sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$')",fieldPath=".image",message="the value is not the name of an image, such as registry.example.org/team/image:tag"
+// +kubebuilder:validation:XValidation:rule="!has(self.memory) || !has(self.memory.limit) || !(type(self.memory.limit) == int ? quantity('0').add(self.memory.limit) : quantity(self.memory.limit)).isLessThan(quantity('16Mi'))",fieldPath=".memory.limit",message="a sandbox cannot run in less than 16Mi"
 type SandboxTemplateSpec struct {
 	Machine `json:",inline" yaml:",inline"`
 	// Files are written before the sandbox is ready.
@@ -76,6 +81,7 @@ func (d Duration) value() time.Duration {
 type Machine struct {
 	// Image may be any container image. Its entry point is not run.
 	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
 	Image string `json:"image" yaml:"image"`
 	// +optional
 	Memory Memory `json:"memory,omitzero" yaml:"memory"`
@@ -90,7 +96,7 @@ type Machine struct {
 }
 
 // Memory is the memory request and limit for a sandbox's processes.
-// +kubebuilder:validation:XValidation:rule="!has(self.request) || !has(self.limit) || !quantity(self.request).isGreaterThan(quantity(self.limit))",message="the request is above the limit"
+// +kubebuilder:validation:XValidation:rule="!has(self.request) || !has(self.limit) || !(type(self.request) == int ? quantity('0').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit) == int ? quantity('0').add(self.limit) : quantity(self.limit))",message="the request is above the limit"
 type Memory struct {
 	// Request is the memory that the scheduler reserves. The default is 64Mi.
 	Request Size `json:"request,omitempty" yaml:"request"`
@@ -99,28 +105,8 @@ type Memory struct {
 	Limit Size `json:"limit,omitempty" yaml:"limit"`
 }
 
-// Size is a number of bytes, such as 512Mi.
-// +kubebuilder:validation:Pattern=`^[1-9][0-9]{0,5}(Mi|Gi|M|G)$`
-// +kubebuilder:validation:MaxLength=8
-type Size string
-
-var validSize = regexp.MustCompile(`^[1-9][0-9]{0,5}(Mi|Gi|M|G)$`)
-
-// Or returns the number of bytes. If the size is absent or malformed, it returns otherwise.
-func (s Size) Or(otherwise quantity.Bytes) quantity.Bytes {
-	if bytes, err := quantity.ParseBytes(string(s)); err == nil && validSize.MatchString(string(s)) {
-		return bytes
-	}
-	return otherwise
-}
-
-// Check returns a fault in the given field if the size is present but malformed.
-func (s Size) Check(field string) *document.Fault {
-	if s != "" && s.Or(0) == 0 {
-		return document.At(field, "%.40q is not a size such as 512Mi or 2Gi", s)
-	}
-	return nil
-}
+// minLimit is the least memory in which a sandbox's workspace can run a command.
+const minLimit = 16 * quantity.MiB
 
 // Bytes returns the request and the limit, with their defaults applied.
 func (m Memory) Bytes() (request, limit quantity.Bytes) {
@@ -130,10 +116,17 @@ func (m Memory) Bytes() (request, limit quantity.Bytes) {
 
 // Check implements document.Checked.
 func (m *Memory) Check() *document.Fault {
-	if request, limit := m.Bytes(); request > limit {
+	if fault := cmp.Or(m.Request.Check("request"), m.Limit.Check("limit")); fault != nil {
+		return fault
+	}
+	switch request, limit := m.Bytes(); {
+	case limit < minLimit:
+		return document.At("limit", "%q is %d bytes, and a sandbox cannot run in less than %dMi",
+			m.Limit, limit, minLimit/quantity.MiB)
+	case request > limit:
 		return document.At("request", "the request is above the limit")
 	}
-	return cmp.Or(m.Request.Check("request"), m.Limit.Check("limit"))
+	return nil
 }
 
 // File is a text file that is written into each new sandbox.
@@ -190,6 +183,8 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 	switch {
 	case s.Image == "":
 		return document.At("image", "the field is required")
+	case !isImageName(s.Image):
+		return document.At("image", "%.100q is not the name of an image, such as registry.example.org/team/image:tag", s.Image)
 	case !slices.Contains([]string{"", "pv", "pvh"}, s.VirtBackend):
 		return document.At("virtBackend", "%.40q is neither pv nor pvh", s.VirtBackend)
 	case s.CPUs < 0:
@@ -199,7 +194,15 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 	case s.KeepSuspended != "" && s.SuspendedLimit() == 0:
 		return document.At("keepSuspended", "%.40q is not a positive duration such as 90m or 72h", s.KeepSuspended)
 	}
+	if fault := s.Memory.Check(); fault != nil {
+		return document.At("memory."+fault.Field, "%s", fault.Text)
+	}
 	return CheckEnv("env", s.Env)
+}
+
+func isImageName(name string) bool {
+	_, err := reference.ParseAnyReference(name)
+	return err == nil && len(name) <= 1024
 }
 
 // CheckEnv returns a fault in the given field if a variable cannot be passed to a process.
