@@ -34,6 +34,8 @@ func TestForkLeavesTheParentOrItsSnapshotAtEachStep(t *testing.T) {
 	zt.FailEachStep(t, nil, func(t *testing.T, machine *zt.Node) zt.Operation {
 		n := node{ct.Start(t, machine), t}
 		parent := n.runWorkload()
+		// The first snapshot gives the parent a swap disk, which stays.
+		assert.Check(t, n.beginFork(parent, "first").Remove())
 		var failure error
 		fork := func() error {
 			failure = n.tryEdera("fork", "agent")
@@ -50,7 +52,7 @@ func TestForkLeavesTheParentOrItsSnapshotAtEachStep(t *testing.T) {
 			}
 			assert.Equal(t, "the number of snapshots", len(n.snapshots()), 1)
 			assert.Fails(t, failure, "the pod has ended", "restore "+n.snapshots()[0])
-			n.wantWorkload(n.edera("restore", n.snapshots()[0]))
+			n.wantWorkload(n.edera("restore", n.snapshots()[0])).Remove()
 		}}
 	})
 }
@@ -69,7 +71,7 @@ func TestInterruptedForkKeepsItsSnapshotIfTheParentNeverThaws(t *testing.T) {
 		}
 		release()
 		assert.Equal(t, "the number of snapshots", len(n.snapshots()), 1)
-		n.wantWorkload(n.edera("restore", n.snapshots()[0]))
+		n.wantWorkload(n.edera("restore", n.snapshots()[0])).Remove()
 	})
 }
 
