@@ -183,7 +183,10 @@ class Sandbox(_Wrapper[AsyncSandbox]):
     def create(
         cls, template: str = "base", *, client: Client | None = None, **options: Unpack[StartOptions]
     ) -> Sandbox:
-        """Starts a sandbox from a template, or from the id or name of a snapshot."""
+        """Starts a sandbox from a template, or from the id or name of a snapshot.
+
+        By default, the sandbox is suspended when it is idle and wakes on its next use. It stays until you kill it.
+        """
         core = complete(_SandboxCore.create(template, client=client, **options))
         return cls(core.sandbox_id, client=core.client)
 
@@ -195,7 +198,7 @@ class Sandbox(_Wrapper[AsyncSandbox]):
 
     @staticmethod
     def list(*, metadata: Mapping[str, str] | None = None, client: Client | None = None) -> builtins.list[SandboxInfo]:
-        """Lists the sandboxes in the key's namespace that have all of the given metadata, newest first."""
+        """Lists the namespace's sandboxes that have all of the given metadata, in any state, newest first."""
         return complete(_SandboxCore.list(metadata=metadata, client=client))
 
     def exec(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:

@@ -21,7 +21,7 @@ class PermissionDeniedError(EderaError):
 
 
 class NotFoundError(EderaError):
-    """There is no such sandbox, snapshot, template, command or file."""
+    """There is no such sandbox, snapshot, template, command or file, or the sandbox has failed."""
 
 
 class InvalidArgumentError(EderaError, ValueError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote, urlencode
 
 from ._client import Client
@@ -36,11 +36,29 @@ _FORK_SNAPSHOT_TTL = 3600
 
 
 def _info(body: dict[str, Any]) -> SandboxInfo:
-    state: Literal["running", "suspended"] = "suspended" if body["state"] == "paused" else "running"
-    times = moment(body["startedAt"]), moment(body["endAt"])
     return SandboxInfo(
-        body["sandboxID"], body["templateID"], state, *times, body.get("metadata", {}), body["capabilities"]
+        sandbox_id=body["sandboxID"],
+        template=body["templateID"],
+        state=body["status"],
+        started_at=moment(body["startedAt"]),
+        ends_at=moment(body["endAt"]),
+        metadata=body.get("metadata", {}),
+        capabilities=body["capabilities"],
+        reason=body.get("reason"),
     )
+
+
+def _lifecycle(options: StartOptions) -> dict[str, Any]:
+    """Returns the fields of a create request that say what happens at the timeout."""
+    if "on_timeout" not in options:
+        # Unlike autoResume, this does not wake a sandbox that its user has suspended.
+        return {"autoPause": True, "wakeAfterTimeout": True}
+    on_timeout = options["on_timeout"]
+    if on_timeout == "suspend":
+        return {"autoPause": True, "autoResume": {"enabled": True}}
+    if on_timeout == "kill":
+        return {"autoPause": False}
+    raise InvalidArgumentError(f'on_timeout is {on_timeout!r}, and must be "kill" or "suspend"')
 
 
 class AsyncSandbox:
@@ -71,18 +89,17 @@ class AsyncSandbox:
     async def create(
         cls, template: str = "base", *, client: Client | None = None, **options: Unpack[StartOptions]
     ) -> AsyncSandbox:
-        """Starts a sandbox from a template, or from the id or name of a snapshot."""
+        """Starts a sandbox from a template, or from the id or name of a snapshot.
+
+        By default, the sandbox is suspended when it is idle and wakes on its next use. It stays until you kill it.
+        """
         check_keywords(options, StartOptions)
-        on_timeout = options.get("on_timeout", "kill")
-        if on_timeout not in ("kill", "suspend"):
-            raise InvalidArgumentError(f'on_timeout is {on_timeout!r}, and must be "kill" or "suspend"')
         client = client or Client()
         request = {
             "templateID": template,
             "timeout": options.get("timeout"),
             "renewOnUse": True,
-            "autoPause": on_timeout == "suspend",
-            "autoResume": {"enabled": on_timeout == "suspend"},
+            **_lifecycle(options),
             "envVars": dict(options.get("env", {})),
             "metadata": dict(options.get("metadata", {})),
             "capabilities": names(options.get("capabilities")),
@@ -102,20 +119,22 @@ class AsyncSandbox:
     async def list(
         cls, *, metadata: Mapping[str, str] | None = None, client: Client | None = None
     ) -> builtins.list[SandboxInfo]:
-        """Lists the sandboxes in the key's namespace that have all of the given metadata, newest first."""
+        """Lists the namespace's sandboxes that have all of the given metadata, in any state, newest first."""
         pairs = urlencode({quote(key): quote(value) for key, value in (metadata or {}).items()})
         gateway = Gateway(client or Client(), cls._transport)
-        return [_info(body) for body in await gateway.pages("/v2/sandboxes", {"metadata": pairs})]
+        bodies = await gateway.pages("/v2/sandboxes", {"metadata": pairs, "failed": "true"})
+        return [_info(body) for body in bodies]
 
     async def exec(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
         """Does the same as commands.run."""
         return await self.commands.run(command, **options)
 
     async def info(self) -> SandboxInfo:
-        return _info(await self._gateway.call("GET", self._path))
+        """Describes the sandbox, even if it has failed. This does not wake it or reset its timeout."""
+        return _info(await self._gateway.call("GET", self._path + "?failed=true"))
 
     async def kill(self) -> None:
-        """Ends the sandbox permanently. It does nothing if the sandbox has already ended."""
+        """Ends the sandbox permanently, whatever its state. It does nothing if the sandbox is already gone."""
         with contextlib.suppress(NotFoundError):
             await self._gateway.call("DELETE", self._path)
 
@@ -125,6 +144,7 @@ class AsyncSandbox:
             await self._gateway.call("POST", self._path + "/pause")
 
     async def set_timeout(self, seconds: int) -> None:
+        """Changes the idle timeout and starts it again. This counts as a use of the sandbox."""
         await self._gateway.call("POST", self._path + "/timeout", {"timeout": seconds})
 
     async def snapshot(self, name: str | None = None, *, ttl: int | None = None) -> AsyncSnapshot:
@@ -144,8 +164,9 @@ class AsyncSandbox:
         """Takes a snapshot, starts copies from it, and returns both.
 
         The snapshot is deleted after an hour unless it has a name. The copies get the capabilities
-        that are given here, and the template's default capabilities if this sandbox has them. If
-        some copies cannot start, ForkError holds their errors and the copies that did start.
+        that are given here, and the template's default capabilities if this sandbox has them. At
+        its timeout, a copy is suspended or killed as this sandbox would be. If some copies cannot
+        start, ForkError holds their errors and the copies that did start.
         """
         request = {
             "count": count,
@@ -177,9 +198,12 @@ class AsyncSandbox:
         return [Denial(d["kind"], d["target"], d["reason"], d["count"]) for d in denials]
 
     async def metrics(self) -> Metrics:
+        """Measures a running sandbox. This does not wake it or reset its timeout."""
         for m in await self._gateway.call("GET", self._path + "/metrics"):
             return Metrics(m["cpuUsedPct"], m["memUsed"], m["memTotal"], m["diskUsed"], m["diskTotal"])
-        raise StateError("the sandbox is not running: resume it first")
+        info = await self.info()
+        advice = "resume it first" if info.state == "suspended" else "try again"
+        raise StateError(f"the sandbox was not running, and is now {info.state}: {info.reason or advice}")
 
     async def endpoint(self, port: int) -> tuple[str, dict[str, str]]:
         """Returns a URL that leads to an HTTP port of the sandbox, and the headers that each request needs."""

@@ -44,9 +44,12 @@ class StartOptions(TypedDict, total=False):
     """The keywords that every way to start a sandbox takes."""
 
     timeout: int
-    """The sandbox ends after this many idle seconds. The template sets the default."""
+    """The sandbox times out after this many idle seconds. The template sets the default."""
     on_timeout: Literal["kill", "suspend"]
-    """A sandbox that its timeout suspended resumes on its next use."""
+    """Without this keyword, the timeout suspends the sandbox, and its next use wakes it.
+
+    With "suspend", its next use also wakes it after a call of suspend(). With "kill", the timeout ends it for good.
+    """
     env: Mapping[str, str]
     metadata: Mapping[str, str]
     capabilities: Capabilities
@@ -102,11 +105,13 @@ class FileInfo:
 class SandboxInfo:
     sandbox_id: str
     template: str
-    state: Literal["running", "suspended"]
+    state: Literal["pending", "running", "suspended", "failed"]
     started_at: datetime
     ends_at: datetime
     metadata: dict[str, str]
     capabilities: list[str]
+    reason: str | None = None
+    """This says what the sandbox waits for, or why it has failed. Otherwise it is None."""
 
 
 @dataclass(frozen=True)
