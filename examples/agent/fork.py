@@ -9,3 +9,7 @@ snapshot, forks = instance.fork(count=10)
 for fork in forks:
     cap = Capability("talk-to-github")
     fork.exec(command="agent.py --explore-branch", capability=cap)
+
+# An idle sandbox is suspended and kept, so end those that are no longer needed.
+for each in [sandbox, instance, *forks]:
+    each.kill()

@@ -6,3 +6,4 @@ sandbox.suspend()
 sid = sandbox.sandbox_id
 resumed = Sandbox.resume(sid)
 resumed.commands.run("cat /home/sandbox/output.txt")
+resumed.kill()

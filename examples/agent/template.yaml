@@ -5,7 +5,7 @@ metadata:
 spec:
   image: edera.test/python:latest
   memory: {request: 32Mi, limit: 512Mi}
-  # The timeout is long because, in an emulator, the last of ten children waits a long time to start.
+  # The timeout is long because, in an emulator, suspending idle children would slow down those that are in use.
   timeoutSeconds: 1800
   capabilities:
     default: [package-index]

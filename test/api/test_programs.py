@@ -1,6 +1,8 @@
 """The two programs of the manual, as they are written."""
 
+import contextlib
 import runpy
+from unittest import mock
 
 import pytest
 from conftest import EXAMPLE, eventually
@@ -16,27 +18,39 @@ def check_output(sandbox):
     assert sandbox.files.read("output.txt").split() == ["installed", "tabulate"]
 
 
+@contextlib.contextmanager
+def running(program):
+    """Yields a program's variables, and holds its kills back until the block ends. They must leave no sandbox."""
+    with mock.patch.object(Sandbox, "kill", autospec=True) as kill:
+        variables = runpy.run_path(EXAMPLE / program)
+    yield variables
+    for call in kill.call_args_list:
+        Sandbox.kill(*call.args)
+    assert Sandbox.list() == []
+
+
 def test_suspend(tenant):
-    for _ in range(2):
-        resumed = runpy.run_path(EXAMPLE / "suspend.py")["resumed"]
+    with running("suspend.py") as variables:
+        check_output(variables["resumed"])
+    with running("suspend.py") as variables:
+        resumed = variables["resumed"]
         check_output(resumed)
-    resumed.files.write("server.py", "import http.server as h\nh.test(h.SimpleHTTPRequestHandler, port=8000)")
-    assert resumed.commands.run("python3 server.py &").exit_code == 0
-    assert "tabulate" in eventually("the server", lambda: fetch(resumed, 8000, "/output.txt"))
+        resumed.files.write("server.py", "import http.server as h\nh.test(h.SimpleHTTPRequestHandler, port=8000)")
+        assert resumed.commands.run("python3 server.py &").exit_code == 0
+        assert "tabulate" in eventually("the server", lambda: fetch(resumed, 8000, "/output.txt"))
 
 
 def test_fork(tenant):
+    # The snapshots stay, so the second run uses the name again.
     for _ in range(2):
-        # The snapshots stay, and so the name is used again. Twice as many zones would only slow the emulator.
-        for info in Sandbox.list():
-            Sandbox(info.sandbox_id).kill()
-        forks = runpy.run_path(EXAMPLE / "fork.py")["forks"]
-        assert len(forks) == 10
-        for fork in forks:
-            check_output(fork)
-            assert fork.files.read("result.txt") == (
-                f"{fork.sandbox_id} chose to explore, and heard: This is the dev node, standing in.\n"
-            )
+        with running("fork.py") as variables:
+            forks = variables["forks"]
+            assert len(forks) == 10
+            for fork in forks:
+                check_output(fork)
+                assert fork.files.read("result.txt") == (
+                    f"{fork.sandbox_id} chose to explore, and heard: This is the dev node, standing in.\n"
+                )
+            # A login shell, as E2B's clients use, has the directory on its PATH too.
+            assert forks[0].exec(["bash", "-l", "-c", "type -p agent.py"]).stdout.strip()
         assert [s.name for s in Snapshot.list()].count("agent-minimal") == 1
-    # A login shell, as E2B's clients use, has the directory on its PATH too.
-    assert Sandbox(forks[0].sandbox_id).exec(["bash", "-l", "-c", "type -p agent.py"]).stdout.strip()
