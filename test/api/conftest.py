@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from edera_runtime import Sandbox, Snapshot
+from edera_runtime import Client, Sandbox, Snapshot
+
+pytest.register_assert_rewrite("images", "work")
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -77,9 +79,30 @@ class Tenant:
         else:
             script = 'echo "$0" | edera -n $3 capability apply -f -; edera -n $3 template apply -f -; "$@"'
             self.key = on_node("sh", "-ec", script, capabilities, *create, stdin=templates).split()[-1]
+        self.client = Client(api_key=self.key)
 
     def kubectl(self, *args, stdin=None):
         return sh("kubectl", "-n", self.name, *args, stdin=stdin)
+
+    def apply_template(self, name, **fields):
+        """Applies a small template whose spec also has the given fields."""
+        spec = {"image": "edera.test/busybox:latest", "memory": {"request": "16Mi", "limit": "256Mi"}}
+        template = {
+            "apiVersion": "sandbox.edera.dev/v1alpha1",
+            "kind": "SandboxTemplate",
+            "metadata": {"name": name},
+            "spec": spec | {"timeoutSeconds": 3600} | fields,
+        }
+        if CLUSTER:
+            self.kubectl("apply", "-f", "-", stdin=json.dumps(template))
+        else:
+            on_node("edera", "-n", self.name, "template", "apply", "-f", "-", stdin=json.dumps(template))
+
+    def delete_template(self, name):
+        if CLUSTER:
+            self.kubectl("delete", "sandboxtemplate", name)
+        else:
+            on_node("edera", "-n", self.name, "template", "rm", name)
 
     def zones(self):
         zones = json.loads(on_node("edera", "-n", self.name, "ls", "-o", "json"))
@@ -87,6 +110,14 @@ class Tenant:
 
     def stored(self):
         return json.loads(on_node("edera", "-n", self.name, "snapshot", "ls", "-o", "json"))
+
+    def clear(self):
+        """Deletes all that the clients can see. The node must then have nothing of the namespace."""
+        for info in Sandbox.list(client=self.client):
+            Sandbox(info.sandbox_id, client=self.client).kill()
+        for snapshot in Snapshot.list(client=self.client):
+            snapshot.delete()
+        eventually("the node to be empty", lambda: not self.zones() and not self.stored())
 
 
 @pytest.fixture(scope="session")
@@ -96,12 +127,20 @@ def shared_tenant():
 
 @pytest.fixture
 def tenant(shared_tenant, monkeypatch):
-    """Points the clients at a namespace. Once all that they can see is deleted, the node must have nothing of it."""
+    """Points the clients at a namespace, and clears it afterwards."""
     for name in ("EDERA_API_KEY", "E2B_API_KEY"):
         monkeypatch.setenv(name, shared_tenant.key)
     yield shared_tenant
-    for info in Sandbox.list():
-        Sandbox(info.sandbox_id).kill()
-    for snapshot in Snapshot.list():
-        snapshot.delete()
-    eventually("the node to be empty", lambda: not shared_tenant.zones() and not shared_tenant.stored())
+    shared_tenant.clear()
+
+
+@pytest.fixture
+def new_tenant(request):
+    """Returns a function that makes another tenant with the given limits, which is cleared afterwards."""
+
+    def make(*limits):
+        other = Tenant(*limits)
+        request.addfinalizer(other.clear)
+        return other
+
+    return make

@@ -43,6 +43,6 @@ test('every tool', async (t) => {
   assert.equal((await call('resume_sandbox', { sandbox })).state, 'running')
   await call('delete_snapshot', { snapshot: 'kept' })
   await call('delete_sandbox', { sandbox })
-  await assert.rejects(call('run_command', github), /no sandbox/)
+  await assert.rejects(call('run_command', github), /was killed/)
   assert.deepEqual([...unused], [])
 })

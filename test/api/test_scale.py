@@ -78,7 +78,7 @@ def test_restart_in_mid_fork(tenant, victim):
     parent = Sandbox.create("small")
     parent.files.write("mark", "parent's")
     asyncio.run(main())
-    eventually("the parent and its children", lambda: len(listed()) == 4)
+    eventually("the parent and its children", lambda: [info.state for info in listed()] == ["running"] * 4)
     for info in listed():
         assert Sandbox(info.sandbox_id).files.read("mark") == "parent's"
     assert len(tenant.zones()) == 4

@@ -4,7 +4,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import Tenant, eventually
+from conftest import eventually
 
 from edera_runtime import (
     AsyncSandbox,
@@ -122,8 +122,8 @@ def test_greedy_command_leaves_the_sandbox(tenant):
 
 
 @pytest.mark.long
-def test_tenants_are_apart(tenant):
-    other = Client(api_key=Tenant("--max-sandboxes=1", "--max-upload-bytes=1Mi").key)
+def test_tenants_are_apart(tenant, new_tenant):
+    other = new_tenant("--max-sandboxes=1", "--max-upload-bytes=1Mi").client
     with Sandbox.create("small", client=other) as sandbox:
         assert Sandbox.list() == []
         with pytest.raises(NotFoundError):
