@@ -127,6 +127,7 @@ func Read(data []byte, namespace string, kinds ...Kind) error {
 	}
 	// YAML allows a byte order mark before each document, as in joined files, but the library does not.
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
+	text = jsonAsYAML(text)
 
 	r := &reader{kinds: kinds, namespace: namespace, seen: map[string]int{}}
 	r.expander.report = &r.report

@@ -70,6 +70,12 @@ func TestFilesAsTheyAreSaved(t *testing.T) {
 	}
 }
 
+func TestEscapesOfJSON(t *testing.T) {
+	const json = `{"apiVersion":"v1","kind":"Thing","metadata":{"name":"t"},"spec":{"text":"\ud83d\ude00 \/ \\/ \\ud83d \u00e9\""}}`
+	expect(t, json, thing{Text: `😀 / \/ \ud83d é"`})
+	expect(t, head+`spec: {text: '\/'}`, thing{Text: `\/`})
+}
+
 func TestAliasesReachAcrossDocuments(t *testing.T) {
 	second := strings.Replace(head, "name: t", "name: u", 1)
 	text := head + "spec: {main: &p {count: 2}}\n---\n" + second + "spec: {parts: [*p, *p]}"
