@@ -116,3 +116,32 @@ func TestOnlyCopyOfAPodIsNotCollected(t *testing.T) {
 		n.wantWorkload(n.edera("restore", "fork-1"))
 	})
 }
+
+func TestFailedCheckpointNamesWhatHasSurvived(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		p := n.runWorkload()
+		n.Node.Faults.Fail("xen.WriteMemory")
+		assert.Fails(t, n.tryEdera("snapshot", "create", "agent", "saved"), "the pod keeps running")
+
+		// The caller of a failed checkpoint deletes its directory, so the snapshot must be elsewhere.
+		n.Node.Faults.Fail("agent.Thaw")
+		_, err := p.Client.Checkpoint(t.Context(), filepath.Join(t.TempDir(), "archive"))
+		assert.Equal(t, "the number of snapshots", len(n.snapshots()), 1)
+		assert.Fails(t, err, "the pod has ended", "default/"+n.snapshots()[0])
+		n.wantWorkload(n.edera("restore", n.snapshots()[0]))
+	})
+}
+
+func TestSlowThawOutlivesItsCaller(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		p := n.runWorkload()
+		ctx, interrupt := context.WithCancel(t.Context())
+		time.AfterFunc(time.Minute, interrupt)
+		time.AfterFunc(110*time.Second, n.Node.Faults.Stall("agent.Thaw"))
+		_, err := n.command(ctx, "", "fork", "agent")
+		assert.Fails(t, err, "canceled")
+		time.Sleep(time.Hour)
+		n.wantWorkload(p.ID)
+		assert.Equal(t, "the snapshots", n.snapshots(), nil)
+	})
+}

@@ -200,11 +200,9 @@ func (a *app) fork(ctx context.Context, args []string) error {
 
 // forkThrough saves a pod under a name, and starts children from that snapshot.
 func (a *app) forkThrough(ctx context.Context, pod record.Record, name string) error {
-	result, err := a.shim(pod).Snapshot(ctx, name)
-	if err != nil {
+	if err := a.save(ctx, pod, name); err != nil {
 		return err
 	}
-	a.reportSaved(pod.Namespace, name, result)
 	return a.children(ctx, name)
 }
 
@@ -237,7 +235,7 @@ func (a *app) suspend(ctx context.Context, args []string) error {
 	a.namespace = pod.Namespace
 	name := fmt.Sprintf("suspended-%.13s", pod.ID)
 	if _, err := a.shim(pod).Suspend(ctx, name); err != nil {
-		return err
+		return a.withSurvivor(ctx, pod, err)
 	}
 	fmt.Fprintln(a.out, name)
 	a.progress.step("removing the pod")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -103,12 +104,26 @@ func (a *app) create(ctx context.Context, args []string) error {
 	if err := a.checkSnapshotName(ctx, pod.Namespace, args[1], false); err != nil {
 		return err
 	}
-	result, err := a.shim(pod).Snapshot(ctx, args[1])
+	return a.save(ctx, pod, args[1])
+}
+
+// save takes a snapshot of a pod, and reports the result.
+func (a *app) save(ctx context.Context, pod record.Record, name string) error {
+	result, err := a.shim(pod).Snapshot(ctx, name)
 	if err != nil {
-		return err
+		return a.withSurvivor(ctx, pod, err)
 	}
-	a.reportSaved(pod.Namespace, args[1], result)
+	a.reportSaved(pod.Namespace, name, result)
 	return nil
+}
+
+// withSurvivor adds to the error of a snapshot that the pod has survived it, if it has.
+// After an interrupt that is not known, because the shim is still at work.
+func (a *app) withSurvivor(ctx context.Context, pod record.Record, err error) error {
+	if alive, _ := record.Alive(a.machine, a.config, pod.ID); alive && ctx.Err() == nil {
+		return fmt.Errorf("%w; the pod keeps running", err)
+	}
+	return err
 }
 
 func (a *app) reportSaved(namespace, name string, r *api.Result) {
