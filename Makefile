@@ -34,6 +34,7 @@ WITHOUT_PROXY := env $(addprefix -u ,http_proxy https_proxy all_proxy no_proxy H
 # These reach their commands in the environment, so neither make nor a shell interprets their text.
 override export RUN := $(value RUN)
 override export PART := $(value PART)
+override export BASE := $(value BASE)
 
 WITH_NODE := KEEP=$(KEEP) packaging/devnode/with-node.sh
 # "bin/parts go" and "bin/parts pytest" fail if the command after them has run no test.
@@ -59,7 +60,7 @@ WITH_UNIT_TESTS = go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPa
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
-.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-parts test-kubernetes lint bench wheel dist node proto clean
+.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-parts test-kubernetes lint bench bench-disk wheel dist node proto clean
 .PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba unit-objects
 
 help: ## List the targets
@@ -131,6 +132,10 @@ ifeq ($(RUN),)
 	$(WITH_NODE) sh -ec '$(API) -s -k test_deep test/api'
 	go test -count 1 -timeout 60m ./test/controller -run '^$$' -bench . -benchtime 1x -programs "$$(bin/devnode programs)"
 endif
+
+bench-disk: parts-binary e2e-binary node ## Reading and writing in a zone, beside a zone of the commit BASE
+	$(WITH_NODE) sh -ec 'packaging/devnode/baseline.sh "$$BASE"; \
+		bin/parts go bin/devnode run edera-e2e -test.run "^$$" -test.bench Disk -test.benchtime 1x -baseline /var/tmp/baseline'
 
 wheel: $(TOOLS)/ready ## The Python SDK, in dist/
 	cd sdk/python && $(TOOLS)/bin/hatchling build --target wheel --directory ../../dist

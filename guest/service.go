@@ -66,6 +66,10 @@ func (s *service) WaitMemory(ctx context.Context, _ *emptypb.Empty) (*agent.Memo
 	return s.balloon.AwaitResizeRequest(ctx)
 }
 
+func (*service) LimitDisk(_ context.Context, r *agent.DiskLimit) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, pod.LimitDisk(r.GetRoomBytes())
+}
+
 func (*service) MountImage(ctx context.Context, r *agent.MountImageRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, pod.MountImage(ctx, r)
 }
@@ -121,10 +125,11 @@ func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empt
 }
 
 func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptypb.Empty, error) {
-	// Both steps run, even if the first fails.
+	// All three steps run, even if one fails.
+	limitErr := pod.LiftDiskLimit()
 	keepErr := s.Keep(ctx, r.GetKeep())
 	identityErr := pod.Become(r.GetIdentity())
-	if err := errors.Join(keepErr, identityErr); err != nil {
+	if err := errors.Join(limitErr, keepErr, identityErr); err != nil {
 		return nil, err
 	}
 	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))

@@ -46,6 +46,11 @@ type Domain interface {
 	Console(ctx context.Context) (io.ReadCloser, error)
 	// Run lets a paused or suspended domain run.
 	Run() error
+	// Pause stops the domain's vCPUs until Unpause, without the guest's help. Requests that
+	// its devices already have still complete. Pausing a paused domain changes nothing.
+	Pause() error
+	// Unpause undoes Pause. Unlike Run, it leaves a suspended domain suspended.
+	Unpause() error
 	// Save asks the guest to suspend itself, and writes its memory to the file. After a
 	// failure the guest may or may not be suspended.
 	Save(to *os.File) error

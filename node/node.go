@@ -21,6 +21,7 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor/native"
 	"github.com/edera-shim/edera/internal/flock"
@@ -61,6 +62,8 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		return err
 	}
 	defer layers.Close()
+	layers.Ballasts = ledger.RecordBallasts(c)
+	space := ledger.Space{Config: c, Disks: m.Disks}
 	containerd, err := m.DialGRPC(c.ContainerdAddress)
 	if err != nil {
 		return err
@@ -71,7 +74,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	differ := &snapshotter.Differ{
 		Snapshotter: layers,
 		Content:     contentproxy.NewContentStore(containerd),
-		CheckRoom:   store.CheckRoom,
+		Reserve:     space.Reserve,
 	}
 	snapshotsapi.RegisterSnapshotsServer(server, snapshotservice.FromSnapshotter(layers))
 	diffapi.RegisterDiffServer(server, diffservice.FromApplierAndComparer(differ, differ))
@@ -81,7 +84,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		return err
 	}
 	defer cri.Close()
-	snapshots := snapshot.Catalog{Store: store}
+	snapshots := snapshot.Catalog{Store: store, Reserve: space.Reserve}
 
 	// This socket comes first, so that no key of the configuration can take its path.
 	listener, err := listenUnix(ctx, c.NodeSocket())
@@ -95,6 +98,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	start := func(what string, run func() error) { parts.Go(func() { persist(ctx, what, run) }) }
 
 	parts.Go(func() { keepCollecting(ctx, m, c) })
+	parts.Go(func() { space.Keep(ctx) })
 	parts.Go(func() { pool.Keep(ctx, m, c, plan.DefaultSpec) })
 	start("collect Xen's files of an earlier boot", native.CollectFiles)
 

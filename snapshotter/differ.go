@@ -22,7 +22,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/edera-shim/edera/internal/durable"
-	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/layer"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
@@ -32,8 +32,7 @@ import (
 type Differ struct {
 	Snapshotter *Snapshotter
 	Content     content.Store
-	// CheckRoom fails if the store has no room for that many more bytes.
-	CheckRoom func(quantity.Bytes) error
+	Reserve     block.Reserver
 }
 
 func (d *Differ) ours(mounts []mount.Mount) (rootfs.Active, error) {
@@ -76,12 +75,19 @@ func (d *Differ) Apply(
 	}
 	defer archive.Close()
 
+	// The size of a layer is known only once it has been decompressed, so this grows as it is used.
+	room, err := d.Reserve(0)
+	if err != nil {
+		return ocispec.Descriptor{}, fmt.Errorf("convert layer %s: %w", desc.Digest, err)
+	}
+	defer room.Close()
+
 	digester := digest.Canonical.Digester()
-	meter := &meter{checkRoom: d.CheckRoom}
-	stream := io.TeeReader(archive, io.MultiWriter(meter, digester.Hash()))
+	var size byteCount
+	stream := io.TeeReader(archive, io.MultiWriter(&size, digester.Hash()))
 	draft := target + ".new"
 	defer os.Remove(draft)
-	err = layer.FromTar(ctx, draft, stream, active.Layers)
+	err = layer.FromTar(ctx, draft, stream, active.Layers, room)
 	if err == nil {
 		_, err = io.Copy(io.Discard, stream) // The padding counts in the digest.
 	}
@@ -97,7 +103,7 @@ func (d *Differ) Apply(
 	return ocispec.Descriptor{
 		MediaType: ocispec.MediaTypeImageLayer,
 		Digest:    digester.Digest(),
-		Size:      int64(meter.total),
+		Size:      int64(size),
 	}, nil
 }
 
@@ -138,20 +144,10 @@ func (d *Differ) Compare(
 	return desc, content.WriteBlob(ctx, d.Content, config.Reference, &empty, desc, keep)
 }
 
-// meter counts a layer's bytes, and stops a layer that would use up the store's reserve.
-type meter struct {
-	checkRoom      func(quantity.Bytes) error
-	total, cleared quantity.Bytes
-}
+// byteCount counts what is written to it.
+type byteCount int64
 
-func (m *meter) Write(p []byte) (int, error) {
-	const step = 16 * quantity.MiB
-	m.total += quantity.Bytes(len(p))
-	if m.total > m.cleared {
-		if err := m.checkRoom(step); err != nil {
-			return 0, err
-		}
-		m.cleared = m.total + step
-	}
+func (c *byteCount) Write(p []byte) (int, error) {
+	*c += byteCount(len(p))
 	return len(p), nil
 }

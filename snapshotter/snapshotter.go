@@ -18,11 +18,15 @@ import (
 	"github.com/containerd/errdefs"
 
 	"github.com/edera-shim/edera/internal/durable"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 )
 
 // Snapshotter implements snapshots.Snapshotter and snapshots.Cleaner.
 type Snapshotter struct {
+	// Ballasts are shed if a removal finds no room for its change of the metadata.
+	Ballasts []block.Ballast
+
 	root string
 	meta *storage.MetaStore
 }
@@ -173,9 +177,10 @@ func (s *Snapshotter) Commit(ctx context.Context, name, key string, opts ...snap
 // Remove implements snapshots.Snapshotter. Running pods have their own
 // reflinks of the layers, and do not notice.
 func (s *Snapshotter) Remove(ctx context.Context, key string) error {
-	id, err := transact(ctx, s, true, func(ctx context.Context) (string, error) {
-		id, _, err := storage.Remove(ctx, key)
-		return id, err
+	var id string
+	err := s.urgently(ctx, func(ctx context.Context) (err error) {
+		id, _, err = storage.Remove(ctx, key)
+		return err
 	})
 	if err != nil {
 		return err
@@ -183,10 +188,15 @@ func (s *Snapshotter) Remove(ctx context.Context, key string) error {
 	return os.RemoveAll(s.dir(id))
 }
 
+// urgently calls fn in a writable transaction that succeeds even on a full store.
+func (s *Snapshotter) urgently(ctx context.Context, fn storage.TransactionCallback) error {
+	return block.Urgently(func() error { return s.meta.WithTransaction(ctx, true, fn) }, s.Ballasts...)
+}
+
 // Cleanup removes the directories that a crash has left without a containerd snapshot.
 func (s *Snapshotter) Cleanup(ctx context.Context) error {
 	// A writable transaction waits for any create that has made its directory but has not committed yet.
-	return s.meta.WithTransaction(ctx, true, func(ctx context.Context) error {
+	return s.urgently(ctx, func(ctx context.Context) error {
 		live, err := storage.IDMap(ctx)
 		if err != nil && !errdefs.IsNotFound(err) {
 			return err

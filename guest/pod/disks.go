@@ -49,8 +49,12 @@ func mountData(ctx context.Context, number uint32) error {
 		return err
 	}
 	defer disk.Close()
-	// discard gives the space of deleted files back to the node.
-	return Mount(disk.Name(), agent.DataDir, "ext4", unix.MS_NOATIME, "discard,noinit_itable")
+	// discard gives the space of deleted files back to the node. By default, ext4 would go on after an error.
+	err = Mount(disk.Name(), agent.DataDir, "ext4", unix.MS_NOATIME, "discard,noinit_itable,errors=remount-ro")
+	if err != nil {
+		return err
+	}
+	return dataLimit.init(disk.Name())
 }
 
 func imageDir(number uint32) string { return filepath.Join(layersDir, strconv.Itoa(int(number))) }

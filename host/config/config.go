@@ -150,7 +150,7 @@ func (c Config) StoreDir() string { return filepath.Join(c.RootDir, "store") }
 
 // StoreOptions describes the block store, for block.Open and block.Prepare.
 func (c Config) StoreOptions() block.Options {
-	return block.Options{Dir: c.StoreDir(), ImageSize: c.Store.ImageSize, Reserve: c.Store.Reserve}
+	return block.Options{Dir: c.StoreDir(), ImageSize: c.Store.ImageSize}
 }
 
 // CapabilityDir holds the node's capabilities and their secrets.

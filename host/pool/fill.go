@@ -14,6 +14,7 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/console"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/durable"
@@ -96,6 +97,9 @@ func (p Pool) add(ctx context.Context) error {
 		return err
 	}
 	defer loop.Close()
+	if err := os.WriteFile(filepath.Join(p.dir(id), deviceFile), []byte(loop.Name()), 0o600); err != nil {
+		return err
+	}
 	spec.UUID = id
 	spec.Name = fmt.Sprintf("edera-spare-%.13s", id)
 	spec.Disks = []hypervisor.Disk{{Number: snapshot.DataDisk, Device: loop.Name()}}
@@ -117,7 +121,8 @@ func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (host.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := store.CheckRoom(0); err != nil {
+	// A spare writes nothing to its disk, which is a clone. Its zone gets the allowance.
+	if err := (ledger.Space{Config: p.Config, Disks: p.Disks}).Check(0); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(p.diskDir(id), 0o700); err != nil {

@@ -29,7 +29,9 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
+	// deviceFile names the device of the spare's disk.
+	deviceFile = "device"
 	// shapeFile is written once the spare is ready.
 	shapeFile = "shape.json"
 )
@@ -123,24 +125,36 @@ func (p Pool) first(visit func(uuid.UUID) error) error {
 	return ErrEmpty
 }
 
+// Spare is a spare that a zone has taken.
+type Spare struct {
+	hypervisor.Spare
+	// Device is the block device of its data disk.
+	Device string
+}
+
 // Take gives a recorded zone a spare that matches spec, and moves the spare's data disk to
 // the path disk. After any failure other than ErrEmpty, the zone may already own the domain.
-func (p Pool) Take(spec hypervisor.Spec, zone uuid.UUID, disk string) (domain hypervisor.Spare, err error) {
+func (p Pool) Take(spec hypervisor.Spec, zone uuid.UUID, disk string) (spare Spare, err error) {
 	want, err := p.shape(spec)
 	if err != nil {
-		return nil, err
+		return spare, err
 	}
 	err = p.first(func(id uuid.UUID) error {
 		if p.shapeOf(id) != want {
 			return ErrEmpty
 		}
-		domain, err = p.live(id)
+		spare.Spare, err = p.live(id)
 		if errdefs.IsNotFound(err) {
 			return ErrEmpty
 		}
 		if err != nil {
 			return err
 		}
+		device, err := os.ReadFile(filepath.Join(p.dir(id), deviceFile))
+		if err != nil {
+			return err
+		}
+		spare.Device = string(device)
 		from, to := p.dir(id), record.Dir(p.Config, zone)
 		if err := os.Rename(filepath.Join(from, record.DomainFile), filepath.Join(to, record.DomainFile)); err != nil {
 			return err
@@ -150,7 +164,7 @@ func (p Pool) Take(spec hypervisor.Spec, zone uuid.UUID, disk string) (domain hy
 		logErr := console.Move(from, to)
 		return errors.Join(diskErr, logErr, p.discard(id))
 	})
-	return domain, err
+	return spare, err
 }
 
 // Yield destroys one spare to free its memory. It returns ErrEmpty if no spare is ready.

@@ -93,6 +93,7 @@ func (f *fixture) spare() uuid.UUID {
 	id := uuid.New()
 	shape, err := f.shape(f.spec)
 	f.write(filepath.Join(f.dir(id), shapeFile), shape)
+	f.write(filepath.Join(f.dir(id), deviceFile), "/dev/loop0")
 	f.write(filepath.Join(f.dir(id), "console.log"), "")
 	f.write(f.diskFile(id), "")
 	f.check(errors.Join(err, record.OwnDomain(f.dir(id), id)))

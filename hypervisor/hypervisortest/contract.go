@@ -49,6 +49,7 @@ func Contract(t *testing.T, s Subject) {
 	c.keys(spec)
 	c.disks(domain)
 	c.resize(spec, domain)
+	c.pause(domain)
 	saved := c.save(domain)
 	c.destroy(spec, domain)
 	c.restore(saved, domain)
@@ -240,6 +241,15 @@ func (c contract) resize(spec hypervisor.Spec, domain hypervisor.Domain) {
 	}
 	c.check("SetMemory", domain.SetMemory(spec.Memory, spec.Memory))
 	c.awaitMemory(domain, spec.Memory)
+}
+
+func (c contract) pause(domain hypervisor.Domain) {
+	c.check("Pause", domain.Pause())
+	c.check("a second Pause", domain.Pause())
+	c.wantState(domain, hypervisor.Paused)
+	c.check("Unpause", domain.Unpause())
+	c.wantState(domain, hypervisor.Running)
+	c.check("a second Unpause", domain.Unpause())
 }
 
 func (c contract) save(domain hypervisor.Domain) *os.File {

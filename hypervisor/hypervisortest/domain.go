@@ -26,6 +26,8 @@ type Domain struct {
 	guest Guest
 	name  string
 	state hypervisor.State
+	// held is set between Pause and Unpause. A suspended domain may be held too.
+	held  bool
 	disks map[uint32]hypervisor.Disk
 	// memory follows target while the domain runs, unless it is stuck.
 	memory, target, limit quantity.Bytes
@@ -100,9 +102,24 @@ func (c *console) Close() error {
 
 // Run implements hypervisor.Domain.
 func (d *Domain) Run() error {
+	return d.wake("Run", func() {
+		if d.state == hypervisor.Suspended {
+			d.state = hypervisor.Paused
+		} else {
+			d.held = false
+		}
+	})
+}
+
+// Unpause implements hypervisor.Domain.
+func (d *Domain) Unpause() error { return d.wake("Unpause", func() { d.held = false }) }
+
+// wake makes a change, and then lets the guest run if nothing stops it any longer.
+func (d *Domain) wake(step string, change func()) error {
 	var woken Guest
-	err := d.do("Run", func() error {
-		if d.state == hypervisor.Paused || d.state == hypervisor.Suspended {
+	err := d.do(step, func() error {
+		change()
+		if d.state == hypervisor.Paused && !d.held {
 			d.state = hypervisor.Running
 			woken = d.guest
 		}
@@ -110,6 +127,23 @@ func (d *Domain) Run() error {
 	})
 	if woken != nil {
 		woken.Run()
+	}
+	return err
+}
+
+// Pause implements hypervisor.Domain.
+func (d *Domain) Pause() error {
+	var stopped Guest
+	err := d.do("Pause", func() error {
+		d.held = true
+		if d.state == hypervisor.Running {
+			d.state = hypervisor.Paused
+			stopped = d.guest
+		}
+		return nil
+	})
+	if stopped != nil {
+		stopped.Suspend()
 	}
 	return err
 }

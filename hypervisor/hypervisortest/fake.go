@@ -26,7 +26,7 @@ import (
 type Guest interface {
 	// Run is called when the domain begins to run, and again after each Suspend.
 	Run()
-	// Suspend stops the guest, and returns its memory.
+	// Suspend stops the guest, and returns its memory. A pause calls it too.
 	Suspend() []byte
 	// Stop is called once, when the domain is destroyed.
 	Stop()

@@ -120,6 +120,23 @@ func (d *domain) Run() error {
 	return nil
 }
 
+func (d *domain) Pause() error {
+	// Xen counts pauses, so a second one would need an Unpause of its own.
+	info, err := d.current()
+	if err != nil || info.paused {
+		return err
+	}
+	return d.check(d.op("pause"), C.edera_pause(d.x, d.id))
+}
+
+func (d *domain) Unpause() error {
+	info, err := d.current()
+	if err != nil || !info.paused {
+		return err
+	}
+	return d.check(d.op("unpause"), C.edera_unpause(d.x, d.id))
+}
+
 func (d *domain) Save(to *os.File) error {
 	if _, err := d.current(); err != nil {
 		return err

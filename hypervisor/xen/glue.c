@@ -28,7 +28,7 @@
 	X(libxl_dominfo_init) X(libxl_domain_info) X(libxl_dominfo_dispose) \
 	X(libxl_domain_config_init) X(libxl_domain_config_from_json) X(libxl_domain_config_dispose) \
 	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_rename) X(libxl_domain_destroy) \
-	X(libxl_domain_suspend) X(libxl_domain_resume) X(libxl_domain_create_restore) \
+	X(libxl_domain_pause) X(libxl_domain_suspend) X(libxl_domain_resume) X(libxl_domain_create_restore) \
 	X(libxl_domain_restore_params_init) X(libxl_domain_restore_params_dispose) \
 	X(libxl_device_disk_init) X(libxl_device_disk_from_json) X(libxl_device_disk_add) \
 	X(libxl_device_disk_dispose) \
@@ -190,6 +190,8 @@ int edera_resume(edera_xen *x, uint32_t domid) {
 	// The guest is told that the suspend was cancelled, and reconnects nothing.
 	return lib.libxl_domain_resume(x->ctx, domid, 1, NULL);
 }
+
+int edera_pause(edera_xen *x, uint32_t domid) { return lib.libxl_domain_pause(x->ctx, domid, NULL); }
 
 int edera_unpause(edera_xen *x, uint32_t domid) { return lib.libxl_domain_unpause(x->ctx, domid, NULL); }
 

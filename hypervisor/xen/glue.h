@@ -41,6 +41,7 @@ int edera_info(edera_xen *x, uint32_t domid, edera_domain *domain, bool *found);
 int edera_create(edera_xen *x, const char *json, int saved_fd, uint32_t *domid);
 int edera_save(edera_xen *x, uint32_t domid, int fd);
 int edera_resume(edera_xen *x, uint32_t domid);
+int edera_pause(edera_xen *x, uint32_t domid);
 int edera_unpause(edera_xen *x, uint32_t domid);
 int edera_rename(edera_xen *x, uint32_t domid, const char *name);
 int edera_destroy(edera_xen *x, uint32_t domid);

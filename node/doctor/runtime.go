@@ -11,8 +11,10 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
 
@@ -62,7 +64,7 @@ func checkStore(_ context.Context, c config.Config) Finding {
 		return fault(err, "Start edera-node. Its release must be at least as new as the one that wrote the store.")
 	}
 	if err == nil {
-		err = store.CheckRoom(0)
+		err = ledger.Space{Config: c, Disks: host.Native().Disks}.Check(0)
 	}
 	if errdefs.IsResourceExhausted(err) {
 		return fault(err, "Remove snapshots (edera snapshot ls) or images, or grow the filesystem.")
@@ -73,7 +75,10 @@ func checkStore(_ context.Context, c config.Config) Finding {
 	if err != nil {
 		return fault(err, "The store must be on a writable XFS with reflinks. Look for I/O errors in dmesg.")
 	}
-	size, free, err := store.Space()
+	if err := block.CheckGuard(); err != nil {
+		return fault(err, "dom0's kernel needs CONFIG_PERF_EVENTS and CONFIG_EVENT_TRACING, as Debian's has them.")
+	}
+	size, free, err := block.Space(store.Path())
 	if err != nil {
 		return fault(err, "Look for I/O errors in dmesg.")
 	}

@@ -6,10 +6,12 @@ import (
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/census"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -26,6 +28,7 @@ var (
 	availableGauge = gauge("xen_available_bytes", "Free memory that is not reserved for any domain.")
 	sizeGauge      = gauge("store_size_bytes", "Size of the store's filesystem.")
 	usedGauge      = gauge("store_used_bytes", "Space in use on the store's filesystem.")
+	promisedGauge  = gauge("store_promised_bytes", "Free space of the store that zones and other work have reserved.")
 	snapshotsGauge = gauge("snapshots", "Snapshots in the store.")
 )
 
@@ -40,7 +43,7 @@ type State struct {
 func (State) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		zonesGauge, memoryGauge, keeperGauge, sparesGauge, totalGauge, availableGauge,
-		sizeGauge, usedGauge, snapshotsGauge,
+		sizeGauge, usedGauge, promisedGauge, snapshotsGauge,
 	} {
 		out <- d
 	}
@@ -108,12 +111,17 @@ func (s State) zones(set setter) error {
 }
 
 func (s State) store(set setter) error {
-	size, free, err := s.Snapshots.Space()
+	size, free, err := block.Space(s.Snapshots.Path())
 	if err != nil {
 		return err
 	}
 	set(sizeGauge, float64(size))
 	set(usedGauge, float64(size-free))
+	promised, err := ledger.Space{Config: s.Config}.Promised()
+	if err != nil {
+		return err
+	}
+	set(promisedGauge, float64(promised))
 	namespaces, err := s.Snapshots.Namespaces()
 	if err != nil {
 		return err

@@ -30,6 +30,13 @@ func Call[Req, Resp any](ctx context.Context, c *Channel, method Method[Req, Res
 func CallWithin[Req, Resp any](
 	ctx context.Context, limit time.Duration, c *Channel, method Method[Req, Resp], req Req,
 ) (Resp, error) {
+	ctx, cancel := within(context.WithoutCancel(ctx), limit)
+	defer cancel()
+	return CallUntil(ctx, c, method, req)
+}
+
+// CallUntil is Call for a caller that keeps the time itself. It gives up when ctx ends.
+func CallUntil[Req, Resp any](ctx context.Context, c *Channel, method Method[Req, Resp], req Req) (Resp, error) {
 	c.mu.Lock()
 	c.calls++
 	number := c.calls
@@ -42,8 +49,6 @@ func CallWithin[Req, Resp any](
 		delete(c.open, number)
 	}()
 
-	ctx, cancel := within(context.WithoutCancel(ctx), limit)
-	defer cancel()
 	return send(ctx, c, ttrpc.MD{
 		agent.CallKey:  {strconv.FormatUint(number, 10)},
 		agent.FloorKey: {strconv.FormatUint(floor, 10)},

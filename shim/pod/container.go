@@ -158,7 +158,7 @@ func (c *Container) Stats(ctx context.Context) (*stats.Metrics, error) {
 // as empty, and its exit status with it.
 func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
 	first := c.First.State()
-	if first.Status == Stopped || c.First.finishedExit != nil {
+	if first.Status == Stopped || c.First.finishedExit != nil || c.pod.Zone.Waiting() {
 		return []uint32{first.Pid}, nil
 	}
 	resp, err := channel.Query(ctx, c.pod.Zone.Agent, agent.AgentService.Pids, c.First.ref())

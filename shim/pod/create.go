@@ -22,7 +22,6 @@ import (
 	"github.com/edera-shim/edera/shim/ocispec"
 	"github.com/edera-shim/edera/shim/stdio"
 	"github.com/edera-shim/edera/shim/volume"
-	"github.com/edera-shim/edera/snapshotter/layer"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -221,7 +220,7 @@ func (p *Pod) image(ctx context.Context, mounts []mount.Mount, root string) (sna
 	defer os.Remove(packed)
 	err := mount.All(mounts, root)
 	if err == nil {
-		err = layer.FromDir(ctx, packed, root)
+		err = p.Zone.Pack(ctx, packed, root)
 	}
 	// Even a failed attempt may have left mounts.
 	unmountErr := mount.UnmountMounts(mounts, root, 0)

@@ -151,6 +151,10 @@ func (p *Pod) list() []*Container {
 func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) { return p.stats(ctx, 0) }
 
 func (p *Pod) stats(ctx context.Context, handle uint32) (*stats.Metrics, error) {
+	// A caller that lists all pods must not wait for this one.
+	if p.Zone.Waiting() {
+		return nil, fmt.Errorf("%s: %w", zone.ErrStuck.Error(), errdefs.ErrNotFound)
+	}
 	resp, err := channel.Query(ctx, p.Zone.Agent, agent.AgentService.Stats, &agent.Ref{Handle: handle})
 	if err != nil {
 		if p.Zone.Err() != nil {

@@ -17,6 +17,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/stdio"
+	"github.com/edera-shim/edera/shim/zone"
 )
 
 // Status is the stage that a process has reached.
@@ -227,7 +228,17 @@ func (p *Process) deliver(ctx context.Context, signal uint32, all bool) error {
 		go p.enforceKill()
 	}
 	request := &agent.SignalRequest{Handle: p.handle, Signal: signal, All: all}
-	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Signal, request)
+	err := p.pod().Zone.UnlessStuck(func() error {
+		_, err := channel.Call(ctx, p.agent(), agent.AgentService.Signal, request)
+		return err
+	})
+	if errors.Is(err, zone.ErrStuck) {
+		// The signal arrives if the zone runs again in time. A container that must end cannot wait for that.
+		if signal == uint32(syscall.SIGKILL) && p.first() {
+			p.pod().Zone.Kill(fmt.Errorf("%w while it waited for room in the store", zone.ErrStopped))
+		}
+		return nil
+	}
 	if err != nil && p.pod().Zone.Err() != nil {
 		return finished
 	}

@@ -110,7 +110,8 @@ func TestZoneThatDoesNotThawIsDestroyed(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := runWorkload(t, c)
 		c.Node.Faults.Stall("agent.Thaw")
-		zt.TimesOut(t, 2*time.Minute, func() {
+		// The limit grows by a second for each MiB that the zone has after its page-out.
+		zt.TimesOut(t, 2*time.Minute+160*time.Second, func() {
 			_, err := p.Client.Snapshot(t.Context(), "saved")
 			assert.Fails(t, err, "after a snapshot")
 		})

@@ -70,6 +70,7 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 		return nil, errors.Join(fmt.Errorf("boot the zone: %w", err), z.Remove())
 	}
 	go z.serveResizeRequests()
+	go z.tellRoom()
 	return z, nil
 }
 
@@ -102,7 +103,7 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w",
 			plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
 	}
-	if err := z.store.CheckRoom(0); err != nil {
+	if err := z.admit(); err != nil {
 		return spec, err
 	}
 	if p.NetNS != "" {
@@ -197,6 +198,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	if err := z.domain.Run(); err != nil {
 		return err
 	}
+	z.background(z.watchSpace)
 	z.Phases.end("links")
 	z.Agent = channel.Open(ctx, control.Dial)
 	if z.Grants != nil {

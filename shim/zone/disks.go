@@ -16,6 +16,7 @@ import (
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/block"
+	"github.com/edera-shim/edera/snapshotter/layer"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -60,11 +61,18 @@ func (z *Zone) openDisk(number uint32, image string, connect func(hypervisor.Dis
 	if err != nil {
 		return err
 	}
-	if err := connect(hypervisor.Disk{Number: number, Device: device.Name(), ReadOnly: readOnly}); err != nil {
+	disk := snapshot.Disk{Number: number, Size: quantity.Bytes(info.Size()), Image: image}
+	if !readOnly {
+		err = z.meterDisk(disk, device.Name())
+	}
+	if err == nil {
+		err = connect(hypervisor.Disk{Number: number, Device: device.Name(), ReadOnly: readOnly})
+	}
+	if err != nil {
 		return errors.Join(err, device.Close())
 	}
 	z.resources.Push(device.Close)
-	z.disks = append(z.disks, snapshot.Disk{Number: number, Size: quantity.Bytes(info.Size()), Image: image})
+	z.disks = append(z.disks, disk)
 	return nil
 }
 
@@ -164,7 +172,7 @@ func (z *Zone) mountImage(ctx context.Context, layers []string) (index int, err 
 			return plan.Unsupported("using more than %d images in one pod", snapshot.MaxImages)
 		}
 		_ = os.Remove(z.diskFile(number)) // A failed attempt may have left the file.
-		extents, err := block.Concat(z.diskFile(number), layers)
+		extents, err := z.concat(z.diskFile(number), layers)
 		if err != nil {
 			return err
 		}
@@ -180,4 +188,25 @@ func (z *Zone) mountImage(ctx context.Context, layers []string) (index int, err 
 	}
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.MountImage, request)
 	return index, err
+}
+
+// concat is block.Concat with a reservation for the layers that must be copied.
+func (z *Zone) concat(path string, layers []string) ([]block.Extent, error) {
+	cost, err := block.ConcatCost(z.DiskDir(), layers)
+	if err != nil {
+		return nil, err
+	}
+	if cost > 0 {
+		room, err := z.ledger().Reserve(cost)
+		if err != nil {
+			return nil, err
+		}
+		defer room.Close()
+	}
+	return block.Concat(path, layers)
+}
+
+// Pack copies a directory into a new layer in the store, if that has room.
+func (z *Zone) Pack(ctx context.Context, path, dir string) error {
+	return layer.FromDir(ctx, path, dir, z.ledger().Reserve)
 }

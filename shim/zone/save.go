@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/hypervisor"
@@ -31,9 +33,15 @@ type Saving struct {
 
 // BeginSave starts a snapshot. It fails if the store has no room for the zone's memory.
 func (z *Zone) BeginSave() (*Saving, error) {
+	return &Saving{z: z}, z.ledger().Check(z.wholeMemory())
+}
+
+// wholeMemory is the most that a snapshot adds to the store. Each page goes either to
+// the swap disk or into the remainder.
+func (z *Zone) wholeMemory() quantity.Bytes {
 	z.memory.mu.Lock()
 	defer z.memory.mu.Unlock()
-	return &Saving{z: z}, z.store.CheckRoom(z.memory.size)
+	return z.memory.size + z.memory.shared
 }
 
 // Snapshots returns the node's snapshots.
@@ -41,19 +49,46 @@ func (z *Zone) Snapshots() snapshot.Catalog { return snapshot.Catalog{Store: z.s
 
 // pageOutTimeout allows for a slow disk: 2 minutes, and a second for each MiB.
 func (z *Zone) pageOutTimeout() time.Duration {
-	z.memory.mu.Lock()
-	defer z.memory.mu.Unlock()
-	return 2*time.Minute + time.Duration((z.memory.size+z.memory.shared)/quantity.MiB)*time.Second
+	return 2*time.Minute + time.Duration(z.wholeMemory()/quantity.MiB)*time.Second
 }
 
-// PageOut moves most of the workload's memory to the swap disk while it runs.
+// callSlowly makes one of a snapshot's calls to the guest. Time in a pause does not count against it.
+func callSlowly[Req, Resp any](z *Zone, method channel.Method[Req, Resp], request Req) (Resp, error) {
+	ctx, cancel := z.withinRunning(z.pageOutTimeout())
+	defer cancel()
+	return channel.CallUntil(ctx, z.Agent, method, request)
+}
+
+// inTurn runs a step that needs the guest. If the zone is stuck, the step is left to
+// finish once the store has room, and later steps wait for it.
+func (s *Saving) inTurn(step func() error) error {
+	previous, done := s.z.lastAsked, make(chan struct{})
+	s.z.lastAsked = done
+	return s.z.UnlessStuck(func() error {
+		defer close(done)
+		if previous != nil {
+			<-previous
+		}
+		return step()
+	})
+}
+
+// PageOut reserves the snapshot's space, and moves most of the workload's memory to the
+// swap disk while it runs.
 func (s *Saving) PageOut(ctx context.Context) error {
+	if err := s.z.space.allowance.Earmark(s.z.wholeMemory()); err != nil {
+		return err
+	}
+	return s.inTurn(func() error { return s.pageOut(ctx) })
+}
+
+func (s *Saving) pageOut(ctx context.Context) error {
 	z := s.z
 	if err := z.addSwapDisk(); err != nil {
 		return err
 	}
 	request := &agent.PageOutRequest{Disk: snapshot.SwapDisk, ShareFrames: z.mayShare()}
-	resize, err := channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.PageOut, request)
+	resize, err := callSlowly(z, agent.AgentService.PageOut, request)
 	if err != nil {
 		return err
 	}
@@ -82,12 +117,17 @@ func (z *Zone) awaitShrink(ctx context.Context, size quantity.Bytes) error {
 }
 
 // Freeze freezes all containers, and returns the state of each by its handle.
-func (s *Saving) Freeze(ctx context.Context) (_ map[uint32]*agent.FrozenContainer, err error) {
-	s.phases = Phases{last: time.Now()}
-	defer s.phases.end("freeze")
-	z := s.z
-	s.frozen, err = channel.CallWithin(ctx, z.pageOutTimeout(), z.Agent, agent.AgentService.Freeze, &emptypb.Empty{})
-	return s.frozen.GetContainers(), err
+func (s *Saving) Freeze(_ context.Context) (map[uint32]*agent.FrozenContainer, error) {
+	err := s.inTurn(func() (err error) {
+		s.phases = Phases{last: time.Now()}
+		defer s.phases.end("freeze")
+		s.frozen, err = callSlowly(s.z, agent.AgentService.Freeze, &emptypb.Empty{})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.frozen.GetContainers(), nil
 }
 
 // Save suspends the domain, and puts its memory and disks into a draft. It
@@ -114,7 +154,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 	}
 	defer f.Close()
 	return z.change(func() error {
-		if err := z.domain.Save(f); err != nil {
+		if err := z.saveDomain(f); err != nil {
 			return err
 		}
 		s.phases.end("save")
@@ -148,6 +188,46 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 	})
 }
 
+// saveDomain suspends the domain and writes its memory to f. The caller holds mu.
+func (z *Zone) saveDomain(f *os.File) error {
+	info, err := z.domain.Info()
+	if err != nil {
+		return err
+	}
+	// The stream also describes each page, and the domain.
+	size := info.Memory + info.Memory/128 + slack
+	if err := z.space.allowance.Earmark(size); err != nil {
+		return err
+	}
+	// Once the blocks are allocated, nothing can take them in mid-save.
+	if err := z.node.Disks.Allocate(f, size); err != nil {
+		return fmt.Errorf("the store is full: %w: %w", err, errdefs.ErrResourceExhausted)
+	}
+	if err := z.space.allowance.Release(size); err != nil {
+		return err
+	}
+	end, err := z.space.pause.beginSave()
+	if err != nil {
+		return err
+	}
+	defer end()
+	if err := z.domain.Save(f); err != nil {
+		return err
+	}
+	// A snapshot must not carry a damaged filesystem on.
+	if err := z.checkWrites(); err != nil {
+		return err
+	}
+	saved, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if err := f.Truncate(saved.Size()); err != nil {
+		return err
+	}
+	return z.space.allowance.Release(unlimited)
+}
+
 func (z *Zone) cloneDisk(draft *snapshot.Draft, number uint32) error {
 	disk, err := os.Open(z.diskFile(number))
 	if err != nil {
@@ -157,23 +237,38 @@ func (z *Zone) cloneDisk(draft *snapshot.Draft, number uint32) error {
 	return z.node.Disks.Clone(draft.Path(snapshot.DiskFile(number)), disk)
 }
 
-// Thaw resumes the domain and its containers. If that fails, it kills the zone.
+// Thaw resumes the domain and its containers. If that fails, it kills the zone. A zone
+// that is stuck thaws later, when the store has room.
 func (s *Saving) Thaw(ctx context.Context) error {
+	if err := s.z.space.allowance.Release(unlimited); err != nil {
+		log.G(ctx).WithError(err).Warn("give back the space of a snapshot")
+	}
+	err := s.inTurn(func() error { return s.thaw(context.WithoutCancel(ctx)) })
+	if errors.Is(err, ErrStuck) {
+		return nil
+	}
+	return err
+}
+
+func (s *Saving) thaw(ctx context.Context) error {
 	z := s.z
 	z.memory.mu.Lock()
 	sizeErr := z.domain.SetMemory(z.memory.size, z.memory.size)
-	runErr := z.change(z.domain.Run)
+	runErr := z.change(z.resume)
 	err := errors.Join(sizeErr, runErr)
 	s.phases.end("resume")
 	if err == nil && z.memory.thawed != nil {
-		err = z.awaitSize(context.WithoutCancel(ctx))
+		if err = z.awaitSize(ctx); errors.Is(err, context.DeadlineExceeded) {
+			log.G(ctx).WithError(err).Warn("thaw a zone that is still growing")
+			err = nil
+		}
 	}
 	s.phases.end("grow")
 	z.memory.thaw()
 	z.memory.mu.Unlock()
 	if err == nil {
 		request := &agent.ThawRequest{Loan: z.sharedMapping(ctx, 0)}
-		_, err = channel.Call(ctx, z.Agent, agent.AgentService.Thaw, request)
+		_, err = callSlowly(z, agent.AgentService.Thaw, request)
 	}
 	if err != nil {
 		err = fmt.Errorf("the zone cannot go on after a snapshot: %w", err)
@@ -185,6 +280,20 @@ func (s *Saving) Thaw(ctx context.Context) error {
 		z.lastPause.Store(&s.phases)
 	}
 	return nil
+}
+
+// resume lets a suspended domain run. It leaves one alone that is paused for lack of room.
+func (z *Zone) resume() error {
+	p := &z.space.pause
+	p.changing.Lock()
+	defer p.changing.Unlock()
+	if p.isPaused() {
+		info, err := z.domain.Info()
+		if err != nil || info.State != hypervisor.Suspended {
+			return err
+		}
+	}
+	return z.domain.Run()
 }
 
 // LastPause returns the phases of the zone's latest pause, or nil if it has had none.

@@ -19,11 +19,14 @@ func (z *Zone) adopt(spec hypervisor.Spec) error {
 	if err != nil {
 		return err
 	}
-	z.domain = spare
+	z.domain = spare.Spare
 	z.Adopted = true
 	z.memory.size = spec.Memory
 	z.memory.peak = spec.Memory
 	// There is no device to close: blkback holds the loop device, which disappears with the domain.
 	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.node.Config.Zone.Disk}}
+	if err := z.meterDisk(z.disks[0], spare.Device); err != nil {
+		return err
+	}
 	return spare.Rename(z.Plan.Domain)
 }

@@ -76,6 +76,9 @@ type Zone struct {
 	// taken before mu.
 	imageMu broadcast.LongMutex
 	memory  memory
+	space   space
+	// lastAsked is closed once the latest step of a Saving has ended in the guest. It may be nil.
+	lastAsked chan struct{}
 
 	lastPause atomic.Pointer[Phases]
 }

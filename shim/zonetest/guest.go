@@ -33,6 +33,7 @@ type Guest struct {
 	session          session.Session
 	server           *ttrpc.Server
 	disk             *os.File
+	store            *Store
 	policy           atomic.Pointer[policy.Policy]
 	started          sync.Once
 	// alive ends when the domain is destroyed.

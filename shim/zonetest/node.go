@@ -25,13 +25,13 @@ import (
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/keeper"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/hypervisor/hypervisortest"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/faulttest"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/zone"
-	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -41,6 +41,7 @@ type Node struct {
 	Xen     *hypervisortest.Fake
 	Machine host.Machine
 	Links   *Links
+	Store   *Store
 	// Snapshots is the catalog in the node's store.
 	Snapshots snapshot.Catalog
 
@@ -75,6 +76,7 @@ func New(t *testing.T) *Node {
 	xen := hypervisor.Host{CPUs: 4, Memory: 16 * quantity.GiB, Dom0: 2 * quantity.GiB, PVH: true}
 	n.Xen = hypervisortest.New(xen, n.Faults, n.load)
 	n.Links = &Links{node: n}
+	n.Store = &Store{node: n}
 	n.Machine = host.Machine{
 		LoadConfig:     func() (config.Config, error) { return n.Config(), nil },
 		OpenHypervisor: func() (hypervisor.Hypervisor, error) { return n.Xen, nil },
@@ -97,7 +99,7 @@ func (n *Node) install() {
 		assert.Check(n.t, os.WriteFile(filepath.Join(kernel, name), nil, 0o600))
 	}
 	assert.Check(n.t, os.WriteFile(filepath.Join(c.StoreDir(), "format"), []byte("1\n"), 0o600))
-	n.Snapshots.Store = assert.Must(block.Open(c.StoreOptions()))(n.t)
+	n.Snapshots = assert.Must(ledger.Space{Config: c, Disks: disks{n}}.Catalog())(n.t)
 }
 
 func (n *Node) finish() {
@@ -157,6 +159,7 @@ func (n *Node) load(d *hypervisortest.Domain, memory []byte) (hypervisortest.Gue
 	if err != nil {
 		return nil, fmt.Errorf("load the guest: %w", err)
 	}
+	guest.store = n.Store
 	return guest, nil
 }
 

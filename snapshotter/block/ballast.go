@@ -33,7 +33,7 @@ func (b Ballast) Fill(size quantity.Bytes) error {
 		return err
 	}
 	defer f.Close()
-	if err := unix.Fallocate(int(f.Fd()), 0, 0, int64(size)); err != nil {
+	if err := unix.Fallocate(int(f.Fd()), 0, int64(held), int64(size-held)); err != nil {
 		// A call that fails keeps the blocks that it has found, which may be the last ones.
 		return errors.Join(&os.PathError{Op: "allocate", Path: f.Name(), Err: err}, f.Truncate(int64(held)))
 	}

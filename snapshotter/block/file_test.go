@@ -52,7 +52,7 @@ func checkSharing(t *testing.T, path string, wantShared, wantPrivate int) {
 
 func freeBytes(t *testing.T, store *block.Store) int {
 	t.Helper()
-	_, free, err := store.Space()
+	_, free, err := block.Space(store.Path())
 	assert.Check(t, err)
 	return int(free)
 }

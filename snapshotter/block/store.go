@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
-	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/quantity"
 )
@@ -24,18 +23,13 @@ const (
 )
 
 // Store is a directory that Prepare has set up. Many processes may use it at once.
-type Store struct {
-	dir     string
-	reserve quantity.Bytes
-}
+type Store struct{ dir string }
 
-// Options says where a store is, and how it uses its space.
+// Options says where a store is.
 type Options struct {
 	Dir string
 	// ImageSize is the size of the XFS image that Prepare makes if Dir cannot reflink.
 	ImageSize quantity.Bytes
-	// Reserve is the free space that CheckRoom keeps for running pods.
-	Reserve quantity.Bytes
 }
 
 // Open opens a store that Prepare has set up.
@@ -51,34 +45,12 @@ func Open(o Options) (*Store, error) {
 		return nil, fmt.Errorf("the store in %s has format %.20q, and this release reads format %s: %w",
 			o.Dir, v, formatVersion, errdefs.ErrFailedPrecondition)
 	}
-	return &Store{dir: o.Dir, reserve: o.Reserve}, nil
+	return &Store{dir: o.Dir}, nil
 }
 
 // Path returns a path inside the store.
 func (s *Store) Path(elem ...string) string {
 	return filepath.Join(append([]string{s.dir}, elem...)...)
-}
-
-// CheckRoom fails unless the store has room for size more bytes beside its reserve.
-// Disks are sparse, so a store that filled up would fail the writes of every pod.
-func (s *Store) CheckRoom(size quantity.Bytes) error {
-	_, free, err := s.Space()
-	if err == nil && free < s.reserve+size {
-		err = fmt.Errorf(
-			"the store in %s is full: %v are free, %v are needed, and store.reserve keeps %v for running pods: %w",
-			s.dir, free, size, s.reserve, errdefs.ErrResourceExhausted)
-	}
-	return err
-}
-
-// Space returns the size of the store's filesystem, and how much of it is free.
-func (s *Store) Space() (size, free quantity.Bytes, err error) {
-	var st unix.Statfs_t
-	if err := unix.Statfs(s.dir, &st); err != nil {
-		return 0, 0, &os.PathError{Op: "statfs", Path: s.dir, Err: err}
-	}
-	unit := quantity.Bytes(st.Bsize)
-	return quantity.Bytes(st.Blocks) * unit, quantity.Bytes(st.Bavail) * unit, nil
 }
 
 // CheckReflink fails unless a file can be written to the store, and cloned.

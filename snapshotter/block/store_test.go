@@ -36,7 +36,7 @@ func newOptions(t *testing.T) block.Options {
 	requireLoopDevices(t)
 	hosttest.Require(t, "mkfs.xfs")
 	dir := filepath.Join(hosttest.MemoryDir(t), "store")
-	return block.Options{Dir: dir, ImageSize: 320 * quantity.MiB, Reserve: 64 * quantity.MiB}
+	return block.Options{Dir: dir, ImageSize: 320 * quantity.MiB}
 }
 
 func newStore(t *testing.T) *block.Store {
@@ -120,23 +120,6 @@ func TestCheckReflinkNamesAFilesystemWithoutThem(t *testing.T) {
 	checkError(t, store.CheckReflink(), errdefs.ErrFailedPrecondition, "has no reflinks")
 }
 
-func TestCheckRoomKeepsTheReserve(t *testing.T) {
-	o := newOptions(t)
-	store := assert.Must(block.Prepare(t.Context(), o))(t)
-	_, free, err := store.Space()
-	assert.Check(t, err)
-	room := free - o.Reserve
-	assert.Check(t, store.CheckRoom(room-quantity.MiB))
-	checkError(t, store.CheckRoom(room+quantity.MiB), errdefs.ErrResourceExhausted, "is full")
-
-	filler := assert.Must(os.Create(store.Path("filler")))(t)
-	defer filler.Close()
-	assert.Check(t, unix.Fallocate(int(filler.Fd()), 0, 0, int64(room+quantity.MiB)))
-	checkError(t, store.CheckRoom(0), errdefs.ErrResourceExhausted, "store.reserve keeps 64 MiB")
-	assert.Check(t, filler.Truncate(0))
-	assert.Check(t, store.CheckRoom(0))
-}
-
 func TestDataDisksAreClonesOfOneTemplate(t *testing.T) {
 	hosttest.Require(t, "mkfs.ext4", "e2fsck")
 	store := newStore(t)
@@ -147,7 +130,6 @@ func TestDataDisksAreClonesOfOneTemplate(t *testing.T) {
 		group.Go(func() error { return store.NewDataDisk(t.Context(), disk, quantity.GiB) })
 	}
 	assert.Check(t, group.Wait())
-	assert.Check(t, store.CheckRoom(0))
 	assert.Equal(t, "the number of templates", len(assert.Must(block.Names(store.Path("templates")))(t)), 1)
 	for _, disk := range disks {
 		assert.Equal(t, "the size", quantity.Bytes(assert.Must(os.Stat(disk))(t).Size()), quantity.GiB)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/durable"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -19,7 +20,11 @@ import (
 // Catalog keeps each snapshot as a directory of reflinks. None refers to another,
 // and the filesystem counts the users of each block, so they can be removed in
 // any order. Many processes may use the catalog at once.
-type Catalog struct{ *block.Store }
+type Catalog struct {
+	*block.Store
+	// Reserve is needed only to import snapshots.
+	Reserve block.Reserver
+}
 
 func (c Catalog) dir(namespace, name string) (string, error) {
 	return c.Path("snapshots", namespace, name), errors.Join(CheckName(namespace), CheckName(name))
@@ -130,16 +135,36 @@ func (c Catalog) Remove(namespace, name string) error {
 	if err != nil {
 		return err
 	}
-	// The directory first moves into a draft, so that nobody sees a partly removed snapshot.
+	err = c.removeWhole(dir)
+	if errors.Is(err, unix.ENOSPC) {
+		// A full store has no room even for a directory, but files can still be deleted.
+		err = removeInPlace(dir)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return notFound(namespace, name)
+	}
+	return err
+}
+
+// removeWhole first moves a directory into a draft, so that nobody sees a partly removed snapshot.
+func (c Catalog) removeWhole(dir string) error {
 	trash, err := c.NewDraft()
 	if err != nil {
 		return err
 	}
 	err = os.Rename(dir, trash.Path("removed"))
-	if errors.Is(err, fs.ErrNotExist) {
-		err = notFound(namespace, name)
-	} else if err == nil {
+	if err == nil {
 		err = durable.Sync(filepath.Dir(dir))
 	}
 	return errors.Join(err, trash.Discard())
+}
+
+func removeInPlace(dir string) error {
+	if _, err := os.Lstat(dir); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(dir))
 }

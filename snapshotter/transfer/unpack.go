@@ -14,6 +14,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -127,9 +128,11 @@ func (a *Artifact) Unpack(
 		return err
 	}
 	total := totalSize(a.chunks)
-	if err := catalog.CheckRoom(total); err != nil {
+	room, err := catalog.Reserve(total)
+	if err != nil {
 		return err
 	}
+	defer room.Close()
 	draft, err := catalog.NewDraft()
 	if err != nil {
 		return err
@@ -148,8 +151,7 @@ func (a *Artifact) Unpack(
 	buf := make([]byte, chunkSize)
 	var done quantity.Bytes
 	for _, c := range a.chunks {
-		// Other processes may be filling the store too.
-		if err := catalog.CheckRoom(chunkSize); err != nil {
+		if err := room.Use(c.blocks()); err != nil {
 			return err
 		}
 		data := buf[:c.size()]
@@ -173,6 +175,14 @@ func (a *Artifact) Unpack(
 		return err
 	}
 	return draft.Commit(s)
+}
+
+// blocks returns how much space a chunk takes in the store, where each extent takes whole blocks.
+func (c chunk) blocks() (total quantity.Bytes) {
+	for _, e := range c.Extents {
+		total += quantity.Bytes(e.Offset%block.Size + e.Length).RoundUp(block.Size)
+	}
+	return total
 }
 
 // dropHostSettings removes the settings that name this node's files, ports or

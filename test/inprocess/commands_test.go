@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/census"
@@ -151,12 +150,9 @@ func TestSnapshotListShowsLineageAndDamage(t *testing.T) {
 
 func TestFullStoreRefusesASuspend(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
-		// The zone has more memory than the whole store could take.
-		size, _, err := n.Node.Snapshots.Space()
-		assert.Check(t, err)
-		n.Node.Xen.LeaveFree(2*size + quantity.GiB)
-		n.Node.Configure(func(c *config.Config) { c.Zone.Memory = (size + quantity.MiB).RoundUp(quantity.MiB) })
 		p := n.runWorkload()
+		// This is above the reserve, but not by the size of the zone's memory.
+		n.Node.Store.SetFree(600 * quantity.MiB)
 		assert.Fails(t, n.tryEdera("suspend", "agent"), "is full", "store.reserve")
 		n.wantWorkload(p.ID)
 		assert.Equal(t, "the snapshots", n.snapshots(), nil)

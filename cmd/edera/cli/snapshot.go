@@ -12,7 +12,7 @@ import (
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
-	"github.com/edera-shim/edera/snapshotter/block"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 	"github.com/edera-shim/edera/snapshotter/transfer"
@@ -83,11 +83,11 @@ original name unless you give NAME. edera logs in with Docker's credentials.`,
 // storeCommand makes cmd open the store, set up progress reports and then call run. It returns cmd.
 func (a *app) storeCommand(run func(context.Context, []string) error, cmd *cobra.Command) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		store, err := block.Open(a.config.StoreOptions())
+		catalog, err := ledger.Space{Config: a.config, Disks: a.machine.Disks}.Catalog()
 		if err != nil {
 			return err
 		}
-		a.catalog.Store = store
+		a.catalog = catalog
 		a.out = cmd.OutOrStdout()
 		a.progress = newProgress(cmd.ErrOrStderr())
 		defer a.progress.stop()

@@ -1083,6 +1083,52 @@ func (x *RestoreRequest) GetLoan() *Loan {
 	return nil
 }
 
+type DiskLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How much more may reach the disk, including what programs have already written
+	// to the page cache. A value above the disk's size lifts the limit.
+	RoomBytes     uint64 `protobuf:"varint,1,opt,name=room_bytes,json=roomBytes,proto3" json:"room_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskLimit) Reset() {
+	*x = DiskLimit{}
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskLimit) ProtoMessage() {}
+
+func (x *DiskLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskLimit.ProtoReflect.Descriptor instead.
+func (*DiskLimit) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DiskLimit) GetRoomBytes() uint64 {
+	if x != nil {
+		return x.RoomBytes
+	}
+	return 0
+}
+
 type MountImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the disk, which is also the image's handle.
@@ -1095,7 +1141,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1153,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1166,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1147,7 +1193,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1205,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1218,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1201,7 +1247,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1259,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1272,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1262,7 +1308,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1320,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1333,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1326,7 +1372,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1384,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1397,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1396,7 +1442,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1454,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1467,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1462,7 +1508,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1520,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1533,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1517,7 +1563,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1575,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1588,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1580,7 +1626,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1638,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1651,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1654,7 +1700,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1712,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1725,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -1746,7 +1792,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1804,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1817,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -1815,7 +1861,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +1873,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +1886,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -1880,7 +1926,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1938,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1951,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -1927,7 +1973,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +1985,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +1998,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -1987,7 +2033,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2045,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2058,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2046,7 +2092,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2058,7 +2104,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2071,7 +2117,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2099,7 +2145,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2157,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2170,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2150,7 +2196,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2208,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2175,7 +2221,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2195,7 +2241,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2253,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2266,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2248,7 +2294,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2306,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2319,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2321,7 +2367,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2379,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2392,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2374,7 +2420,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2432,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2445,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2435,7 +2481,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2447,7 +2493,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2460,7 +2506,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2490,7 +2536,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2548,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2561,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2556,7 +2602,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2568,7 +2614,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +2627,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2679,7 +2725,10 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eRestoreRequest\x124\n" +
 	"\bidentity\x18\x01 \x01(\v2\x18.edera.agent.v1.IdentityR\bidentity\x12\x12\n" +
 	"\x04keep\x18\x02 \x03(\rR\x04keep\x12(\n" +
-	"\x04loan\x18\x03 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\"W\n" +
+	"\x04loan\x18\x03 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\"*\n" +
+	"\tDiskLimit\x12\x1d\n" +
+	"\n" +
+	"room_bytes\x18\x01 \x01(\x04R\troomBytes\"W\n" +
 	"\x11MountImageRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\rR\x04disk\x12.\n" +
 	"\x06layers\x18\x02 \x03(\v2\x16.edera.agent.v1.ExtentR\x06layers\"8\n" +
@@ -2786,13 +2835,14 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\x88\x0f\n" +
+	"\rSTREAM_STDERR\x10\x012\xc8\x0f\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\fSetResources\x12\x19.edera.agent.v1.Resources\x1a\x16.google.protobuf.Empty\x12@\n" +
 	"\n" +
-	"WaitMemory\x12\x16.google.protobuf.Empty\x1a\x1a.edera.agent.v1.MemoryWish\x12G\n" +
+	"WaitMemory\x12\x16.google.protobuf.Empty\x1a\x1a.edera.agent.v1.MemoryWish\x12>\n" +
+	"\tLimitDisk\x12\x19.edera.agent.v1.DiskLimit\x1a\x16.google.protobuf.Empty\x12G\n" +
 	"\n" +
 	"MountImage\x12!.edera.agent.v1.MountImageRequest\x1a\x16.google.protobuf.Empty\x12I\n" +
 	"\vMountVolume\x12\".edera.agent.v1.MountVolumeRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
@@ -2834,7 +2884,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -2854,121 +2904,124 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*ThawRequest)(nil),        // 15: edera.agent.v1.ThawRequest
 	(*FrozenContainer)(nil),    // 16: edera.agent.v1.FrozenContainer
 	(*RestoreRequest)(nil),     // 17: edera.agent.v1.RestoreRequest
-	(*MountImageRequest)(nil),  // 18: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 19: edera.agent.v1.Extent
-	(*Access)(nil),             // 20: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 21: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 22: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 23: edera.agent.v1.Entry
-	(*Device)(nil),             // 24: edera.agent.v1.Device
-	(*SubPath)(nil),            // 25: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 26: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 27: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 28: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 29: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 30: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 31: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 32: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 33: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 34: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 35: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 36: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 37: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 38: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 39: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 40: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 41: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 42: edera.agent.v1.WriteResponse
-	nil,                        // 43: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 44: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 45: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 46: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 47: google.protobuf.Empty
+	(*DiskLimit)(nil),          // 18: edera.agent.v1.DiskLimit
+	(*MountImageRequest)(nil),  // 19: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 20: edera.agent.v1.Extent
+	(*Access)(nil),             // 21: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 22: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 23: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 24: edera.agent.v1.Entry
+	(*Device)(nil),             // 25: edera.agent.v1.Device
+	(*SubPath)(nil),            // 26: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 27: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 28: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 29: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 30: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 31: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 32: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 33: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 34: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 35: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 36: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 37: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 38: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 39: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 40: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 41: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 42: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 43: edera.agent.v1.WriteResponse
+	nil,                        // 44: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 45: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 46: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 47: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 48: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	43, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	44, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	44, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	45, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
-	45, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	46, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
 	14, // 7: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	37, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	38, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
 	5,  // 9: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
 	14, // 10: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	19, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	20, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	23, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	20, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	26, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	25, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	26, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	46, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	20, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	21, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	24, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	21, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	27, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	26, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	27, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	47, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
 	0,  // 19: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
 	16, // 20: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
 	1,  // 21: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
 	4,  // 22: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
 	10, // 23: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	47, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	18, // 25: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	21, // 26: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	47, // 27: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	22, // 28: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 29: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 30: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	47, // 31: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
-	8,  // 32: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	27, // 33: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 34: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	28, // 35: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	29, // 36: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	31, // 37: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	32, // 38: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	33, // 39: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	34, // 40: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 41: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 42: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	12, // 43: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	47, // 44: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	15, // 45: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
-	17, // 46: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 47: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	38, // 48: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	39, // 49: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	41, // 50: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 51: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	47, // 52: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	47, // 53: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	11, // 54: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	47, // 55: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	47, // 56: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	47, // 57: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	47, // 58: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	24, // 59: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	36, // 60: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 61: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	47, // 62: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	30, // 63: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	47, // 64: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	47, // 65: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	30, // 66: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	47, // 67: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	47, // 68: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	47, // 69: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	47, // 70: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	35, // 71: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	47, // 72: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	11, // 73: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	13, // 74: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	47, // 75: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	47, // 76: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	37, // 77: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	38, // 78: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	40, // 79: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	42, // 80: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	51, // [51:81] is the sub-list for method output_type
-	21, // [21:51] is the sub-list for method input_type
+	48, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	18, // 25: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	19, // 26: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	22, // 27: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	48, // 28: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	23, // 29: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 30: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 31: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	48, // 32: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 33: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	28, // 34: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 35: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	29, // 36: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	30, // 37: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	32, // 38: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	33, // 39: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	34, // 40: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	35, // 41: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 42: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 43: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	12, // 44: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	48, // 45: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	15, // 46: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	17, // 47: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	3,  // 48: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	39, // 49: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	40, // 50: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	42, // 51: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 52: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	48, // 53: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	48, // 54: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	11, // 55: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	48, // 56: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	48, // 57: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	48, // 58: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	48, // 59: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	48, // 60: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	25, // 61: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	37, // 62: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 63: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	48, // 64: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	31, // 65: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	48, // 66: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	48, // 67: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	31, // 68: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	48, // 69: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	48, // 70: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	48, // 71: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	48, // 72: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	36, // 73: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	48, // 74: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	11, // 75: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	13, // 76: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	48, // 77: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	48, // 78: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	38, // 79: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	39, // 80: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	41, // 81: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	43, // 82: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	52, // [52:83] is the sub-list for method output_type
+	21, // [21:52] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
 	21, // [21:21] is the sub-list for extension extendee
 	0,  // [0:21] is the sub-list for field type_name
@@ -2985,7 +3038,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -13,6 +13,7 @@ type AgentService interface {
 	SetupPod(context.Context, *SetupPodRequest) (*emptypb.Empty, error)
 	SetResources(context.Context, *Resources) (*emptypb.Empty, error)
 	WaitMemory(context.Context, *emptypb.Empty) (*MemoryWish, error)
+	LimitDisk(context.Context, *DiskLimit) (*emptypb.Empty, error)
 	MountImage(context.Context, *MountImageRequest) (*emptypb.Empty, error)
 	MountVolume(context.Context, *MountVolumeRequest) (*emptypb.Empty, error)
 	MountShares(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
@@ -71,6 +72,13 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 					return nil, err
 				}
 				return svc.WaitMemory(ctx, &req)
+			},
+			"LimitDisk": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req DiskLimit
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.LimitDisk(ctx, &req)
 			},
 			"MountImage": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req MountImageRequest
@@ -295,6 +303,14 @@ func (c *agentClient) SetResources(ctx context.Context, req *Resources) (*emptyp
 func (c *agentClient) WaitMemory(ctx context.Context, req *emptypb.Empty) (*MemoryWish, error) {
 	var resp MemoryWish
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "WaitMemory", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) LimitDisk(ctx context.Context, req *DiskLimit) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "LimitDisk", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil

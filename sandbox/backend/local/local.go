@@ -25,8 +25,6 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/resource"
-	"github.com/edera-shim/edera/snapshotter/block"
-	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
 // nodeName is the name of this node in resources. It stays the same if the host name changes.
@@ -51,7 +49,7 @@ type Backend struct {
 
 // Open returns a Backend. The backend does no work until Run is called.
 func Open(m host.Machine, c config.Config) (*Backend, error) {
-	store, err := block.Open(c.StoreOptions())
+	snapshots, err := ledger.Space{Config: c, Disks: m.Disks}.Catalog()
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +67,6 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	snapshots := snapshot.Catalog{Store: store}
 	b := &Backend{
 		node: &service.Service{Machine: m, Config: c, Snapshots: snapshots},
 		pods: &pods{

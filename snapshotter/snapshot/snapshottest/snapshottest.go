@@ -23,8 +23,15 @@ func Catalog(t testing.TB) snapshot.Catalog {
 	assert.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte("1\n"), 0o600))
 	store, err := block.Open(block.Options{Dir: dir})
 	assert.Check(t, err)
-	return snapshot.Catalog{Store: store}
+	reserve := func(quantity.Bytes) (block.Reservation, error) { return unlimited{}, nil }
+	return snapshot.Catalog{Store: store, Reserve: reserve}
 }
+
+// unlimited is a reservation that never runs out.
+type unlimited struct{}
+
+func (unlimited) Use(quantity.Bytes) error { return nil }
+func (unlimited) Close() error             { return nil }
 
 // DiskSize is that of each of a snapshot's disks.
 const DiskSize = 20 * quantity.MiB
