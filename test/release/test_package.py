@@ -135,6 +135,9 @@ def test_reboot_keeps_sandboxes(node, tmp_path):
 
     sandbox, number = use_api(START_WORK)
 
+    environment = node.on_node("tr '\\0' ' ' </proc/$(systemctl show -P MainPID edera-node)/environ")
+    assert "HOME=/root" in environment.split()
+
     # Neither an upgrade nor a restart of the services suspends anything.
     domains = node.on_node("xl list | cut -c-46")
     node.on_node("dpkg --install /var/tmp/newer.deb; systemctl restart containerd edera-node edera-gateway")
