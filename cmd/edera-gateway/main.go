@@ -77,6 +77,7 @@ func onNode(ctx context.Context, o gateway.Options) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return backend.Run(ctx) })
+	backend.CatchUp(ctx)
 	group.Go(func() error { return gateway.Serve(ctx, backend, o) })
 	return group.Wait()
 }

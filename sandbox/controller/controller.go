@@ -110,10 +110,13 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 
 // registerEngine has the manager call each of the engine's reconcilers.
 func registerEngine(ctx context.Context, m manager.Manager, e *engine.Engine) error {
-	if err := registerSandboxes(ctx, m, e); err != nil {
+	var q queues
+	e.Requeue = q.add
+	if err := registerSandboxes(ctx, m, e, q.source(&api.Sandbox{})); err != nil {
 		return err
 	}
-	if err := watch(m, &api.Snapshot{}).Complete(adapt(e.Snapshots())); err != nil {
+	err := watch(m, &api.Snapshot{}).WatchesRawSource(q.source(&api.Snapshot{})).Complete(adapt(e.Snapshots()))
+	if err != nil {
 		return err
 	}
 	if err := watch(m, &api.Fork{}).Complete(adapt(e.Forks())); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,10 +58,15 @@ func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error)
 		return engine.PodStatus{Message: "it was deleted"}, err
 	}
 	result := describe(pod)
-	var node corev1.Node
-	if result.Node != "" && p.Client.Get(ctx, client.ObjectKey{Name: result.Node}, &node) == nil {
-		result.Draining = node.Spec.Unschedulable
+	if result.Node == "" {
+		return result, nil
 	}
+	var node corev1.Node
+	err = p.Client.Get(ctx, client.ObjectKey{Name: result.Node}, &node)
+	if apierrors.IsNotFound(err) && result.State == engine.Stopping {
+		result.State = engine.Ended // No kubelet is left to say so.
+	}
+	result.Draining = node.Spec.Unschedulable
 	return result, nil
 }
 

@@ -36,7 +36,7 @@ func TestDescribe(t *testing.T) {
 	}{
 		"running":                {running, false, engine.Started},
 		"evicted":                {running, true, engine.Stopping},
-		"deleted before it runs": {corev1.ContainerState{}, true, engine.Ended},
+		"deleted before it runs": {corev1.ContainerState{}, true, engine.Stopping},
 		"exited":                 {corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}, false, engine.Ended},
 		"without its image":      {missing("image"), false, engine.Ended},
 		"before the choice":      {missing(undecidedImage), false, engine.Starting},

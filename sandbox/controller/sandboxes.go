@@ -5,7 +5,6 @@ import (
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -26,20 +25,14 @@ const (
 	byTemplate = "template"
 )
 
-// registerSandboxes reconciles a sandbox when it, its pod, its node or its template changes, and when its turn has come.
-func registerSandboxes(ctx context.Context, m manager.Manager, e *engine.Engine) error {
+// registerSandboxes reconciles a sandbox when it, its pod, its node or its template changes,
+// and when its turn has come.
+func registerSandboxes(ctx context.Context, m manager.Manager, e *engine.Engine, turns source.Source) error {
 	for index, keys := range map[string]client.IndexerFunc{byNode: nodesOf, byTemplate: templateOf} {
 		if err := m.GetFieldIndexer().IndexField(ctx, &api.Sandbox{}, index, keys); err != nil {
 			return err
 		}
 	}
-	// A controller starts its sources before it reconciles anything.
-	turns := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		e.Requeue = func(namespace, name string) {
-			queue.Add(reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}})
-		}
-		return nil
-	})
 	return watch(m, &api.Sandbox{}).
 		Owns(&corev1.Pod{}).
 		Watches(&corev1.Node{}, dependents(m.GetClient(), byNode), builder.WithPredicates(nodeChanged)).

@@ -49,12 +49,10 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 		}
 	}
 	switch {
-	case pod.DeletionTimestamp != nil && result.State == engine.Started:
-		result.State, result.Message = engine.Stopping, "it was deleted"
-	case pod.DeletionTimestamp != nil:
-		result.State, result.Message = engine.Ended, "it was deleted"
 	case pod.Status.Phase == corev1.PodFailed && (result.State != engine.Ended || pod.Status.Message != ""):
 		result.State, result.Message = engine.Ended, pod.Status.Message
+	case pod.DeletionTimestamp != nil && result.State != engine.Ended:
+		result.State, result.Message = engine.Stopping, "it was deleted"
 	}
 	return result
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
@@ -33,7 +34,7 @@ func (e *Engine) giveUpTurns(s *api.Sandbox, stepErr error) {
 	}
 	saving := phase == api.Running && s.Spec.Suspended || phase == api.Suspending && s.Status.Saved.Taken == nil
 	if failed || !saving {
-		e.suspends.leave(s)
+		e.saves.leave(s)
 	}
 }
 
@@ -70,6 +71,29 @@ func (e *Engine) bringUp(
 	}
 	err = e.unlessKilled(ctx, s, func(ctx context.Context) error { return e.ping(ctx, s) })
 	return err == nil, err
+}
+
+// noteNode records the node of a sandbox's pod, and reports whether that is news. The status
+// must be saved before the pod is deleted, since the pod may leave a snapshot on that node.
+func noteNode(s *api.Sandbox, pod PodStatus) (changed bool) {
+	if pod.Node == "" || pod.Node == s.Status.Node {
+		return false
+	}
+	s.Status.Node = pod.Node
+	return true
+}
+
+// abandonPod deletes a pod that nobody has used, so that the sandbox can get another. While
+// the pod still exists, it returns the time until the next check.
+func (e *Engine) abandonPod(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+		return after, err
+	}
+	if s.Status.Node != "" {
+		s.Status.Obsolete = append(s.Status.Obsolete, *stopSnapshot(s))
+	}
+	nextLife(s)
+	return 0, nil
 }
 
 // enterRunning notes that a sandbox's new pod answers.

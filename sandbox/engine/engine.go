@@ -3,7 +3,7 @@
 //
 // All of its state is in the status of those resources. It records there what it is
 // about to do before it does it, and every step may be repeated. So it can be killed
-// at any moment without losing or leaking anything. Only the order in which sandboxes
+// at any moment without losing or leaking anything. Only the order in which objects
 // take their turns is kept in memory.
 package engine
 
@@ -44,10 +44,11 @@ type Engine struct {
 	Registry string
 	// Notify is called for each new phase, each failure and each end.
 	Notify func(o api.Object, warning bool, reason, message string)
-	// Requeue asks for a sandbox to be reconciled soon. It must not block.
-	Requeue func(namespace, name string)
+	// Requeue asks for a sandbox or a snapshot to be reconciled soon. It must not block.
+	Requeue func(api.Object)
 
-	starts, suspends turns
+	// saves is for both suspends and snapshots.
+	starts, saves turns
 }
 
 // A Reconciler does whatever can be done for an object now. The caller must call it

@@ -181,15 +181,21 @@ func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child
 	return nil
 }
 
-// dropSnapshot deletes the fork's snapshot, unless the spec keeps it and it has been saved.
-// From then on it may be all that is left of the snapshots with its alias.
+// dropSnapshot deletes the fork's snapshot. A saved one stays if the spec keeps it, since it may have
+// replaced another of its alias. It also stays if the parent has failed, since it is the parent's last state.
 func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
 	if err != nil || snapshot.Annotations[forkUID] != string(f.UID) || snapshot.DeletionTimestamp != nil {
 		return 0, problem.NotFound.Ignore(err)
 	}
-	if f.Spec.Keep != nil && snapshot.Status.Phase == api.Saved {
-		return 0, nil
+	if snapshot.Status.Phase == api.Saved {
+		parent, err := resource.Get[api.Sandbox](ctx, e.Resources, f.Namespace, f.Spec.Sandbox)
+		if problem.NotFound.Ignore(err) != nil {
+			return 0, err
+		}
+		if f.Spec.Keep != nil || err == nil && parent.Status.Phase == api.Failed {
+			return 0, nil
+		}
 	}
 	return 0, End(ctx, e.Resources, snapshot, "its fork has finished")
 }

@@ -22,7 +22,7 @@ type PodRunner interface {
 	// Delete reports whether nothing is left of the pod.
 	// It does not give the pod the time to suspend itself.
 	Delete(context.Context, *api.Sandbox) (gone bool, err error)
-	// Concurrency returns how many pods may be starting at once, and how many may be suspending.
+	// Concurrency returns the limit on concurrent starts of pods, which is also that on concurrent saves.
 	Concurrency(context.Context) int
 	// Absence says why a node takes no pods, such as "is cordoned". It returns "" if the node does.
 	Absence(ctx context.Context, node string) string
@@ -42,7 +42,7 @@ const (
 	Absent PodState = iota
 	Starting
 	Started
-	// Stopping means that the pod still runs, but has been evicted or deleted.
+	// Stopping means that the pod has been evicted or deleted, but has not ended yet.
 	Stopping
 	Ended
 )

@@ -43,12 +43,9 @@ func NewQueue() Queue {
 // Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// AddSandbox schedules a sandbox to be reconciled.
-func (q Queue) AddSandbox(namespace, name string) { q.keys.Add(key{"Sandbox", namespace, name}) }
-
 // Run reconciles objects until ctx ends, and then waits for its workers. It sets e.Requeue.
 func (q Queue) Run(ctx context.Context, e *Engine) {
-	e.Requeue = q.AddSandbox
+	e.Requeue = q.Add
 	reconcilers := map[string]Reconciler{
 		"Sandbox":        e.Sandboxes(),
 		"Snapshot":       e.Snapshots(),

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
@@ -56,34 +54,17 @@ func (e *Engine) sandboxStep(ctx context.Context, s *api.Sandbox) (time.Duration
 	return 0, nil
 }
 
-// errUnsettled marks the error of a step that cannot tell whether a sandbox was saved or is lost.
-var errUnsettled = errors.New("its pod has stopped, and its node has yet to say whether it was saved")
-
-// away returns why a sandbox's node can neither be asked about it nor resume it, or "" if it can.
-func (e *Engine) away(ctx context.Context, s *api.Sandbox, stepErr error) string {
-	switch saved := s.Status.Saved; s.Status.Phase {
-	case api.Running, api.Suspending:
-		if _, err := e.Node(ctx, s.Status.Node); problem.Unavailable.Is(err) {
-			return err.Error()
-		}
-		if errors.Is(stepErr, errUnsettled) {
-			return stepErr.Error()
-		}
-	case api.Suspended, api.Resuming:
-		if saved.Reference != "" {
-			return ""
-		}
-		if absence := e.Pods.Absence(ctx, saved.Nodes[0]); absence != "" {
-			return fmt.Sprintf("its only copy is on the node %s, which %s", saved.Nodes[0], absence)
-		}
-	}
-	return ""
-}
-
 // PodOf returns the name of a sandbox's current pod. Each resume starts a new
 // generation of the pod, with a new name. Status.Life counts those generations.
 func PodOf(s *api.Sandbox) nodeapi.Name {
 	return nodeapi.Name{Namespace: s.Namespace, Name: s.PodName()}
+}
+
+// nextLife ends the current generation of a sandbox's pod, which must be gone.
+func nextLife(s *api.Sandbox) {
+	s.Status.Life++
+	s.Status.Node = ""
+	s.Status.Started = nil
 }
 
 // deletePod deletes the sandbox's pod. While the pod still exists, it returns the time until the next check.
@@ -156,39 +137,6 @@ func timedOut(s *api.Sandbox) string {
 	return fmt.Sprintf("it timed out after %d s", s.Spec.TimeoutSeconds)
 }
 
-// attendEnded handles a running sandbox whose pod is gone or has ended. A pod that was
-// stopped in good order has suspended itself. Any other has lost its state.
-func (e *Engine) attendEnded(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
-	ending, err := e.ending(ctx, s, s.Status.Node, s.SuspendName())
-	switch {
-	case problem.NotFound.Is(err):
-		return fail(s, problem.Internal.Errorf("its node %s has been removed from the cluster", s.Status.Node))
-	case err != nil:
-		return 0, fmt.Errorf("%w: %w", errUnsettled, err)
-	case ending.Saved != nil:
-		return 0, e.suspendForNode(ctx, s)
-	}
-	return fail(s, problem.Internal.Errorf("%s", cmp.Or(ending.Cause, "its pod has ended: "+pod.Message)))
-}
-
-// ending asks a node whether it has a snapshot of the sandbox, or else how the sandbox's
-// pod has ended. It fails with NotFound if the node is gone for good.
-func (e *Engine) ending(ctx context.Context, s *api.Sandbox, on, snapshot string) (nodeapi.Ending, error) {
-	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
-	defer cancel()
-	node, err := e.Node(ctx, on)
-	if err != nil {
-		return nodeapi.Ending{}, err
-	}
-	started := cmp.Or(s.Status.Started, s.Status.Since, &s.CreationTimestamp)
-	query := nodeapi.EndingQuery{Pod: PodOf(s), Snapshot: snapshot, Started: started.Time}
-	ending, err := node.Ending(ctx, query)
-	if err != nil {
-		return ending, problem.Unavailable.Errorf("%w", err)
-	}
-	return ending, nil
-}
-
 // removeObsolete removes the snapshots that the sandbox no longer needs, and returns when to try
 // again. A failure is not reported, because the node that has them may be down for a long time.
 func (e *Engine) removeObsolete(ctx context.Context, s *api.Sandbox) time.Duration {
@@ -208,8 +156,14 @@ func stopSnapshot(s *api.Sandbox) *api.Stored {
 
 func (e *Engine) finishSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	e.starts.leave(s)
-	e.suspends.leave(s)
+	e.saves.leave(s)
 	e.announceEnd(s)
+	if s.Status.Node == "" {
+		pod, err := e.Pods.Get(ctx, s)
+		if err != nil || noteNode(s, pod) {
+			return 0, err
+		}
+	}
 	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 		return after, err
 	}

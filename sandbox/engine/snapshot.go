@@ -35,7 +35,7 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 		}
 		return e.expire(ctx, s, seconds(s.Spec.TTLSeconds), "its time to live has passed")
 	case stored.Taken == nil:
-		return fail(s, e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, stored, false))
+		return e.takeSnapshot(ctx, s)
 	case e.Registry != "" && stored.Reference == "":
 		return 0, e.push(ctx, s, stored)
 	default:
@@ -66,6 +66,17 @@ func (e *Engine) selectPod(ctx context.Context, s *api.Snapshot) (time.Duration,
 	}
 }
 
+// takeSnapshot saves the selected pod when the snapshot's turn has come.
+func (e *Engine) takeSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	if !e.saves.take(s, true, e.Pods.Concurrency(ctx), e.Requeue) {
+		s.Status.Message = waitingForTurn
+		return askAgain, nil
+	}
+	defer e.saves.leave(s)
+	s.Status.Message = ""
+	return fail(s, e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, s.Status.Stored, false))
+}
+
 // takeAlias deletes all but the newest of the saved snapshots that have the same alias.
 // That may be s itself, if it was taken first and saved last.
 func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
@@ -94,6 +105,7 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 
 // finishSnapshot removes every copy of a snapshot, once nothing is still starting from it.
 func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
+	e.saves.leave(s)
 	e.announceEnd(s)
 	if s.Status.Stored == nil {
 		return 0, nil

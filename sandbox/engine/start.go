@@ -33,8 +33,11 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	if err != nil {
 		return 0, err
 	}
+	if noteNode(s, pod) {
+		return 0, nil
+	}
 	if pod.State > Started {
-		return fail(s, problem.Internal.Errorf("its pod has ended: %s", pod.Message))
+		return e.startEnded(ctx, s, pod)
 	}
 	// The time that the sandbox has waited for its turn does not count.
 	var left time.Duration
@@ -68,6 +71,18 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 		enterRunning(s)
 	}
 	return left, nil
+}
+
+// startEnded handles a first pod that has ended before its sandbox was handed out. If the pod
+// only had to leave its node, the sandbox gets another. Otherwise it fails.
+func (e *Engine) startEnded(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
+	if pod.State == Ended {
+		ending, _ := e.ending(ctx, s, s.Status.Node, s.SuspendName()) // Without an answer, the pod's message will do.
+		if ending.Saved == nil {
+			return fail(s, errLost(ending, pod))
+		}
+	}
+	return e.abandonPod(ctx, s)
 }
 
 // startTimeLeft returns what remains of the start timeout, counted from a time. It returns 0 if there is none.

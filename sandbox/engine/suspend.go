@@ -16,7 +16,7 @@ import (
 // beginSuspend moves a running sandbox to Suspending when its turn has come. Until then a
 // use can still call the suspend off. Owners who wait for a suspend go before timeouts.
 func (e *Engine) beginSuspend(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
-	if !e.suspends.take(s, s.Spec.SuspendedBy == "", e.Pods.Concurrency(ctx), e.Requeue) {
+	if !e.saves.take(s, s.Spec.SuspendedBy == "", e.Pods.Concurrency(ctx), e.Requeue) {
 		s.Status.Message = waitingForTurn
 		return askAgain, nil
 	}
@@ -67,16 +67,9 @@ func (e *Engine) suspend(ctx context.Context, s *api.Sandbox) (time.Duration, er
 	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
 		return after, err
 	}
-	enterSuspended(s, s.Status.Message)
+	nextLife(s)
+	enterBecause(s, api.Suspended, s.Status.Message)
 	return 0, nil
-}
-
-// enterSuspended ends the current generation of a sandbox's pod, which must be gone.
-func enterSuspended(s *api.Sandbox, cause string) {
-	s.Status.Life++
-	s.Status.Node = ""
-	s.Status.Started = nil
-	enterBecause(s, api.Suspended, cause)
 }
 
 // rest reconciles a suspended sandbox, and begins its resume once the spec asks for it.
@@ -116,6 +109,9 @@ func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, err
 	if err != nil {
 		return 0, err
 	}
+	if noteNode(s, pod) {
+		return 0, nil
+	}
 	if pod.State > Started || s.Spec.Suspended && pod.State != Started {
 		return e.callOffResume(ctx, s, pod)
 	}
@@ -143,14 +139,11 @@ func (e *Engine) resume(ctx context.Context, s *api.Sandbox) (time.Duration, err
 // callOffResume takes a sandbox back to Suspended if its new pod has ended, or is no longer
 // wanted. Nobody has used that pod, so the sandbox keeps the snapshot that it had.
 func (e *Engine) callOffResume(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
-	if after, err := e.deletePod(ctx, s); after > 0 || err != nil {
+	if after, err := e.abandonPod(ctx, s); after > 0 || err != nil {
 		return after, err
 	}
-	if s.Status.Node != "" {
-		s.Status.Obsolete = append(s.Status.Obsolete, *stopSnapshot(s))
-	}
-	enterSuspended(s, "")
-	if pod.State > Started {
+	enter(s, api.Suspended)
+	if pod.State == Ended {
 		return 0, problem.Internal.Errorf("its pod has ended: %s", pod.Message)
 	}
 	return 0, nil

@@ -16,21 +16,21 @@ const (
 	// turnLength is how long a turn keeps others waiting. A start that takes longer, such
 	// as one with a slow pull of its image, goes on beside theirs.
 	turnLength = 2 * time.Minute
-	// patience is how long a sandbox waits before it counts as urgent too.
+	// patience is how long an object waits before it counts as urgent too.
 	patience = time.Minute
-	// askAgain is how often a waiting sandbox asks for its turn. It is also woken when that has come.
+	// askAgain is how often a waiting object asks for its turn. It is also woken when that has come.
 	askAgain       = 15 * time.Second
 	waitingForTurn = "waiting for its turn"
 )
 
-// turns limits how many sandboxes do a heavy step at once, and shares those places
-// among tenants. Nothing blocks in it, so a tenant's queue takes no workers either.
+// turns limits how many sandboxes or snapshots do a heavy step at once, and shares those
+// places among tenants. Nothing blocks in it, so a tenant's queue takes no workers either.
 // The zero value is ready for use.
 type turns struct {
 	mu sync.Mutex
 	// limit and wake are from the latest call of take.
 	limit   int
-	wake    func(namespace, name string)
+	wake    func(api.Object)
 	holding map[types.UID]*turn
 	waiting map[types.UID]*turn
 	// served has the number of the latest turn of each tenant that has had one since the queue was empty.
@@ -43,8 +43,7 @@ type tenant struct{ namespace, key string }
 
 type turn struct {
 	tenant
-	uid    types.UID
-	name   string
+	object api.Object
 	urgent bool
 	// number gives the order of arrival, and since is when the wait or the turn began.
 	number int
@@ -53,9 +52,9 @@ type turn struct {
 
 func (t *turn) inNamespace() tenant { return tenant{namespace: t.namespace, key: "*"} }
 
-// take reports whether it is a sandbox's turn. If not, the sandbox waits in line, and wake is
+// take reports whether it is an object's turn. If not, the object waits in line, and wake is
 // called with it when its turn has come. In both cases the caller must call leave in the end.
-func (q *turns) take(s *api.Sandbox, urgent bool, limit int, wake func(namespace, name string)) bool {
+func (q *turns) take(o api.Object, urgent bool, limit int, wake func(api.Object)) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.limit = limit
@@ -65,47 +64,47 @@ func (q *turns) take(s *api.Sandbox, urgent bool, limit int, wake func(namespace
 		q.waiting = map[types.UID]*turn{}
 		q.served = map[tenant]int{}
 	}
-	if q.holding[s.UID] == nil && q.waiting[s.UID] == nil {
+	if q.holding[o.GetUID()] == nil && q.waiting[o.GetUID()] == nil {
 		q.number++
-		q.waiting[s.UID] = &turn{
-			tenant: tenant{s.Namespace, s.Labels[api.KeyLabel]},
-			uid:    s.UID,
-			name:   s.Name,
+		q.waiting[o.GetUID()] = &turn{
+			tenant: tenant{o.GetNamespace(), o.GetLabels()[api.KeyLabel]},
+			object: o.DeepCopyObject().(api.Object),
 			number: q.number,
 			since:  time.Now(),
 		}
 	}
-	if t := q.waiting[s.UID]; t != nil {
+	if t := q.waiting[o.GetUID()]; t != nil {
 		t.urgent = urgent
 	}
-	q.admit(s.UID)
-	return q.holding[s.UID] != nil
+	q.admit(o.GetUID())
+	return q.holding[o.GetUID()] != nil
 }
 
-// leave ends a sandbox's turn or its wait, if it has one.
-func (q *turns) leave(s *api.Sandbox) {
+// leave ends an object's turn or its wait, if it has one.
+func (q *turns) leave(o api.Object) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	delete(q.waiting, s.UID)
-	delete(q.holding, s.UID)
+	delete(q.waiting, o.GetUID())
+	delete(q.holding, o.GetUID())
 	q.admit("")
 }
 
-// admit gives out the free places, and wakes those that get one, except for the sandbox that is asking.
+// admit gives out the free places, and wakes those that get one, except for the one that is asking.
 func (q *turns) admit(asking types.UID) {
 	if len(q.waiting) > 0 {
 		maps.DeleteFunc(q.holding, func(_ types.UID, t *turn) bool { return time.Since(t.since) > turnLength })
 	}
 	for len(q.waiting) > 0 && len(q.holding) < q.limit {
 		next := q.next()
-		delete(q.waiting, next.uid)
-		q.holding[next.uid] = next
+		uid := next.object.GetUID()
+		delete(q.waiting, uid)
+		q.holding[uid] = next
 		next.since = time.Now()
 		q.number++
 		q.served[next.tenant] = q.number
 		q.served[next.inNamespace()] = q.number
-		if next.uid != asking {
-			q.wake(next.namespace, next.name)
+		if uid != asking {
+			q.wake(next.object)
 		}
 	}
 	if len(q.waiting) == 0 && len(q.holding) == 0 {
@@ -113,8 +112,8 @@ func (q *turns) admit(asking types.UID) {
 	}
 }
 
-// next picks the waiting sandbox whose turn is next. Namespaces that hold fewer places go
-// first. Among those, urgent sandboxes do, and then the tenant that was served longest ago.
+// next picks the waiting object whose turn is next. Namespaces that hold fewer places go
+// first. Among those, urgent objects do, and then the tenant that was served longest ago.
 func (q *turns) next() *turn {
 	held := map[string]int{}
 	for _, t := range q.holding {

@@ -28,7 +28,7 @@ func named(name string) *api.Sandbox {
 
 func (l *line) join(names ...string) {
 	for _, name := range names {
-		woken := func(_, name string) { l.order = append(l.order, name) }
+		woken := func(o api.Object) { l.order = append(l.order, o.GetName()) }
 		if l.take(named(name), strings.HasSuffix(name, "!"), 1, woken) {
 			l.order = append(l.order, name)
 		}

@@ -124,6 +124,17 @@ func TestAKillRemovesWhatAStoppedPodHasSaved(t *testing.T) {
 	})
 }
 
+func TestAPodThatIsStoppedAsItStartsIsReplaced(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		r.timed.stuck.Store(true)
+		creating := r.meanwhile("POST /sandboxes", "")
+		r.stop(r.listed("")[0].SandboxID, true)
+		r.timed.stuck.Store(false)
+		r.equal("the answer to the create", creating().status, http.StatusCreated)
+		r.awaitContents(1, 0)
+	})
+}
+
 func TestACrashIsReportedForADayWithTheLatestSnapshot(t *testing.T) {
 	timed(t, "", func(r timedRig) {
 		s, path := r.create(`{"timeout": 100}`)
@@ -360,6 +371,39 @@ func TestTenantsTakeTurnsAndWakesGoFirst(t *testing.T) {
 		boots := r.boots()
 		r.equal("that the other tenant is next", strings.HasPrefix(boots[3], "other/"), true)
 		r.equal("the start after that", boots[4], "team/"+sleeper.SandboxID+"-1")
+	})
+}
+
+func TestSnapshotsTakeTurnsToo(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		_, busy := r.create("")
+		own := r.key
+		r.key = r.tenant("other", func(*api.APIKeySpec) {})
+		_, quiet := r.create("")
+		r.timed.saveTime.Store(int64(5 * time.Second))
+		var calls []func() response
+		for range 10 {
+			calls = append(calls, r.meanwhile("POST "+busy+"/snapshots", "", keyHeader, own))
+		}
+		r.expect(204, "", "POST "+quiet+"/pause", "")
+		_, saved := r.world.contents()
+		r.equal("that the suspend has waited for no more than the first snapshots", len(saved) <= 5, true)
+		for _, call := range calls {
+			r.equal("an answer", call().status, http.StatusCreated)
+		}
+	})
+}
+
+func TestAForkKeepsTheLastStateOfAParentThatFails(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		s, path := r.create("")
+		r.timed.bootTime.Store(int64(10 * time.Second))
+		forking := r.meanwhile("POST "+path+"/fork", "")
+		time.Sleep(5 * time.Second)
+		r.stop(s.SandboxID, false)
+		r.equal("the answer to the fork", forking().status, http.StatusCreated)
+		time.Sleep(time.Minute)
+		r.reports(s, api.StateFailed, "running", "can start from its latest snapshot")
 	})
 }
 

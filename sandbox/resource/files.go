@@ -248,3 +248,21 @@ func (f Files) Delete(ctx context.Context, o api.Object) error {
 		return old, nil
 	})
 }
+
+// Tidy removes the unfinished files that killed writers have left.
+func (f Files) Tidy() error {
+	left, err := fs.Glob(os.DirFS(f.Dir), "*/*/.new-*")
+	for _, name := range left {
+		err = errors.Join(err, removeUnfinished(filepath.Join(f.Dir, name)))
+	}
+	return err
+}
+
+func removeUnfinished(path string) error {
+	lock, err := flock.Exclusive(filepath.Dir(path)) // A live writer holds this lock until its file has gone.
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return os.RemoveAll(path)
+}

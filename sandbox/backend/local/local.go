@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containerd/log"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/cache"
 
@@ -88,6 +89,9 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 
 // Run runs the engine until ctx ends, and then closes the backend. Sandboxes keep running.
 func (b *Backend) Run(ctx context.Context) error {
+	if err := b.Tidy(); err != nil {
+		log.G(ctx).WithError(err).Warn("remove unfinished resource files")
+	}
 	var background sync.WaitGroup
 	background.Go(func() { b.sweep(ctx) })
 	background.Go(func() { b.watchExits(ctx) })

@@ -3,15 +3,38 @@ package local
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/containerd/log"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/resource"
 )
+
+// CatchUp waits until the engine, which Run must be running, has noticed the pods that ended while
+// it was away. Before that, as after a reboot, their sandboxes would be reported as running.
+func (b *Backend) CatchUp(ctx context.Context) {
+	err := poll.Until(ctx, 15*time.Second, "the engine to notice the pods that have ended", func() (bool, error) {
+		var list api.SandboxList
+		err := b.List(ctx, "", &list)
+		return !slices.ContainsFunc(list.Items, func(s api.Sandbox) bool {
+			if state, _ := s.State(); state != api.StateRunning || api.EndOf(&s) != "" {
+				return false
+			}
+			pod, _ := b.pods.Get(ctx, &s) // containerd may still be starting.
+			return pod.State != engine.Started
+		}), err
+	})
+	if err != nil && ctx.Err() == nil {
+		log.G(ctx).WithError(err).Warn("serve with states that may be out of date")
+	}
+}
 
 // watchExits has the engine look at a sandbox as soon as its container stops. While containerd
 // is away, an exit is noticed only by the engine's periodic pass over all sandboxes.
@@ -42,9 +65,10 @@ func (b *Backend) followEvents(ctx context.Context) error {
 			return err
 		}
 		pod := event.GetPodSandboxStatus()
+		namespace := pod.GetMetadata().GetNamespace()
 		name := pod.GetLabels()[api.SandboxLabel]
 		if name != "" && event.GetContainerEventType() == cri.ContainerEventType_CONTAINER_STOPPED_EVENT {
-			b.queue.AddSandbox(pod.GetMetadata().GetNamespace(), name)
+			b.queue.Add(&api.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}})
 		}
 	}
 }
