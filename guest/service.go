@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"log"
+	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/guest/container"
@@ -28,15 +27,11 @@ type service struct {
 }
 
 func (s *service) Hello(_ context.Context, r *agent.HelloRequest) (*agent.HelloResponse, error) {
-	if r.GetVersion() < agent.Version {
-		return nil, status.Errorf(codes.FailedPrecondition,
-			"edera-init speaks protocol version %d, but the shim speaks only up to %d", agent.Version, r.GetVersion())
-	}
 	s.session.Begin(r.GetEpoch(), func() {
 		s.Reset()
 		s.forwarder.Reset()
 	})
-	return &agent.HelloResponse{Version: agent.Version}, nil
+	return &agent.HelloResponse{Version: min(agent.Version, r.GetVersion())}, nil
 }
 
 func (s *service) SetupPod(ctx context.Context, r *agent.SetupPodRequest) (*emptypb.Empty, error) {
@@ -70,6 +65,14 @@ func (*service) LimitDisk(_ context.Context, r *agent.DiskLimit) (*emptypb.Empty
 	return &emptypb.Empty{}, pod.LimitDisk(r.GetRoomBytes())
 }
 
+func (*service) ReadClock(context.Context, *emptypb.Empty) (*agent.ClockReading, error) {
+	return &agent.ClockReading{UnixNanos: time.Now().UnixNano()}, nil
+}
+
+func (*service) AdjustClock(_ context.Context, r *agent.ClockAdjustment) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, pod.AdjustClock(time.Duration(r.GetOffsetNanos()), r.GetGradual())
+}
+
 func (*service) MountImage(ctx context.Context, r *agent.MountImageRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, pod.MountImage(ctx, r)
 }
@@ -90,6 +93,7 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {
 		return nil, err
 	}
+	s.balloon.AllowPaging()
 	return s.balloon.ShrinkNow()
 }
 
@@ -105,6 +109,7 @@ func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, 
 	if err := s.Drain(ctx); err != nil {
 		return nil, err
 	}
+	s.balloon.AllowPaging()
 	least, working := s.balloon.Bounds()
 	return &agent.Frozen{
 		LeastBytes:     least,
@@ -128,7 +133,7 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 	// All three steps run, even if one fails.
 	limitErr := pod.LiftDiskLimit()
 	keepErr := s.Keep(ctx, r.GetKeep())
-	identityErr := pod.Become(r.GetIdentity())
+	identityErr := pod.Become(ctx, r.GetIdentity())
 	if err := errors.Join(limitErr, keepErr, identityErr); err != nil {
 		return nil, err
 	}

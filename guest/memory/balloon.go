@@ -21,16 +21,13 @@ const (
 	retry = 2 * time.Second
 	// burst is the time within which a second growth counts as part of the first.
 	burst = 3 * time.Second
-	// kernelMargin is the memory that is always kept for the kernel.
-	kernelMargin = 10 * mib
 )
 
 // Prepare configures the kernel's memory reclaim. It attempts every setting, and reports all
 // failures.
 func Prepare() error {
 	return errors.Join(
-		// The swap disk is for snapshots alone. A container at its limit is killed.
-		os.WriteFile("/proc/sys/vm/swappiness", []byte("0"), 0),
+		setPaging(false),
 		os.WriteFile("/proc/sys/vm/page-cluster", []byte("5"), 0),
 		// Free pages that a CPU keeps to itself do not count as free.
 		os.WriteFile("/proc/sys/vm/percpu_pagelist_high_fraction", []byte("256"), 0),
@@ -46,6 +43,16 @@ func Prepare() error {
 		// With huge pages, a child would have to page in 2 MiB for each byte that it touches.
 		ignoreAbsent(os.WriteFile("/sys/kernel/mm/transparent_hugepage/enabled", []byte("madvise"), 0)),
 	)
+}
+
+// setPaging sets whether the kernel may swap by itself. While it may not, only a snapshot uses the
+// swap disk, and a container at its limit is killed.
+func setPaging(on bool) error {
+	swappiness := "0"
+	if on {
+		swappiness = "60"
+	}
+	return os.WriteFile("/proc/sys/vm/swappiness", []byte(swappiness), 0)
 }
 
 func ignoreAbsent(err error) error {
@@ -73,6 +80,10 @@ type Balloon struct {
 	grewAt time.Time
 	// roomySince is zero unless the zone has memory to spare.
 	roomySince time.Time
+	// saved is how much of the workload the latest snapshot has put on the swap disk.
+	saved uint64
+	// paging is the latest argument of setPaging.
+	paging bool
 }
 
 // NewBalloon starts watching the workload, until ctx ends.
@@ -142,36 +153,32 @@ func (b *Balloon) adjust() error {
 	return b.bound(u)
 }
 
-// bound sets the workload's memory.max, memory.high and memory.swap.max. The caller holds mu.
+// bound applies the workload's bounds. The caller holds mu.
 func (b *Balloon) bound(u usage) error {
-	size := b.resources.GetZoneBytes()
-	limit := b.resources.GetMemoryBytes()
-	var high uint64
-	shrinking := b.requested != 0 && b.requested < size
-	if shrinking {
-		size = b.requested
-	}
-	if shrinking || !b.resources.GetCapped() {
-		high = u.level(size, reserve(size))
-	} else if b.frames.attached.Load() && u.free+u.idle > kernelMargin+4*mib {
-		// A full zone can still borrow frames. The module raises memory.high as it does so.
-		high = u.level(size, kernelMargin)
-	} else if level := max(u.level(size, kernelMargin), u.workload); limit == 0 || level < limit {
-		// The zone cannot grow, so a workload that was throttled at memory.high would wait for
-		// ever.
-		limit = level
-	}
-	// In a full zone, a workload that borrows frames has no memory.max to stop it. If it could
-	// swap, it would be swapped out for ever rather than killed.
+	want := u.bounds(b.resources, b.requested, b.saved)
 	swap := "max"
-	if b.frames.attached.Load() && b.resources.GetCapped() && u.tight(size) {
+	if want.noSwap {
 		swap = "0"
 	}
-	// Every file is written, even if an earlier write fails.
-	limitErr := b.workload.Set("memory.max", orMax(limit))
-	highErr := b.workload.Set("memory.high", orMax(high))
+	// Every file is written, even if an earlier write fails. Paging comes first, so that the
+	// kernel can meet the other bounds.
+	var pagingErr error
+	if want.paging != b.paging {
+		b.paging = want.paging
+		pagingErr = setPaging(want.paging)
+	}
 	swapErr := b.workload.Set("memory.swap.max", swap)
-	return errors.Join(limitErr, highErr, swapErr)
+	limitErr := b.workload.Set("memory.max", orMax(want.limit))
+	highErr := b.workload.Set("memory.high", orMax(want.high))
+	return errors.Join(pagingErr, swapErr, limitErr, highErr)
+}
+
+// AllowPaging notes how much of the workload is on the swap disk now. A zone shrinks for a snapshot,
+// and Xen may have no memory when it wants to grow again. It may then keep that much on the disk.
+func (b *Balloon) AllowPaging() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.saved = b.workload.Number("memory.swap.current")
 }
 
 func orMax(n uint64) string {

@@ -8,9 +8,19 @@ import (
 	"strings"
 
 	"github.com/edera-shim/edera/guest/cgroup"
+	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-const mib = 1 << 20
+const (
+	mib = 1 << 20
+	// kernelMargin is the memory that is always kept for the kernel.
+	kernelMargin = 10 * mib
+	// overshoot is how far a workload may get beyond memory.high in a zone that cannot grow.
+	overshoot = 4 * mib
+	// pagingSlack is how much more than its snapshot had a workload may keep on the swap disk. It
+	// is for the commands that are run in a restored zone.
+	pagingSlack = 16 * mib
+)
 
 // usage is the zone's memory at one moment, in bytes.
 type usage struct {
@@ -23,15 +33,23 @@ type usage struct {
 	workload uint64
 	// borrowed is the part of workload that is in a keeper's frames, and so not in size.
 	borrowed uint64
+	// borrowing is set if the workload can borrow more frames.
+	borrowing bool
+	// paged is the workload's memory that is only on the swap disk.
+	paged uint64
 }
 
 func measure(workload cgroup.Group, frames *FrameSharing) usage {
 	size, _ := os.ReadFile("/sys/bus/xen_memory/devices/xen_memory0/info/current_kb")
 	u := usage{
-		size:     kib(string(size)),
-		workload: workload.Number("memory.current"),
-		idle:     workload.Counter("memory.stat", "inactive_file"),
-		borrowed: frames.Borrowed(),
+		size:      kib(string(size)),
+		workload:  workload.Number("memory.current"),
+		idle:      workload.Counter("memory.stat", "inactive_file"),
+		borrowed:  frames.Borrowed(),
+		borrowing: frames.attached.Load(),
+	}
+	if swapped := workload.Number("memory.swap.current"); swapped > 0 {
+		u.paged = minus(swapped, workload.Counter("memory.stat", "swapcached"))
 	}
 	meminfo, _ := os.ReadFile("/proc/meminfo")
 	watermark, _ := os.ReadFile("/proc/sys/vm/min_free_kbytes")
@@ -84,3 +102,45 @@ func (u usage) grown(size uint64, again bool) uint64 {
 
 // roomy reports whether the zone has enough to spare to be worth shrinking.
 func (u usage) roomy(size uint64) bool { return size > fit(u.need())+24*mib+size/32 }
+
+// bounds are the settings that keep the workload within the zone.
+type bounds struct {
+	// The workload is throttled above high, and killed above limit. 0 means no bound.
+	high, limit uint64
+	// paging lets the kernel swap to meet the bounds.
+	paging bool
+	// noSwap keeps the kernel from swapping even if the whole zone is out of memory.
+	noSwap bool
+}
+
+// bounds returns the bounds for a zone with the resources r. requested is the size in its open resize
+// request, and saved is how much its latest snapshot has put on the swap disk. Either may be 0.
+func (u usage) bounds(r *agent.Resources, requested, saved uint64) bounds {
+	size := r.GetZoneBytes()
+	b := bounds{limit: r.GetMemoryBytes()}
+	shrinking := requested != 0 && requested < size
+	if shrinking {
+		size = requested
+	}
+	b.paging = r.GetStarved() && saved > 0 && u.paged <= saved+pagingSlack
+	// In a full zone, a workload that borrows frames has no memory.max to stop it. If it could
+	// swap, it would be swapped out for ever rather than killed.
+	b.noSwap = u.borrowing && r.GetCapped() && u.tight(size) && !b.paging
+	switch {
+	case shrinking || !r.GetCapped():
+		b.high = u.level(size, reserve(size))
+	case b.paging:
+		// Unlike memory.max, memory.high does not kill when the swap disk is slow.
+		b.high = u.level(size, kernelMargin+overshoot)
+	case u.borrowing && u.free+u.idle > kernelMargin+overshoot:
+		// A full zone can still borrow frames. The module raises memory.high as it does so.
+		b.high = u.level(size, kernelMargin)
+	default:
+		// The zone cannot grow, so a workload that was throttled at memory.high would wait for ever.
+		level := max(u.level(size, kernelMargin), u.workload)
+		if b.limit == 0 || level < b.limit {
+			b.limit = level
+		}
+	}
+	return b
+}

@@ -3,6 +3,9 @@ package memory
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/edera-shim/edera/internal/assert"
+	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
 func TestPolicy(t *testing.T) {
@@ -29,5 +32,31 @@ func TestPolicy(t *testing.T) {
 		if u.tight(size) && (u.roomy(size) || u.grown(size, false) <= size) {
 			t.Fatalf("%+v is tight, and would not grow", u)
 		}
+	}
+}
+
+func TestStarvedZonePagesAsMuchAsItHasSaved(t *testing.T) {
+	const size, limit = 200 * mib, 1024 * mib
+	// The kernel has 100 MiB of this zone.
+	pages := bounds{high: 86 * mib, limit: limit, paging: true}
+	kills := bounds{limit: 90 * mib}
+	for name, test := range map[string]struct {
+		saved, paged     uint64
+		atCeiling, lends bool
+		want             bounds
+	}{
+		"all is still on the disk": {saved: 300 * mib, paged: 300 * mib, want: pages},
+		"all has been read back":   {saved: 300 * mib, want: pages},
+		"it borrows frames":        {saved: 300 * mib, lends: true, want: pages},
+		"it has never been saved":  {want: kills},
+		"it has outgrown its disk": {saved: 300 * mib, paged: 320 * mib, want: kills},
+		"its own limit caps it":    {saved: 300 * mib, atCeiling: true, want: kills},
+		"a borrower has outgrown it": {
+			saved: 300 * mib, paged: 320 * mib, lends: true, want: bounds{limit: 90 * mib, noSwap: true},
+		},
+	} {
+		u := usage{size: size, free: 12 * mib, workload: 88 * mib, paged: test.paged, borrowing: test.lends}
+		r := &agent.Resources{MemoryBytes: limit, ZoneBytes: size, Capped: true, Starved: !test.atCeiling}
+		assert.Equal(t, "the bounds if "+name, u.bounds(r, 0, test.saved), test.want)
 	}
 }

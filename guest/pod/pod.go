@@ -53,13 +53,21 @@ func Setup(ctx context.Context, r *agent.SetupPodRequest) error {
 }
 
 // Become turns a copy of a pod, whose containers are frozen, into another pod.
-func Become(id *agent.Identity) error {
-	if id.GetNetwork() != nil {
-		if err := inside(disconnect); err != nil {
-			return err
-		}
+func Become(ctx context.Context, id *agent.Identity) error {
+	if id.GetNetwork() == nil {
+		return setIdentity(id)
 	}
-	return setIdentity(id)
+	move, err := newMove(id.GetNetwork())
+	if err != nil {
+		return err
+	}
+	if err := inside(move.disconnect); err != nil {
+		return err
+	}
+	if err := setIdentity(id); err != nil {
+		return err
+	}
+	return inside(func() error { return move.reconnect(ctx, Cgroup.Pids) })
 }
 
 // LimitCPU bounds the thousandths of a CPU that the containers use together.

@@ -12,15 +12,37 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// From linux/inet_diag.h: a struct inet_diag_sockid at its place in an answer,
-// and the peer's address within that. The two ports come first.
-const idStart, idSize, peerStart = 4, 48, 20
+// These offsets are from linux/inet_diag.h.
+const (
+	// An answer is a struct inet_diag_msg. It has a struct inet_diag_sockid and an inode.
+	idStart, idSize, inodeStart = 4, 48, 68
+	// The struct inet_diag_sockid has the two ports, and then the two addresses.
+	localPortStart, peerPortStart, localStart, peerStart = 0, 2, 4, 20
+)
 
 type socket struct {
-	family    uint8
-	id        []byte
-	localPort uint16
-	peer      netip.AddrPort
+	family      uint8
+	id          []byte
+	inode       uint32
+	local, peer netip.AddrPort
+}
+
+func parseSocket(family uint8, answer []byte) socket {
+	id := answer[idStart : idStart+idSize]
+	end := func(addressStart, portStart int) netip.AddrPort {
+		address := netip.AddrFrom16([16]byte(id[addressStart:])).Unmap()
+		if family == unix.AF_INET {
+			address = netip.AddrFrom4([4]byte(id[addressStart:]))
+		}
+		return netip.AddrPortFrom(address, binary.BigEndian.Uint16(id[portStart:]))
+	}
+	return socket{
+		family: family,
+		id:     id,
+		inode:  binary.NativeEndian.Uint32(answer[inodeStart:]),
+		local:  end(localStart, localPortStart),
+		peer:   end(peerStart, peerPortStart),
+	}
 }
 
 func (s socket) listens() bool { return s.peer.Addr().IsUnspecified() }
@@ -41,24 +63,21 @@ func listSockets(protocol uint8) (sockets []socket, err error) {
 			return nil, fmt.Errorf("list sockets: %w", err)
 		}
 		for _, answer := range answers {
-			id := answer[idStart : idStart+idSize]
-			peer := netip.AddrFrom16([16]byte(id[peerStart:])).Unmap()
-			if family == unix.AF_INET {
-				peer = netip.AddrFrom4([4]byte(id[peerStart:]))
-			}
-			sockets = append(sockets, socket{family, id, binary.BigEndian.Uint16(id), netip.AddrPortFrom(peer, binary.BigEndian.Uint16(id[2:]))})
+			sockets = append(sockets, parseSocket(family, answer))
 		}
 	}
 	return sockets, nil
 }
 
-func abort(protocol uint8, match func(socket) bool) error {
-	sockets, err := listSockets(protocol)
+// abort fails the TCP connections that match.
+func abort(match func(socket) bool) error {
+	sockets, err := listSockets(unix.IPPROTO_TCP)
 	for _, s := range sockets {
 		if !match(s) {
 			continue
 		}
-		if _, err := diagnose(unix.SOCK_DESTROY, unix.NLM_F_ACK, s.family, protocol, s.id); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
+		_, err := diagnose(unix.SOCK_DESTROY, unix.NLM_F_ACK, s.family, unix.IPPROTO_TCP, s.id)
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
 			return fmt.Errorf("abort the connection to %v: %w", s.peer, err)
 		}
 	}
@@ -72,11 +91,13 @@ func Connections() (*agent.Connections, error) {
 		sockets, err := listSockets(unix.IPPROTO_TCP)
 		listening := map[uint16]bool{}
 		for _, s := range sockets {
-			listening[s.localPort] = listening[s.localPort] || s.listens()
+			listening[s.local.Port()] = listening[s.local.Port()] || s.listens()
 		}
 		for _, s := range sockets {
 			if s.leaves() && len(list.Connections) < agent.MaxConnections {
-				list.Connections = append(list.Connections, &agent.Connection{LocalPort: uint32(s.localPort), Peer: s.peer.String(), Inbound: listening[s.localPort]})
+				list.Connections = append(list.Connections, &agent.Connection{
+					LocalPort: uint32(s.local.Port()), Peer: s.peer.String(), Inbound: listening[s.local.Port()],
+				})
 			}
 		}
 		return err
@@ -94,6 +115,6 @@ func Abort(list *agent.Connections) error {
 		doomed[ends{c.GetLocalPort(), c.GetPeer()}] = true
 	}
 	return inside(func() error {
-		return abort(unix.IPPROTO_TCP, func(s socket) bool { return doomed[ends{uint32(s.localPort), s.peer.String()}] })
+		return abort(func(s socket) bool { return doomed[ends{uint32(s.local.Port()), s.peer.String()}] })
 	})
 }

@@ -18,7 +18,7 @@ const maxFile, maxDevices = 16 << 10, 256
 // Parse converts cgroup files, keyed by name, into metrics. It never fails: a value that is absent
 // or malformed counts as zero.
 func Parse(files map[string]string) *stats.Metrics {
-	file := func(name string) string { return files[name][:min(len(files[name]), maxFile)] }
+	file := func(name string) string { return bounded(files[name]) }
 	number := func(name string) uint64 { return parseUint(strings.TrimSpace(file(name))) }
 
 	m := &stats.Metrics{
@@ -35,12 +35,20 @@ func Parse(files map[string]string) *stats.Metrics {
 	m.Memory.UsageLimit = number("memory.max")
 	// Pages that a snapshot wrote to the swap disk are reported as the container's memory, because
 	// the container was never allowed to swap.
-	swapped := number("memory.swap.current")
-	paged := swapped - min(swapped, counter(file("memory.stat"), "swapcached"))
+	paged := Paged(files)
 	m.Memory.Usage += paged
 	m.Memory.Anon += paged
 	return m
 }
+
+// Paged returns how many bytes of a cgroup's memory are only on the swap disk.
+func Paged(files map[string]string) uint64 {
+	swapped := parseUint(strings.TrimSpace(bounded(files["memory.swap.current"])))
+	cached := counter(bounded(files["memory.stat"]), "swapcached")
+	return swapped - min(swapped, cached)
+}
+
+func bounded(file string) string { return file[:min(len(file), maxFile)] }
 
 func counter(text, key string) uint64 {
 	_, rest, _ := strings.Cut("\n"+text, "\n"+key+" ")

@@ -71,6 +71,7 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 	}
 	go z.serveResizeRequests()
 	go z.tellRoom()
+	go z.keepClock()
 	return z, nil
 }
 
@@ -255,6 +256,7 @@ func (z *Zone) setUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	z.setClock(ctx)
 	z.Phases.end("identity")
 	defer z.Phases.end("limits")
 	return z.SetPodLimits(ctx, z.Plan.Limits)

@@ -175,6 +175,9 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) quantity.B
 	if err != nil && revert != nil {
 		revert(m)
 	}
+	if m.starved && z.pageOutForGuest(ctx) {
+		m.starved = false
+	}
 	floor, ceiling := z.bounds()
 	_, reportErr := channel.Call(ctx, z.Agent, agent.AgentService.SetResources, &agent.Resources{
 		MemoryBytes: uint64(m.pod.Memory),
@@ -182,6 +185,7 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) quantity.B
 		ZoneBytes:   uint64(m.size),
 		FloorBytes:  uint64(floor),
 		Capped:      m.starved || m.size >= ceiling,
+		Starved:     m.starved,
 	})
 	if err != nil {
 		return err

@@ -85,6 +85,11 @@ func (z *Zone) setUpRestored(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if z.Plan.Resume {
+		if err := z.checkRoomToResume(ctx); err != nil {
+			return err
+		}
+	}
 	// A quarter of the remaining time is kept for starting without the keeper.
 	deadline, _ := ctx.Deadline()
 	request.Loan = z.sharedMapping(ctx, time.Until(deadline)*3/4)

@@ -267,6 +267,7 @@ func (s *Saving) thaw(ctx context.Context) error {
 	z.memory.thaw()
 	z.memory.mu.Unlock()
 	if err == nil {
+		z.setClock(ctx)
 		request := &agent.ThawRequest{Loan: z.sharedMapping(ctx, 0)}
 		_, err = callSlowly(z, agent.AgentService.Thaw, request)
 	}

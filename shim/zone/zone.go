@@ -79,6 +79,8 @@ type Zone struct {
 	space   space
 	// lastAsked is closed once the latest step of a Saving has ended in the guest. It may be nil.
 	lastAsked chan struct{}
+	// clockMu lets one correction of the guest's clock run at a time.
+	clockMu broadcast.LongMutex
 
 	lastPause atomic.Pointer[Phases]
 }

@@ -33,11 +33,12 @@ func (s agentService) call(ctx context.Context, act func(*memory) error) (*empty
 
 func (s agentService) Hello(ctx context.Context, r *agent.HelloRequest) (*agent.HelloResponse, error) {
 	s.session.Begin(r.GetEpoch(), func() { s.update(s.dropLastEpoch) })
-	_, err := s.call(ctx, func(m *memory) error {
-		m.Epoch = r.GetEpoch()
+	response := &agent.HelloResponse{}
+	return response, s.do(ctx, func() error {
+		s.memory.Epoch = r.GetEpoch()
+		response.Version = s.memory.Version
 		return nil
 	})
-	return &agent.HelloResponse{Version: agent.Version}, err
 }
 
 func (s agentService) dropLastEpoch() {
@@ -135,6 +136,8 @@ func (s agentService) PageOut(ctx context.Context, r *agent.PageOutRequest) (*ag
 	request := &agent.MemoryWish{ToBytes: uint64(WorkingSize)}
 	return request, s.do(ctx, func() error {
 		s.memory.Sharing = r.GetShareFrames()
+		s.memory.PagedBytes += s.memory.HeapBytes
+		s.memory.HeapBytes = 0
 		request.FromBytes = s.memory.Resources.GetZoneBytes()
 		return nil
 	})

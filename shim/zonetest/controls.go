@@ -50,6 +50,24 @@ func (g *Guest) RequestMemory(size quantity.Bytes) {
 	g.update(func() { g.memory.WantedBytes = uint64(size) })
 }
 
+// SetHeap sets how much memory the workload has in the zone, and how much on the swap disk.
+func (g *Guest) SetHeap(resident, paged quantity.Bytes) {
+	g.update(func() {
+		g.memory.HeapBytes = uint64(resident)
+		g.memory.PagedBytes = uint64(paged)
+	})
+}
+
+// Paged is how much of the workload's memory is on the swap disk.
+func (g *Guest) Paged() quantity.Bytes {
+	return peek(g, func(m *memory) quantity.Bytes { return quantity.Bytes(m.PagedBytes) })
+}
+
+// SetVersion makes the copies of the zone speak an older version of the protocol.
+func (g *Guest) SetVersion(version uint32) {
+	g.update(func() { g.memory.Version = version })
+}
+
 // Connect gives the zone an outgoing TCP connection.
 func (g *Guest) Connect(peer string) {
 	g.update(func() { g.memory.Connections = append(g.memory.Connections, &agent.Connection{Peer: peer}) })

@@ -17,7 +17,10 @@ type Operation struct {
 
 // background has the steps of the goroutines that watch a zone. They are no
 // part of any one operation, and their number depends on the scheduler.
-var background = []string{"agent.WaitMemory", "agent.Wait", "agent.WaitOOM", "agent.Read", "agent.LimitDisk"}
+var background = []string{
+	"agent.WaitMemory", "agent.Wait", "agent.WaitOOM", "agent.Read",
+	"agent.LimitDisk", "agent.ReadClock", "agent.AdjustClock",
+}
 
 // FailEachStep runs an operation once to learn its steps, and then once for each
 // step on a new node, with that step failing. prepare sets up the node each time.

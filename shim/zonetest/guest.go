@@ -9,6 +9,7 @@ import (
 	"path"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/containerd/ttrpc"
 
@@ -45,16 +46,26 @@ type Guest struct {
 	conn      net.Conn
 	// hangUpAfter names a method whose next answer is to be lost.
 	hangUpAfter string
-	memory      memory
+	// clockDelay is called before and after each reading of the clock, and returns how long to wait.
+	clockDelay func() time.Duration
+	// clockJumps counts the adjustments of the clock that were not gradual.
+	clockJumps int
+	memory     memory
 }
 
 // memory is all of a guest that a snapshot keeps, apart from its disks.
 type memory struct {
+	// Version is that of the protocol.
+	Version   uint32
 	Epoch     string
 	Identity  *agent.Identity
 	Resources *agent.Resources
 	// WantedBytes is the size that the guest is asking for, or 0.
 	WantedBytes uint64
+	// HeapBytes is the workload's memory in the zone, and PagedBytes that on the swap disk.
+	HeapBytes, PagedBytes uint64
+	// ClockOffset is how far the zone's clock is ahead of the node's.
+	ClockOffset time.Duration
 	Frozen      bool
 	Sharing     bool
 	Loan        *agent.Loan
@@ -67,6 +78,7 @@ type memory struct {
 func newGuest(d *hypervisortest.Domain, faults *faulttest.Injector, saved []byte) (*Guest, error) {
 	g := &Guest{Domain: d, faults: faults, agent: newListener(func() {}), forwarder: newListener(func() {})}
 	g.memory = memory{Images: map[uint32]bool{}, Processes: map[uint32]*process{}, Variables: map[string]string{}}
+	g.memory.Version = agent.Version
 	if saved != nil {
 		if err := json.Unmarshal(saved, &g.memory); err != nil {
 			return nil, err

@@ -152,7 +152,10 @@ func (s agentService) Pids(ctx context.Context, r *agent.Ref) (*agent.PidsRespon
 // Stats reports only the number of processes.
 func (s agentService) Stats(ctx context.Context, r *agent.Ref) (*agent.StatsResponse, error) {
 	var count int
+	files := map[string]string{}
 	err := s.do(ctx, func() error {
+		files["memory.stat"] = fmt.Sprintln("active_anon", s.memory.HeapBytes)
+		files["memory.swap.current"] = fmt.Sprintln(s.memory.PagedBytes)
 		for _, p := range s.memory.Processes {
 			if !p.Exited && (r.GetHandle() == 0 || p.Container == r.GetHandle()) {
 				count++
@@ -160,7 +163,8 @@ func (s agentService) Stats(ctx context.Context, r *agent.Ref) (*agent.StatsResp
 		}
 		return nil
 	})
-	return &agent.StatsResponse{Files: map[string]string{"pids.current": fmt.Sprintln(count)}}, err
+	files["pids.current"] = fmt.Sprintln(count)
+	return &agent.StatsResponse{Files: files}, err
 }
 
 func (s agentService) Wait(ctx context.Context, r *agent.Ref) (exit *agent.Exit, err error) {

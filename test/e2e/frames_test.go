@@ -97,14 +97,12 @@ func TestKeeper(t *testing.T) {
 	orphan.remove(t)
 	equal(t, "the number of keepers for later children", len(keepers(t)), 1)
 
-	// With no memory left on the node, a child can still read, and dies of writing.
+	// With no memory left on the node, a child can still read, and pages what it writes.
 	withoutPool(t)
-	app, release := writer.app(t), hogMemory(t, 16)
+	release := hogMemory(t, 16)
 	equal(t, "the heap on a full node", reader.ask(t, "sum"), sum)
 	reader.sharesAtLeast(t, heap)
-	_, err := tryFetch("http://" + writer.address(t) + "/dirty/1")
-	fails(t, err)
-	equal(t, "the writer's end", app.wait(t).GetReason(), "OOMKilled")
+	equal(t, "the writer's answer", writer.ask(t, "dirty", 1), "done")
 	equal(t, "its sibling's heap", reader.ask(t, "sum"), sum)
 	release()
 

@@ -29,10 +29,11 @@ type workload struct {
 	counter atomic.Int64
 	heap    []uint64
 	// kept is memory of the kinds that are not plain heap.
-	kept     [][]byte
-	loopback [2]net.Conn
-	outside  atomic.Value
-	restores atomic.Int64
+	kept      [][]byte
+	loopback  [2]net.Conn
+	outside   atomic.Value
+	datagrams net.Conn
+	restores  atomic.Int64
 }
 
 func serve() {
@@ -48,6 +49,7 @@ func serve() {
 		"fill":   w.fill, "sum": w.sum, "populate": w.populate, "dirty": w.dirty, "free": w.free, "threads": threads,
 		"keep": w.keep, "kept": w.checkKept, "connect": w.connect, "connections": w.connections,
 		"fetch": fetch, "download": download, "downloaded": downloaded, "drain": drain, "lookup": lookup, "smuggle": smuggle, "chatter": chatter,
+		"nanos": func(string) any { return time.Now().UnixNano() }, "pair": w.pair, "paired": w.paired, "hangup": hangUp,
 		"spin": spin, "calls": calls, "files": files,
 		"restores": func(string) any { return w.restores.Load() },
 	}

@@ -126,7 +126,7 @@ func (x *HelloRequest) GetEpoch() string {
 
 type HelloResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The agent's version, which both ends use from here on.
+	// The newest version that both ends speak, which they use from here on.
 	Version       uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -621,7 +621,11 @@ type Resources struct {
 	FloorBytes uint64 `protobuf:"varint,4,opt,name=floor_bytes,json=floorBytes,proto3" json:"floor_bytes,omitempty"`
 	// The zone cannot grow at present. A workload that needs more is killed
 	// rather than held back.
-	Capped        bool `protobuf:"varint,5,opt,name=capped,proto3" json:"capped,omitempty"`
+	Capped bool `protobuf:"varint,5,opt,name=capped,proto3" json:"capped,omitempty"`
+	// The zone is capped because the node is out of memory, and not by a limit.
+	// From version 2 on, such a zone may keep as much memory on its swap disk as
+	// its last snapshot put there, before its workload is killed.
+	Starved       bool `protobuf:"varint,6,opt,name=starved,proto3" json:"starved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -691,6 +695,111 @@ func (x *Resources) GetCapped() bool {
 	return false
 }
 
+func (x *Resources) GetStarved() bool {
+	if x != nil {
+		return x.Starved
+	}
+	return false
+}
+
+type ClockReading struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	UnixNanos     int64                  `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClockReading) Reset() {
+	*x = ClockReading{}
+	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClockReading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClockReading) ProtoMessage() {}
+
+func (x *ClockReading) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClockReading.ProtoReflect.Descriptor instead.
+func (*ClockReading) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ClockReading) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+type ClockAdjustment struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	OffsetNanos int64                  `protobuf:"varint,1,opt,name=offset_nanos,json=offsetNanos,proto3" json:"offset_nanos,omitempty"`
+	// Let the clock run slightly faster or slower until it has made up the
+	// offset, so that it does not jump.
+	Gradual       bool `protobuf:"varint,2,opt,name=gradual,proto3" json:"gradual,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClockAdjustment) Reset() {
+	*x = ClockAdjustment{}
+	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClockAdjustment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClockAdjustment) ProtoMessage() {}
+
+func (x *ClockAdjustment) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClockAdjustment.ProtoReflect.Descriptor instead.
+func (*ClockAdjustment) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ClockAdjustment) GetOffsetNanos() int64 {
+	if x != nil {
+		return x.OffsetNanos
+	}
+	return 0
+}
+
+func (x *ClockAdjustment) GetGradual() bool {
+	if x != nil {
+		return x.Gradual
+	}
+	return false
+}
+
 type MemoryWish struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The zone_bytes that the wish was made at.
@@ -702,7 +811,7 @@ type MemoryWish struct {
 
 func (x *MemoryWish) Reset() {
 	*x = MemoryWish{}
-	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +823,7 @@ func (x *MemoryWish) String() string {
 func (*MemoryWish) ProtoMessage() {}
 
 func (x *MemoryWish) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +836,7 @@ func (x *MemoryWish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryWish.ProtoReflect.Descriptor instead.
 func (*MemoryWish) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MemoryWish) GetFromBytes() uint64 {
@@ -756,7 +865,7 @@ type PageOutRequest struct {
 
 func (x *PageOutRequest) Reset() {
 	*x = PageOutRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +877,7 @@ func (x *PageOutRequest) String() string {
 func (*PageOutRequest) ProtoMessage() {}
 
 func (x *PageOutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +890,7 @@ func (x *PageOutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageOutRequest.ProtoReflect.Descriptor instead.
 func (*PageOutRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PageOutRequest) GetDisk() uint32 {
@@ -814,7 +923,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +935,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +948,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Frozen) GetLeastBytes() uint64 {
@@ -881,7 +990,7 @@ type Loan struct {
 
 func (x *Loan) Reset() {
 	*x = Loan{}
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1002,7 @@ func (x *Loan) String() string {
 func (*Loan) ProtoMessage() {}
 
 func (x *Loan) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1015,7 @@ func (x *Loan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loan.ProtoReflect.Descriptor instead.
 func (*Loan) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Loan) GetKeeper() uint32 {
@@ -933,7 +1042,7 @@ type ThawRequest struct {
 
 func (x *ThawRequest) Reset() {
 	*x = ThawRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1054,7 @@ func (x *ThawRequest) String() string {
 func (*ThawRequest) ProtoMessage() {}
 
 func (x *ThawRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1067,7 @@ func (x *ThawRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ThawRequest.ProtoReflect.Descriptor instead.
 func (*ThawRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ThawRequest) GetLoan() *Loan {
@@ -979,7 +1088,7 @@ type FrozenContainer struct {
 
 func (x *FrozenContainer) Reset() {
 	*x = FrozenContainer{}
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1100,7 @@ func (x *FrozenContainer) String() string {
 func (*FrozenContainer) ProtoMessage() {}
 
 func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1113,7 @@ func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrozenContainer.ProtoReflect.Descriptor instead.
 func (*FrozenContainer) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FrozenContainer) GetExited() bool {
@@ -1034,7 +1143,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1155,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1168,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RestoreRequest) GetIdentity() *Identity {
@@ -1094,7 +1203,7 @@ type DiskLimit struct {
 
 func (x *DiskLimit) Reset() {
 	*x = DiskLimit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1215,7 @@ func (x *DiskLimit) String() string {
 func (*DiskLimit) ProtoMessage() {}
 
 func (x *DiskLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1228,7 @@ func (x *DiskLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskLimit.ProtoReflect.Descriptor instead.
 func (*DiskLimit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DiskLimit) GetRoomBytes() uint64 {
@@ -1141,7 +1250,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1153,7 +1262,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1166,7 +1275,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1193,7 +1302,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1314,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1327,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1247,7 +1356,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1368,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1381,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1308,7 +1417,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1429,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1442,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1372,7 +1481,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1493,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1506,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1442,7 +1551,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1563,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1576,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1508,7 +1617,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1629,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1642,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1563,7 +1672,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1684,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1697,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1626,7 +1735,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1638,7 +1747,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +1760,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1700,7 +1809,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +1821,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +1834,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -1792,7 +1901,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1913,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1926,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -1861,7 +1970,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1982,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1995,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -1926,7 +2035,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2047,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2060,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -1973,7 +2082,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2094,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2107,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -2033,7 +2142,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2154,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2167,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2092,7 +2201,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2213,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2226,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2145,7 +2254,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2266,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2279,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2196,7 +2305,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2317,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2330,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2241,7 +2350,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2253,7 +2362,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2266,7 +2375,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2294,7 +2403,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2415,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2428,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2367,7 +2476,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2488,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2501,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2420,7 +2529,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2541,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2554,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2481,7 +2590,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2602,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2615,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2536,7 +2645,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2657,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2670,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2602,7 +2711,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2614,7 +2723,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2627,7 +2736,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2685,7 +2794,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"local_port\x18\x01 \x01(\rR\tlocalPort\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\tR\x04peer\x12\x18\n" +
-	"\ainbound\x18\x03 \x01(\bR\ainbound\"\xa3\x01\n" +
+	"\ainbound\x18\x03 \x01(\bR\ainbound\"\xbd\x01\n" +
 	"\tResources\x12!\n" +
 	"\fmemory_bytes\x18\x01 \x01(\x04R\vmemoryBytes\x12\x1b\n" +
 	"\tmilli_cpu\x18\x02 \x01(\x04R\bmilliCpu\x12\x1d\n" +
@@ -2693,7 +2802,14 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"zone_bytes\x18\x03 \x01(\x04R\tzoneBytes\x12\x1f\n" +
 	"\vfloor_bytes\x18\x04 \x01(\x04R\n" +
 	"floorBytes\x12\x16\n" +
-	"\x06capped\x18\x05 \x01(\bR\x06capped\"F\n" +
+	"\x06capped\x18\x05 \x01(\bR\x06capped\x12\x18\n" +
+	"\astarved\x18\x06 \x01(\bR\astarved\"-\n" +
+	"\fClockReading\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\"N\n" +
+	"\x0fClockAdjustment\x12!\n" +
+	"\foffset_nanos\x18\x01 \x01(\x03R\voffsetNanos\x12\x18\n" +
+	"\agradual\x18\x02 \x01(\bR\agradual\"F\n" +
 	"\n" +
 	"MemoryWish\x12\x1d\n" +
 	"\n" +
@@ -2835,14 +2951,16 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\xc8\x0f\n" +
+	"\rSTREAM_STDERR\x10\x012\xd3\x10\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\fSetResources\x12\x19.edera.agent.v1.Resources\x1a\x16.google.protobuf.Empty\x12@\n" +
 	"\n" +
 	"WaitMemory\x12\x16.google.protobuf.Empty\x1a\x1a.edera.agent.v1.MemoryWish\x12>\n" +
-	"\tLimitDisk\x12\x19.edera.agent.v1.DiskLimit\x1a\x16.google.protobuf.Empty\x12G\n" +
+	"\tLimitDisk\x12\x19.edera.agent.v1.DiskLimit\x1a\x16.google.protobuf.Empty\x12A\n" +
+	"\tReadClock\x12\x16.google.protobuf.Empty\x1a\x1c.edera.agent.v1.ClockReading\x12F\n" +
+	"\vAdjustClock\x12\x1f.edera.agent.v1.ClockAdjustment\x1a\x16.google.protobuf.Empty\x12G\n" +
 	"\n" +
 	"MountImage\x12!.edera.agent.v1.MountImageRequest\x1a\x16.google.protobuf.Empty\x12I\n" +
 	"\vMountVolume\x12\".edera.agent.v1.MountVolumeRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
@@ -2884,7 +3002,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -2897,131 +3015,137 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*Connections)(nil),        // 8: edera.agent.v1.Connections
 	(*Connection)(nil),         // 9: edera.agent.v1.Connection
 	(*Resources)(nil),          // 10: edera.agent.v1.Resources
-	(*MemoryWish)(nil),         // 11: edera.agent.v1.MemoryWish
-	(*PageOutRequest)(nil),     // 12: edera.agent.v1.PageOutRequest
-	(*Frozen)(nil),             // 13: edera.agent.v1.Frozen
-	(*Loan)(nil),               // 14: edera.agent.v1.Loan
-	(*ThawRequest)(nil),        // 15: edera.agent.v1.ThawRequest
-	(*FrozenContainer)(nil),    // 16: edera.agent.v1.FrozenContainer
-	(*RestoreRequest)(nil),     // 17: edera.agent.v1.RestoreRequest
-	(*DiskLimit)(nil),          // 18: edera.agent.v1.DiskLimit
-	(*MountImageRequest)(nil),  // 19: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 20: edera.agent.v1.Extent
-	(*Access)(nil),             // 21: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 22: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 23: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 24: edera.agent.v1.Entry
-	(*Device)(nil),             // 25: edera.agent.v1.Device
-	(*SubPath)(nil),            // 26: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 27: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 28: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 29: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 30: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 31: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 32: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 33: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 34: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 35: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 36: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 37: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 38: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 39: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 40: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 41: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 42: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 43: edera.agent.v1.WriteResponse
-	nil,                        // 44: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 45: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 46: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 47: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 48: google.protobuf.Empty
+	(*ClockReading)(nil),       // 11: edera.agent.v1.ClockReading
+	(*ClockAdjustment)(nil),    // 12: edera.agent.v1.ClockAdjustment
+	(*MemoryWish)(nil),         // 13: edera.agent.v1.MemoryWish
+	(*PageOutRequest)(nil),     // 14: edera.agent.v1.PageOutRequest
+	(*Frozen)(nil),             // 15: edera.agent.v1.Frozen
+	(*Loan)(nil),               // 16: edera.agent.v1.Loan
+	(*ThawRequest)(nil),        // 17: edera.agent.v1.ThawRequest
+	(*FrozenContainer)(nil),    // 18: edera.agent.v1.FrozenContainer
+	(*RestoreRequest)(nil),     // 19: edera.agent.v1.RestoreRequest
+	(*DiskLimit)(nil),          // 20: edera.agent.v1.DiskLimit
+	(*MountImageRequest)(nil),  // 21: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 22: edera.agent.v1.Extent
+	(*Access)(nil),             // 23: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 24: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 25: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 26: edera.agent.v1.Entry
+	(*Device)(nil),             // 27: edera.agent.v1.Device
+	(*SubPath)(nil),            // 28: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 29: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 30: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 31: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 32: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 33: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 34: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 35: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 36: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 37: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 38: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 39: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 40: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 41: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 42: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 43: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 44: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 45: edera.agent.v1.WriteResponse
+	nil,                        // 46: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 47: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 48: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 49: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 50: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	44, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	46, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	45, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	47, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
-	46, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
-	14, // 7: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	38, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	48, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	16, // 7: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
+	40, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
 	5,  // 9: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
-	14, // 10: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	20, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	21, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	24, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	21, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	27, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	26, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	27, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	47, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	16, // 10: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
+	22, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	23, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	26, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	23, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	29, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	28, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	29, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	49, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
 	0,  // 19: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	16, // 20: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	18, // 20: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
 	1,  // 21: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
 	4,  // 22: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
 	10, // 23: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	48, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	18, // 25: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
-	19, // 26: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	22, // 27: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	48, // 28: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	23, // 29: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 30: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 31: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	48, // 32: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
-	8,  // 33: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	28, // 34: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 35: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	29, // 36: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	30, // 37: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	32, // 38: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	33, // 39: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	34, // 40: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	35, // 41: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 42: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 43: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	12, // 44: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	48, // 45: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	15, // 46: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
-	17, // 47: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 48: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	39, // 49: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	40, // 50: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	42, // 51: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 52: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	48, // 53: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	48, // 54: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	11, // 55: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	48, // 56: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
-	48, // 57: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	48, // 58: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	48, // 59: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	48, // 60: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	25, // 61: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	37, // 62: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 63: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	48, // 64: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	31, // 65: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	48, // 66: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	48, // 67: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	31, // 68: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	48, // 69: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	48, // 70: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	48, // 71: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	48, // 72: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	36, // 73: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	48, // 74: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	11, // 75: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	13, // 76: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	48, // 77: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	48, // 78: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	38, // 79: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	39, // 80: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	41, // 81: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	43, // 82: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	52, // [52:83] is the sub-list for method output_type
-	21, // [21:52] is the sub-list for method input_type
+	50, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	20, // 25: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	50, // 26: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
+	12, // 27: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
+	21, // 28: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	24, // 29: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	50, // 30: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	25, // 31: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 32: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 33: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	50, // 34: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 35: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	30, // 36: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 37: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	31, // 38: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	32, // 39: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	34, // 40: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	35, // 41: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	36, // 42: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	37, // 43: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 44: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 45: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	14, // 46: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	50, // 47: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	17, // 48: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	19, // 49: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	3,  // 50: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	41, // 51: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	42, // 52: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	44, // 53: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 54: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	50, // 55: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	50, // 56: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	13, // 57: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	50, // 58: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	11, // 59: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
+	50, // 60: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
+	50, // 61: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	50, // 62: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	50, // 63: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	50, // 64: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	27, // 65: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	39, // 66: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 67: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	50, // 68: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	33, // 69: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	50, // 70: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	50, // 71: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	33, // 72: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	50, // 73: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	50, // 74: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	50, // 75: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	50, // 76: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	38, // 77: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	50, // 78: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	13, // 79: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	15, // 80: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	50, // 81: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	50, // 82: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	40, // 83: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	41, // 84: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	43, // 85: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	45, // 86: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	54, // [54:87] is the sub-list for method output_type
+	21, // [21:54] is the sub-list for method input_type
 	21, // [21:21] is the sub-list for extension type_name
 	21, // [21:21] is the sub-list for extension extendee
 	0,  // [0:21] is the sub-list for field type_name
@@ -3038,7 +3162,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   47,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

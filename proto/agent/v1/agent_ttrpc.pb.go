@@ -14,6 +14,8 @@ type AgentService interface {
 	SetResources(context.Context, *Resources) (*emptypb.Empty, error)
 	WaitMemory(context.Context, *emptypb.Empty) (*MemoryWish, error)
 	LimitDisk(context.Context, *DiskLimit) (*emptypb.Empty, error)
+	ReadClock(context.Context, *emptypb.Empty) (*ClockReading, error)
+	AdjustClock(context.Context, *ClockAdjustment) (*emptypb.Empty, error)
 	MountImage(context.Context, *MountImageRequest) (*emptypb.Empty, error)
 	MountVolume(context.Context, *MountVolumeRequest) (*emptypb.Empty, error)
 	MountShares(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
@@ -79,6 +81,20 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 					return nil, err
 				}
 				return svc.LimitDisk(ctx, &req)
+			},
+			"ReadClock": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req emptypb.Empty
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.ReadClock(ctx, &req)
+			},
+			"AdjustClock": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req ClockAdjustment
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.AdjustClock(ctx, &req)
 			},
 			"MountImage": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req MountImageRequest
@@ -311,6 +327,22 @@ func (c *agentClient) WaitMemory(ctx context.Context, req *emptypb.Empty) (*Memo
 func (c *agentClient) LimitDisk(ctx context.Context, req *DiskLimit) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "LimitDisk", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) ReadClock(ctx context.Context, req *emptypb.Empty) (*ClockReading, error) {
+	var resp ClockReading
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "ReadClock", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) AdjustClock(ctx context.Context, req *ClockAdjustment) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "AdjustClock", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil

@@ -10,8 +10,8 @@ import (
 	"strconv"
 )
 
-// Version is the newest version of the protocol.
-const Version = 1
+// Version is the newest version of the protocol. Version 1 is the oldest.
+const Version = 2
 
 // Keys of the ttrpc metadata that make a call safe to send again.
 const (

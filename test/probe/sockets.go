@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+)
+
+// pair connects a UDP socket to an address.
+func (w *workload) pair(address string) any {
+	w.datagrams = must(net.Dial("udp", address)) //nolint:noctx // Nothing is sent yet.
+	return w.paired("")
+}
+
+// paired sends a datagram on that socket, and returns the answer.
+func (w *workload) paired(string) any {
+	answer := make([]byte, 100)
+	for {
+		if _, err := io.WriteString(w.datagrams, "ping"); err != nil {
+			return err
+		}
+		must(0, w.datagrams.SetReadDeadline(time.Now().Add(5*time.Second)))
+		n, err := w.datagrams.Read(answer)
+		if !os.IsTimeout(err) {
+			return fmt.Sprint(string(answer[:n]), " ", err)
+		}
+	}
+}
+
+// hangUp connects to an address 300 times. It reads the server's first byte each time, and closes.
+func hangUp(address string) any {
+	for i := range 300 {
+		conn, err := net.Dial("tcp", address) //nolint:noctx // The test bounds the wait.
+		if err == nil {
+			_, err = conn.Read(make([]byte, 1))
+			conn.Close()
+		}
+		if err != nil {
+			return fmt.Sprintf("connection %d: %v", i, err)
+		}
+	}
+	return "all have connected"
+}
