@@ -32,7 +32,8 @@ func Forward(ctx context.Context) (*Forwarder, error) {
 	}
 	f := &Forwarder{}
 	f.epoch, f.end = context.WithCancel(context.Background())
-	go relay.Serve(ctx, listener, agent.MaxForwards, f.handle)
+	server := relay.Server{Limit: agent.MaxForwards, HalfClosed: agent.MaxHalfClosed, Handle: f.handle}
+	go server.Serve(ctx, listener)
 	return f, nil
 }
 
@@ -71,8 +72,10 @@ func (f *Forwarder) ServeWorkloadAPI() error {
 	return os.Chmod(path, 0o666)
 }
 
-func (f *Forwarder) handle(host net.Conn) {
-	ctx := f.context()
+func (f *Forwarder) handle(ctx context.Context, host net.Conn) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(f.context(), cancel)()
 	var port [2]byte
 	if _, err := io.ReadFull(host, port[:]); err != nil {
 		return
@@ -83,7 +86,7 @@ func (f *Forwarder) handle(host net.Conn) {
 		return err
 	})
 	if err != nil {
-		_ = host.(*net.TCPConn).SetLinger(0) // A reset is the nearest thing to a refusal.
+		relay.Reset(host) // A reset is the nearest thing to a refusal.
 		return
 	}
 	relay.Join(ctx, host, server)

@@ -96,7 +96,16 @@ const (
 	notGranted = "no capability grants it"
 	reserved   = "the address is reserved or belongs to the node, and no CIDR names it"
 	nameless   = "it names no host, and no CIDR grants it"
-	tooMany    = "the pod has too many open connections and requests"
+)
+
+// The reasons that name a limit.
+var (
+	tooManyConnections = fmt.Sprintf("the pod has %d open connections", maxConnections)
+	tooManyHalfClosed  = fmt.Sprintf("it was the oldest of %d connections that only the pod has closed", maxHalfClosed)
+	tooManyStreams     = fmt.Sprintf("the pod has %d open requests over HTTP/2", maxStreams)
+	tooManyQueries     = fmt.Sprintf("the pod has %d open queries", maxQueries)
+	tooLarge           = fmt.Sprintf("its handshake or headers are longer than %d KiB", maxGreeting>>10)
+	tooSlow            = fmt.Sprintf("its handshake or headers have not arrived within %v", greetingTimeout)
 )
 
 func (d *denials) addPacket(ctx context.Context, p firewall.Packet) {

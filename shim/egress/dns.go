@@ -3,19 +3,26 @@ package egress
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/internal/relay"
 )
 
 const (
 	maxQueries = 64
+	// queryPatience is how long further queries wait while maxQueries are open. It is well below the
+	// time after which a client asks again.
+	queryPatience = time.Second
 	// maxQuery is in bytes, and has room for the longest name.
 	maxQuery = 1024
 )
@@ -24,23 +31,59 @@ const (
 // left out, because they would tell clients to encrypt the name in their handshake.
 var lookedUp = []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeCNAME, dns.TypeMX, dns.TypeSRV, dns.TypeTXT}
 
+// serveDNSOverUDP answers queries until ctx ends. Like a relay.Server, it lets a burst wait for its turn, and
+// refuses further queries only while those that are open make no progress.
 func (p *proxy) serveDNSOverUDP(ctx context.Context, socket net.PacketConn) {
-	var queries errgroup.Group
-	queries.SetLimit(maxQueries)
-	defer queries.Wait() //nolint:errcheck // None fails.
+	var queries sync.WaitGroup
+	defer queries.Wait()
 	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	slots := semaphore.NewWeighted(maxQueries)
+	var admittedAt time.Time
 	for {
 		query := make([]byte, maxQuery)
 		n, client, err := socket.ReadFrom(query)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		queries.Go(func() error {
-			if reply := p.answer(ctx, query[:n], dns.MinMsgSize); reply != nil {
-				_, _ = socket.WriteTo(reply, client) // The client asks again.
+		reply := func(resolve resolveFunc) {
+			if packed := p.answerWith(ctx, resolve, query[:n], dns.MinMsgSize); packed != nil {
+				_, _ = socket.WriteTo(packed, client) // The client asks again.
 			}
-			return nil
+		}
+		if !acquireBy(ctx, slots, admittedAt.Add(queryPatience)) {
+			reply(p.refuseQuery)
+			continue
+		}
+		admittedAt = time.Now()
+		queries.Go(func() {
+			defer slots.Release(1)
+			reply(p.resolve)
 		})
+	}
+}
+
+// acquireBy takes a slot if one is free, or becomes free before the deadline.
+func acquireBy(ctx context.Context, slots *semaphore.Weighted, deadline time.Time) bool {
+	if slots.TryAcquire(1) {
+		return true
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return slots.Acquire(ctx, 1) == nil
+}
+
+func (p *proxy) refuseQuery(ctx context.Context, q dns.Question) (code int, records []dns.RR) {
+	name, _ := capability.HostName(q.Name)
+	_ = p.denials.add(ctx, "dns", name, tooManyQueries)
+	return dns.RcodeServerFailure, nil
+}
+
+// dnsServer returns the server for DNS over TCP, where each connection has one open query at most.
+func (p *proxy) dnsServer(ctx context.Context) relay.Server {
+	return relay.Server{
+		Limit:   maxQueries,
+		Handle:  p.serveDNSOverTCP,
+		Refused: func(net.Conn) { _ = p.denials.add(ctx, "dns", "a connection over TCP", tooManyQueries) },
 	}
 }
 
@@ -49,6 +92,9 @@ func (p *proxy) serveDNSOverTCP(ctx context.Context, client net.Conn) {
 	query := make([]byte, maxQuery)
 	for client.SetDeadline(time.Now().Add(greetingTimeout)) == nil {
 		n, err := conn.Read(query)
+		if errors.Is(err, io.ErrShortBuffer) {
+			_ = p.denials.add(ctx, "dns", "a query over TCP", fmt.Sprintf("it is longer than %d bytes", maxQuery))
+		}
 		if err != nil {
 			return
 		}
@@ -64,6 +110,12 @@ func (p *proxy) serveDNSOverTCP(ctx context.Context, client net.Conn) {
 
 // answer returns a reply of at most size bytes, or nil if packed is not a valid query.
 func (p *proxy) answer(ctx context.Context, packed []byte, size int) []byte {
+	return p.answerWith(ctx, p.resolve, packed, size)
+}
+
+type resolveFunc func(context.Context, dns.Question) (code int, records []dns.RR)
+
+func (p *proxy) answerWith(ctx context.Context, resolve resolveFunc, packed []byte, size int) []byte {
 	var query dns.Msg
 	if query.Unpack(packed) != nil || query.Response || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
 		_ = p.denials.add(ctx, "dns", "a malformed query", "only plain DNS may use port 53")
@@ -71,7 +123,7 @@ func (p *proxy) answer(ctx context.Context, packed []byte, size int) []byte {
 	}
 	reply := new(dns.Msg).SetReply(&query)
 	reply.RecursionAvailable = true
-	reply.Rcode, reply.Answer = p.resolve(ctx, query.Question[0])
+	reply.Rcode, reply.Answer = resolve(ctx, query.Question[0])
 	reply.Truncate(size)
 	packed, _ = reply.Pack()
 	return packed

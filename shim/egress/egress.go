@@ -116,11 +116,11 @@ func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.
 	}
 	f.cleanup.Push(remove)
 	anyPort := netip.AddrPortFrom(local, 0)
-	serve := func(address *netip.AddrPort, limit int, handle func(net.Conn)) error {
+	serve := func(address *netip.AddrPort, server relay.Server) error {
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(anyPort))
 		if err == nil {
 			*address = netip.AddrPortFrom(local, listener.Addr().(*net.TCPAddr).AddrPort().Port())
-			f.servers.Go(func() { relay.Serve(ctx, listener, limit, handle) })
+			f.servers.Go(func() { server.Serve(ctx, listener) })
 		}
 		return err
 	}
@@ -130,16 +130,12 @@ func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.
 	}
 	family.DNSOverUDP = netip.AddrPortFrom(local, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
 	f.servers.Go(func() { f.proxy.serveDNSOverUDP(ctx, socket) })
-	err = serve(&family.DNSOverTCP, maxQueries, func(conn net.Conn) { f.proxy.serveDNSOverTCP(ctx, conn) })
-	if err != nil {
+	if err := serve(&family.DNSOverTCP, f.proxy.dnsServer(ctx)); err != nil {
 		return err
 	}
-	return serve(&family.Proxy, maxConnections, func(conn net.Conn) {
-		zone := conn.(*net.TCPConn)
-		if dialled, err := network.OriginalDestination(zone); err == nil {
-			f.proxy.handle(ctx, zone, dialled)
-		}
-	})
+	return serve(&family.Proxy, f.proxy.server(ctx, func(zone net.Conn) (netip.AddrPort, error) {
+		return network.OriginalDestination(zone.(*net.TCPConn))
+	}))
 }
 
 func (f *Filter) dial(ctx context.Context, protocol string, to netip.AddrPort) (conn net.Conn, err error) {

@@ -30,12 +30,15 @@ type greeting struct {
 	name string
 	// read has all bytes that were read from the connection.
 	read []byte
+	// err is set if a read from the connection has failed.
+	err error
 }
 
 // readGreeting leaves the parsing to the standard library, and sends nothing.
 func readGreeting(r io.Reader) greeting {
 	var read bytes.Buffer
-	input := bufio.NewReader(io.TeeReader(io.LimitReader(r, maxGreeting), &read))
+	source := &tee{from: r, to: &read}
+	input := bufio.NewReader(io.LimitReader(source, maxGreeting))
 	g := greeting{kind: "tcp"}
 	switch first, _ := input.Peek(1); {
 	case len(first) == 0:
@@ -51,6 +54,7 @@ func readGreeting(r io.Reader) greeting {
 		}
 	}
 	g.read = read.Bytes()
+	g.err = source.err
 	return g
 }
 

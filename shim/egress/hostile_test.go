@@ -35,7 +35,7 @@ func checkGreeting(t *testing.T, sent []byte) {
 	input := bytes.NewReader(sent)
 	g := readGreeting(input)
 	if len(g.read) > maxGreeting || !bytes.Equal(g.read, sent[:len(sent)-input.Len()]) || g.name != hostName(g.name) {
-		t.Errorf("%q gives %q", sent, g)
+		t.Errorf("%q gives %+v", sent, g)
 	}
 }
 

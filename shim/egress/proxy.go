@@ -2,10 +2,12 @@ package egress
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -16,7 +18,9 @@ import (
 
 const (
 	maxConnections = 256
-	dialTimeout    = 30 * time.Second
+	// maxHalfClosed bounds the further connections on which the zone has stopped sending.
+	maxHalfClosed = 1024
+	dialTimeout   = 30 * time.Second
 	// maxAttempts bounds the addresses of a name that are tried for one connection.
 	maxAttempts = 3
 )
@@ -28,43 +32,52 @@ type proxy struct {
 	resolver *resolver
 	// searches has the pod's search domains.
 	searches []string
-	reader   *reader
+	leaves   leaves
+	streams  *streams
 	flows    flows
 	denials  denials
 }
 
 func newProxy(dial dialer, servers []netip.AddrPort, searches []string, authority *pki.Authority) *proxy {
-	return &proxy{
+	p := &proxy{
 		dial: dial, resolver: &resolver{servers: servers, dial: dial}, searches: searches,
-		reader: &reader{leaves: leaves{authority: authority}, waiting: make(chan net.Conn)},
+		leaves: leaves{authority: authority},
+	}
+	p.streams = &streams{proxy: p, waiting: make(chan net.Conn), transports: map[string]*http.Transport{}}
+	return p
+}
+
+// run serves the connections that speak HTTP/2, until ctx ends.
+func (p *proxy) run(ctx context.Context) { p.streams.run(ctx) }
+
+// server returns the server for the zone's connections. destination finds the address that the zone has dialled.
+func (p *proxy) server(ctx context.Context, destination func(net.Conn) (netip.AddrPort, error)) relay.Server {
+	deny := func(reason string) func(net.Conn) {
+		return func(zone net.Conn) {
+			dialled, _ := destination(zone) // Without it, the denial still names the limit.
+			_ = p.denials.add(ctx, "tcp", dialled.String(), reason)
+		}
+	}
+	return relay.Server{
+		Limit: maxConnections, Refused: deny(tooManyConnections),
+		HalfClosed: maxHalfClosed, Dropped: deny(tooManyHalfClosed),
+		Handle: func(ctx context.Context, zone net.Conn) {
+			if dialled, err := destination(zone); err == nil {
+				p.handle(ctx, zone, dialled)
+			}
+		},
 	}
 }
 
-// run serves the requests of the connections that handle passes to the reader, until ctx ends.
-func (p *proxy) run(ctx context.Context) {
-	p.reader.run(ctx, &requests{proxy: p, transports: map[string]*http.Transport{}})
-}
-
-// handle serves a connection that the zone has made to dialled.
-func (p *proxy) handle(ctx context.Context, zone resettable, dialled netip.AddrPort) {
+// handle serves a connection that the zone has made to dialled, and closes it.
+func (p *proxy) handle(ctx context.Context, zone net.Conn, dialled netip.AddrPort) {
+	defer zone.Close()
 	if err := p.route(ctx, zone, dialled); err != nil {
-		reset(zone)
+		relay.Reset(zone)
 	}
 }
 
-// resettable is the part of *net.TCPConn that the proxy needs of a zone's connection.
-type resettable interface {
-	net.Conn
-	SetLinger(seconds int) error
-}
-
-// reset closes a connection with a TCP reset, and drops any data that is not sent yet.
-func reset(conn resettable) {
-	_ = conn.SetLinger(0) // It may be closed already.
-	conn.Close()
-}
-
-func (p *proxy) route(ctx context.Context, zone resettable, dialled netip.AddrPort) error {
+func (p *proxy) route(ctx context.Context, zone net.Conn, dialled netip.AddrPort) error {
 	// With an opaque host the server may speak first, so the proxy does not wait for a greeting.
 	for _, name := range p.flows.policy.Load().Opaque(dialled.Port()) {
 		addresses, _ := p.resolver.addresses(ctx, name, dialled.Addr())
@@ -84,28 +97,47 @@ func (p *proxy) route(ctx context.Context, zone resettable, dialled netip.AddrPo
 	target := policy.Target{Name: g.name, Port: dialled.Port(), TLS: g.kind == "tls"}
 	switch rules := p.flows.policy.Load(); {
 	case g.name != "" && rules.Reads(target):
-		return p.reader.serve(ctx, zone, dialled, g, target)
+		return p.read(ctx, zone, dialled, g, target)
 	case rules.Routes(dialled):
 		g.name = ""
 		return p.pass(ctx, zone, dialled, g, func(rules *policy.Policy) bool { return rules.Routes(dialled) })
 	case g.kind == "http":
 		// Each request names its own site, so each is checked.
-		return p.reader.serve(ctx, zone, dialled, g, target)
+		return p.read(ctx, zone, dialled, g, target)
 	case g.name == "":
-		return p.denials.add(ctx, g.kind, dialled.String(), nameless)
+		return p.denyNameless(ctx, dialled, g)
 	}
 	return p.pass(ctx, zone, dialled, g, func(rules *policy.Policy) bool { return rules.Passes(target) })
+}
+
+// denyNameless records why a greeting has named no host. It returns nil if the zone has closed the
+// connection within the greeting, which a server would answer by closing too.
+func (p *proxy) denyNameless(ctx context.Context, dialled netip.AddrPort, g greeting) error {
+	reason := nameless
+	switch {
+	case len(g.read) == maxGreeting:
+		reason = tooLarge
+	case len(g.read) > 0 && errors.Is(g.err, os.ErrDeadlineExceeded):
+		reason = tooSlow
+	case len(g.read) == 0 && isHangUp(g.err):
+		return nil // The zone has asked for nothing.
+	}
+	denial := p.denials.add(ctx, g.kind, dialled.String(), reason)
+	if isHangUp(g.err) {
+		return nil
+	}
+	return denial
 }
 
 // pass joins the zone to the host that its greeting names. If the greeting
 // names none, it joins the zone to the address that the zone dialled.
 func (p *proxy) pass(
-	ctx context.Context, zone resettable, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool,
+	ctx context.Context, zone net.Conn, dialled netip.AddrPort, g greeting, allowed func(*policy.Policy) bool,
 ) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	cut := func() {
-		reset(zone)
+		relay.Reset(zone)
 		cancel()
 	}
 	done, reason := p.flows.add(&flow{allowed: allowed, cut: cut})
@@ -125,7 +157,9 @@ func (p *proxy) pass(
 	if err != nil {
 		return err
 	}
-	_, _ = server.Write(g.read) // A failure shows again in Join.
+	if len(g.read) > 0 {
+		_, _ = server.Write(g.read) // A failure shows again in Join.
+	}
 	relay.Join(ctx, zone, server)
 	return nil
 }
@@ -166,7 +200,7 @@ func (p *proxy) dialName(
 			cut()
 			conn.Close()
 		}
-		done, reason := p.flows.add(&flow{allowed: allowed, cut: cutBoth, server: true})
+		done, reason := p.flows.add(&flow{allowed: allowed, cut: cutBoth, kind: serverFlow})
 		if done == nil {
 			conn.Close()
 			return nil, nil, p.denials.add(ctx, "tcp", describe(name, dialled), reason)

@@ -184,6 +184,15 @@ func (w *world) denied(want ...string) {
 	}
 }
 
+// deniedFor checks that there are denials, and that all have one reason.
+func (w *world) deniedFor(reason string) {
+	w.t.Helper()
+	list, _ := w.denials.list()
+	if len(list) == 0 || slices.ContainsFunc(list, func(d Denial) bool { return d.Reason != reason }) {
+		w.t.Errorf("the denials are %v, want some because %s", list, reason)
+	}
+}
+
 func TestANameOpensOnlyItsOwnSite(t *testing.T) {
 	w := newWorld(t, "egress: [hosts: [a.test, linklocal.test]]")
 	for _, scheme := range []string{"https", "http"} {

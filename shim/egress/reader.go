@@ -4,112 +4,55 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
-	stdlog "log"
 	"net"
-	"net/http"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/edera-shim/edera/capability/policy"
 )
 
-const idleTimeout = 90 * time.Second
+// The names of the protocols in a TLS handshake.
+const http1, http2 = "http/1.1", "h2"
 
-// A reader is the HTTP server for the connections whose requests are checked.
-type reader struct {
-	leaves  leaves
-	waiting chan net.Conn
-}
-
-// quiet discards the log of net/http, which a zone could flood.
-var quiet = stdlog.New(io.Discard, "", 0)
-
-// A zoneConn is one connection from the zone.
-type zoneConn struct {
-	net.Conn
-	zone    resettable
-	input   io.Reader
-	dialled netip.AddrPort
-	// target is the site that the connection's greeting named.
-	target policy.Target
-	end    context.CancelFunc
-}
-
-func (c *zoneConn) Read(p []byte) (int, error) { return c.input.Read(p) }
-
-func (c *zoneConn) Close() error {
-	defer c.end()
-	return c.Conn.Close()
-}
-
-type zoneConnKey struct{}
-
-func zoneConnOf(ctx context.Context) *zoneConn { return ctx.Value(zoneConnKey{}).(*zoneConn) }
-
-// run serves requests until ctx ends.
-func (r *reader) run(ctx context.Context, handler http.Handler) {
-	server := &http.Server{
-		Handler: handler, ErrorLog: quiet, DisableGeneralOptionsHandler: true,
-		ReadHeaderTimeout: greetingTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxGreeting,
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          32,
-			MaxReadFrameSize:              16 << 10,
-			MaxReceiveBufferPerConnection: 256 << 10,
-			MaxReceiveBufferPerStream:     256 << 10,
-		},
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			if secure, ok := conn.(*tls.Conn); ok {
-				conn = secure.NetConn()
-			}
-			return context.WithValue(ctx, zoneConnKey{}, conn)
-		},
-	}
-	_ = server.Serve(queue{ctx, r.waiting}) // It fails when ctx ends.
-}
-
-// serve returns once the server has closed the connection.
-func (r *reader) serve(
-	ctx context.Context, zone resettable, dialled netip.AddrPort, g greeting, target policy.Target,
+// read serves a connection whose requests are checked, until it ends. It terminates TLS if the target has it.
+func (p *proxy) read(
+	ctx context.Context, conn net.Conn, dialled netip.AddrPort, g greeting, target policy.Target,
 ) error {
+	zone := newLeg(conn, io.MultiReader(bytes.NewReader(g.read), conn))
+	if !target.TLS {
+		p.converse(ctx, zone, dialled, target)
+		return nil
+	}
+	leaf, err := p.leaves.get(target.Name)
+	if err != nil {
+		return err
+	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	input := io.MultiReader(bytes.NewReader(g.read), zone)
-	var conn net.Conn = &zoneConn{Conn: zone, zone: zone, input: input, dialled: dialled, target: target, end: end}
-	if target.TLS {
-		leaf, err := r.leaves.get(target.Name)
-		if err != nil {
-			return err
-		}
-		conn = tls.Server(conn, &tls.Config{
-			Certificates:           []tls.Certificate{leaf},
-			NextProtos:             []string{"h2", "http/1.1"},
-			SessionTicketsDisabled: true,
-		})
+	beneath := &zoneConn{socket: zone.socket, dialled: dialled, target: target, end: end}
+	secure := tls.Server(beneath, &tls.Config{
+		Certificates:           []tls.Certificate{leaf},
+		NextProtos:             []string{http2, http1},
+		SessionTicketsDisabled: true,
+	})
+	zone.stream = secure
+	if err := conn.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
+		return err
 	}
-	select {
-	case r.waiting <- conn:
-		<-ctx.Done()
-	case <-ctx.Done():
+	err = secure.HandshakeContext(ctx)
+	_ = conn.SetDeadline(time.Time{}) // If the connection is closed, its next use fails too.
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return p.denials.add(ctx, "tls", describe(target.Name, dialled), tooSlow)
+	case err != nil:
+		// The zone has ended the handshake, or has been sent an alert that a reset could overtake.
+	case secure.ConnectionState().NegotiatedProtocol == http2:
+		p.streams.serve(ctx, secure)
+	default:
+		p.converse(ctx, zone, dialled, target)
 	}
 	return nil
 }
-
-// A queue is a net.Listener for connections that have been accepted already.
-type queue struct {
-	ctx     context.Context
-	waiting <-chan net.Conn
-}
-
-func (q queue) Accept() (net.Conn, error) {
-	select {
-	case conn := <-q.waiting:
-		return conn, nil
-	case <-q.ctx.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (queue) Close() error   { return nil }
-func (queue) Addr() net.Addr { return &net.TCPAddr{} }

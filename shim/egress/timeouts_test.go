@@ -154,7 +154,8 @@ func TestGreetingTimeout(t *testing.T) {
 			must(io.WriteString(zone, sent))
 			w.closesAfter(greetingTimeout, zone)
 			list, _ := w.denials.list()
-			if !w.wasReset.Load() || len(list) != 1 || list[0].Reason != nameless {
+			reason := map[bool]string{true: nameless, false: tooSlow}[sent == ""]
+			if !w.wasReset.Load() || len(list) != 1 || list[0].Reason != reason {
 				w.t.Errorf("reset is %v and the denials are %v, want a reset and one denial", w.wasReset.Load(), list)
 			}
 		})
@@ -183,12 +184,15 @@ func TestGreetingTimeout(t *testing.T) {
 		zone := w.connectPipe(443)
 		must(zone.Write(greetings()[0]))
 		w.closesAfter(greetingTimeout, zone)
+		synctest.Wait()
+		w.deniedFor(tooSlow)
 	})
 	runInMemory(t, "half a second request", byName, func(w *memoryWorld) {
 		zone := w.connectPipe(80)
 		w.get(zone)
 		must(io.WriteString(zone, requestLine))
 		w.closesAfter(greetingTimeout, zone)
+		w.deniedFor(tooSlow)
 	})
 	runInMemory(t, "each DNS query over TCP renews it", byName, func(w *memoryWorld) {
 		zone, conn := w.pipe()
@@ -205,13 +209,17 @@ func TestGreetingTimeout(t *testing.T) {
 }
 
 func TestIdleTimeout(t *testing.T) {
-	runInMemory(t, "from the zone", byName, func(w *memoryWorld) {
+	runInMemory(t, "without a server", byName, func(w *memoryWorld) {
 		zone := w.connectPipe(80)
-		w.get(zone)
+		must(io.WriteString(zone, requestLine+"Host: b.test\r\n\r\n"))
+		w.expectAnswer(zone, http.StatusForbidden, "")
 		w.closesAfter(idleTimeout, zone)
 	})
-	runInMemory(t, "to the server", byName, func(w *memoryWorld) {
-		w.closesAfter(idleTimeout, w.get(w.connectPipe(80)))
+	runInMemory(t, "a server decides for itself", byName, func(w *memoryWorld) {
+		zone := w.connectPipe(80)
+		server := w.get(zone)
+		time.AfterFunc(time.Hour, func() { server.Close() })
+		w.closesAfter(time.Hour, zone)
 	})
 }
 

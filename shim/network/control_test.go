@@ -132,8 +132,8 @@ func TestForwardTakesEveryLoopbackPort(t *testing.T) {
 	p.Outside.IsRefused(t, networktest.At(networktest.Pod4, 81))
 
 	assert.Check(t, stop())
-	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		t.Errorf("read from an open connection after stop: got %v, want its end", err)
+	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("read from an open connection after stop: got %v, want a reset", err)
 	}
 	p.Pod.IsRefused(t, "127.0.0.1:81")
 	p.Pod.CheckState(t, before)

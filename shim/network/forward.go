@@ -8,6 +8,7 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/containerd/log"
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
@@ -45,7 +46,7 @@ func (p *Namespace) Forward(zone Forwarder) (stop func() error, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) { forward(ctx, client, zone) })
+		serveForwards(ctx, listener, func(ctx context.Context, client net.Conn) { forward(ctx, client, zone) })
 	}()
 	return func() error {
 		cancel()
@@ -86,6 +87,7 @@ func divert(port uint16) error {
 func forward(ctx context.Context, client net.Conn, zone Forwarder) {
 	conn, err := zone.DialForwarder(ctx)
 	if err != nil {
+		relay.Reset(client)
 		return
 	}
 	// The connection has kept the address that was dialled.
@@ -108,9 +110,17 @@ func (c *Control) DialForwarder(ctx context.Context) (net.Conn, error) {
 // ServePorts joins each connection to the zone's forwarder, until ctx ends. The
 // client begins with the port, as agent.ForwardEndpoint describes.
 func ServePorts(ctx context.Context, listener net.Listener, zone Forwarder) {
-	relay.Serve(ctx, listener, agent.MaxForwards, func(client net.Conn) {
+	serveForwards(ctx, listener, func(ctx context.Context, client net.Conn) {
 		if conn, err := zone.DialForwarder(ctx); err == nil {
 			relay.Join(ctx, client, conn)
 		}
 	})
+}
+
+func serveForwards(ctx context.Context, listener net.Listener, handle func(context.Context, net.Conn)) {
+	refused := func(net.Conn) {
+		log.G(ctx).Warnf("refused to forward a connection, since the pod has %d open", agent.MaxForwards)
+	}
+	server := relay.Server{Limit: agent.MaxForwards, HalfClosed: agent.MaxHalfClosed, Handle: handle, Refused: refused}
+	server.Serve(ctx, listener)
 }

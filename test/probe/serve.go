@@ -49,8 +49,10 @@ func serve() {
 		"fill":   w.fill, "sum": w.sum, "populate": w.populate, "dirty": w.dirty, "free": w.free, "threads": threads,
 		"keep": w.keep, "kept": w.checkKept, "connect": w.connect, "connections": w.connections,
 		"fetch": fetch, "download": download, "downloaded": downloaded, "drain": drain, "lookup": lookup, "smuggle": smuggle, "chatter": chatter,
-		"nanos": func(string) any { return time.Now().UnixNano() }, "pair": w.pair, "paired": w.paired, "hangup": hangUp,
-		"spin": spin, "calls": calls, "files": files,
+		"nanos": func(string) any { return time.Now().UnixNano() }, "pair": w.pair, "paired": w.paired,
+		"hangup": func(address string) any { return connectOften(address, false) },
+		"hoard":  func(address string) any { return connectOften(address, true) },
+		"spin":   spin, "calls": calls, "files": files,
 		"restores": func(string) any { return w.restores.Load() },
 	}
 	w.watchRestores()

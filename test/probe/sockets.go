@@ -29,16 +29,20 @@ func (w *workload) paired(string) any {
 	}
 }
 
-// hangUp connects to an address 300 times. It reads the server's first byte each time, and closes.
-func hangUp(address string) any {
+// connectOften connects to an address 300 times, and reads the server's first byte each time. It closes
+// each connection at once or, with hoard, only in the end.
+func connectOften(address string, hoard bool) any {
 	for i := range 300 {
 		conn, err := net.Dial("tcp", address) //nolint:noctx // The test bounds the wait.
 		if err == nil {
+			defer conn.Close()
 			_, err = conn.Read(make([]byte, 1))
-			conn.Close()
 		}
 		if err != nil {
 			return fmt.Sprintf("connection %d: %v", i, err)
+		}
+		if !hoard {
+			conn.Close()
 		}
 	}
 	return "all have connected"
