@@ -31,12 +31,28 @@ type Injector struct {
 	failures map[string]int
 	// stalls has, by name, a channel that is closed when the stall ends.
 	stalls map[string]chan struct{}
+	hook   Hook
+}
+
+// A Hook runs before a step, in the goroutine that takes it. The step fails if the hook does.
+type Hook func(ctx context.Context, name string) error
+
+// Intercept passes each step from now on to a hook, before any fault that was set for it.
+func (f *Injector) Intercept(hook Hook) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.hook = hook
 }
 
 // Reach records a step, and applies the fault that was set for it. A stalled
 // step returns when it is released, or when ctx ends.
 func (f *Injector) Reach(ctx context.Context, name string) error {
-	fail, stall := f.record(name)
+	hook, fail, stall := f.record(name)
+	if hook != nil {
+		if err := hook(ctx, name); err != nil {
+			return err
+		}
+	}
 	if stall != nil {
 		select {
 		case <-stall:
@@ -50,7 +66,7 @@ func (f *Injector) Reach(ctx context.Context, name string) error {
 	return nil
 }
 
-func (f *Injector) record(name string) (fail bool, stall <-chan struct{}) {
+func (f *Injector) record(name string) (hook Hook, fail bool, stall <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.reached = append(f.reached, name)
@@ -60,7 +76,7 @@ func (f *Injector) record(name string) (fail bool, stall <-chan struct{}) {
 		delete(f.failures, name)
 		fail = true
 	}
-	return fail, f.stalls[name]
+	return f.hook, fail, f.stalls[name]
 }
 
 // Fail makes the next step of a name fail.

@@ -74,7 +74,12 @@ func (e *Engine) takeSnapshot(ctx context.Context, s *api.Snapshot) (time.Durati
 	}
 	defer e.saves.leave(s)
 	s.Status.Message = ""
-	return fail(s, e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, s.Status.Stored, false))
+	err := e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, s.Status.Stored, false)
+	if problem.NotFound.Is(err) {
+		// Only the pod has gone. Its sandbox may be suspended, and must not seem to have ended.
+		err = problem.WrongState.Errorf("the sandbox %q stopped running before it was saved", s.Spec.Sandbox)
+	}
+	return fail(s, err)
 }
 
 // takeAlias deletes all but the newest of the saved snapshots that have the same alias.

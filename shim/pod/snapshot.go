@@ -125,7 +125,8 @@ func (p *Pod) takeSnapshot(
 	if err := p.save(ctx, saving, draft, m, o); err != nil {
 		return nil, 0, err
 	}
-	if p.isStop(o) && len(m.Running()) == 0 {
+	// A sandbox is its container, so nothing could start from a snapshot in which that has exited.
+	if p.Zone.Plan.SuspendTo != "" && len(m.Running()) == 0 {
 		return nil, 0, errNothingRuns
 	}
 	// lost thaws the pod, and reports whether its zone has ended although nobody has stopped it.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,10 +28,17 @@ func readFiles(disk *os.File) (files map[string]string, err error) {
 	return files, err
 }
 
-// WriteFile writes a file to the zone's data disk.
+// inMemory reports whether a file is on a tmpfs, and so in the guest's memory.
+func inMemory(path string) bool { return strings.HasPrefix(path, "/dev/shm/") }
+
+// WriteFile writes a file to the zone's data disk, or to its memory if the file is under /dev/shm.
 func (g *Guest) WriteFile(path, text string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if inMemory(path) {
+		g.memory.Variables[path] = text
+		return nil
+	}
 	files, err := readFiles(g.disk)
 	if err != nil {
 		return err
@@ -39,13 +47,16 @@ func (g *Guest) WriteFile(path, text string) error {
 	return writeFiles(g.disk, files)
 }
 
-// ReadFile reads a file from the zone's data disk.
+// ReadFile reads a file that WriteFile has written.
 func (g *Guest) ReadFile(path string) (string, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	files, err := readFiles(g.disk)
 	if err != nil {
 		return "", err
+	}
+	if inMemory(path) {
+		files = g.memory.Variables
 	}
 	text, ok := files[path]
 	if !ok {
@@ -61,6 +72,10 @@ func (g *Guest) serveWorkspace(conn net.Conn) {
 	if binary.Read(conn, binary.BigEndian, &port) != nil || port != workspace.Port {
 		return
 	}
+	// The kernel of a frozen zone still accepts connections, and the workspace answers after the thaw.
+	if g.when(g.alive, func() bool { return !g.memory.Frozen }, func() error { return nil }) != nil {
+		return
+	}
 	if !slices.Contains(g.Commands(), workspace.Path) || !g.Process(workspace.Path).Running() {
 		return
 	}
@@ -72,6 +87,9 @@ func (g *Guest) serveWorkspace(conn net.Conn) {
 	if err := g.answer(conn, &call); err != nil {
 		last.ErrorKind = string(problem.KindOf(err))
 		last.Error = err.Error()
+	}
+	if g.Domain.State().Ended() {
+		return // A kernel that has crashed sends nothing more.
 	}
 	_ = wire.Write(conn, last) // The caller notices a lost reply.
 }
