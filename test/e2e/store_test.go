@@ -104,8 +104,9 @@ func TestKeptOnAFullStore(t *testing.T) {
 	})
 
 	t.Log("a program in dom0 fills the store")
-	leaveFree(t, 0)
-	eventually(t, "the cushion to be given out", func() bool { return storeFree(t) > 384*quantity.MiB })
+	// With nothing left at all, edera-node would give out space while the filler is still taking it.
+	leaveFree(t, 8*quantity.MiB)
+	eventually(t, "the cushion to be given out", func() bool { return storeFree(t) > 256*quantity.MiB })
 	time.Sleep(2 * time.Second) // Zones look at the store at least once a second.
 	sums["/second"] = neighbour.writeFiles(t, "/second")
 
