@@ -37,8 +37,11 @@ func storeFree(t testing.TB) quantity.Bytes {
 func leaveFree(t testing.TB, free quantity.Bytes) {
 	t.Helper()
 	t.Cleanup(func() { emptyStore(t) })
-	for step := storeFree(t).Minus(free); step >= block.Size; step = min(step, storeFree(t).Minus(free)) {
-		if filler.Fill(filler.Size()+step) != nil {
+	// The free space is measured again after each success, because edera-node may have added to it.
+	for step := storeFree(t).Minus(free); step >= block.Size; {
+		if filler.Fill(filler.Size()+step) == nil {
+			step = storeFree(t).Minus(free)
+		} else {
 			step /= 2
 		}
 	}
