@@ -15,5 +15,9 @@ func Log(ctx context.Context, o api.Object, warning bool, reason, message string
 	if warning {
 		level = log.WarnLevel
 	}
-	log.G(ctx).WithField(resource.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Logln(level, reason, message)
+	line := reason
+	if message != "" {
+		line += ": " + message
+	}
+	log.G(ctx).WithField(resource.KindOf(o), o.GetNamespace()+"/"+o.GetName()).Log(level, line)
 }

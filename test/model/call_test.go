@@ -40,6 +40,13 @@ type needs struct {
 	light bool
 }
 
+// couldWake reports whether the call wakes a sandbox that is in one of some states.
+func (n needs) couldWake(states []state) bool {
+	return slices.ContainsFunc(states, func(is state) bool {
+		return slices.Contains(suspended, is) && slices.Contains(n.states, is)
+	})
+}
+
 // do sends the call's request.
 func (c *call) do(r request, format string, args ...any) {
 	c.what = c.tenant.name + ": " + fmt.Sprintf(format, args...)
@@ -79,6 +86,11 @@ func (c *call) judge(n needs) bool {
 		}
 	case c.refusedRightly(n, states):
 		c.refuse()
+		// A use may wake its sandbox, and then be turned away because another call is suspending it.
+		if n.own != nil && n.own.value == running && c.status != http.StatusTooManyRequests && n.couldWake(states) {
+			n.sandbox.state.propose(running)
+			c.inDoubt = true
+		}
 	case c.failedRightly(n, states):
 		c.inDoubt = true
 	default:

@@ -165,6 +165,15 @@ func (c *call) renew(s *sandbox, timeout time.Duration) {
 		return
 	}
 	renewal.confirm()
+	// If another call is waking the sandbox already, a renewal does not wait for that.
+	waking := slices.ContainsFunc(s.state.claims, func(other *claim[state]) bool {
+		return other != n.own && other.value == running && !other.ended.before(c.began)
+	})
+	if waking && containsAny(states, suspended...) {
+		s.holdRenewal(false)
+		c.inDoubt = true
+		return
+	}
 	wakes := slices.Contains(s.policy.usable(), dozing)
 	s.holdRenewal(wakes)
 	switch {

@@ -80,9 +80,12 @@ func (c *call) fork(parent *sandbox, count int, child settings, name string) {
 		return
 	}
 	s.end()
-	if name != "" {
+	switch {
+	case name != "":
 		c.identify(s, c.header.Get("Edera-Snapshot-Id"))
-	} else {
+	case c.mayHaveFailed(parent):
+		s.exists.propose(false) // A fork keeps its snapshot if that is all that is left of the parent.
+	default:
 		made.refute()
 	}
 	var views []sandboxView
