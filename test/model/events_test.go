@@ -186,6 +186,8 @@ func (w *world) losePower(outage time.Duration) {
 func (w *world) restart(outage time.Duration, cancel func()) {
 	w.steps.disarm()
 	w.quiesce()
+	// A pod that has been told to stop may still be in the middle of its suspend.
+	w.strike("went down first", w.stopped...)
 	powerOff := w.powerOff
 	w.powerOff = make(chan struct{})
 	w.unlocked(func() {
