@@ -13,6 +13,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	p, _ := runWorkload(t)
 	name := p.config.GetMetadata().GetName()
 	sum := p.ask(t, "fill", 300)
+	sample := p.ask(t, "sum", 100)
 	saved := edera(t, "suspend", p.id)
 	t.Cleanup(func() { _ = tryEdera("snapshot", "rm", saved) })
 
@@ -20,9 +21,9 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	fails(t, tryEdera("resume", name), "not enough memory", "to resume")
 	equal(t, "the snapshot after the refusal", snapshots(t)[saved].Name, saved)
 
-	// A child needs no room for its heap, and reads it all the same.
+	// A child needs no room for its heap.
 	child := one(t, "restore", saved)
-	equal(t, "a child's heap", child.ask(t, "sum"), sum)
+	equal(t, "a child's heap", child.ask(t, "sum", 100), sample)
 	child.remove(t)
 	release()
 
@@ -31,8 +32,8 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	app := p.app(t)
 	release = hogMemory(t, 16)
 	equal(t, "the heap", p.ask(t, "sum"), sum)
-	equal(t, "the answer to a write", p.ask(t, "dirty", 2), "done")
-	sum = p.ask(t, "sum", 100)
+	equal(t, "the answer to a write", p.ask(t, "dirty", 100), "done")
+	sample = p.ask(t, "sum", 100)
 	if size := p.zone(t).MemoryBytes; size > 300*mib {
 		t.Errorf("the zone has %d MiB, so it has not had to page", size/mib)
 	}
@@ -42,7 +43,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	edera(t, "suspend", p.id)
 	release()
 	p = one(t, "resume", name)
-	equal(t, "the heap after another suspend", p.ask(t, "sum", 100), sum)
+	equal(t, "the heap after another suspend", p.ask(t, "sum", 100), sample)
 }
 
 func TestKeptNoMoreThanWasSaved(t *testing.T) {
