@@ -13,7 +13,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	p, _ := runWorkload(t)
 	name := p.config.GetMetadata().GetName()
 	sum := p.ask(t, "fill", 300)
-	sample := p.ask(t, "sum", 100)
+	sample := p.ask(t, "sum", 8)
 	saved := edera(t, "suspend", p.id)
 	t.Cleanup(func() { _ = tryEdera("snapshot", "rm", saved) })
 
@@ -23,7 +23,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 
 	// A child needs no room for its heap.
 	child := one(t, "restore", saved)
-	equal(t, "a child's heap", child.ask(t, "sum", 100), sample)
+	equal(t, "a child's heap", child.ask(t, "sum", 8), sample)
 	child.remove(t)
 	release()
 
@@ -32,8 +32,8 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	app := p.app(t)
 	release = hogMemory(t, 16)
 	equal(t, "the heap", p.ask(t, "sum"), sum)
-	equal(t, "the answer to a write", p.ask(t, "dirty", 100), "done")
-	sample = p.ask(t, "sum", 100)
+	equal(t, "the answer to a write", p.ask(t, "dirty", 1000), "done")
+	sample = p.ask(t, "sum", 8)
 	if size := p.zone(t).MemoryBytes; size > 300*mib {
 		t.Errorf("the zone has %d MiB, so it has not had to page", size/mib)
 	}
@@ -43,7 +43,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	edera(t, "suspend", p.id)
 	release()
 	p = one(t, "resume", name)
-	equal(t, "the heap after another suspend", p.ask(t, "sum", 100), sample)
+	equal(t, "the heap after another suspend", p.ask(t, "sum", 8), sample)
 }
 
 func TestKeptNoMoreThanWasSaved(t *testing.T) {
