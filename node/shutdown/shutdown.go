@@ -28,6 +28,12 @@ const (
 	localPodLabel = "sandbox.edera.dev/pod"
 )
 
+// These causes are noted for a pod that still runs, in case the node goes down under it.
+const (
+	causeOutOfTime = "its node shut down before it had been suspended"
+	causeFailed    = "it could not be suspended when its node shut down: "
+)
+
 // A target is a running pod, and the snapshot in which its sandbox expects to be found.
 type target struct {
 	shim     client.Client
@@ -52,10 +58,7 @@ func suspendRound(ctx context.Context, m host.Machine, c config.Config, limit in
 		return err
 	}
 	for _, t := range targets {
-		// A pod that has failed in the first round has a better explanation already.
-		if ending, _ := record.FindEnding(c, t.shim.Pod.PodRef); ending.Empty() {
-			t.note(ctx, c, record.Ending{Cause: "its node shut down before it had been suspended"})
-		}
+		t.note(ctx, c, causeOutOfTime)
 	}
 	failures := make([]error, len(targets))
 	var group errgroup.Group
@@ -119,16 +122,21 @@ func (t target) suspend(ctx context.Context, c config.Config) error {
 	start := time.Now()
 	if _, err := t.shim.Suspend(ctx, t.snapshot); err != nil {
 		log.G(ctx).WithError(err).Errorf("suspend pod %s", name)
-		t.note(ctx, c, record.Ending{Cause: "it could not be suspended when its node shut down: " + err.Error()})
+		t.note(ctx, c, causeFailed+err.Error())
 		return fmt.Errorf("pod %s was not suspended: %w", name, err)
 	}
 	log.G(ctx).Infof("suspended pod %s to %s in %v", name, t.snapshot, time.Since(start).Round(time.Millisecond))
 	return nil
 }
 
-// note records the ending that is true if the node goes down now.
-func (t target) note(ctx context.Context, c config.Config, ending record.Ending) {
-	if err := record.NoteEnding(c, t.shim.Pod.PodRef, ending); err != nil {
+// note records the cause that is true if the node goes down now. It keeps a better
+// explanation: that of an earlier failure, or the shim's if the pod has ended meanwhile.
+func (t target) note(ctx context.Context, c config.Config, cause string) {
+	known, _ := record.FindEnding(c, t.shim.Pod.PodRef)
+	if !known.Empty() && known.Cause != causeOutOfTime {
+		return
+	}
+	if err := record.NoteEnding(c, t.shim.Pod.PodRef, record.Ending{Cause: cause}); err != nil {
 		log.G(ctx).WithError(err).Warnf("note the ending of pod %.13s", t.shim.Pod.ID)
 	}
 }

@@ -97,3 +97,24 @@ func TestCauseIsNotedBeforeTimeRunsOut(t *testing.T) {
 		assert.Check(t, <-done)
 	})
 }
+
+func TestACrashDuringTheShutdownKeepsItsCause(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		// The last of these waits for its turn, and crashes meanwhile.
+		var last *ct.Pod
+		for i := range 5 {
+			last = runSandbox(c, fmt.Sprint("sandbox-", i))
+			time.Sleep(time.Second)
+		}
+		release := c.Node.Faults.Stall("xen.WriteMemory")
+		done := zt.Background(func() error { return suspendAll(t, c) })
+		time.Sleep(time.Second)
+		last.Guest.Panic("on purpose")
+		time.Sleep(5 * time.Second)
+		crash := cause(c, last)
+		assert.Contains(t, "the cause", crash, "Kernel panic")
+		release()
+		assert.Check(t, <-done)
+		assert.Equal(t, "the cause after the shutdown", cause(c, last), crash)
+	})
+}
