@@ -42,14 +42,13 @@ func realStore(t *testing.T) Space {
 }
 
 // fillUp takes every free block, as a program would that knows nothing of the ledger.
-func fillUp(s Space) block.Ballast {
+func fillUp(s Space) {
 	filler := block.Ballast(filepath.Join(s.Config.StoreDir(), "filler"))
 	for step := 64 * mib; step >= block.Size; {
 		if filler.Fill(filler.Size()+step) != nil {
 			step /= 2
 		}
 	}
-	return filler
 }
 
 func TestCushionGoesToTheZonesAndNotToWhatFillsTheStore(t *testing.T) {

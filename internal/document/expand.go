@@ -35,18 +35,18 @@ func (e *expander) expand(n *yaml.Node, depth int) *yaml.Node {
 	e.text += len(n.Value)
 	switch {
 	case e.values > maxValues:
-		e.report.stop(line, "", "with its aliases expanded, the file has more than %d values", maxValues)
+		e.report.stop(line, "with its aliases expanded, the file has more than %d values", maxValues)
 	case e.text > maxText:
-		e.report.stop(line, "", "with its aliases expanded, the file has more than %d MiB of text", maxText>>20)
+		e.report.stop(line, "with its aliases expanded, the file has more than %d MiB of text", maxText>>20)
 	case depth > maxDepth:
-		e.report.stop(line, "", "the value is nested more than %d levels deep", maxDepth)
+		e.report.stop(line, "the value is nested more than %d levels deep", maxDepth)
 	case n.Kind == yaml.SequenceNode:
 		copied.Content = e.expandItems(n, depth)
 	case n.Kind == yaml.MappingNode:
 		copied.Content = e.expandPairs(n, depth)
 	}
 	if n.Kind == yaml.MappingNode && len(copied.Content) > 2*maxKeys {
-		e.report.stop(line, "", "the mapping has more than %d keys", maxKeys)
+		e.report.stop(line, "the mapping has more than %d keys", maxKeys)
 	}
 	return &copied
 }

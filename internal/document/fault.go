@@ -39,8 +39,8 @@ func (r *report) add(line int, field, format string, args ...any) {
 }
 
 // stop adds a last mistake, after which no more of the file is read.
-func (r *report) stop(line int, field, format string, args ...any) {
-	r.add(line, field, format, args...)
+func (r *report) stop(line int, format string, args ...any) {
+	r.add(line, "", format, args...)
 	r.stopped = true
 }
 

@@ -1,14 +1,12 @@
 package relay
 
 import (
-	"context"
 	"errors"
 	"net"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/edera-shim/edera/internal/poll"
 )
 
 // bottom returns the connection that carries conn. As with tls.Conn, a layer shows it by a method NetConn.
@@ -107,13 +105,23 @@ func awaitDelivery(conn net.Conn) bool {
 	if err != nil || !isTCP(conn) {
 		return true
 	}
-	return poll.Until(context.Background(), linger, "the peer", func() (bool, error) {
-		delivered := true
-		_ = socket.Control(func(fd uintptr) {
-			// After a reset the queue is never emptied.
-			info, infoErr := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-			delivered = infoErr != nil || info.State == unix.BPF_TCP_CLOSE || info.Unacked+info.Notsent_bytes == 0
-		})
-		return delivered, nil
-	}) == nil
+	deadline := time.Now().Add(linger)
+	for pause := 2 * time.Millisecond; !delivered(socket); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// delivered reports whether a TCP socket has nothing more to deliver.
+func delivered(socket syscall.RawConn) bool {
+	done := true
+	_ = socket.Control(func(fd uintptr) {
+		// After a reset the queue is never emptied.
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		done = err != nil || info.State == unix.BPF_TCP_CLOSE || info.Unacked+info.Notsent_bytes == 0
+	})
+	return done
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/opencontainers/go-digest"
 
@@ -75,8 +76,10 @@ func checkTokens(manifest []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(manifest))
 	decoder.UseNumber()
 	for range maxSnapshotTokens + 1 {
-		if _, err := decoder.Token(); err != nil {
-			return nil // That is the end, since the text has been decoded once already.
+		if _, err := decoder.Token(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return invalid("its snapshot's manifest: %v", err)
 		}
 	}
 	return invalid("its snapshot's manifest has more than %d keys, values and brackets", maxSnapshotTokens)

@@ -121,6 +121,6 @@ func (h logHook) Fire(entry *logrus.Entry) error {
 	if h.process.dead() {
 		return nil
 	}
-	h.node.journal.note("      log: %s %v", entry.Message, entry.Data)
+	h.node.note("      log: %s %v", entry.Message, entry.Data)
 	return h.node.steps.reach(h.process.alive, "gateway.Log")
 }

@@ -54,9 +54,11 @@ var parts = []part{
 		"TestKernelPanic", "TestAbandoned*", "TestShimKilledWhileRunning", "TestShimThatContainerdHasForgotten",
 		"recovery_test.go",
 	}, plainNode},
-	{"lost-work", "a full store, a node short of memory, and other ways to lose work", e2e, []string{
-		"TestKept*",
+	{"lost-work", "pods that are stopped, connections, clocks and daemons with mistakes", e2e, []string{
+		"stop_test.go", "daemon_test.go", "kept_egress_test.go", "kept_restore_test.go",
 	}, plainNode},
+	{"lost-work-store", "a store that fills up", e2e, []string{"store_test.go"}, plainNode},
+	{"lost-work-memory", "a node that is short of memory", e2e, []string{"kept_memory_test.go"}, plainNode},
 	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", e2e, []string{"agent_test.go"}, suitesNode},
 	{"frames", "forks that share physical memory", e2e, []string{"frames_test.go"}, suitesNode},
 	{"capabilities", "capabilities and identities", e2e, []string{

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/proto/snapshot/v1"
-	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 	"github.com/edera-shim/edera/snapshotter/transfer"

@@ -35,9 +35,10 @@ const (
 	MaxLayers = 255
 	// MaxMessage is as much of a termination message as the kubelet reads.
 	MaxMessage = 4096
-	// MaxForwards bounds the open connections to ForwardEndpoint, and MaxHalfClosed
-	// the further ones on which the host has stopped sending.
-	MaxForwards, MaxHalfClosed = 256, 256
+	// MaxForwards bounds the open connections to ForwardEndpoint.
+	MaxForwards = 256
+	// MaxHalfClosed bounds the further ones on which the host has stopped sending.
+	MaxHalfClosed = 256
 	// MaxWorkloadClients bounds those to WorkloadAPIEndpoint.
 	MaxWorkloadClients = 64
 	// MaxConnections bounds the answer of ListConnections.
