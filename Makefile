@@ -47,15 +47,16 @@ UNIT_PACKAGES := xfsprogs e2fsprogs nftables iproute2
 # Here a test that lacks root or a program fails, where a plain "go test" skips it.
 # "make lint" runs vet, which would otherwise analyze each dependency once more.
 # By default the race detector would make each program sleep for a second when it exits.
-UNIT := env EDERA_HOST_TESTS=required GORACE=atexit_sleep_ms=0 go test -race -vet=off -exec '$(WITHOUT_PROXY)'
+# In Go 1.26 it can crash if two timers of a synctest bubble fire at once, which one CPU rules out.
+UNIT := env EDERA_HOST_TESTS=required GORACE=atexit_sleep_ms=0 go test -race -cpu 1 -vet=off -exec '$(WITHOUT_PROXY)'
 # These packages run the shim's core, so their coverage of it is added up.
 IN_PROCESS := /(shim/(zone|pod)|test/inprocess)(/|$$)
-# For the race detector, this package needs a second build of Kubernetes' clients, which is larger than
-# that of all other tests together. So "make test" runs it without, and "make test-unit" with the detector.
-test: export WITHOUT_RACE := sandbox/controller
+# "make test" runs these without the race detector, and "make test-unit" with it. For the detector, the controller
+# needs a second build of Kubernetes' clients, and the model takes five times as long.
+test: export WITHOUT_RACE := sandbox/controller test/model
 # This leaves out what would be compiled with -race only to run nothing.
 WITH_UNIT_TESTS = go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | \
-	grep -Ev '/(test/e2e|test/controller$(addprefix |,$(WITHOUT_RACE)))$$'
+	grep -v $(patsubst %,-e '/%$$',test/e2e test/controller $(WITHOUT_RACE))
 
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -77,7 +78,7 @@ test-unit: parts-binary $(TOOLS)/ready ## The tests that need no Xen, with the r
 	@packaging/devnode/host.sh $(UNIT_PACKAGES)
 ifeq ($(RUN),)
 	$(UNIT) $$($(WITH_UNIT_TESTS) | grep -Ev '$(IN_PROCESS)')
-	$(if $(WITHOUT_RACE),$(UNIT) -race=false ./$(WITHOUT_RACE))
+	$(if $(WITHOUT_RACE),$(UNIT) -race=false $(addprefix ./,$(WITHOUT_RACE)))
 	$(UNIT) -coverpkg ./shim/zone,./shim/pod -coverprofile bin/coverage.out \
 		./shim/zone ./shim/pod $$($(WITH_UNIT_TESTS) | grep -E '$(IN_PROCESS)')
 	@awk -f test/coverage.awk bin/coverage.out
