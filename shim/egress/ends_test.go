@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -53,6 +54,8 @@ type stage struct {
 	// server is the server's address, and entrance that of the proxy.
 	server, entrance net.Addr
 	accepted         chan *peer
+	// refusing makes the server's port look closed.
+	refusing atomic.Bool
 }
 
 func newStage(t *testing.T, r route) *stage {
@@ -60,6 +63,9 @@ func newStage(t *testing.T, r route) *stage {
 	s := &stage{world: newWorld(t, r.spec), route: r, server: server.Addr(), entrance: entrance.Addr()}
 	s.accepted = make(chan *peer, 2*(maxConnections+maxHalfClosed))
 	s.dial = func(ctx context.Context, network string, _ netip.AddrPort) (net.Conn, error) {
+		if s.refusing.Load() {
+			return nil, syscall.ECONNREFUSED
+		}
 		return new(net.Dialer).DialContext(ctx, network, s.server.String())
 	}
 	dialled := netip.AddrPortFrom(netip.MustParseAddr(shared), r.port)
@@ -345,7 +351,7 @@ func TestClosedPortIsAReset(t *testing.T) {
 	for name, r := range routes {
 		t.Run(name, func(t *testing.T) {
 			s := newStage(t, r)
-			s.dial = func(context.Context, string, netip.AddrPort) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
+			s.refusing.Store(true)
 			conn, err := net.DialTCP("tcp", nil, s.entrance.(*net.TCPAddr))
 			if err == nil {
 				client := s.newClient(conn)
