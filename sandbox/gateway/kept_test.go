@@ -169,6 +169,24 @@ func TestASandboxWhoseSnapshotIsGoneFails(t *testing.T) {
 	})
 }
 
+func TestAnInterruptedCallHasItsCause(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		for cause, interrupt := range map[string]func(id, path string){
+			"its zone's kernel crashed": func(id, _ string) { r.stop(id, false) },
+			"was suspended meanwhile":   func(id, _ string) { r.stop(id, true) },
+			"it was killed":             func(_, path string) { r.expect(204, "", "DELETE "+path, "") },
+		} {
+			s, path := r.create("")
+			answer := r.meanwhile("GET /files?path=slow", "", s.headers()...)
+			// The connection breaks half a second before the engine notices a stop.
+			time.Sleep(time.Minute - 500*time.Millisecond)
+			interrupt(s.SandboxID, path)
+			message := decoded[errorBody](r.rig, answer()).Message
+			assert.Contains(r.T, "the error", message, "the connection to the sandbox was lost", cause)
+		}
+	})
+}
+
 func TestEachEndHasItsCause(t *testing.T) {
 	timed(t, "", func(r timedRig) {
 		killed, killedPath := r.create("")

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -73,6 +74,7 @@ func (t *tenant) beginRequest(ctx context.Context, id string) (*sandboxRequest, 
 	}
 	req := &sandboxRequest{tenant: t, sandbox: s, workspace: engine.Workspace(t.backend.Node, s), end: func() {}}
 	req.workspace.Dial = func(ctx context.Context) (net.Conn, error) { return req.dial(ctx, wire.Port) }
+	req.workspace.WhyLost = req.whyLost
 	if s.Spec.TimeoutSeconds > 0 && s.Spec.RenewOnUse {
 		req.end = req.keepAlive(ctx)
 	}
@@ -86,21 +88,39 @@ func (req *sandboxRequest) dial(ctx context.Context, port uint16) (net.Conn, err
 	if !problem.Unavailable.Is(dialErr) {
 		return conn, dialErr
 	}
-	s := req.sandbox.DeepCopy()
-	deadline := time.Now().Add(noticeStop)
-	err := req.watch(ctx, s, func() (bool, error) {
-		if time.Now().After(deadline) {
-			return false, dialErr
-		}
-		return !running(s) || s.Status.Life != req.sandbox.Status.Life || api.EndOf(s) != "", nil
-	})
-	if problem.NotFound.Ignore(err) != nil {
-		return nil, err
+	if stopped, err := req.awaitStop(ctx); !stopped {
+		return nil, cmp.Or(err, dialErr)
 	}
-	if s, err = req.ready(ctx, req.sandbox.Name); err != nil {
+	s, err := req.ready(ctx, req.sandbox.Name)
+	if err != nil {
 		return nil, asUnavailable(err)
 	}
 	return engine.Dial(ctx, req.backend.Node, s, port)
+}
+
+// whyLost says what has become of a sandbox whose pod has stopped during a call. It returns nil if the pod still runs.
+func (req *sandboxRequest) whyLost(ctx context.Context) error {
+	if stopped, _ := req.awaitStop(ctx); !stopped {
+		return nil
+	}
+	if _, err := req.get(ctx, req.sandbox.Name); problem.NotFound.Is(err) {
+		return err
+	}
+	return problem.Unavailable.Errorf("the sandbox %q is being suspended, or was suspended meanwhile", req.sandbox.Name)
+}
+
+// awaitStop reports whether the engine learns within noticeStop that the request's pod has stopped.
+func (req *sandboxRequest) awaitStop(ctx context.Context) (stopped bool, _ error) {
+	s := req.sandbox.DeepCopy()
+	deadline := time.Now().Add(noticeStop)
+	err := req.watch(ctx, s, func() (bool, error) {
+		stopped = !running(s) || s.Status.Life != req.sandbox.Status.Life || api.EndOf(s) != ""
+		return stopped || time.Now().After(deadline), nil
+	})
+	if problem.NotFound.Is(err) {
+		return true, nil
+	}
+	return stopped, err
 }
 
 // asUnavailable gives a sandbox that is not running the kind of error that E2B's clients expect of it.

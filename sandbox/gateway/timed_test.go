@@ -95,11 +95,14 @@ func (w *timedWorld) Transfer(context.Context, nodeapi.Transfer) error {
 	return w.change("push", func() error { return nil })
 }
 
-// Dial leads to a workspace that answers a call at once, except that a download takes an hour.
+func (w *timedWorld) runs(pod string) (runs bool) {
+	w.locked(func() { runs = w.pods[pod] != nil && !w.pods[pod].ended })
+	return runs
+}
+
+// Dial leads to a workspace that answers a call at once, except that a download takes an hour or ends with its pod.
 func (w *timedWorld) Dial(_ context.Context, to nodeapi.Address) (net.Conn, error) {
-	var runs bool
-	w.locked(func() { runs = w.pods[to.Pod.Name] != nil && !w.pods[to.Pod.Name].ended })
-	if !runs {
+	if !w.runs(to.Pod.Name) {
 		return nil, problem.Unavailable.Errorf("pod %v is not running", to.Pod)
 	}
 	ours, theirs := net.Pipe()
@@ -109,8 +112,11 @@ func (w *timedWorld) Dial(_ context.Context, to nodeapi.Address) (net.Conn, erro
 		if wire.Read(theirs, &call, workspace.MaxReply) != nil {
 			return
 		}
-		if call.GetMethod() == string(workspace.Download) {
-			time.Sleep(time.Hour)
+		for minutes := 0; call.GetMethod() == string(workspace.Download) && minutes < 60; minutes++ {
+			time.Sleep(time.Minute)
+			if !w.runs(to.Pod.Name) {
+				return
+			}
 		}
 		_ = wire.Write(theirs, &workspace.Reply{Done: true})
 	}()

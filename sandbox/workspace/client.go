@@ -3,6 +3,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,6 +22,8 @@ import (
 // Client calls one sandbox. Its calls have no timeout but that of their contexts.
 type Client struct {
 	Dial func(context.Context) (net.Conn, error)
+	// WhyLost may say why a connection was lost during a call. It is optional, and returns nil if it cannot tell.
+	WhyLost func(context.Context) error
 	// User is the account in the sandbox that the calls run as.
 	User string
 }
@@ -68,11 +71,18 @@ func (c Client) exchange(
 			return err
 		}
 	}
+	return c.lost(ctx, err)
+}
+
+// lost returns the error of a call whose connection has broken with err.
+func (c Client) lost(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return problem.Unavailable.Errorf(
-		"the connection to the sandbox was lost, perhaps because it was suspended or killed: %w", err)
+	if c.WhyLost != nil {
+		err = cmp.Or(c.WhyLost(ctx), err)
+	}
+	return problem.Unavailable.Errorf("the connection to the sandbox was lost: %w", err)
 }
 
 // send streams the body. It returns only errors of reading the body, because a failed
