@@ -11,8 +11,9 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// watch reloads an object until done reports true or fails.
+// watch reloads an object until done reports true or fails. If a sandbox goes meanwhile, the error says why.
 func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) error {
+	name := o.GetName() // A failed reload may clear o.
 	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		if ok, err := done(); ok || err != nil {
 			return err
@@ -22,7 +23,11 @@ func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, err
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		if err := t.backend.Get(ctx, o.GetNamespace(), o.GetName(), o); err != nil {
+		err := t.backend.Get(ctx, o.GetNamespace(), name, o)
+		if _, ok := o.(*api.Sandbox); ok && problem.NotFound.Is(err) {
+			return t.vanished(ctx, name)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -364,6 +364,7 @@ func TestAKillCancelsAStart(t *testing.T) {
 		r.equal("the time that the kills took", time.Since(began), time.Duration(0))
 		for _, create := range creates {
 			r.equal("the answer to a create", create().status, http.StatusNotFound)
+			assert.Contains(r.T, "its error", decoded[errorBody](r.rig, create()).Message, "it was killed")
 		}
 		time.Sleep(time.Hour)
 		r.equal("the pods that have started", len(r.boots()), 0)

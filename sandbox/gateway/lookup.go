@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/resource"
@@ -37,6 +38,17 @@ func (t *tenant) missing(ctx context.Context, id string) error {
 		return errEnded(id, cause)
 	}
 	return problem.NotFound.Errorf("there is no sandbox %.60q: it has never existed, or it ended some time ago", id)
+}
+
+// vanished returns the error for a sandbox whose resource was there a moment ago. In a
+// cluster, the event that has its cause may arrive a little after the resource has gone.
+func (t *tenant) vanished(ctx context.Context, id string) error {
+	var cause string
+	_ = poll.Until(ctx, 2*time.Second, "the cause", func() (bool, error) {
+		cause = t.backend.EndOf(ctx, t.namespace, id)
+		return cause != "", nil
+	})
+	return errEnded(id, cmp.Or(cause, "its resource was deleted"))
 }
 
 // get returns a sandbox that has neither ended nor failed.
