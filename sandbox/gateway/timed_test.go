@@ -154,6 +154,8 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 			}
 			queue.Add(o)
 		}}
+		// The engine and the gateway must have stopped writing before their directory is removed.
+		t.Cleanup(synctest.Wait)
 		r.queue.Store(&queue)
 		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: startTimeout})}}
 		r.key = r.tenant("team", func(*api.APIKeySpec) {})
