@@ -22,13 +22,19 @@ var diskWork = []struct{ measure, before, script string }{
 	{"Reading 100 MiB", "echo 1 >/proc/sys/vm/drop_caches", "dd if=/data of=/dev/null bs=1M"},
 }
 
+// startFixed starts a container in a zone of a fixed size, so that no sample includes the zone's growth.
+func startFixed(b *testing.B) *container {
+	p := runPod(b, privilegedPod, annotated("resource-policy", "static"), annotated("initial-memory-request", "768Mi"))
+	return p.start(b, idle, privileged)
+}
+
 // startBaseline starts a container whose shim and guest are those of the baseline.
 func startBaseline(b *testing.B) *container {
 	for _, path := range []string{"/usr/bin/containerd-shim-edera-v2", "/usr/lib/edera/kernels"} {
 		check(b, unix.Mount(*baseline+path, path, "", unix.MS_BIND, ""))
 		defer func() { check(b, unix.Unmount(path, unix.MNT_DETACH)) }()
 	}
-	return runPod(b, privilegedPod).start(b, idle, privileged)
+	return startFixed(b)
 }
 
 // inZone returns how many seconds a script takes by the zone's clock, which leaves out the exec.
@@ -50,13 +56,13 @@ func BenchmarkDisk(b *testing.B) {
 	withoutPool(b)
 	zones := map[string]*container{
 		"baseline":    startBaseline(b),
-		"this commit": runPod(b, privilegedPod).start(b, idle, privileged),
+		"this commit": startFixed(b),
 	}
 	order := []string{"baseline", "this commit"}
 	s := &samples{figures.Run{Kernel: nodeConfig(b).Zone.Kernel}}
 	var bounds []figures.Goal
 	for _, work := range diskWork {
-		// The first run grows the zones.
+		// The first run warms the emulator and the caches.
 		for _, c := range zones {
 			c.inZone(b, work.before, work.script)
 		}
