@@ -11,24 +11,20 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// watch reloads an object until done reports true or fails. If a sandbox goes meanwhile, the error says why.
-func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) error {
-	name := o.GetName() // A failed reload may clear o.
+// watch reloads an object until done reports true or fails. If the object goes meanwhile, gone is
+// set and the error is NotFound.
+func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) (gone bool, _ error) {
 	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		if ok, err := done(); ok || err != nil {
-			return err
+			return false, err
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return false, context.Cause(ctx)
 		}
-		err := t.backend.Get(ctx, o.GetNamespace(), name, o)
-		if _, ok := o.(*api.Sandbox); ok && problem.NotFound.Is(err) {
-			return t.vanished(ctx, name)
-		}
-		if err != nil {
-			return err
+		if err := t.backend.Get(ctx, o.GetNamespace(), o.GetName(), o); err != nil {
+			return problem.NotFound.Is(err), err
 		}
 	}
 }
@@ -37,9 +33,10 @@ func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, err
 // state. It fails if the object fails or is deleted, if the limit passes, or if the
 // engine stalls on the caller's change for a reason that is not temporary.
 func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duration, done func() bool) error {
+	name := o.GetName() // A failed reload may clear o.
 	generation := o.GetGeneration()
 	deadline := time.Now().Add(limit)
-	return t.watch(ctx, o, func() (bool, error) {
+	gone, err := t.watch(ctx, o, func() (bool, error) {
 		p := o.Progress()
 		stalled := meta.FindStatusCondition(p.Conditions, api.Stalled)
 		last := p.Message
@@ -62,6 +59,10 @@ func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duratio
 		}
 		return false, nil
 	})
+	if _, isSandbox := o.(*api.Sandbox); isSandbox && gone {
+		return t.vanished(ctx, name)
+	}
+	return err
 }
 
 // discard deletes an object, even if the client has gone.
@@ -79,6 +80,6 @@ func (t *tenant) destroy(ctx context.Context, o api.Object) error {
 	ctx, cancel := context.WithTimeout(ctx, 45*time.Second) // This is less than the usual timeout of clients.
 	defer cancel()
 	// The watch ends with NotFound. If it times out first, the engine finishes the deletion later.
-	_ = t.watch(ctx, o, func() (bool, error) { return false, nil })
+	_, _ = t.watch(ctx, o, func() (bool, error) { return false, nil })
 	return nil
 }

@@ -113,11 +113,11 @@ func (req *sandboxRequest) whyLost(ctx context.Context) error {
 func (req *sandboxRequest) awaitStop(ctx context.Context) (stopped bool, _ error) {
 	s := req.sandbox.DeepCopy()
 	deadline := time.Now().Add(noticeStop)
-	err := req.watch(ctx, s, func() (bool, error) {
+	gone, err := req.watch(ctx, s, func() (bool, error) {
 		stopped = !running(s) || s.Status.Life != req.sandbox.Status.Life || api.EndOf(s) != ""
 		return stopped || time.Now().After(deadline), nil
 	})
-	if problem.NotFound.Is(err) {
+	if gone {
 		return true, nil
 	}
 	return stopped, err
