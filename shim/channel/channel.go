@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -37,9 +38,11 @@ type Channel struct {
 	close  context.CancelCauseFunc
 	dialer sync.WaitGroup
 
+	// version is that of the protocol, as the agent has answered it.
+	version atomic.Uint32
+
 	mu      broadcast.Mutex
 	current *connection // nil while dialling.
-	version uint32
 	calls   uint64
 	open    map[uint64]bool
 }
@@ -48,8 +51,6 @@ type connection struct {
 	agent.AgentService
 	client *ttrpc.Client
 	lost   chan struct{}
-	// version is that of the protocol, as the agent has answered it.
-	version uint32
 }
 
 // Open starts dialling. Calls wait until that has succeeded.
@@ -85,11 +86,7 @@ func (c *Channel) Ready(ctx context.Context) error {
 
 // Version returns the version of the protocol that the agent speaks. It is 0 until Ready has
 // succeeded. A zone that is restored from a snapshot has the agent of the release that booted it.
-func (c *Channel) Version() uint32 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.version
-}
+func (c *Channel) Version() uint32 { return c.version.Load() }
 
 // serveOnce makes one connection, and returns when the connection has ended.
 func (c *Channel) serveOnce() {
@@ -110,7 +107,7 @@ func (c *Channel) serveOnce() {
 		c.close(fmt.Errorf("edera-init speaks protocol version %d, but this shim speaks only up to %d: %w",
 			hello.GetVersion(), agent.Version, errdefs.ErrFailedPrecondition))
 	case err == nil:
-		conn.version = hello.GetVersion()
+		c.version.Store(hello.GetVersion())
 		c.use(conn)
 		defer c.use(nil)
 		select {
@@ -127,9 +124,6 @@ func (c *Channel) use(conn *connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.current = conn
-	if conn != nil {
-		c.version = conn.version
-	}
 	c.mu.Notify()
 }
 
