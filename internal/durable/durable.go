@@ -28,9 +28,12 @@ func Rename(from, to string) error {
 	return Sync(filepath.Dir(to))
 }
 
+// UnfinishedPrefix begins the name of the file that WriteFile leaves beside its target if it is killed.
+const UnfinishedPrefix = ".new-"
+
 // WriteFile replaces a file with one that only its owner can read.
 func WriteFile(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	f, err := os.CreateTemp(filepath.Dir(path), UnfinishedPrefix)
 	if err != nil {
 		return err
 	}

@@ -251,7 +251,7 @@ func (f Files) Delete(ctx context.Context, o api.Object) error {
 
 // Tidy removes the unfinished files that killed writers have left.
 func (f Files) Tidy() error {
-	left, err := fs.Glob(os.DirFS(f.Dir), "*/*/.new-*")
+	left, err := fs.Glob(os.DirFS(f.Dir), "*/*/"+durable.UnfinishedPrefix+"*")
 	for _, name := range left {
 		err = errors.Join(err, removeUnfinished(filepath.Join(f.Dir, name)))
 	}
