@@ -100,7 +100,7 @@ func (w *world) checkFailure(s *sandbox, reason string) {
 		return
 	}
 	s.failedBy = time.Now()
-	if s.starting && (w.troubled || w.full) && reason != "" {
+	if w.mayFailToStart(s) && reason != "" {
 		return
 	}
 	blows := w.blows[s.id]
@@ -109,9 +109,12 @@ func (w *world) checkFailure(s *sandbox, reason string) {
 	}
 }
 
+// mayFailToStart reports whether a sandbox is starting on a node on which that can fail.
+func (w *world) mayFailToStart(s *sandbox) bool { return s.starting && (w.troubled || w.full) }
+
 // mayHaveFailed reports whether anything may have made a sandbox fail.
 func (w *world) mayHaveFailed(s *sandbox) bool {
-	return len(w.blows[s.id]) > 0 || !s.failedBy.IsZero() || s.starting && (w.troubled || w.full)
+	return len(w.blows[s.id]) > 0 || !s.failedBy.IsZero() || w.mayFailToStart(s)
 }
 
 // checkAbsent checks a sandbox that is not in a list.
@@ -120,7 +123,7 @@ func (w *world) checkAbsent(s *sandbox, began moment) {
 	longAgo := func(b blow) bool { return time.Since(b.at) > keepFailed }
 	switch {
 	case containsAny(states, gone...):
-	case s.starting && (w.troubled || w.full):
+	case w.mayFailToStart(s):
 		s.state.allow(discarded)
 	case slices.ContainsFunc(w.blows[s.id], longAgo), !s.failedBy.IsZero() && time.Since(s.failedBy) > keepFailed-settleLimit:
 		s.state.allow(timedOut)

@@ -107,11 +107,10 @@ func (p *process) serve(key string, r request) (a answer) {
 }
 
 // send makes a request as a tenant. Other clients may use the model until the answer has come.
-func (w *world) send(t *tenant, r request) answer {
+func (w *world) send(t *tenant, r request) (a answer) {
 	gateway := w.gateway
-	w.mu.Unlock()
-	defer w.mu.Lock()
-	return gateway.serve(t.key, r)
+	w.unlocked(func() { a = gateway.serve(t.key, r) })
+	return a
 }
 
 // decode reads the body of a successful answer.

@@ -183,7 +183,7 @@ func (t *tenant) mayCount(since moment) (count int) {
 }
 
 // mayExist reports whether the sandbox may still be listed.
-func (s *sandbox) mayExist() bool { return s.state.may(running, paused, dozing, parked) }
+func (s *sandbox) mayExist() bool { return s.state.may(alive...) }
 
 // bounds returns the widest bounds of the sandbox's timeout.
 func (s *sandbox) bounds() (deadline time.Time, shortest, longest time.Duration) {
