@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +39,10 @@ func mountSystem() error {
 
 // loadModules loads what the initramfs has, in the order of the names.
 func loadModules() error {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
 	paths, _ := filepath.Glob("/modules/*.ko") // The pattern is valid.
 	for _, path := range paths {
 		image, err := os.ReadFile(path)
@@ -45,11 +50,26 @@ func loadModules() error {
 			return err
 		}
 		// ENODEV is a driver for a feature that this CPU lacks.
-		if err := unix.InitModule(image, ""); err != nil && !errors.Is(err, unix.ENODEV) {
+		err = unix.InitModule(image, moduleArguments(string(cmdline), path))
+		if err != nil && !errors.Is(err, unix.ENODEV) {
 			return &os.PathError{Op: "load", Path: path, Err: err}
 		}
 	}
 	return os.RemoveAll("/modules")
+}
+
+// moduleArguments picks the arguments of a module, whose file is named NUMBER-NAME.ko, from the
+// kernel's command line. Linux does that only for the modules that are built in.
+func moduleArguments(cmdline, path string) string {
+	_, name, _ := strings.Cut(strings.TrimSuffix(filepath.Base(path), ".ko"), "-")
+	prefix := strings.ReplaceAll(name, "-", "_") + "."
+	var arguments []string
+	for word := range strings.FieldsSeq(cmdline) {
+		if argument, ok := strings.CutPrefix(word, prefix); ok {
+			arguments = append(arguments, argument)
+		}
+	}
+	return strings.Join(arguments, " ")
 }
 
 // liftLimits undoes the limits that Linux derives from the memory it boots

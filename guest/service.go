@@ -51,10 +51,11 @@ func (*service) Abort(_ context.Context, r *agent.Connections) (*emptypb.Empty, 
 }
 
 func (s *service) SetResources(_ context.Context, r *agent.Resources) (*emptypb.Empty, error) {
-	// The CPU limit is applied even if the memory limits fail.
+	// All three steps run, even if one fails.
 	memoryErr := s.balloon.SetResources(r)
+	viewErr := memory.ShowLimit(r.GetVisibleBytes())
 	cpuErr := pod.LimitCPU(r.GetMilliCpu())
-	return &emptypb.Empty{}, errors.Join(memoryErr, cpuErr)
+	return &emptypb.Empty{}, errors.Join(memoryErr, viewErr, cpuErr)
 }
 
 func (s *service) WaitMemory(ctx context.Context, _ *emptypb.Empty) (*agent.MemoryWish, error) {
@@ -83,6 +84,12 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 		return nil, err
 	}
 	disk.Close()
+	if reclaim := r.GetReclaim(); reclaim != nil {
+		if err := s.layer.Enable(disk.Name(), r.GetShareFrames()); err != nil {
+			return nil, err
+		}
+		return s.balloon.Reclaim(ctx, reclaim.GetBytes(), reclaim.GetColdOnly())
+	}
 	// All three steps run, even if one fails.
 	enableErr := s.layer.Enable(disk.Name(), r.GetShareFrames())
 	detachErr := s.layer.Frames.Detach()

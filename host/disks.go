@@ -17,7 +17,9 @@ type Disks interface {
 	// Clone makes a new file that shares all of its blocks with another.
 	Clone(path string, from *os.File) error
 	// Attach makes a block device of a file.
-	Attach(path string, readOnly bool) (Device, error)
+	Attach(path string, readOnly bool, sector uint32) (Device, error)
+	// SectorSize returns the size of a sector with which a file's device has direct I/O.
+	SectorSize(path string) (uint32, error)
 	// Sharing returns how much of a file other files have too, and how much it has alone.
 	Sharing(f *os.File) (shared, private quantity.Bytes, err error)
 	// Space returns the size of a directory's filesystem, and how much of it is free.
@@ -56,8 +58,10 @@ func (loopDisks) Format(ctx context.Context, store *block.Store, path string, si
 
 func (loopDisks) Clone(path string, from *os.File) error { return block.CloneOpen(path, from) }
 
-func (loopDisks) Attach(path string, readOnly bool) (Device, error) {
-	device, err := block.Attach(path, readOnly)
+func (loopDisks) SectorSize(path string) (uint32, error) { return block.SectorSize(path) }
+
+func (loopDisks) Attach(path string, readOnly bool, sector uint32) (Device, error) {
+	device, err := block.Attach(path, readOnly, sector)
 	if err != nil {
 		return nil, err
 	}

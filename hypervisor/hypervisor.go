@@ -24,6 +24,7 @@ type Hypervisor interface {
 	// Restore is like Create, but the domain continues from the state that Domain.Save wrote.
 	// It reads that state from the file's current offset. The spec must have the same mode,
 	// vCPUs and devices as the saved domain. Their names and backing devices may differ.
+	// It refuses a state that is out of proportion to the spec, or that needs another CPU.
 	Restore(spec Spec, saved *os.File) (Domain, error)
 	// Lookup finds a domain, or fails with errdefs.ErrNotFound.
 	Lookup(id uuid.UUID) (Domain, error)
@@ -52,7 +53,8 @@ type Domain interface {
 	// Unpause undoes Pause. Unlike Run, it leaves a suspended domain suspended.
 	Unpause() error
 	// Save asks the guest to suspend itself, and writes its memory to the file. After a
-	// failure the guest may or may not be suspended.
+	// failure the guest may or may not be suspended. The time and the file's size are bounded
+	// by the domain's size, and Destroy ends the call.
 	Save(to *os.File) error
 	// AttachDisk adds a disk, or supplies the device of a disk that was created without one.
 	// The guest sees the disk shortly after the call returns.
@@ -62,6 +64,10 @@ type Domain interface {
 	// SetMemory asks the guest to hold target bytes, and lets it hold at most limit. It does
 	// not wait for the guest, and does not check that the host has that much memory.
 	SetMemory(target, limit quantity.Bytes) error
+	// SetCPU sets what the domain gets of the host's CPUs.
+	SetCPU(share CPUShare) error
+	// Throttle holds the domain to the rates of its disks, until ctx ends.
+	Throttle(ctx context.Context) error
 	// Wait blocks until the domain has ended, and returns its final state.
 	Wait(ctx context.Context) (State, error)
 	// Destroy frees the domain and its devices. It succeeds if the domain is already gone.
@@ -99,6 +105,10 @@ type Host struct {
 	Dom0 quantity.Bytes
 	// Available is the free memory minus what existing domains are still allowed to take.
 	Available quantity.Bytes
+	// Held is what Available leaves out for each domain other than dom0.
+	Held map[uuid.UUID]quantity.Bytes
+	// Mappings is how many pages of other domains dom0 can map at once, for all of their devices.
+	Mappings uint64
 	// PVH is true if the host can run PVH domains, which need hardware virtualization.
 	PVH bool
 }
@@ -146,6 +156,28 @@ type Spec struct {
 	// NICs has a MAC address for each network interface. The host's end of each interface
 	// appears in dom0's initial network namespace. It is down, and Info.NIC gives its name.
 	NICs []net.HardwareAddr
+	// LinkRate is how much the domain may send on each interface in a second. Zero means no limit.
+	LinkRate quantity.Bytes
+}
+
+// The weights of a vCPU that is to get a whole CPU, and of one of dom0's.
+const (
+	FullWeight = 256
+	Dom0Weight = 4 * FullWeight
+)
+
+// CPUShare is a domain's part of the host's CPUs.
+type CPUShare struct {
+	// Weight divides a busy CPU among the vCPUs that want it. Each vCPU has the whole weight.
+	Weight int
+	// Cap is the most that all vCPUs get together, in percent of one CPU. Zero means no limit.
+	Cap int
+}
+
+// DiskRate limits what a disk reads in a second, and likewise what it writes. Zero means no limit.
+type DiskRate struct {
+	Bytes    quantity.Bytes
+	Requests uint64
 }
 
 // Disk is a block device of dom0 that is attached to a domain.
@@ -155,6 +187,8 @@ type Disk struct {
 	// Device is the path of the device. If it is empty, AttachDisk can supply it later.
 	Device   string
 	ReadOnly bool
+	// Rate applies while Domain.Throttle runs.
+	Rate DiskRate
 }
 
 // Info is the state of a domain at one moment.

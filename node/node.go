@@ -1,6 +1,6 @@
 // Package node implements edera-node, the runtime's daemon. It serves the snapshotter and
 // the differ to containerd, and also the CRI socket, the node API and the metrics. Pods
-// that are already running do not depend on it.
+// that are already running need it only for new SVIDs.
 package node
 
 import (
@@ -30,6 +30,7 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/node/service"
 	"github.com/edera-shim/edera/shim/client"
+	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -100,7 +101,10 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	parts.Go(func() { keepCollecting(ctx, m, c) })
 	parts.Go(func() { space.Keep(ctx) })
 	parts.Go(func() { pool.Keep(ctx, m, c, plan.DefaultSpec) })
+	start("make dom0 outweigh the zones in Xen's scheduler", native.FavourDom0)
 	start("collect Xen's files of an earlier boot", native.CollectFiles)
+
+	start("issue identities", func() error { return serveIdentities(ctx, c) })
 
 	metrics := newMetrics(m, c, snapshots)
 	start("receive the shims' measurements", func() error { return metrics.receive(ctx) })
@@ -116,6 +120,16 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		start("serve node_api.listen", func() error { return serveCluster(ctx, m, c, snapshots) })
 	}
 	return serve(ctx, server, listener)
+}
+
+// serveIdentities signs the SVIDs of the node's pods.
+func serveIdentities(ctx context.Context, c config.Config) error {
+	listener, err := listenUnix(ctx, c.IdentitySocket())
+	if err != nil {
+		return err
+	}
+	identity.ServeShims(ctx, listener, c.IdentityDir())
+	return nil
 }
 
 // serveCRI serves the CRI socket.

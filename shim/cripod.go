@@ -45,7 +45,7 @@ func (s podService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest
 	if err != nil {
 		return nil, err
 	}
-	host, err := plan.ReadHost()
+	host, err := plan.ReadHost(c)
 	if err != nil {
 		return nil, err
 	}
@@ -198,5 +198,5 @@ func (s podService) UpdateSandbox(
 	if err := json.Unmarshal(extension.GetValue(), &update); err != nil {
 		return nil, plan.Unsupported("updating anything but the resources of a pod")
 	}
-	return &api.UpdateSandboxResponse{}, p.Zone.SetPodLimits(ctx, plan.CRILimits(update.Resources))
+	return &api.UpdateSandboxResponse{}, p.Zone.ResizePod(ctx, plan.CRIResources(update.Resources))
 }

@@ -18,6 +18,10 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/internal/version"
+	"github.com/edera-shim/edera/shim/confine"
+	"github.com/edera-shim/edera/shim/egress"
+	"github.com/edera-shim/edera/shim/identity"
+	"github.com/edera-shim/edera/shim/share"
 	"github.com/edera-shim/edera/shim/zone"
 )
 
@@ -26,6 +30,7 @@ const Runtime = "io.containerd.edera.v2"
 
 // Run runs the shim's program. It exits the process after a failure.
 func Run(ctx context.Context, machine host.Machine) {
+	confine.Main(egress.Role, share.Role, identity.Role)
 	containerdversion.Version = version.Version // For --version.
 	registry.Register(&plugin.Registration{
 		Type:     plugins.TTRPCPlugin,

@@ -37,7 +37,43 @@ func Compile(namespace *capability.Namespace, grants []string, node []netip.Addr
 		return nil, fmt.Errorf("the capabilities have %d address and port ranges, but a pod may have only %d: %w",
 			rules, MaxRules, errdefs.ErrResourceExhausted)
 	}
+	p.source = p.sourceIn(namespace, grants, node)
 	return p, nil
+}
+
+// Source is all that a policy was compiled from. It has no secret that the policy does not use.
+// As JSON, it takes a policy to another process.
+type Source struct {
+	Namespace capability.Namespace
+	Grants    []string
+	Node      []netip.Addr
+}
+
+// Source returns what Compile makes the same policy of.
+func (p *Policy) Source() Source { return p.source }
+
+// Compile is the function of that name, for a source.
+func (s Source) Compile() (*Policy, error) { return Compile(&s.Namespace, s.Grants, s.Node) }
+
+func (p *Policy) sourceIn(namespace *capability.Namespace, grants []string, node []netip.Addr) Source {
+	used := capability.Namespace{Capabilities: map[string]capability.Spec{}, Secrets: map[string]map[string][]byte{}}
+	for _, text := range grants {
+		grant, _ := capability.ParseGrant(text) // Compile has checked it.
+		if spec, ok := namespace.Capabilities[grant.Name]; ok {
+			used.Capabilities[grant.Name] = spec
+		}
+	}
+	for _, r := range p.reads {
+		if r.upstream.Header == "" {
+			continue
+		}
+		ref := r.upstream.Source
+		if used.Secrets[ref.Name] == nil {
+			used.Secrets[ref.Name] = map[string][]byte{}
+		}
+		used.Secrets[ref.Name][ref.Key] = namespace.Secrets[ref.Name][ref.Key]
+	}
+	return Source{Namespace: used, Grants: slices.Clone(grants), Node: slices.Clone(node)}
 }
 
 func (p *Policy) add(namespace *capability.Namespace, text string, node []netip.Prefix) error {

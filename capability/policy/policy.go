@@ -27,6 +27,8 @@ type Policy struct {
 	// ordinary holds the addresses that a granted name may resolve to. public holds
 	// those for a name that is granted only through "*".
 	ordinary, public *netipx.IPSet
+
+	source Source
 }
 
 // names stands for the DNS names that match host. public is set if they are granted

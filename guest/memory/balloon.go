@@ -45,8 +45,15 @@ func Prepare() error {
 	)
 }
 
-// setPaging sets whether the kernel may swap by itself. While it may not, only a snapshot uses the
-// swap disk, and a container at its limit is killed.
+// ShowLimit sets what the workload sees as the machine's memory. guest/frames/limit.c describes it.
+// The initramfs of a kernel that the admin has added may lack that module.
+func ShowLimit(bytes uint64) error {
+	pages := strconv.FormatUint(bytes/pageSize, 10)
+	return ignoreAbsent(os.WriteFile("/sys/module/edera_limit/parameters/pages", []byte(pages), 0))
+}
+
+// setPaging sets whether the kernel may swap by itself. While it may not, only the host has the swap
+// disk used, and a container at its limit is killed.
 func setPaging(on bool) error {
 	swappiness := "0"
 	if on {
@@ -84,6 +91,10 @@ type Balloon struct {
 	saved uint64
 	// paging is the latest argument of setPaging.
 	paging bool
+	// refaultedBefore is usage.refaulted from before the kernel was let page.
+	refaultedBefore uint64
+	// latest is what adjust has last measured.
+	latest usage
 }
 
 // NewBalloon starts watching the workload, until ctx ends.
@@ -137,6 +148,7 @@ func (b *Balloon) adjust() error {
 	}
 	defer b.mu.Notify()
 	u := measure(b.workload, b.frames)
+	b.latest = u
 	size := b.resources.GetZoneBytes()
 	if !u.roomy(size) || size <= b.resources.GetFloorBytes() {
 		b.roomySince = time.Time{}
@@ -165,6 +177,7 @@ func (b *Balloon) bound(u usage) error {
 	var pagingErr error
 	if want.paging != b.paging {
 		b.paging = want.paging
+		b.refaultedBefore = u.refaulted
 		pagingErr = setPaging(want.paging)
 	}
 	swapErr := b.workload.Set("memory.swap.max", swap)
@@ -193,7 +206,17 @@ func (b *Balloon) AwaitResizeRequest(ctx context.Context) (*agent.MemoryWish, er
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	err := b.mu.Await(ctx, func() bool { return b.requested != 0 })
-	return &agent.MemoryWish{FromBytes: b.resources.GetZoneBytes(), ToBytes: b.requested}, err
+	return b.wish(), err
+}
+
+// wish returns the open resize request. The caller holds mu.
+func (b *Balloon) wish() *agent.MemoryWish {
+	return &agent.MemoryWish{
+		FromBytes:  b.resources.GetZoneBytes(),
+		ToBytes:    b.requested,
+		PagedBytes: b.latest.paged,
+		Thrashing:  b.paging && b.latest.thrashing(b.refaultedBefore),
+	}
 }
 
 // ShrinkNow makes a resize request for the size that the zone needs, without the usual delay.
@@ -202,7 +225,7 @@ func (b *Balloon) ShrinkNow() (*agent.MemoryWish, error) {
 	defer b.mu.Unlock()
 	b.roomySince = time.Now().Add(-tick)
 	err := b.adjust()
-	return &agent.MemoryWish{FromBytes: b.resources.GetZoneBytes(), ToBytes: b.requested}, err
+	return b.wish(), err
 }
 
 // Bounds returns the smallest size that a frozen zone can have, and the size that it needs to run

@@ -70,7 +70,7 @@ func (l *Layer) PageOut(ctx context.Context, room Room) error {
 		return err
 	}
 	// What a busy workload keeps touching is left for Seal.
-	return l.reclaim(ctx, 3)
+	return l.drain(ctx, 3)
 }
 
 // giveBack returns all borrowed frames to the keeper, because a zone that maps them cannot be
@@ -80,7 +80,7 @@ func (l *Layer) giveBack(ctx context.Context, room Room) (err error) {
 	for err == nil && l.Frames.Borrowed() > 0 {
 		room(ctx, piece) // If there is no room, the zone's reserve is enough for one piece.
 		_, commandErr := l.Frames.command(giveBack, piece/pageSize)
-		reclaimErr := l.reclaimSome(piece)
+		reclaimErr := reclaim(l.Group, piece, anonymousFirst)
 		err = cmp.Or(commandErr, reclaimErr, ctx.Err())
 	}
 	return err
@@ -91,7 +91,7 @@ func (l *Layer) giveBack(ctx context.Context, room Room) (err error) {
 func (l *Layer) Seal(ctx context.Context) (shareable uint64, err error) {
 	l.working = residentSpans(l.Group)
 	unix.Sync()
-	if err := l.reclaim(ctx, 20); err != nil {
+	if err := l.drain(ctx, 20); err != nil {
 		return 0, err
 	}
 	shareable, err = l.Frames.command(mark, 0)
@@ -105,18 +105,25 @@ func (l *Layer) Seal(ctx context.Context) (shareable uint64, err error) {
 	return shareable, os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0)
 }
 
-// reclaimSome asks the kernel to page out size bytes. It is not an error if the kernel reclaims
+// These say how the kernel chooses between anonymous memory and the page cache.
+const (
+	evenly         = 100
+	anonymousFirst = 200
+)
+
+// reclaim asks the kernel to take size bytes from a group. It is not an error if the kernel takes
 // less, which happens while pages are being written.
-func (l *Layer) reclaimSome(size uint64) error {
-	if err := l.Group.Set("memory.reclaim", fmt.Sprintf("%d swappiness=200", size)); !errors.Is(err, unix.EAGAIN) {
-		return err
+func reclaim(group cgroup.Group, size uint64, swappiness int) error {
+	err := group.Set("memory.reclaim", fmt.Sprintf("%d swappiness=%d", size, swappiness))
+	if errors.Is(err, unix.EAGAIN) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// reclaim pages out the workload's anonymous memory in at most the given number of passes. It stops
+// drain pages out the workload's anonymous memory in at most the given number of passes. It stops
 // early when two passes in a row gain nothing. Locked pages stay in memory.
-func (l *Layer) reclaim(ctx context.Context, passes int) error {
+func (l *Layer) drain(ctx context.Context, passes int) error {
 	pageable := func() uint64 {
 		return l.Group.Counter("memory.stat", "active_anon") + l.Group.Counter("memory.stat", "inactive_anon")
 	}
@@ -125,7 +132,7 @@ func (l *Layer) reclaim(ctx context.Context, passes int) error {
 	for ; passes > 0 && left > 0 && stalls < 2; passes-- {
 		// Reclaim in pieces, so that the caller can cancel between them.
 		for asked := uint64(0); asked < left && ctx.Err() == nil; asked += 64 * mib {
-			if err := l.reclaimSome(min(left-asked, 64*mib)); err != nil {
+			if err := reclaim(l.Group, min(left-asked, 64*mib), anonymousFirst); err != nil {
 				return err
 			}
 		}

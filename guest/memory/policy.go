@@ -1,5 +1,5 @@
 // Package memory keeps a zone as large as its workload needs, and moves the
-// workload's memory to a disk for a snapshot.
+// workload's memory to a disk for a snapshot, or when the node is short of memory.
 package memory
 
 import (
@@ -20,6 +20,9 @@ const (
 	// pagingSlack is how much more than its snapshot had a workload may keep on the swap disk. It
 	// is for the commands that are run in a restored zone.
 	pagingSlack = 16 * mib
+	// thrashRounds is how often a starved workload may read all of its memory back before paging
+	// counts as having failed.
+	thrashRounds = 4
 )
 
 // usage is the zone's memory at one moment, in bytes.
@@ -37,6 +40,8 @@ type usage struct {
 	borrowing bool
 	// paged is the workload's memory that is only on the swap disk.
 	paged uint64
+	// refaulted is how much the workload has ever read back from there.
+	refaulted uint64
 }
 
 func measure(workload cgroup.Group, frames *FrameSharing) usage {
@@ -50,6 +55,7 @@ func measure(workload cgroup.Group, frames *FrameSharing) usage {
 	}
 	if swapped := workload.Number("memory.swap.current"); swapped > 0 {
 		u.paged = minus(swapped, workload.Counter("memory.stat", "swapcached"))
+		u.refaulted = workload.Counter("memory.stat", "workingset_refault_anon") * pageSize
 	}
 	meminfo, _ := os.ReadFile("/proc/meminfo")
 	watermark, _ := os.ReadFile("/proc/sys/vm/min_free_kbytes")
@@ -103,6 +109,11 @@ func (u usage) grown(size uint64, again bool) uint64 {
 // roomy reports whether the zone has enough to spare to be worth shrinking.
 func (u usage) roomy(size uint64) bool { return size > fit(u.need())+24*mib+size/32 }
 
+// thrashing reports whether paging has failed for a workload that had read back since when it began.
+func (u usage) thrashing(since uint64) bool {
+	return minus(u.refaulted, since) > thrashRounds*(u.workload+u.paged)
+}
+
 // bounds are the settings that keep the workload within the zone.
 type bounds struct {
 	// The workload is throttled above high, and killed above limit. 0 means no bound.
@@ -122,13 +133,16 @@ func (u usage) bounds(r *agent.Resources, requested, saved uint64) bounds {
 	if shrinking {
 		size = requested
 	}
-	b.paging = r.GetStarved() && saved > 0 && u.paged <= saved+pagingSlack
+	readingBack := saved > 0 && u.paged <= saved+pagingSlack
+	b.paging = r.GetStarved() && (readingBack || u.paged < r.GetSwapBytes())
 	// In a full zone, a workload that borrows frames has no memory.max to stop it. If it could
 	// swap, it would be swapped out for ever rather than killed.
 	b.noSwap = u.borrowing && r.GetCapped() && u.tight(size) && !b.paging
 	switch {
 	case shrinking || !r.GetCapped():
-		b.high = u.level(size, reserve(size))
+		// The reserve gives way to the request, so that no wait for growth begins below that.
+		requested := min(r.GetRequestBytes(), u.level(size, kernelMargin+overshoot))
+		b.high = max(u.level(size, reserve(size)), requested)
 	case b.paging:
 		// Unlike memory.max, memory.high does not kill when the swap disk is slow.
 		b.high = u.level(size, kernelMargin+overshoot)

@@ -21,7 +21,7 @@ import (
 // Options configures a Server.
 type Options struct {
 	Home string
-	// Cgroups is the directory of the server's own cgroup. If it is empty, the server tracks a
+	// Cgroups is the directory of the container's cgroup. If it is empty, the server tracks a
 	// command's processes by their process group.
 	Cgroups string
 	Reaper  *reaper.Reaper

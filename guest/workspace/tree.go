@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -36,6 +34,9 @@ func (t *tree) start(r *reaper.Reaper, argv []string, attr *syscall.ProcAttr) (c
 		if err := os.Mkdir(t.dir, 0o755); err != nil {
 			return nil, err
 		}
+		if err := repeatLimit(t.dir); err != nil {
+			return nil, err
+		}
 		dir, err := os.Open(t.dir)
 		if err != nil {
 			return nil, err
@@ -43,17 +44,35 @@ func (t *tree) start(r *reaper.Reaper, argv []string, attr *syscall.ProcAttr) (c
 		defer dir.Close()
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(dir.Fd())
 	}
-	// The usual seccomp profile hides clone3. The process is then moved a moment late.
+	// The usual seccomp profile hides clone3. The processes are then moved a moment late.
 	if child, err = r.Start(argv, attr); errors.Is(err, syscall.ENOSYS) {
 		attr.Sys.UseCgroupFD = false
 		if child, err = r.Start(argv, attr); err == nil {
-			_ = os.WriteFile(filepath.Join(t.dir, "cgroup.procs"), []byte(strconv.Itoa(child.Pid)), 0) // It may be gone.
+			t.collectStrays()
 		}
 	}
-	if err == nil {
-		t.leader = child.Pid
+	if err != nil {
+		return nil, err
 	}
-	return child, err
+	t.leader = child.Pid
+	if t.dir != "" {
+		makeMortal(t.dir)
+	}
+	return child, nil
+}
+
+// collectStrays moves the processes that have started in the server's own group into the tree.
+// Commands start one at a time, so they all belong to this one.
+func (t *tree) collectStrays() {
+	own := filepath.Join(filepath.Dir(t.dir), serverGroup)
+	for found := true; found; {
+		found = false
+		for _, pid := range members(own) {
+			if pid != os.Getpid() && isExempt(pid) {
+				found = join(t.dir, pid) == nil || found
+			}
+		}
+	}
 }
 
 func (t *tree) signal(signal syscall.Signal) error {
@@ -64,16 +83,14 @@ func (t *tree) signal(signal syscall.Signal) error {
 		}
 		return nil
 	}
-	text, _ := os.ReadFile(filepath.Join(t.dir, "cgroup.procs")) // Absent is empty.
-	if len(text) == 0 {
+	pids := members(t.dir)
+	if len(pids) == 0 {
 		return ended
 	} else if signal == syscall.SIGKILL {
 		return os.WriteFile(filepath.Join(t.dir, "cgroup.kill"), []byte("1"), 0)
 	}
-	for field := range strings.FieldsSeq(string(text)) {
-		if pid, _ := strconv.Atoi(field); pid > 0 {
-			_ = syscall.Kill(pid, signal) // It may be gone.
-		}
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, signal) // It may be gone.
 	}
 	return nil
 }

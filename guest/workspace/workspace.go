@@ -30,6 +30,9 @@ func Main(ctx context.Context) error {
 	if err := prepare(); err != nil {
 		return err
 	}
+	if err := divideCgroup(cgroup.Mountpoint); err != nil {
+		return err
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", api.Socket)
 	if err != nil {
 		return err

@@ -38,16 +38,19 @@ type Config struct {
 
 // ZoneSettings holds the defaults for zones. A pod can override some of them with annotations.
 type ZoneSettings struct {
-	Mode        hypervisor.Mode
-	Kernel      string
-	KernelDir   string
-	KernelArgs  string
-	VCPUs       int
-	NativeTSC   bool
-	HostCPUs    CPUList
-	Memory      quantity.Bytes
-	MaxMemory   quantity.Bytes
-	Disk        quantity.Bytes
+	Mode       hypervisor.Mode
+	Kernel     string
+	KernelDir  string
+	KernelArgs string
+	VCPUs      int
+	NativeTSC  bool
+	HostCPUs   CPUList
+	Memory     quantity.Bytes
+	MaxMemory  quantity.Bytes
+	Disk       quantity.Bytes
+	DiskRate   hypervisor.DiskRate
+	// LinkRate is how much a zone may send, and receive, in a second. Zero means no limit.
+	LinkRate    quantity.Bytes
 	BootTimeout time.Duration
 }
 
@@ -109,6 +112,8 @@ func Default() Config {
 			Memory:      256 * quantity.MiB,
 			MaxMemory:   4 * quantity.GiB,
 			Disk:        10 * quantity.GiB,
+			DiskRate:    hypervisor.DiskRate{Bytes: 256 * quantity.MiB, Requests: 10_000},
+			LinkRate:    256 * quantity.MiB,
 			BootTimeout: 2 * time.Minute,
 		},
 		Pool:     PoolSettings{RefillDelay: time.Second},
@@ -144,6 +149,12 @@ func (c Config) MetricsSocket() string { return filepath.Join(c.StateDir, "metri
 func (c Config) Telemetry() telemetry.Socket {
 	return telemetry.Socket(filepath.Join(c.StateDir, "telemetry.sock"))
 }
+
+// IdentitySocket is where edera-node issues identities to the shims.
+func (c Config) IdentitySocket() string { return filepath.Join(c.StateDir, "identity.sock") }
+
+// KubeletDir holds the files that a kubelet is shown in place of dom0's own.
+func (c Config) KubeletDir() string { return filepath.Join(c.StateDir, "kubelet") }
 
 // StoreDir is the root of the block store.
 func (c Config) StoreDir() string { return filepath.Join(c.RootDir, "store") }

@@ -35,6 +35,9 @@ type file struct {
 		Memory        setting `toml:"memory"`
 		MaxMemory     setting `toml:"max_memory"`
 		Disk          setting `toml:"disk"`
+		DiskRate      setting `toml:"disk_rate"`
+		DiskIOPS      setting `toml:"disk_iops"`
+		LinkRate      setting `toml:"link_rate"`
 		BootTimeout   setting `toml:"boot_timeout"`
 	} `toml:"zone"`
 
@@ -86,6 +89,9 @@ func fileFor(c *Config) *file {
 	f.Zone.Memory = numberInto(&c.Zone.Memory, ParseZoneMemory)
 	f.Zone.MaxMemory = numberInto(&c.Zone.MaxMemory, ParseZoneMemory)
 	f.Zone.Disk = numberInto(&c.Zone.Disk, sizeFrom(64*quantity.MiB))
+	f.Zone.DiskRate = numberInto(&c.Zone.DiskRate.Bytes, rate)
+	f.Zone.DiskIOPS = numberInto(&c.Zone.DiskRate.Requests, iops)
+	f.Zone.LinkRate = numberInto(&c.Zone.LinkRate, rate)
 	f.Zone.BootTimeout = into(&c.Zone.BootTimeout, duration)
 
 	f.Pool.Size = numberInto(&c.Pool.Size, poolSize)

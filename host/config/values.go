@@ -142,6 +142,28 @@ func sizeFrom(least quantity.Bytes) func(string) (quantity.Bytes, error) {
 	}
 }
 
+// rate reads a size for each second. Zero means no limit.
+func rate(s string) (quantity.Bytes, error) {
+	const most = 64 * quantity.GiB
+	if s == "0" {
+		return 0, nil
+	}
+	size, err := quantity.ParseBytes(s)
+	if err != nil || size > most {
+		return 0, fmt.Errorf("%.40q is neither 0 nor a size between 1Mi and 64Gi, such as 256Mi", s)
+	}
+	return size, nil
+}
+
+func iops(s string) (uint64, error) {
+	const least, most = 100, 100_000_000
+	n, err := strconv.ParseUint(s, 10, 64)
+	if err != nil || n != 0 && (n < least || n > most) {
+		return 0, fmt.Errorf("%.40q is neither 0 nor a whole number from %d to %d", s, least, most)
+	}
+	return n, nil
+}
+
 // ParseZoneMemory reads the size that a zone boots with.
 func ParseZoneMemory(s string) (quantity.Bytes, error) { return sizeFrom(MinZoneMemory)(s) }
 

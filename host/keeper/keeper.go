@@ -160,7 +160,12 @@ func (k Keepers) live(id uuid.UUID) (hypervisor.Lender, error) {
 
 func (k Keepers) start(id uuid.UUID, s *snapshot.Snapshot, create Create) (hypervisor.Lender, error) {
 	// Attach the file through its descriptor, because the snapshot may have been removed or replaced.
-	disk, err := k.Disks.Attach(fmt.Sprintf("/proc/self/fd/%d", swapFile(s).Fd()), true)
+	path := fmt.Sprintf("/proc/self/fd/%d", swapFile(s).Fd())
+	sector, err := k.Disks.SectorSize(path)
+	if err != nil {
+		return nil, err
+	}
+	disk, err := k.Disks.Attach(path, true, sector)
 	if err != nil {
 		return nil, err
 	}
@@ -187,11 +192,14 @@ func (k Keepers) start(id uuid.UUID, s *snapshot.Snapshot, create Create) (hyper
 
 // spec describes the domain of a keeper that shares size bytes.
 func (k Keepers) spec(id uuid.UUID, size quantity.Bytes) hypervisor.Spec {
-	const (
-		kernel      = 88 * quantity.MiB
-		bytesPerRef = 5
-	)
+	const kernel = 88 * quantity.MiB
 	c := k.Config.Zone
+	// Linux keeps a list of the references. Without XEN_UNPOPULATED_ALLOC, which only the stock kernel
+	// is known to have, it also gives up pages of its own to make room for Xen's table of them.
+	bytesPerRef := uint64(5)
+	if c.Kernel != config.StockKernel {
+		bytesPerRef += 8
+	}
 	// Each child needs its own grant reference for each page.
 	refs := uint64(slots(size))*uint64(size/hypervisor.PageSize) + diskPages
 	dir := filepath.Join(c.KernelDir, c.Kernel)

@@ -80,8 +80,8 @@ func (s Space) Admit() (*Allowance, error) {
 
 // change edits the account under the ledger's lock, and records its total. The caller holds mu.
 func (a *Allowance) change(edit func(level) error) error {
-	return a.share.Change(func(others quantity.Bytes) (quantity.Bytes, error) {
-		l, err := a.space.level(others)
+	return a.share.Change(func(others []quantity.Bytes) (quantity.Bytes, error) {
+		l, err := a.space.level(sum(others))
 		if err == nil {
 			err = edit(l)
 		}

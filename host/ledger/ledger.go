@@ -1,9 +1,9 @@
 // Package ledger keeps the node's reservations, so that no two processes count on the
-// same free space.
+// same free space, memory or grant mappings.
 //
 // A process takes a Share of a resource, changes its amount under a short lock, and does
 // the slow work outside that lock. The share of a process that has died lapses by itself.
-// Space has the rules by which the space of the store is given out.
+// Space, Memory and Mappings have the rules by which each resource is given out.
 package ledger
 
 import (
@@ -20,29 +20,26 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// A Resource is something that processes reserve. It is counted in units of T.
+// A Resource is something that processes reserve. Each holder has an entry of the type E, whose size is fixed.
 //
-// Each resource has a file in the state directory, which is a table of 64-bit amounts.
+// Each resource has a file in the state directory, which is a table of such entries in little endian.
 // An entry counts for as long as some process holds a lock on its bytes.
-type Resource[T ~uint64] string
+type Resource[E any] string
 
 // StoreSpace is the space in the store that has been promised but not yet used.
 const StoreSpace Resource[quantity.Bytes] = "store"
 
-const (
-	// formatDir names the version of the tables' format.
-	formatDir = "v1"
-	entrySize = 8
-)
+// formatDir names the version of the tables' format.
+const formatDir = "v1"
 
 // Share is one holder's part of a resource. It is not safe for concurrent use.
-type Share[T ~uint64] struct {
-	table  *os.File
-	offset int64
+type Share[E any] struct {
+	table        *os.File
+	offset, size int64
 }
 
 // Open returns a new share of nothing. The caller must close it.
-func (r Resource[T]) Open(c config.Config) (*Share[T], error) {
+func (r Resource[E]) Open(c config.Config) (*Share[E], error) {
 	dir := filepath.Join(c.StateDir, "ledger", formatDir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -51,7 +48,7 @@ func (r Resource[T]) Open(c config.Config) (*Share[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Share[T]{table: table}
+	s := &Share[E]{table: table, size: int64(binary.Size(new(E)))}
 	if err := s.locked(s.claim); err != nil {
 		table.Close()
 		return nil, err
@@ -60,25 +57,35 @@ func (r Resource[T]) Open(c config.Config) (*Share[T], error) {
 }
 
 // Change sets the share to what decide returns, unless that is an error. decide is given
-// the sum of all other shares. It runs under the resource's lock, so it must be quick.
-func (s *Share[T]) Change(decide func(others T) (T, error)) error {
+// all other shares. It runs under the resource's lock, so it must be quick.
+func (s *Share[E]) Change(decide func(others []E) (E, error)) error {
 	return s.locked(func() error {
 		others, err := s.others()
 		if err != nil {
 			return err
 		}
-		amount, err := decide(others)
+		entry, err := decide(others)
 		if err != nil {
 			return err
 		}
-		return s.write(amount)
+		return s.write(entry)
 	})
 }
 
-// Close gives the share up.
-func (s *Share[T]) Close() error { return s.table.Close() }
+// Set changes the share whatever the others have.
+func (s *Share[E]) Set(entry E) error { return s.locked(func() error { return s.write(entry) }) }
 
-func (s *Share[T]) locked(step func() error) error {
+func sum[T ~uint64](amounts []T) (total T) {
+	for _, amount := range amounts {
+		total += amount
+	}
+	return total
+}
+
+// Close gives the share up.
+func (s *Share[E]) Close() error { return s.table.Close() }
+
+func (s *Share[E]) locked(step func() error) error {
 	fd := int(s.table.Fd())
 	err := unix.Flock(fd, unix.LOCK_EX)
 	for errors.Is(err, unix.EINTR) {
@@ -92,11 +99,11 @@ func (s *Share[T]) locked(step func() error) error {
 }
 
 // claim takes the first entry that has no holder.
-func (s *Share[T]) claim() error {
-	for ; ; s.offset += entrySize {
+func (s *Share[E]) claim() error {
+	for ; ; s.offset += s.size {
 		_, err := s.lockEntry(unix.F_OFD_SETLK, s.offset)
 		if err == nil {
-			return s.write(0)
+			return s.write(*new(E))
 		}
 		if !errors.Is(err, unix.EAGAIN) {
 			return err
@@ -104,36 +111,40 @@ func (s *Share[T]) claim() error {
 	}
 }
 
-// others adds up the entries that other shares hold.
-func (s *Share[T]) others() (sum T, err error) {
+// others returns the entries that other shares hold.
+func (s *Share[E]) others() (held []E, err error) {
 	entries, err := io.ReadAll(io.NewSectionReader(s.table, 0, math.MaxInt64))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	for offset := 0; offset+entrySize <= len(entries); offset += entrySize {
+	for offset := int64(0); offset+s.size <= int64(len(entries)); offset += s.size {
 		// A share's own lock does not stand in its way, so its own entry is left out too.
-		holder, err := s.lockEntry(unix.F_OFD_GETLK, int64(offset))
+		holder, err := s.lockEntry(unix.F_OFD_GETLK, offset)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		if holder.Type != unix.F_UNLCK {
-			sum += T(binary.LittleEndian.Uint64(entries[offset:]))
+		if holder.Type == unix.F_UNLCK {
+			continue
 		}
+		var entry E
+		if _, err := binary.Decode(entries[offset:], binary.LittleEndian, &entry); err != nil {
+			return nil, err
+		}
+		held = append(held, entry)
 	}
-	return sum, nil
+	return held, nil
 }
 
 // lockEntry takes or tests the lock of an entry. Such a lock belongs to the open
 // file, so the shares of one process are as distinct as those of two.
-func (s *Share[T]) lockEntry(command int, offset int64) (unix.Flock_t, error) {
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: entrySize}
+func (s *Share[E]) lockEntry(command int, offset int64) (unix.Flock_t, error) {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: s.size}
 	if err := unix.FcntlFlock(s.table.Fd(), command, &lock); err != nil {
 		return lock, &os.PathError{Op: "lock an entry of", Path: s.table.Name(), Err: err}
 	}
 	return lock, nil
 }
 
-func (s *Share[T]) write(amount T) error {
-	_, err := s.table.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(amount)), s.offset)
-	return err
+func (s *Share[E]) write(entry E) error {
+	return binary.Write(io.NewOffsetWriter(s.table, s.offset), binary.LittleEndian, entry)
 }

@@ -100,8 +100,8 @@ func (s Space) Promised() (promised quantity.Bytes, err error) {
 		return 0, err
 	}
 	defer share.Close()
-	err = share.Change(func(others quantity.Bytes) (quantity.Bytes, error) {
-		promised = others
+	err = share.Change(func(others []quantity.Bytes) (quantity.Bytes, error) {
+		promised = sum(others)
 		return 0, nil
 	})
 	return promised, err
@@ -125,8 +125,8 @@ func (r *reservation) Use(size quantity.Bytes) error {
 // hold sets the share to size. What it has left is its own, even if zones have used the
 // reserve since. It loses that only if something outside the ledger has taken the space.
 func (r *reservation) hold(size quantity.Bytes) error {
-	return r.Change(func(others quantity.Bytes) (quantity.Bytes, error) {
-		l, err := r.space.level(others)
+	return r.Change(func(others []quantity.Bytes) (quantity.Bytes, error) {
+		l, err := r.space.level(sum(others))
 		if err != nil {
 			return 0, err
 		}

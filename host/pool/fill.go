@@ -28,11 +28,14 @@ import (
 // Without this margin, a pool that has just given up memory to a pod would refill at once.
 const headroom = 3
 
-// spec describes the domain of a spare, which is that of a pod with default settings. It
-// also returns the host's current state.
-func (p Pool) spec() (hypervisor.Spec, hypervisor.Host, error) {
+// spec describes the domain of a spare, which is that of a pod with default settings.
+func (p Pool) spec() (hypervisor.Spec, error) {
 	xen, err := p.Hypervisor.Host()
-	return p.Describe(p.Config.Zone, xen), xen, err
+	return p.Describe(p.Config.Zone, xen), err
+}
+
+func (p Pool) memory() ledger.Memory {
+	return ledger.Memory{Config: p.Config, Hypervisor: p.Hypervisor}
 }
 
 // tidy keeps at most size usable spares, and discards the rest. It reports whether the pool
@@ -46,7 +49,7 @@ func (p Pool) tidy(size int) (add bool, err error) {
 		return false, err
 	}
 	defer held.Close()
-	spec, xen, err := p.spec()
+	spec, err := p.spec()
 	if err != nil {
 		return false, err
 	}
@@ -69,15 +72,16 @@ func (p Pool) tidy(size int) (add bool, err error) {
 			err = errors.Join(err, p.discard(id))
 		}
 	}
-	if err != nil {
+	if err != nil || len(kept) == size {
 		return false, err
 	}
-	return len(kept) < size && xen.Available >= headroom*spec.Memory, nil
+	node, err := p.memory().Node()
+	return node.Free.Minus(node.Promised) >= headroom*spec.Memory, err
 }
 
 // add boots a spare. After a failure, the caller must call tidy to remove what is left.
 func (p Pool) add(ctx context.Context) error {
-	spec, _, err := p.spec()
+	spec, err := p.spec()
 	if err != nil {
 		return err
 	}
@@ -102,7 +106,7 @@ func (p Pool) add(ctx context.Context) error {
 	}
 	spec.UUID = id
 	spec.Name = fmt.Sprintf("edera-spare-%.13s", id)
-	spec.Disks = []hypervisor.Disk{{Number: snapshot.DataDisk, Device: loop.Name()}}
+	spec.Disks = []hypervisor.Disk{{Number: snapshot.DataDisk, Device: loop.Name(), Rate: p.Config.Zone.DiskRate}}
 	domain, err := p.create(spec)
 	if err != nil {
 		return err
@@ -131,17 +135,15 @@ func (p Pool) newDisk(ctx context.Context, id uuid.UUID) (host.Device, error) {
 	if err := p.Disks.Format(ctx, store, p.diskFile(id), p.Config.Zone.Disk); err != nil {
 		return nil, err
 	}
-	return p.Disks.Attach(p.diskFile(id), false)
-}
-
-func (p Pool) create(spec hypervisor.Spec) (hypervisor.Spare, error) {
-	// Creating any domain takes this lock, so that no zone grows into the same free memory.
-	held, err := flock.Shared(p.Config.StateDir)
+	sector, err := p.Disks.SectorSize(p.diskFile(id))
 	if err != nil {
 		return nil, err
 	}
-	defer held.Close()
-	if _, err := p.Hypervisor.Create(spec); err != nil {
+	return p.Disks.Attach(p.diskFile(id), false, sector)
+}
+
+func (p Pool) create(spec hypervisor.Spec) (hypervisor.Spare, error) {
+	if err := p.memory().Create(spec); err != nil {
 		return nil, err
 	}
 	return p.Hypervisor.Spare(spec.UUID)

@@ -63,7 +63,7 @@ func (p Pool) diskFile(id uuid.UUID) string {
 // shape encodes everything that affects the boot of a domain. A pod takes only a spare of
 // the same shape, so it never gets a kernel from before an upgrade.
 func (p Pool) shape(spec hypervisor.Spec) (string, error) {
-	shape := []any{formatVersion, spec, p.Config.Zone.Disk}
+	shape := []any{formatVersion, spec, p.Config.Zone.Disk, p.Config.Zone.DiskRate}
 	for _, path := range []string{spec.Kernel, spec.Initramfs} {
 		var file unix.Stat_t
 		if err := unix.Stat(path, &file); err != nil {

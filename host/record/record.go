@@ -93,6 +93,12 @@ func PortSocket(c config.Config, id uuid.UUID) string {
 	return filepath.Join(Dir(c, id), "ports.sock")
 }
 
+// ReclaimSocket returns the path of the socket at which a zone's shim is asked to give memory back.
+// Its name has the version of what is spoken there.
+func ReclaimSocket(c config.Config, id uuid.UUID) string {
+	return filepath.Join(Dir(c, id), "yield1.sock")
+}
+
 // End records that a zone will never run again. Its sandbox may then be resumed even though
 // its pod has not been removed yet.
 func End(c config.Config, id uuid.UUID) error {

@@ -32,6 +32,7 @@ type Domain struct {
 	// memory follows target while the domain runs, unless it is stuck.
 	memory, target, limit quantity.Bytes
 	stuck                 bool
+	cpu                   hypervisor.CPUShare
 	console               bytes.Buffer
 	told                  map[string]string
 }
@@ -211,6 +212,23 @@ func (d *Domain) SetMemory(target, limit quantity.Bytes) error {
 		d.target, d.limit = target, limit
 		return nil
 	})
+}
+
+// SetCPU implements hypervisor.Domain.
+func (d *Domain) SetCPU(share hypervisor.CPUShare) error {
+	return d.do("SetCPU", func() error {
+		if share.Weight < 1 || share.Cap < 0 || share.Cap > 100*d.Spec.VCPUs {
+			return fmt.Errorf("a domain of %d vCPUs cannot have %+v", d.Spec.VCPUs, share)
+		}
+		d.cpu = share
+		return nil
+	})
+}
+
+// Throttle implements hypervisor.Domain. The fake's disks have no speed to limit.
+func (*Domain) Throttle(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
 }
 
 // Wait implements hypervisor.Domain.

@@ -71,6 +71,13 @@ func (f *Fake) LeaveFree(free quantity.Bytes) {
 	f.host.Memory = f.promised() + free
 }
 
+// SetMappings changes how many pages dom0 can map.
+func (f *Fake) SetMappings(mappings uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.host.Mappings = mappings
+}
+
 // promised is the memory that domains hold or may take. The caller holds mu.
 func (f *Fake) promised() quantity.Bytes {
 	total := f.host.Dom0
@@ -89,6 +96,10 @@ func (f *Fake) Host() (hypervisor.Host, error) {
 	defer f.mu.Unlock()
 	host := f.host
 	host.Available = host.Memory.Minus(f.promised())
+	host.Held = map[uuid.UUID]quantity.Bytes{}
+	for _, d := range f.domains {
+		host.Held[d.Spec.UUID] = max(d.limit, d.memory)
+	}
 	return host, nil
 }
 

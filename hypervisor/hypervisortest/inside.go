@@ -40,6 +40,9 @@ func (d *Domain) State() hypervisor.State { return read(d, &d.state) }
 // Memory is what the domain holds.
 func (d *Domain) Memory() quantity.Bytes { return read(d, &d.memory) }
 
+// CPU is the domain's share of the host's CPUs.
+func (d *Domain) CPU() hypervisor.CPUShare { return read(d, &d.cpu) }
+
 // Disk finds one of the domain's disks.
 func (d *Domain) Disk(number uint32) (disk hypervisor.Disk, ok bool) {
 	d.update(func() { disk, ok = d.disks[number] })

@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -13,6 +17,9 @@ import (
 // noScript is a hotplug script that does nothing. libxl insists on running a script for each
 // device, but connectDisk and connectNIC write the few xenstore keys that are needed.
 const noScript = "/bin/true"
+
+// One frame holds this many entries of Xen's grant table and of its maptrack table.
+const refsPerFrame, mappingsPerFrame = 512, 256
 
 type object = map[string]any
 
@@ -24,7 +31,7 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	}
 	nics := []object{}
 	for i, mac := range spec.NICs {
-		nics = append(nics, object{"devid": i, "mac": mac.String(), "nictype": "vif", "script": noScript})
+		nics = append(nics, nicConfig(i, mac, spec.LinkRate))
 	}
 	vcpus := make([]int, spec.VCPUs)
 	affinity := [][]int{}
@@ -38,10 +45,6 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 	if spec.NativeTSC {
 		tsc = "native"
 	}
-	var shadow quantity.Bytes
-	if spec.Mode == hypervisor.PVH {
-		shadow = pagingPool(max(spec.Memory+spec.Borrowed, spec.Peak), spec.VCPUs)
-	}
 	build := object{
 		"type." + string(spec.Mode): object{},
 		"max_vcpus":                 spec.VCPUs,
@@ -51,7 +54,9 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		// Xen crashes the guest when that runs out.
 		"max_memkb":    spec.Memory / quantity.KiB,
 		"target_memkb": spec.Memory / quantity.KiB,
-		"shadow_memkb": shadow / quantity.KiB,
+		"shadow_memkb": spec.PagingPool() / quantity.KiB,
+		// Each mapping would take Xen's memory, and only a domain that borrows needs any.
+		"max_maptrack_frames": 0,
 		// libxl's default for this setting differs between a boot and a restore.
 		"arch_x86": object{"msr_relaxed": "False"},
 		"tsc_mode": tsc,
@@ -59,8 +64,6 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		"ramdisk":  spec.Initramfs,
 		"cmdline":  spec.Cmdline,
 	}
-	// One frame holds this many entries of Xen's grant table and of its maptrack table.
-	const refsPerFrame, mappingsPerFrame = 512, 256
 	if spec.LendablePages > 0 {
 		build["max_grant_frames"] = spec.LendablePages/refsPerFrame + 1
 	}
@@ -74,6 +77,17 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		"disks":  disks,
 		"nics":   nics,
 	})
+}
+
+func nicConfig(index int, mac net.HardwareAddr, rate quantity.Bytes) object {
+	nic := object{"devid": index, "mac": mac.String(), "nictype": "vif", "script": noScript}
+	if rate > 0 {
+		// netback counts in dom0's timer ticks, of which an interval should have several.
+		const interval = 40 * time.Millisecond
+		nic["rate_interval_usecs"] = interval.Microseconds()
+		nic["rate_bytes_per_interval"] = rate / quantity.Bytes(time.Second/interval)
+	}
+	return nic
 }
 
 func diskConfig(d hypervisor.Disk) object {
@@ -100,9 +114,15 @@ func diskDevID(number uint32) uint32 {
 	return extended | number<<8
 }
 
-// pagingPool is the memory that Xen needs for the page tables of a PVH guest
-// of the given size. Xen sizes the pool once, and a guest that outgrows it
-// stops growing without an error.
-func pagingPool(memory quantity.Bytes, vcpus int) quantity.Bytes {
-	return (quantity.Bytes(vcpus+1)*quantity.MiB + memory/200).RoundUp(quantity.MiB)
+// dom0Mappings returns how many grants dom0 can map, given Xen's command line. The last setting counts.
+func dom0Mappings(cmdline string) uint64 {
+	frames := uint64(1024)
+	for word := range strings.FieldsSeq(strings.ReplaceAll(cmdline, "-", "_")) {
+		if value, ok := strings.CutPrefix(word, "gnttab_max_maptrack_frames="); ok {
+			if n, err := strconv.ParseUint(value, 0, 31); err == nil {
+				frames = n
+			}
+		}
+	}
+	return frames * mappingsPerFrame
 }

@@ -27,7 +27,7 @@ func TestDomainJSON(t *testing.T) {
 
 func TestPagingPoolHoldsEveryPage(t *testing.T) {
 	for _, memory := range []quantity.Bytes{256 * quantity.MiB, 4 * quantity.GiB, quantity.TiB} {
-		if pool, tables := pagingPool(memory, 1), memory/512; pool < 2*tables+quantity.MiB {
+		if pool, tables := hypervisor.PagingPool(memory, 1), memory/512; pool < 2*tables+quantity.MiB {
 			t.Errorf("%v get a pool of %v, for %v of page tables", memory, pool, tables)
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"runtime"
 	"strconv"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -34,6 +34,8 @@ type domain struct {
 	uuid uuid.UUID
 	// borrowed is Spec.Borrowed. It is set only in the process that created the domain.
 	borrowed quantity.Bytes
+	// peak is the most that this process has let the domain have, including what it borrows.
+	peak atomic.Uint64
 }
 
 // current returns the domain's state, after checking that its id still belongs to it. Xen
@@ -137,14 +139,6 @@ func (d *domain) Unpause() error {
 	return d.check(d.op("unpause"), C.edera_unpause(d.x, d.id))
 }
 
-func (d *domain) Save(to *os.File) error {
-	if _, err := d.current(); err != nil {
-		return err
-	}
-	defer runtime.KeepAlive(to)
-	return d.check(d.op("save"), C.edera_save(d.x, d.id, C.int(to.Fd())))
-}
-
 func (d *domain) AttachDisk(disk hypervisor.Disk) error {
 	if _, err := d.current(); err != nil {
 		return err
@@ -178,6 +172,9 @@ func (d *domain) connectDisk(disk hypervisor.Disk) error {
 	if err := unix.Stat(disk.Device, &st); err != nil {
 		return &os.PathError{Op: "stat", Path: disk.Device, Err: err}
 	}
+	if err := limitDevice(st.Rdev, disk.Rate); err != nil {
+		return err
+	}
 	return d.write(d.backendKey("vbd", diskDevID(disk.Number), "physical-device"),
 		fmt.Sprintf("%x:%x", unix.Major(st.Rdev), unix.Minor(st.Rdev)))
 }
@@ -202,8 +199,9 @@ func (d *domain) SetMemory(target, limit quantity.Bytes) error {
 	if err != nil {
 		return err
 	}
+	d.peak.Store(max(d.peak.Load(), uint64(limit+d.borrowed), uint64(kib(info.max_kib))))
 	if !info.pv {
-		pool := pagingPool(limit+d.borrowed, int(info.vcpus))
+		pool := hypervisor.PagingPool(limit+d.borrowed, int(info.vcpus))
 		rc := C.edera_grow_paging_pool(d.x, d.id, C.uint64_t(pool))
 		if err := d.check(d.op("grow the paging pool of"), rc); err != nil {
 			return err
@@ -227,13 +225,13 @@ func (d *domain) Wait(ctx context.Context) (hypervisor.State, error) {
 		info hypervisor.Info
 		err  error
 	)
-	d.stops.Lock()
-	defer d.stops.Unlock()
+	d.events.Lock()
+	defer d.events.Unlock()
 	ended := func() bool {
 		info, err = d.Info()
 		return err != nil || info.State.Ended()
 	}
-	if err := d.stops.Await(ctx, ended); err != nil {
+	if err := d.events.Await(ctx, ended); err != nil {
 		return "", err
 	}
 	if errdefs.IsNotFound(err) {

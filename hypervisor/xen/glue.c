@@ -13,6 +13,7 @@
 #include <libxl_event.h>
 #include <xenctrl.h>
 #include <xenforeignmemory.h>
+#include <xenguest.h>
 #include <xenstore.h>
 
 #include "glue.h"
@@ -32,11 +33,15 @@
 	X(libxl_domain_restore_params_init) X(libxl_domain_restore_params_dispose) \
 	X(libxl_device_disk_init) X(libxl_device_disk_from_json) X(libxl_device_disk_add) \
 	X(libxl_device_disk_dispose) \
+	X(libxl_get_version_info) X(libxl_domain_sched_params_init) \
+	X(libxl_domain_sched_params_get) X(libxl_domain_sched_params_set) \
+	X(xc_maximum_ram_page) X(xc_domain_nr_gpfns) \
+	X(xc_cpu_policy_init) X(xc_cpu_policy_destroy) X(xc_cpu_policy_get_domain) X(xc_cpu_policy_serialise) \
 	X(xc_interface_open) X(xc_interface_close) X(xc_domain_setmaxmem) \
 	X(xc_get_paging_mempool_size) X(xc_set_paging_mempool_size) \
 	X(xenforeignmemory_open) X(xenforeignmemory_close) \
 	X(xenforeignmemory_map_resource) X(xenforeignmemory_unmap_resource) \
-	X(xs_open) X(xs_close) X(xs_read) X(xs_write) X(xs_watch) X(xs_fileno) X(xs_check_watch)
+	X(xs_open) X(xs_close) X(xs_read) X(xs_write) X(xs_watch) X(xs_unwatch) X(xs_fileno) X(xs_check_watch)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *name;
@@ -117,6 +122,10 @@ void edera_close(edera_xen *x) {
 void edera_sigchld(edera_xen *x) { lib.libxl_childproc_sigchld_occurred(x->ctx); }
 
 int edera_host_info(edera_xen *x, edera_host *host) {
+	const libxl_version_info *version = lib.libxl_get_version_info(x->ctx);
+	unsigned long last_frame;
+	if (!version || lib.xc_maximum_ram_page(x->xc, &last_frame))
+		return ERROR_FAIL;
 	libxl_physinfo info;
 	lib.libxl_physinfo_init(&info);
 	int rc = lib.libxl_get_physinfo(x->ctx, &info);
@@ -124,7 +133,9 @@ int edera_host_info(edera_xen *x, edera_host *host) {
 		.cpus = info.nr_cpus,
 		.total_kib = info.total_pages * (XC_PAGE_SIZE / 1024),
 		.free_kib = (info.free_pages + info.scrub_pages) * (XC_PAGE_SIZE / 1024),
+		.last_frame = last_frame,
 		.hvm = info.cap_hvm && (info.cap_hap || info.cap_shadow),
+		.cmdline = version->commandline,
 	};
 	lib.libxl_physinfo_dispose(&info);
 	return rc;
@@ -222,6 +233,38 @@ int edera_grow_paging_pool(edera_xen *x, uint32_t domid, uint64_t bytes) {
 	return now < bytes && lib.xc_set_paging_mempool_size(x->xc, domid, bytes) ? ERROR_NOMEM : 0;
 }
 
+int edera_set_cpu(edera_xen *x, uint32_t domid, int weight, int cap) {
+	libxl_domain_sched_params params;
+	lib.libxl_domain_sched_params_init(&params);
+	params.weight = weight;
+	params.cap = cap;
+	return lib.libxl_domain_sched_params_set(x->ctx, domid, &params);
+}
+
+int edera_weight(edera_xen *x, uint32_t domid, int *weight) {
+	libxl_domain_sched_params params;
+	int rc = lib.libxl_domain_sched_params_get(x->ctx, domid, &params);
+	*weight = params.weight;
+	return rc;
+}
+
+int edera_count_frames(edera_xen *x, uint32_t domid, uint64_t *frames) {
+	xen_pfn_t count = 0;
+	int rc = lib.xc_domain_nr_gpfns(x->xc, domid, &count);
+	*frames = count;
+	return rc < 0 ? ERROR_FAIL : 0;
+}
+
+int edera_cpuid(edera_xen *x, uint32_t domid, void *leaves, uint32_t *count) {
+	xc_cpu_policy_t *policy = lib.xc_cpu_policy_init();
+	if (!policy)
+		return ERROR_NOMEM;
+	bool failed = lib.xc_cpu_policy_get_domain(x->xc, domid, policy) ||
+		lib.xc_cpu_policy_serialise(x->xc, policy, leaves, count, NULL, NULL);
+	lib.xc_cpu_policy_destroy(policy);
+	return failed ? ERROR_FAIL : 0;
+}
+
 int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count) {
 	const uint64_t per_frame = XC_PAGE_SIZE / sizeof(grant_entry_v1_t), skip = first % per_frame;
 	xenforeignmemory_handle *memory = lib.xenforeignmemory_open(NULL, 0);
@@ -255,7 +298,13 @@ int edera_watch_domains(edera_xen *x) {
 	return lib.xs_watch(x->xs, "@releaseDomain", "edera") ? lib.xs_fileno(x->xs) : -1;
 }
 
-void edera_clear_watch(edera_xen *x) {
-	for (char **event; (event = lib.xs_check_watch(x->xs));)
-		free(event);
+bool edera_watch_disks(edera_xen *x, const char *path) { return lib.xs_watch(x->xs, path, "disks"); }
+
+void edera_unwatch_disks(edera_xen *x, const char *path) { lib.xs_unwatch(x->xs, path, "disks"); }
+
+unsigned int edera_clear_watch(edera_xen *x) {
+	unsigned int of_disks = 0;
+	for (char **event; (event = lib.xs_check_watch(x->xs)); free(event))
+		of_disks += !strcmp(event[XS_WATCH_TOKEN], "disks");
+	return of_disks;
 }

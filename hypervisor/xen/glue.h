@@ -18,8 +18,10 @@ typedef struct {
 
 typedef struct {
 	uint32_t cpus;
-	uint64_t total_kib, free_kib;
+	uint64_t total_kib, free_kib, last_frame;
 	bool hvm;
+	// It is valid until edera_close.
+	const char *cmdline;
 } edera_host;
 
 // edera_load returns NULL, or why the libraries of that release cannot be used.
@@ -48,6 +50,13 @@ int edera_destroy(edera_xen *x, uint32_t domid);
 int edera_add_disk(edera_xen *x, uint32_t domid, const char *json);
 int edera_set_max_memory(edera_xen *x, uint32_t domid, uint64_t kib);
 int edera_grow_paging_pool(edera_xen *x, uint32_t domid, uint64_t bytes);
+// A cap of -1 stays as it is.
+int edera_set_cpu(edera_xen *x, uint32_t domid, int weight, int cap);
+int edera_weight(edera_xen *x, uint32_t domid, int *weight);
+// *frames is one above the highest frame that the domain has used.
+int edera_count_frames(edera_xen *x, uint32_t domid, uint64_t *frames);
+// leaves has room for *count of Xen's xen_cpuid_leaf_t, and *count says how many it then has.
+int edera_cpuid(edera_xen *x, uint32_t domid, void *leaves, uint32_t *count);
 
 // These set errno instead. The caller frees what edera_read returns.
 int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count);
@@ -56,4 +65,8 @@ char *edera_read(edera_xen *x, const char *path);
 // edera_watch_domains returns a descriptor that is readable from the moment
 // some domain stops until edera_clear_watch.
 int edera_watch_domains(edera_xen *x);
-void edera_clear_watch(edera_xen *x);
+// With this, that descriptor is also readable when a disk's state below path changes.
+bool edera_watch_disks(edera_xen *x, const char *path);
+void edera_unwatch_disks(edera_xen *x, const char *path);
+// It returns how many of the events were those of disks.
+unsigned int edera_clear_watch(edera_xen *x);

@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/containerd/errdefs"
@@ -30,7 +30,7 @@ var load = sync.OnceValue(func() error {
 		return fmt.Errorf("load libxenlight, which comes with xen-utils-%s: %s: %w",
 			Release, C.GoString(reason), errdefs.ErrFailedPrecondition)
 	}
-	return nil
+	return interposeHelper()
 })
 
 type libxl struct {
@@ -39,8 +39,10 @@ type libxl struct {
 	watch   *os.File
 	workers sync.WaitGroup
 
-	// stops is notified when any domain stops.
-	stops broadcast.Mutex
+	// events is notified when any domain stops, and when diskChanges rises.
+	events broadcast.Mutex
+	// diskChanges counts the changes to the disks that Throttle watches.
+	diskChanges atomic.Uint64
 }
 
 // Check quickly tests whether this machine runs the right Xen. Its error says why Open would fail.
@@ -49,6 +51,14 @@ func Check() error { return detect() }
 // Open connects to Xen. The process must not reap children that it did not
 // start itself, because libxl waits for its own.
 func Open() (hypervisor.Hypervisor, error) {
+	l, err := open()
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func open() (*libxl, error) {
 	if err := Check(); err != nil {
 		return nil, err
 	}
@@ -94,10 +104,10 @@ func (l *libxl) watchDomains() error {
 	l.workers.Go(func() {
 		// The callback runs for each event. Read returns only when Close closes the file.
 		_ = raw.Read(func(uintptr) bool {
-			C.edera_clear_watch(l.x)
-			l.stops.Lock()
-			defer l.stops.Unlock()
-			l.stops.Notify()
+			l.diskChanges.Add(uint64(C.edera_clear_watch(l.x)))
+			l.events.Lock()
+			defer l.events.Unlock()
+			l.events.Notify()
 			return false
 		})
 	})
@@ -142,14 +152,16 @@ func (l *libxl) Host() (hypervisor.Host, error) {
 	if err != nil {
 		return hypervisor.Host{}, err
 	}
-	var host C.edera_host
-	if err := l.check("describe the host", C.edera_host_info(l.x, &host)); err != nil {
+	host, err := l.describeHost()
+	if err != nil {
 		return hypervisor.Host{}, err
 	}
 	h := hypervisor.Host{
 		CPUs:      int(host.cpus),
 		Memory:    kib(host.total_kib),
 		Available: kib(host.free_kib),
+		Held:      map[uuid.UUID]quantity.Bytes{},
+		Mappings:  dom0Mappings(C.GoString(host.cmdline)),
 		PVH:       bool(host.hvm),
 	}
 	for _, d := range domains {
@@ -157,9 +169,16 @@ func (l *libxl) Host() (hypervisor.Host, error) {
 			h.Dom0 = kib(d.current_kib)
 		} else if !d.dying {
 			h.Available = h.Available.Minus(kib(d.max_kib).Minus(kib(d.current_kib)))
+			h.Held[uuidOf(d)] = max(kib(d.max_kib), kib(d.current_kib))
 		}
 	}
 	return h, nil
+}
+
+func (l *libxl) describeHost() (C.edera_host, error) {
+	var host C.edera_host
+	err := l.check("describe the host", C.edera_host_info(l.x, &host))
+	return host, err
 }
 
 func (l *libxl) Lookup(id uuid.UUID) (hypervisor.Domain, error) {
@@ -183,17 +202,15 @@ func (l *libxl) lookup(id uuid.UUID) (*domain, error) {
 	return nil, fmt.Errorf("domain %s: %w", id, errdefs.ErrNotFound)
 }
 
-func (l *libxl) Create(spec hypervisor.Spec) (hypervisor.Domain, error) { return l.create(spec, -1) }
-
-func (l *libxl) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain, error) {
-	if err := checkStream(saved); err != nil {
+func (l *libxl) Create(spec hypervisor.Spec) (hypervisor.Domain, error) {
+	d, err := l.create(spec, -1)
+	if err != nil {
 		return nil, err
 	}
-	defer runtime.KeepAlive(saved)
-	return l.create(spec, C.int(saved.Fd()))
+	return d, nil
 }
 
-func (l *libxl) create(spec hypervisor.Spec, saved C.int) (hypervisor.Domain, error) {
+func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
 	config, err := domainJSON(spec)
 	if err != nil {
 		return nil, err
@@ -201,6 +218,7 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (hypervisor.Domain, er
 	text := C.CString(string(config))
 	defer C.free(unsafe.Pointer(text))
 	d := &domain{libxl: l, uuid: spec.UUID, borrowed: spec.Borrowed}
+	d.peak.Store(uint64(max(spec.Memory+spec.Borrowed, spec.Peak)))
 	if err := l.check("create domain "+spec.Name, C.edera_create(l.x, text, saved, &d.id)); err != nil {
 		return nil, err
 	}

@@ -21,3 +21,6 @@ func Check() error {
 
 // Open fails as Check does.
 func Open() (hypervisor.Hypervisor, error) { return nil, Check() }
+
+// FavourDom0 fails as Check does.
+func FavourDom0() error { return Check() }

@@ -65,6 +65,9 @@ func ParseCPUs(s string) (int, error) {
 // RoundUp rounds b up to a multiple of unit.
 func (b Bytes) RoundUp(unit Bytes) Bytes { return (b + unit - 1) / unit * unit }
 
+// RoundDown returns the largest multiple of unit that is not above b.
+func (b Bytes) RoundDown(unit Bytes) Bytes { return b / unit * unit }
+
 // Minus returns b minus other, or zero if other is larger.
 func (b Bytes) Minus(other Bytes) Bytes { return b - min(b, other) }
 

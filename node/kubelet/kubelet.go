@@ -21,6 +21,7 @@ import (
 	"github.com/edera-shim/edera/internal/nsenter"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/shim/plan"
 )
 
 const (
@@ -37,9 +38,10 @@ type Capacity struct {
 }
 
 // CapacityOf returns a host's capacity. It leaves out dom0's memory, and 1% of all memory
-// for Xen's own tables.
+// for Xen's own tables. Of the rest it leaves out the part that zones need on top of their
+// requests, apart from the fixed part, which the RuntimeClass declares.
 func CapacityOf(host hypervisor.Host, c config.ZoneSettings) Capacity {
-	memory := host.Memory.Minus(host.Dom0 + host.Memory/100)
+	memory := plan.WorkloadIn(host.Memory.Minus(host.Dom0 + host.Memory/100))
 	return Capacity{CPUs: c.HostCPUs.Within(host.CPUs), Memory: memory / quantity.MiB * quantity.MiB}
 }
 
@@ -57,7 +59,7 @@ func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quant
 		return err
 	}
 	return nsenter.Do(func() error {
-		if err := overrideCapacity(filepath.Join(c.StateDir, "kubelet"), capacity); err != nil {
+		if err := overrideCapacity(c.KubeletDir(), capacity); err != nil {
 			return fmt.Errorf("show the kubelet Xen's capacity: %w", err)
 		}
 		args := append(argv, "--cgroup-root="+podsCgroup)

@@ -16,6 +16,10 @@ func (p pods) pod(s *api.Sandbox, from *api.Stored, image string) *corev1.Pod {
 	memory := func(bytes int64) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
 	}
+	requests := memory(int64(request))
+	if cpus := s.Status.Origin.CPUs; cpus > 0 {
+		requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(cpus), resource.DecimalSI)
+	}
 	pullPolicy := corev1.PullIfNotPresent
 	if from != nil {
 		pullPolicy = corev1.PullNever // The snapshot has the image's files.
@@ -44,7 +48,7 @@ func (p pods) pod(s *api.Sandbox, from *api.Stored, image string) *corev1.Pod {
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
 				Resources: corev1.ResourceRequirements{
-					Requests: memory(int64(request)),
+					Requests: requests,
 					Limits:   memory(int64(limit)),
 				},
 			}},

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
@@ -81,8 +80,8 @@ func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
 	if machine.CPUs > 0 {
 		values["cpu"] = fmt.Sprint(machine.CPUs)
 	}
-	if request, _ := machine.Memory.Bytes(); request >= config.MinZoneMemory {
-		values["initial-memory-request"] = fmt.Sprintf("%dKi", request/quantity.KiB)
+	if request, _ := machine.Memory.Bytes(); request >= quantity.MiB {
+		values["memory-request"] = fmt.Sprintf("%dKi", request/quantity.KiB)
 	}
 	annotations := map[string]string{}
 	for key, value := range values {

@@ -38,6 +38,8 @@ type Denial struct {
 type denials struct {
 	// notify, if set, is called with the kind of each denial.
 	notify func(kind string)
+	// forward, if set, gets each denial in place of the list and the log.
+	forward func(Attempt)
 
 	mu     sync.Mutex
 	recent map[Attempt]*Denial
@@ -47,6 +49,10 @@ type denials struct {
 // add records a denial, and returns it as an error.
 func (d *denials) add(ctx context.Context, kind, target, reason string) error {
 	attempt := Attempt{kind, printable.Line(target, maxTarget), reason}
+	if d.forward != nil {
+		d.forward(attempt)
+		return &deniedError{attempt}
+	}
 	now := time.Now()
 	log.G(ctx).WithField("kind", kind).WithField("target", attempt.Target).Warn("denied: " + reason)
 	if d.notify != nil {

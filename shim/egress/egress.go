@@ -1,5 +1,6 @@
 // Package egress confines a restricted pod to its capabilities. All of it runs
-// in dom0, in the pod's network namespace. docs/capabilities.md has the rules.
+// in dom0, in the pod's network namespace. The shim keeps the firewall, and a confined
+// process runs the proxy. docs/capabilities.md has the rules.
 package egress
 
 import (
@@ -16,8 +17,8 @@ import (
 
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/pki"
-	"github.com/edera-shim/edera/internal/relay"
 	"github.com/edera-shim/edera/internal/undo"
+	"github.com/edera-shim/edera/shim/confine"
 	"github.com/edera-shim/edera/shim/egress/firewall"
 	"github.com/edera-shim/edera/shim/network"
 )
@@ -37,8 +38,9 @@ type Options struct {
 // Filter enforces a policy. It is safe for concurrent use.
 type Filter struct {
 	network  *network.Namespace
-	proxy    *proxy
+	proxy    *remoteProxy
 	firewall *firewall.Firewall
+	denials  denials
 	servers  sync.WaitGroup
 	cleanup  undo.Stack
 }
@@ -46,11 +48,11 @@ type Filter struct {
 // Start blocks all of the zone's traffic until Set is called. Call it before the
 // zone's interface is connected. Denials are logged with the logger of ctx.
 func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
-	f := &Filter{network: pod.Network}
-	servers, searches := nameServers(pod.ResolvConf)
-	f.proxy = newProxy(f.dial, servers, searches, pod.Authority)
-	f.proxy.denials.notify = pod.Denied
-	f.proxy.flows.set(&policy.Policy{})
+	f := &Filter{network: pod.Network, denials: denials{notify: pod.Denied}}
+	f.proxy = &remoteProxy{
+		settings: proxySettings{ResolvConf: pod.ResolvConf, Authority: pod.Authority},
+		denials:  &f.denials,
+	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		// This is pushed last, so that Close stops the servers first.
@@ -62,7 +64,6 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 			err = errors.Join(fmt.Errorf("restrict the pod's network: %w", err), f.Close())
 		}
 	}()
-	f.servers.Go(func() { f.proxy.run(ctx) })
 	return f, pod.Network.Do(func() error {
 		link := firewall.Link{NIC: pod.NIC}
 		for _, local := range []netip.Addr{policy.Local4, policy.Local6} {
@@ -81,12 +82,13 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 			return err
 		}
 		f.cleanup.Push(log.Close)
-		f.servers.Go(func() { log.Read(func(p firewall.Packet) { f.proxy.denials.addPacket(ctx, p) }) })
+		f.servers.Go(func() { log.Read(func(p firewall.Packet) { f.denials.addPacket(ctx, p) }) })
 		f.firewall, err = firewall.New(link)
 		if err != nil {
 			return err
 		}
 		f.cleanup.Push(f.firewall.Close)
+		f.servers.Go(func() { f.proxy.supervise(ctx, pod.Network) })
 		return nil
 	})
 }
@@ -107,8 +109,8 @@ func nameServers(resolvConf []byte) (servers []netip.AddrPort, searches []string
 	return servers, searches
 }
 
-// listen adds local to the calling thread's namespace, starts the DNS servers
-// and the proxy on it, and records their ports in family.
+// listen adds local to the calling thread's namespace, opens the proxy's sockets on it, and records
+// their ports in family. proxy.serveAll takes the sockets in this order.
 func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.Family) error {
 	remove, err := network.AddLocal(ctx, local)
 	if err != nil {
@@ -116,52 +118,36 @@ func (f *Filter) listen(ctx context.Context, local netip.Addr, family *firewall.
 	}
 	f.cleanup.Push(remove)
 	anyPort := netip.AddrPortFrom(local, 0)
-	serve := func(address *netip.AddrPort, server relay.Server) error {
-		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(anyPort))
-		if err == nil {
-			*address = netip.AddrPortFrom(local, listener.Addr().(*net.TCPAddr).AddrPort().Port())
-			f.servers.Go(func() { server.Serve(ctx, listener) })
-		}
-		return err
-	}
-	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(anyPort))
+	packets, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(anyPort))
 	if err != nil {
 		return err
 	}
-	family.DNSOverUDP = netip.AddrPortFrom(local, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
-	f.servers.Go(func() { f.proxy.serveDNSOverUDP(ctx, socket) })
-	if err := serve(&family.DNSOverTCP, f.proxy.dnsServer(ctx)); err != nil {
-		return err
+	f.keep(packets)
+	family.DNSOverUDP = netip.AddrPortFrom(local, packets.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+	for _, address := range []*netip.AddrPort{&family.DNSOverTCP, &family.Proxy} {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(anyPort))
+		if err != nil {
+			return err
+		}
+		f.keep(listener)
+		*address = netip.AddrPortFrom(local, listener.Addr().(*net.TCPAddr).AddrPort().Port())
 	}
-	return serve(&family.Proxy, f.proxy.server(ctx, func(zone net.Conn) (netip.AddrPort, error) {
-		return network.OriginalDestination(zone.(*net.TCPConn))
-	}))
+	return nil
 }
 
-func (f *Filter) dial(ctx context.Context, protocol string, to netip.AddrPort) (conn net.Conn, err error) {
-	from := netip.AddrPortFrom(policy.Local6, 0)
-	if to.Addr().Is4() {
-		from = netip.AddrPortFrom(policy.Local4, 0)
-	}
-	dialer := net.Dialer{Timeout: dialTimeout, LocalAddr: net.TCPAddrFromAddrPort(from)}
-	if protocol == "udp" {
-		dialer.LocalAddr = net.UDPAddrFromAddrPort(from)
-	}
-	err = f.network.Do(func() error {
-		conn, err = dialer.DialContext(ctx, protocol, to.String())
-		return err
-	})
-	return conn, err
+func (f *Filter) keep(socket confine.Socket) {
+	f.cleanup.Push(socket.Close)
+	f.proxy.sockets = append(f.proxy.sockets, socket)
 }
 
 // Set puts a policy in force, for open connections too. After a failure the
 // zone is cut off for good. Calls must not overlap.
 func (f *Filter) Set(p *policy.Policy) error {
 	// The proxy gets the policy first, so that it knows every port that the firewall diverts to it.
-	f.proxy.flows.set(p)
+	f.proxy.set(p)
 	err := f.firewall.Set(p)
 	if err != nil {
-		f.proxy.flows.set(&policy.Policy{})
+		f.proxy.set(&policy.Policy{})
 	}
 	return err
 }
@@ -169,7 +155,7 @@ func (f *Filter) Set(p *policy.Policy) error {
 // Denials lists the refused attempts, oldest first. total also counts those that
 // were dropped from the list, and the packets that came too fast to be logged.
 func (f *Filter) Denials() (_ []Denial, total uint64) {
-	list, total := f.proxy.denials.list()
+	list, total := f.denials.list()
 	return list, total + f.firewall.Unlogged()
 }
 

@@ -28,11 +28,15 @@ import (
 	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/shim/confine"
 	"github.com/edera-shim/edera/shim/egress"
 	nt "github.com/edera-shim/edera/shim/network/networktest"
 )
 
-func TestMain(m *testing.M) { hosttest.Main(m) }
+func TestMain(m *testing.M) {
+	confine.Main(egress.Role)
+	hosttest.Main(m)
+}
 
 // More addresses of the test's own outside namespace.
 const (

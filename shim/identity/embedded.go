@@ -18,8 +18,7 @@ import (
 	"github.com/edera-shim/edera/internal/pki"
 )
 
-// embedded is an Issuer that signs in the shim itself, so that a pod's identity depends on no
-// daemon.
+// embedded is an Issuer that signs with the node's own keys. It runs in edera-node.
 type embedded struct {
 	config    config.IdentitySettings
 	id        spiffeid.ID
@@ -32,15 +31,25 @@ type embedded struct {
 	renewAt time.Time
 }
 
-func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, err error) {
-	domain, err := spiffeid.TrustDomainFromString(c.TrustDomain)
+// idIn returns the subject's SPIFFE ID in a trust domain of the embedded authority.
+func (s Subject) idIn(trustDomain string) (spiffeid.ID, error) {
+	domain, err := spiffeid.TrustDomainFromString(trustDomain)
 	if err != nil {
+		return spiffeid.ID{}, err
+	}
+	id, err := spiffeid.FromSegments(domain, "ns", s.Namespace, "sandbox", s.Sandbox)
+	if err != nil {
+		return id, fmt.Errorf("the namespace %.100q cannot be in a SPIFFE ID: %w", s.Namespace, err)
+	}
+	return id, nil
+}
+
+func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, err error) {
+	e := &embedded{config: c}
+	if e.id, err = s.idIn(c.TrustDomain); err != nil {
 		return nil, err
 	}
-	e := &embedded{config: c}
-	if e.id, err = spiffeid.FromSegments(domain, "ns", s.Namespace, "sandbox", s.Sandbox); err != nil {
-		return nil, fmt.Errorf("the namespace %.100q cannot be in a SPIFFE ID: %w", s.Namespace, err)
-	}
+	domain := e.id.TrustDomain()
 	if e.keys, err = loadKeys(dir, domain); err != nil {
 		return nil, err
 	}

@@ -1,5 +1,8 @@
 // Package identity gives a zone its SPIFFE identity. The zone cannot choose the identity: each shim
 // serves one subject, on a link that only its zone can reach.
+//
+// A call passes through three processes, which all speak the Workload API. A confined one parses what
+// the zone sends. The shim names the subject. edera-node, or else a SPIRE agent, has the keys.
 package identity
 
 import (
@@ -7,6 +10,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 )
 
@@ -29,11 +33,11 @@ type Issuer interface {
 }
 
 // Open returns the node's issuer. The caller closes it.
-func Open(c config.Config, s Subject) (Issuer, error) {
+func Open(c config.Config, sockets host.Sockets, s Subject) (Issuer, error) {
 	if c.Identity.SPIRESocket != "" {
 		return openSPIRE(c.Identity.SPIRESocket, s)
 	}
-	return openEmbedded(c.IdentityDir(), c.Identity, s)
+	return openNode(c, sockets, s)
 }
 
 // current returns the first state of a watch of bundles.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/rpc"
@@ -26,17 +28,31 @@ import (
 func newNode(t *testing.T) config.Config {
 	c := config.Default()
 	c.RootDir = t.TempDir()
+	c.StateDir = t.TempDir()
+	t.Cleanup(startDaemon(t, c))
 	return c
+}
+
+// startDaemon plays edera-node, until stop is called.
+func startDaemon(t *testing.T, c config.Config) (stop func()) {
+	listener := assert.Must(net.ListenUnix("unix", &net.UnixAddr{Name: c.IdentitySocket()}))(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	var daemon sync.WaitGroup
+	daemon.Go(func() { ServeShims(ctx, listener, c.IdentityDir()) })
+	return func() {
+		cancel()
+		daemon.Wait()
+	}
 }
 
 // serve returns the socket of a sandbox. A client that never speaks stays connected to it.
 func serve(t *testing.T, node config.Config, sandbox string) string {
 	socket, done := t.TempDir()+"/s", make(chan struct{})
 	listener := assert.Must(net.ListenUnix("unix", &net.UnixAddr{Name: socket}))(t)
-	issuer := assert.Must(Open(node, Subject{Namespace: "team", Sandbox: sandbox}))(t)
+	issuer := assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: sandbox}))(t)
 	go func() { Serve(t.Context(), listener, issuer); close(done) }()
 	silent := assert.Must(net.DialUnix("unix", nil, listener.Addr().(*net.UnixAddr)))(t)
-	t.Cleanup(func() { <-done; silent.Close() })
+	t.Cleanup(func() { <-done; silent.Close(); issuer.Close() })
 	return socket
 }
 
@@ -93,7 +109,7 @@ func TestRotation(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute)
 		defer cancel()
 		var keys [][]byte
-		issuer := assert.Must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))(t)
+		issuer := assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}))(t)
 		_ = issuer.WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
 			sent := resp.GetSvids()[0]
 			svid := assert.Must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey()))(t)
@@ -111,14 +127,14 @@ func TestRotation(t *testing.T) {
 
 func TestDamagedKeysAreNotReplaced(t *testing.T) {
 	node := newNode(t)
-	assert.Must(Open(node, Subject{Namespace: "team", Sandbox: "one"}))(t)
+	assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}))(t)
 	path := node.IdentityDir() + "/edera.local.json"
 	whole := string(assert.Must(os.ReadFile(path))(t))
 	for text, want := range map[string]string{
 		strings.Replace(whole, `"version":1`, `"version":2`, 1): "format 2", whole[:100]: path, `{"version":1}`: "lacks", `{"x509":null}`: "lacks",
 	} {
 		assert.Check(t, os.WriteFile(path, []byte(text), 0o600))
-		if _, err := Open(node, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -21,18 +21,31 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
-// These limit the work that a zone can cause in its shim.
+// These limit the work that a zone can cause in dom0.
 const (
 	maxStreams     = 16
 	maxMessage     = 16 << 10
 	callsPerSecond = 50
 )
 
+// securityHeader must be "true" in every call.
+const securityHeader = "workload.spiffe.io"
+
 // Serve speaks the Workload API until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, issuer Issuer) {
+	serveStreams(ctx, listener, issuer, maxStreams)
+}
+
+// serveRelay is Serve for the one connection that carries all of a zone's calls. It also returns
+// when that is closed.
+func serveRelay(ctx context.Context, conn net.Conn, issuer Issuer) {
+	serveStreams(ctx, newOnly(conn), issuer, maxStreams*agent.MaxWorkloadClients)
+}
+
+func serveStreams(ctx context.Context, listener net.Listener, issuer Issuer, streams uint32) {
 	s := &server{issuer: issuer, limiter: rate.NewLimiter(callsPerSecond, 4*callsPerSecond)}
 	g := grpc.NewServer(
-		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxConcurrentStreams(streams),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxHeaderListSize(maxMessage),
 		grpc.StaticConnWindowSize(64<<10),
@@ -102,7 +115,7 @@ func (s *server) interceptStream(
 // admit checks a call's header and applies the rate limit.
 func (s *server) admit(ctx context.Context) error {
 	// SPIFFE requires this header, so that a workload cannot be tricked into making a request.
-	if !slices.Equal(metadata.ValueFromIncomingContext(ctx, "workload.spiffe.io"), []string{"true"}) {
+	if !slices.Equal(metadata.ValueFromIncomingContext(ctx, securityHeader), []string{"true"}) {
 		return status.Error(codes.InvalidArgument, "the header workload.spiffe.io is missing")
 	}
 	if err := s.limiter.Wait(ctx); err != nil {

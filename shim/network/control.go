@@ -14,12 +14,16 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/edera-shim/edera/internal/nsenter"
+	"github.com/edera-shim/edera/internal/poll"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
 // dialTimeout is short because a booting zone drops packets, and TCP would
 // wait ever longer between its own attempts.
 const dialTimeout = time.Second
+
+// linkTimeout bounds the wait for an interface of a domain that has just been created.
+const linkTimeout = 30 * time.Second
 
 // carrierTimeout bounds one wait for a zone to connect its end of the link.
 const carrierTimeout = 10 * time.Second
@@ -35,12 +39,12 @@ type Control struct {
 }
 
 // NewControl moves an interface from dom0's first namespace into a new one, as a control link.
-func NewControl(nic string) (*Control, error) {
+func NewControl(ctx context.Context, nic string) (*Control, error) {
 	ns, err := nsenter.NewNetwork()
 	if err != nil {
 		return nil, err
 	}
-	err = adopt(nic, ns, func(link netlink.Link) error {
+	err = adopt(ctx, nic, ns, func(link netlink.Link) error {
 		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(agent.HostAddress)}); err != nil {
 			return err
 		}
@@ -89,8 +93,8 @@ func (c *Control) Close() error { return c.ns.Close() }
 // adopt moves a zone's interface into ns and calls configure there, with the
 // link still down. The interface keeps its name, which is unique on the node,
 // because it returns to the first namespace if ns goes away before the domain does.
-func adopt(nic string, ns *os.File, configure func(netlink.Link) error) error {
-	link, err := netlink.LinkByName(nic)
+func adopt(ctx context.Context, nic string, ns *os.File, configure func(netlink.Link) error) error {
+	link, err := awaitLink(ctx, nic)
 	if err == nil {
 		err = netlink.LinkSetNsFd(link, int(ns.Fd()))
 	}
@@ -101,6 +105,18 @@ func adopt(nic string, ns *os.File, configure func(netlink.Link) error) error {
 		return fmt.Errorf("connect %s: %w", nic, err)
 	}
 	return nil
+}
+
+// awaitLink waits for an interface. netback says that it is ready before it has made that.
+func awaitLink(ctx context.Context, nic string) (link netlink.Link, err error) {
+	err = poll.Until(ctx, linkTimeout, "netback", func() (_ bool, err error) {
+		link, err = netlink.LinkByName(nic)
+		if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+			return false, nil
+		}
+		return true, err
+	})
+	return link, err
 }
 
 // prepareLink applies the settings that both of a zone's links have, and then calls configure.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -18,6 +19,9 @@ import (
 
 // Do calls fn on a thread in the namespace, as nsenter.Do does.
 func (p *Namespace) Do(fn func() error) error { return nsenter.Do(fn, p.ns) }
+
+// File is the namespace itself. It stays open until Close.
+func (p *Namespace) File() *os.File { return p.ns }
 
 // AddLocal adds an address to loopback in the calling thread's namespace, and waits until
 // packets for it are delivered there. remove must be called in the same namespace.

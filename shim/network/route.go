@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/nsenter"
+	"github.com/edera-shim/edera/internal/quantity"
 )
 
 // Priorities of the rules that check the zone's source address.
@@ -22,8 +23,10 @@ const allowPriority, dropPriority = 100, 101
 // The uplink keeps its addresses, which CNI wants to find when it checks or
 // removes the pod, but they cease to be local. Packets for them are then
 // forwarded, and so pass through netfilter, where an egress filter can see them.
-func (p *Namespace) Route(ctx context.Context, nic string) error {
-	return adopt(nic, p.ns, func(link netlink.Link) error {
+//
+// The zone is sent at most rate bytes a second, unless that is 0.
+func (p *Namespace) Route(ctx context.Context, nic string, rate quantity.Bytes) error {
+	return adopt(ctx, nic, p.ns, func(link netlink.Link) error {
 		uplink := p.uplink.Attrs().Name
 		settings := map[string]string{
 			"ipv4/ip_forward":                       "1",
@@ -54,6 +57,9 @@ func (p *Namespace) Route(ctx context.Context, nic string) error {
 		if err := netlink.LinkSetMTU(link, p.uplink.Attrs().MTU); err != nil {
 			return err
 		}
+		if err := limitRate(link, rate); err != nil {
+			return fmt.Errorf("limit the link's rate: %w", err)
+		}
 		if err := netlink.LinkSetUp(link); err != nil {
 			return err
 		}
@@ -63,6 +69,21 @@ func (p *Namespace) Route(ctx context.Context, nic string) error {
 			}
 		}
 		return nil
+	})
+}
+
+// limitRate puts a token bucket in front of a link. The bucket goes away with the link.
+func limitRate(link netlink.Link, rate quantity.Bytes) error {
+	if rate == 0 {
+		return nil
+	}
+	// The bucket holds the bytes of 10 ms, and several of the largest segments. Five times as much may wait.
+	burst := uint32(max(rate/100, 256*quantity.KiB))
+	return netlink.QdiscReplace(&netlink.Tbf{
+		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT},
+		Rate:       uint64(rate),
+		Buffer:     netlink.Xmittime(uint64(rate), burst),
+		Limit:      min(burst, 16<<20) * 5,
 	})
 }
 

@@ -27,6 +27,7 @@ func rewriteWorkspace(spec *specs.Spec) {
 		Options:     []string{"nosuid", "noexec", "nodev", "rw"},
 	}
 	spec.Mounts = append(spec.Mounts, cgroups, bind(agent.InitPath, workspace.Path, true))
+	spec.Process.OOMScoreAdj = new(workspace.OOMScore)
 	// With the kubelet's memory.oom.group, one command that ran out of memory would end the whole
 	// sandbox.
 	if r := spec.Linux.Resources; r != nil {

@@ -64,6 +64,8 @@ func (p *Plan) set(name, value string) (err error) {
 	case "initial-memory-request":
 		p.Memory, err = config.ParseZoneMemory(value)
 		p.ExactMemory = true
+	case "memory-request":
+		p.MemoryRequest, err = quantity.ParseBytes(value)
 	case "resource-policy":
 		p.Policy = Policy(value)
 		if p.Policy != Dynamic && p.Policy != Static {
@@ -89,7 +91,7 @@ func (p *Plan) set(name, value string) (err error) {
 		}
 	default:
 		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, " +
-			"resource-policy, restore-from, resume-from, suspend-to, capabilities and identity")
+			"memory-request, resource-policy, restore-from, resume-from, suspend-to, capabilities and identity")
 	}
 	return err
 }

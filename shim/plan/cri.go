@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -14,12 +15,31 @@ import (
 	"github.com/edera-shim/edera/host/record"
 )
 
-// KubeletAnnotation is on every pod that a kubelet has made.
-const KubeletAnnotation = "kubernetes.io/config.source"
+// CRIResources extracts the requests and limits from CRI's resources.
+func CRIResources(r *cri.LinuxContainerResources) Resources {
+	return Resources{
+		MemoryLimit:   bytesOf(r.GetMemoryLimitInBytes()),
+		MemoryRequest: protectedMemory(r.GetUnified()),
+		CPULimit:      cpuOfQuota(r.GetCpuQuota(), uint64(max(r.GetCpuPeriod(), 0))),
+		CPURequest:    cpuOfShares(uint64(max(r.GetCpuShares(), 0))),
+	}
+}
 
-// CRILimits extracts the memory and CPU limits from CRI's resources.
-func CRILimits(r *cri.LinuxContainerResources) Limits {
-	return NewLimits(r.GetMemoryLimitInBytes(), r.GetCpuQuota(), uint64(max(r.GetCpuPeriod(), 0)))
+// ToCRI is the inverse of CRIResources.
+func (r Resources) ToCRI() *cri.LinuxContainerResources {
+	const period = 100_000
+	resources := &cri.LinuxContainerResources{
+		MemoryLimitInBytes: int64(r.MemoryLimit),
+		CpuShares:          int64(r.CPURequest * SharesPerCPU / 1000),
+	}
+	if r.MemoryRequest > 0 {
+		resources.Unified = map[string]string{"memory.min": strconv.FormatUint(uint64(r.MemoryRequest), 10)}
+	}
+	if r.CPULimit > 0 {
+		resources.CpuQuota = int64(r.CPULimit * period / 1000)
+		resources.CpuPeriod = period
+	}
+	return resources
 }
 
 // FromCRI plans the zone of a CRI pod. id holds containerd's names for the pod.
@@ -38,13 +58,18 @@ func FromCRI(
 	}
 	id.Namespace = cmp.Or(pod.GetMetadata().GetNamespace(), "default")
 	id.Name = pod.GetMetadata().GetName()
-	p, err := newPlan(c, id, CRILimits(pod.GetLinux().GetResources()), pod.GetAnnotations())
+	p, err := newPlan(c, id, CRIResources(pod.GetLinux().GetResources()), pod.GetAnnotations())
 	if err != nil {
 		return Plan{}, err
 	}
 	p.Domain = fmt.Sprintf("edera-%.13s", id.ID) // crictl shows the same 13 characters of the id.
 	p.NetNS = netns
 	p.Config = pod
+	if _, kubelet := pod.GetAnnotations()[KubeletAnnotation]; kubelet {
+		p.KubeletMemory = host.KubeletMemory
+		p.Budget.MemoryScope = scopeOf(host.Cgroups, pod.GetLinux().GetCgroupParent(), "memory.max")
+		p.Budget.CPUScope = scopeOf(host.Cgroups, pod.GetLinux().GetCgroupParent(), "cpu.max")
+	}
 	if attempt := pod.GetMetadata().GetAttempt(); attempt > 0 && p.Snapshot != "" {
 		return Plan{}, fmt.Errorf("this is attempt %d of a pod that came from snapshot %q, "+
 			"and restoring the pod again would undo all that it has done since; "+

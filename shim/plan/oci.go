@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -9,22 +10,44 @@ import (
 	"github.com/edera-shim/edera/host/record"
 )
 
-// OCILimits extracts the memory and CPU limits from a container's resources.
-func OCILimits(r *specs.LinuxResources) Limits {
-	var (
-		memory, quota int64
-		period        uint64
-	)
-	if r != nil && r.Memory != nil && r.Memory.Limit != nil {
-		memory = *r.Memory.Limit
+// OCIResources extracts the requests and limits from a container's resources. What they do not
+// mention stays as it is in before.
+func OCIResources(before Resources, r *specs.LinuxResources) Resources {
+	if r == nil {
+		return before
 	}
-	if r != nil && r.CPU != nil && r.CPU.Quota != nil {
-		quota = *r.CPU.Quota
+	after := before
+	memory, cpu := cmp.Or(r.Memory, &specs.LinuxMemory{}), cmp.Or(r.CPU, &specs.LinuxCPU{})
+	if memory.Limit != nil {
+		after.MemoryLimit = bytesOf(*memory.Limit)
+		// An update does not mention the request. In a guaranteed pod it follows the limit.
+		if before.MemoryRequest == before.MemoryLimit && before.MemoryLimit > 0 {
+			after.MemoryRequest = after.MemoryLimit
+		}
 	}
-	if r != nil && r.CPU != nil && r.CPU.Period != nil {
-		period = *r.CPU.Period
+	if memory.Reservation != nil {
+		after.MemoryRequest = bytesOf(*memory.Reservation)
 	}
-	return NewLimits(memory, quota, period)
+	after.MemoryRequest = cmp.Or(protectedMemory(r.Unified), after.MemoryRequest)
+	if cpu.Quota != nil {
+		after.CPULimit = cpuOfQuota(*cpu.Quota, *cmp.Or(cpu.Period, new(uint64)))
+	}
+	if cpu.Shares != nil {
+		after.CPURequest = cpuOfShares(*cpu.Shares)
+	}
+	return after
+}
+
+// ContainerResources returns the requests and limits of one of the pod's containers.
+func (p *Plan) ContainerResources(spec *specs.Spec) Resources {
+	r := OCIResources(Resources{}, spec.Linux.Resources)
+	if score := spec.Process.OOMScoreAdj; score != nil && r.MemoryRequest == 0 && p.MemoryRequest == 0 {
+		r.MemoryRequest = p.requestOf(*score, r.MemoryLimit)
+	}
+	if r.MemoryLimit > 0 {
+		r.MemoryRequest = min(r.MemoryRequest, r.MemoryLimit)
+	}
+	return r
 }
 
 // OnlyMounts reports whether a container asks for a mount namespace and no other. Such a container
@@ -49,7 +72,7 @@ func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, e
 	}
 	id.Namespace = id.ContainerdNamespace
 	id.Name = id.ID
-	p, err := newPlan(c, id, OCILimits(spec.Linux.Resources), spec.Annotations)
+	p, err := newPlan(c, id, OCIResources(Resources{}, spec.Linux.Resources), spec.Annotations)
 	if p.Snapshot != "" {
 		return Plan{}, Unsupported("restoring a snapshot without CRI")
 	}
@@ -60,7 +83,7 @@ func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, e
 		return Plan{}, Unsupported("having capabilities or an identity without CRI")
 	}
 	// The limits are set on the container's own cgroup, where an update can change them.
-	p.Limits = Limits{}
+	p.Budget.Pod = p.WithRequest(Resources{})
 	p.Domain = "edera-" + id.ContainerdNamespace + ":" + id.ID
 	p.NetNS = netns
 	p.Hostname = "zone"

@@ -25,24 +25,6 @@ const (
 	Static  Policy = "static"
 )
 
-// Limits holds the memory and CPU limits of a pod or a container. Zero means no limit.
-type Limits struct {
-	Memory   quantity.Bytes
-	MilliCPU uint64
-}
-
-// NewLimits converts a memory limit and a CPU quota and period, as CRI and OCI give them.
-func NewLimits(memory, quota int64, period uint64) Limits {
-	limits := Limits{Memory: min(quantity.Bytes(max(memory, 0)), 1024*quantity.TiB)}
-	if period == 0 {
-		period = 100_000
-	}
-	if quota > 0 {
-		limits.MilliCPU = max(uint64(min(quota, 1<<40))*1000/period, 1)
-	}
-	return limits
-}
-
 // Plan is the plan for one zone.
 type Plan struct {
 	Pod record.PodRef
@@ -57,8 +39,13 @@ type Plan struct {
 	Memory quantity.Bytes
 	// VCPUs is the number of vCPUs to ask for. Unless ExactVCPUs is set, the zone gets fewer on a
 	// host that has fewer CPUs.
-	VCPUs  int
-	Limits Limits
+	VCPUs int
+	// Budget is what the pod asks for at its start. It has no containers.
+	Budget Budget
+	// MemoryRequest is what the pod requests by annotation.
+	MemoryRequest quantity.Bytes
+	// KubeletMemory is the node's capacity as the pod's kubelet knows it. It is 0 without a kubelet.
+	KubeletMemory quantity.Bytes
 	// These are true for the settings that the pod has chosen by annotation.
 	ExactMode, ExactKernel, ExactMemory, ExactVCPUs bool
 
@@ -88,30 +75,59 @@ type Plan struct {
 	Sysctls map[string]string
 }
 
-func newPlan(c config.ZoneSettings, pod record.PodRef, limits Limits, annotations map[string]string) (Plan, error) {
+func newPlan(c config.ZoneSettings, pod record.PodRef, r Resources, annotations map[string]string) (Plan, error) {
 	p := configured(c)
 	p.Pod = pod
 	p.Sandbox = strings.ToLower(rand.Text())
-	p.Limits = limits
-	if limits.MilliCPU > 0 {
-		p.VCPUs = int((limits.MilliCPU + 999) / 1000)
+	// Under a kubelet, a container may turn out to have no limit although the pod has one.
+	if _, kubelet := annotations[KubeletAnnotation]; r.CPULimit == 0 || kubelet {
+		p.VCPUs = max(p.VCPUs, r.VCPUs())
+	} else {
+		p.VCPUs = r.VCPUs()
 	}
 	if err := p.annotate(annotations); err != nil {
 		return Plan{}, err
 	}
+	p.Budget.Pod = p.WithRequest(r)
 	if p.Policy == Static {
-		p.Memory = max(p.Memory, MemoryFor(limits.Memory))
+		p.Memory = max(p.Memory, MemoryFor(r.MemoryLimit))
 	}
 	p.fitKernel(c)
 	return p, nil
 }
 
+// WithRequest returns resources for the pod that include what it requests by annotation.
+func (p *Plan) WithRequest(r Resources) Resources {
+	r.MemoryRequest = max(r.MemoryRequest, p.MemoryRequest)
+	return r
+}
+
+// A zone needs more than its workload. The fixed part is for the kernel and edera-init. The
+// fraction is for the kernel's tables, which grow with the zone.
+const (
+	fixedOverhead    = 128 * quantity.MiB
+	overheadFraction = 32
+)
+
 // MemoryFor returns the size that a zone needs so that its workload can use the given amount.
 func MemoryFor(workload quantity.Bytes) quantity.Bytes {
-	// The fixed part is for the kernel and edera-init. The fraction is for the kernel's tables,
-	// which grow with the zone.
-	const fixed, fraction = 128 * quantity.MiB, 32
-	return (workload + workload/fraction + fixed).RoundUp(quantity.MiB)
+	return (workload + workload/overheadFraction + fixedOverhead).RoundUp(quantity.MiB)
+}
+
+// WorkloadIn is the inverse of MemoryFor. It rounds down.
+func WorkloadIn(size quantity.Bytes) quantity.Bytes {
+	return size.Minus(fixedOverhead) / (overheadFraction + 1) * overheadFraction
+}
+
+// DeviceMemory returns what a zone with that many vCPUs and disks needs beyond MemoryFor, which
+// allows for a few of each.
+func DeviceMemory(vcpus, disks int) quantity.Bytes {
+	const (
+		freeVCPUs, perVCPU = 2, 2 * quantity.MiB
+		// A disk has one queue, which keeps 1,056 pages granted to dom0.
+		freeDisks, perDisk = 4, 5 * quantity.MiB
+	)
+	return quantity.Bytes(max(vcpus-freeVCPUs, 0))*perVCPU + quantity.Bytes(max(disks-freeDisks, 0))*perDisk
 }
 
 // Unsupported is the error for a feature that zones lack. It is not

@@ -31,8 +31,8 @@ func (p *Plan) CheckLimit(limit quantity.Bytes) error {
 // the zone may have. It leaves alone a kernel that the pod has chosen.
 func (p *Plan) fitKernel(c config.ZoneSettings) {
 	most := c.MaxMemory
-	if p.Limits.Memory > 0 {
-		most = MemoryFor(p.Limits.Memory)
+	if limit := p.Budget.Pod.MemoryLimit; limit > 0 {
+		most = MemoryFor(limit)
 	}
 	if !p.ExactKernel && most > p.Reach() {
 		p.Kernel = config.StockKernel

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"math"
 	"path"
 
 	"github.com/containerd/errdefs"
@@ -63,6 +64,22 @@ func (p *Plan) FitTo(m *snapshot.Manifest) error {
 		p.Sandbox = m.Pod.Sandbox
 	}
 	return m.CheckCPU()
+}
+
+// SavedResources returns the requests and limits that a container had when it was saved.
+func SavedResources(c snapshot.Container) Resources {
+	return Resources{
+		MemoryLimit:   min(c.MemoryLimit, maxBytes),
+		MemoryRequest: min(c.MemoryRequest, maxBytes),
+		CPULimit:      uint64(c.CPULimit),
+		CPURequest:    uint64(c.CPURequest),
+	}
+}
+
+// SaveIn is the inverse of SavedResources.
+func (r Resources) SaveIn(c *snapshot.Container) {
+	c.MemoryLimit, c.MemoryRequest = r.MemoryLimit, r.MemoryRequest
+	c.CPULimit, c.CPURequest = uint32(min(r.CPULimit, math.MaxUint32)), uint32(r.CPURequest)
 }
 
 // Forkable returns an error if a running container of the snapshot has a writable volume on the

@@ -6,6 +6,7 @@ import (
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -17,6 +18,9 @@ const (
 	// restores a PV guest address by address, up to the highest address that the guest has ever
 	// had.
 	addMemoryLow = "reserve=0xffe00000,0x200000"
+	// Each queue takes a thread and mappings of dom0, and each of a disk's takes 4 MiB of the zone.
+	// By default a device would have one for each vCPU.
+	oneQueue = "xen_blkfront.max_queues=1 xen_netfront.max_queues=1"
 )
 
 // smallPerCPU keeps Linux from rounding each CPU's variables up to a large page, which costs 4 MiB
@@ -38,7 +42,7 @@ func configured(c config.ZoneSettings) Plan {
 // is capped at the number of CPUs that the host has for zones.
 func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
 	kernel := filepath.Join(c.KernelDir, p.Kernel)
-	args := onlineAddedMemory + " " + addMemoryLow
+	args := onlineAddedMemory + " " + addMemoryLow + " " + oneQueue
 	if p.Mode == hypervisor.PV {
 		args += " " + smallPerCPU
 	}
@@ -46,15 +50,26 @@ func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool
 		Mode:      p.Mode,
 		VCPUs:     min(p.VCPUs, c.HostCPUs.Within(host.CPUs)),
 		HostCPUs:  c.HostCPUs.Numbers(),
-		Memory:    p.Memory,
+		Memory:    withSmallBlocks(p.Memory),
 		NativeTSC: c.NativeTSC,
 		Kernel:    filepath.Join(kernel, "vmlinux"),
 		Initramfs: filepath.Join(kernel, "initramfs"),
 		Cmdline:   c.Cmdline(args),
 		NICs:      []net.HardwareAddr{agent.ControlNIC: agent.MAC},
+		LinkRate:  c.LinkRate,
 	}
 	if podNetwork {
 		spec.NICs = append(spec.NICs, agent.MAC)
 	}
 	return spec
+}
+
+// withSmallBlocks returns a size to boot with from which the zone can still grow. If its memory ends at
+// 64 GiB or above, Linux adds memory in the largest blocks that the end is aligned to. Its balloon
+// adds only 128 MiB at a time. The holes in the address space are multiples of 64 MiB.
+func withSmallBlocks(size quantity.Bytes) quantity.Bytes {
+	if size >= 60*quantity.GiB && size%(64*quantity.MiB) == 0 {
+		return size + 2*quantity.MiB
+	}
+	return size
 }

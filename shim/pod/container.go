@@ -134,12 +134,12 @@ func (c *Container) Update(ctx context.Context, resources *specs.LinuxResources)
 	if err != nil {
 		return err
 	}
-	if resources.Memory != nil && resources.Memory.Limit != nil {
-		limit := plan.OCILimits(resources).Memory
-		if err := c.pod.Zone.SetContainerLimit(ctx, c.First.handle, limit); err != nil {
+	before := c.pod.Zone.Budget().Container(c.First.handle)
+	if after := plan.OCIResources(before, resources); after != before {
+		if err := c.pod.Zone.ResizeContainer(ctx, c.First.handle, after); err != nil {
 			return err
 		}
-		c.pod.update(func() { c.record.MemoryLimit = limit })
+		c.pod.update(func() { after.SaveIn(&c.record) })
 	}
 	// Without the digest, a restore of this container always applies its own resources.
 	c.pod.update(func() { c.record.Resources = "" })

@@ -20,6 +20,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/ocispec"
+	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/stdio"
 	"github.com/edera-shim/edera/shim/volume"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
@@ -104,6 +105,7 @@ func (r Request) rootPath() string {
 // only in the shim so far. The caller must close the streams of its first process.
 func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs volume.Needs) (*Container, error) {
 	name := r.Spec.Annotations[nameAnnotation]
+	resources := p.Zone.Plan.ContainerResources(r.Spec)
 	err := ocispec.Rewrite(r.Spec, ocispec.Placement{
 		Handle:    handle,
 		InCRIPod:  p.InCRIPod,
@@ -117,6 +119,7 @@ func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs 
 	}
 	r.Spec.Process.Terminal = r.Stdio.Terminal
 	c := &Container{pod: p, ID: r.ID, Bundle: r.Bundle, execs: map[string]*Process{}, record: describe(name, r.Spec)}
+	resources.SaveIn(&c.record)
 	if active, ok := rootfs.Parse(r.Rootfs); ok {
 		if err := active.MarkInZone(); err != nil {
 			return nil, err
@@ -161,7 +164,7 @@ func (c *Container) create(ctx context.Context, r Request, needs volume.Needs, r
 	if err != nil {
 		return err
 	}
-	if err := z.SetContainerLimit(ctx, handle, c.record.MemoryLimit); err != nil {
+	if err := z.SetContainerResources(ctx, handle, plan.SavedResources(c.record)); err != nil {
 		return err
 	}
 	image, err := c.pod.image(ctx, r.Rootfs, root)
@@ -194,9 +197,9 @@ func (p *Pod) reserve(id string) (uint32, error) {
 	return p.handles, nil
 }
 
-// forget frees a container's id and drops its memory limit.
+// forget frees a container's id and drops its resources.
 func (p *Pod) forget(id string, handle uint32) {
-	p.Zone.DropContainerLimit(handle)
+	p.Zone.DropContainer(handle)
 	p.update(func() { delete(p.containers, id) })
 }
 

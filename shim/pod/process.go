@@ -209,8 +209,13 @@ func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
 	if p.first() && p.pod().divert(p, syscall.Signal(signal)) {
 		return nil
 	}
+	admitted := func() bool { return true }
+	if p.first() && syscall.Signal(signal) == syscall.SIGKILL {
+		admitted = time.AfterFunc(killPatience, p.endZoneIfLast).Stop
+	}
 	release := p.pod().Admit()
 	defer release()
+	admitted()
 	return p.deliver(ctx, signal, all)
 }
 

@@ -24,9 +24,8 @@ const nameAnnotation = "io.kubernetes.cri.container-name"
 func describe(name string, spec *specs.Spec) snapshot.Container {
 	p := spec.Process
 	return snapshot.Container{
-		Name:        name,
-		MemoryLimit: plan.OCILimits(spec.Linux.Resources).Memory,
-		Resources:   digestOf(spec.Linux.Resources),
+		Name:      name,
+		Resources: digestOf(spec.Linux.Resources),
 		Process: snapshot.Process{
 			Args: p.Args, Env: p.Env, Cwd: p.Cwd, Terminal: p.Terminal,
 			UID: p.User.UID, GID: p.User.GID, Groups: p.User.AdditionalGids,
@@ -109,6 +108,11 @@ func (c *Container) adopt(
 	c.First.handle = saved.Handle
 	c.record.Pid = saved.Pid
 	c.record.Process = saved.Process
+	if wanted := plan.SavedResources(c.record); wanted != plan.SavedResources(saved) {
+		if err := c.pod.Zone.SetContainerResources(ctx, saved.Handle, wanted); err != nil {
+			return err
+		}
+	}
 	if resources == nil || c.record.Resources == saved.Resources {
 		return nil
 	}

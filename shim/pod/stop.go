@@ -131,3 +131,17 @@ func (p *Pod) cancellableByKill(ctx context.Context) (_ context.Context, end fun
 		cancel(nil)
 	}, nil
 }
+
+// killPatience is how long SIGKILL waits for a snapshot, if the pod has nothing else to lose.
+const killPatience = 30 * time.Second
+
+// endZoneIfLast ends the zone unless another container runs. A hostile guest can draw a snapshot
+// out, and must not keep its pod from being removed by that.
+func (p *Process) endZoneIfLast() {
+	pod := p.pod()
+	pod.mu.Lock()
+	defer pod.mu.Unlock()
+	if !slices.ContainsFunc(pod.firsts(), func(other *Process) bool { return other != p && other.started() }) {
+		pod.Zone.Kill(fmt.Errorf("%w: SIGKILL has cancelled its snapshot", zone.ErrStopped))
+	}
+}

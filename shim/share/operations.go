@@ -180,7 +180,7 @@ func timeOrSame(t *api.Time) unix.Timespec {
 	return unix.Timespec{Sec: t.GetSeconds(), Nsec: t.GetNanos()}
 }
 
-// create makes a file that only root can use, and then gives it the requested owner and mode.
+// create makes a file that only the server can use, and then gives it the requested owner and mode.
 func (c call) create() error {
 	return c.inParent(c.GetPath(), func(dir int, name string) (err error) {
 		kind := c.GetChange().GetMode() & unix.S_IFMT

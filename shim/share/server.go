@@ -1,5 +1,6 @@
 // Package share serves directories and files of dom0 to a zone, which it does
-// not trust. The kernel confines each path to its volume.
+// not trust. The kernel confines each path to its volume, and the server runs
+// in a confined process that has nothing but those volumes.
 package share
 
 import (
@@ -9,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -28,14 +30,15 @@ type Server struct {
 	lanes   [api.Lanes]lane
 	handles handles
 
-	mu      sync.Mutex
-	exports map[uint32]*export
+	mu sync.Mutex
+	// exports has the exports of each volume, oldest first.
+	exports map[uint32][]*export
 }
 
-// An export is a volume that some container uses.
+// An export is one container's use of a volume.
 type export struct {
-	root           *os.File
-	users, writers int
+	root     *os.File
+	writable bool
 }
 
 // A lane remembers its last answer, so that a request that the zone repeats is not run twice.
@@ -46,13 +49,19 @@ type lane struct {
 }
 
 // Open opens a directory or a regular file for Export. Like a container's bind mount, the result is
-// a private copy of the mounts that are at path now.
-func Open(path string) (*os.File, error) {
+// a private copy of the mounts that are at path now. Unless writable is set, the copy is read-only.
+func Open(path string, writable bool) (*os.File, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
 		return nil, &os.PathError{Op: "open_tree", Path: path, Err: err}
 	}
-	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	attributes := &unix.MountAttr{
+		Attr_set:    unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC,
+		Propagation: unix.MS_PRIVATE,
+	}
+	if !writable {
+		attributes.Attr_set |= unix.MOUNT_ATTR_RDONLY
+	}
 	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes); err != nil {
 		unix.Close(fd)
 		return nil, &os.PathError{Op: "mount_setattr", Path: path, Err: err}
@@ -61,36 +70,23 @@ func Open(path string) (*os.File, error) {
 }
 
 // Export takes ownership of root, and serves it as a volume until release is called. If a volume is
-// exported several times, the first root is the one that is served, and the volume is writable
-// while any of its users is a writer.
+// exported several times, the oldest writable root is the one that is served, or else the oldest.
 func (s *Server) Export(volume uint32, root *os.File, writable bool) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := s.exports[volume]
-	if e != nil {
-		root.Close()
-	} else {
-		if s.exports == nil {
-			s.exports = map[uint32]*export{}
-		}
-		e = &export{root: root}
-		s.exports[volume] = e
+	if s.exports == nil {
+		s.exports = map[uint32][]*export{}
 	}
-	writers := 0
-	if writable {
-		writers = 1
-	}
-	e.users++
-	e.writers += writers
+	e := &export{root: root, writable: writable}
+	s.exports[volume] = append(s.exports[volume], e)
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		e.users--
-		e.writers -= writers
-		if e.users == 0 {
+		s.exports[volume] = slices.DeleteFunc(s.exports[volume], func(other *export) bool { return other == e })
+		root.Close()
+		if len(s.exports[volume]) == 0 {
 			// An open file would keep the kubelet from unmounting the volume.
 			delete(s.exports, volume)
-			e.root.Close()
 			s.handles.closeVolume(volume)
 		}
 	})
@@ -149,7 +145,7 @@ func (s *Server) do(r *api.Request, out *api.Response) error {
 	}
 	err = operation(call{Request: r, out: out, root: root, handles: &s.handles})
 	// The volume may have been released while the call opened a file.
-	if now, _ := s.admit(r); now != root {
+	if now, _ := s.admit(r); now == nil {
 		s.handles.close(keyOf(r))
 	}
 	return err
@@ -159,13 +155,16 @@ func (s *Server) do(r *api.Request, out *api.Response) error {
 func (s *Server) admit(r *api.Request) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch e := s.exports[r.GetVolume()]; {
-	case e == nil:
+	exports := s.exports[r.GetVolume()]
+	switch writer := slices.IndexFunc(exports, func(e *export) bool { return e.writable }); {
+	case len(exports) == 0:
 		return nil, unix.ESTALE
-	case e.writers == 0 && r.Changes():
+	case writer >= 0:
+		return exports[writer].root, nil
+	case r.Changes():
 		return nil, unix.EROFS
 	default:
-		return e.root, nil
+		return exports[0].root, nil
 	}
 }
 

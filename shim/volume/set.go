@@ -132,7 +132,7 @@ func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (e
 	switch dir := agent.VolumeDir(v.number); {
 	case m.Kind == snapshot.Share:
 		var root *os.File
-		if root, err = share.Open(m.root); err == nil {
+		if root, err = share.Open(m.root, m.Writable); err == nil {
 			a.releases = append(a.releases, s.zone.Shares.Export(v.number, root, m.Writable))
 		}
 	case m.Kind == snapshot.Block && v.key == "":

@@ -39,7 +39,7 @@ func (z *Zone) checkAuthority() (err error) {
 	p := z.Plan
 	if p.Identity {
 		subject := identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}
-		z.issuer, err = identity.Open(z.node.Config, subject)
+		z.issuer, err = identity.Open(z.node.Config, z.node.Sockets, subject)
 		if err != nil {
 			return fmt.Errorf("%s: %w", plan.Identity, err)
 		}
@@ -135,7 +135,7 @@ func (z *Zone) Trust(ctx context.Context, handle uint32, env []string) error {
 	return nil
 }
 
-// Config returns a copy of the pod's CRI configuration that lists its current grants.
+// Config returns a copy of the pod's CRI configuration that has its current grants and resources.
 func (z *Zone) Config() *cri.PodSandboxConfig {
 	var granted []string
 	if z.Grants != nil {
@@ -143,5 +143,8 @@ func (z *Zone) Config() *cri.PodSandboxConfig {
 	}
 	config := proto.CloneOf(z.Plan.Config)
 	config.Annotations = z.Plan.Annotations(granted)
+	if linux := config.GetLinux(); linux != nil {
+		linux.Resources = z.Budget().ForSnapshot().ToCRI()
+	}
 	return config
 }

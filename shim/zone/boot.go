@@ -16,7 +16,6 @@ import (
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/plan"
@@ -31,10 +30,11 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 	c := node.Config
 	z := &Zone{
 		Plan:   p,
+		Shares: node.Links.Shares(),
 		Phases: Phases{last: time.Now()},
 		node:   node,
 		ended:  make(chan struct{}),
-		memory: memory{pod: p.Limits, containers: map[uint32]quantity.Bytes{}},
+		memory: memory{budget: p.Budget},
 	}
 	z.ctx, z.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	z.store, err = block.Open(c.StoreOptions())
@@ -100,11 +100,16 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		return spec, fmt.Errorf("%svirt-backend pvh needs hardware virtualization, which this node lacks: %w",
 			plan.AnnotationPrefix, errdefs.ErrFailedPrecondition)
 	}
-	if cpus := z.node.Config.Zone.HostCPUs.Within(host.CPUs); p.ExactVCPUs && p.VCPUs > cpus {
+	z.hostCPUs = z.node.Config.Zone.HostCPUs.Within(host.CPUs)
+	z.hostMappings = host.Mappings
+	if p.ExactVCPUs && p.VCPUs > z.hostCPUs {
 		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w",
-			plan.AnnotationPrefix, p.VCPUs, cpus, errdefs.ErrResourceExhausted)
+			plan.AnnotationPrefix, p.VCPUs, z.hostCPUs, errdefs.ErrResourceExhausted)
 	}
 	if err := z.admit(); err != nil {
+		return spec, err
+	}
+	if err := z.openClaim(); err != nil {
 		return spec, err
 	}
 	if p.NetNS != "" {
@@ -115,6 +120,10 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 		z.resources.Push(z.podLink.Close)
 	}
 	spec = p.Spec(z.node.Config.Zone, host, z.guestNetwork() != nil)
+	z.vcpus = spec.VCPUs
+	if err := z.reserveMappings(0, len(spec.NICs)); err != nil {
+		return spec, err
+	}
 	if z.Origin != nil {
 		z.memory.shared = z.sizeToShare()
 		spec.Memory = z.Origin.Zone.Memory
@@ -164,7 +173,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	if err := z.makeDiskDir(); err != nil {
 		return err
 	}
-	err = z.adopt(spec)
+	err = z.adopt(ctx, spec)
 	if errors.Is(err, pool.ErrEmpty) {
 		err = z.createDomain(ctx, spec, from)
 	}
@@ -172,6 +181,15 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 		return err
 	}
 	z.Phases.end("domain")
+	// The start is a chore, which setUp ends.
+	err = z.shareCPU(func(c *cpu) {
+		c.wanted = z.memory.budget.Total()
+		c.chores++
+	})
+	if err != nil {
+		return err
+	}
+	z.background(z.throttle)
 	if err := z.recordConsole(ctx); err != nil {
 		return err
 	}
@@ -259,7 +277,13 @@ func (z *Zone) setUp(ctx context.Context) error {
 	z.setClock(ctx)
 	z.Phases.end("identity")
 	defer z.Phases.end("limits")
-	return z.SetPodLimits(ctx, z.Plan.Limits)
+	if err := z.changeBudget(ctx, func(b plan.Budget) plan.Budget { return b }); err != nil {
+		return err
+	}
+	if err := z.shareCPU(func(c *cpu) { c.chores-- }); err != nil {
+		return err
+	}
+	return z.serveYields(ctx)
 }
 
 // identity returns what sets this pod apart from others, including the time and fresh entropy.

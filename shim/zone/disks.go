@@ -1,6 +1,7 @@
 package zone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -46,27 +48,41 @@ func (z *Zone) createDisks(ctx context.Context, spec *hypervisor.Spec, from *sna
 	if err := z.node.Disks.Format(ctx, z.store, z.diskFile(snapshot.DataDisk), z.node.Config.Zone.Disk); err != nil {
 		return err
 	}
-	return z.addDisk(spec, snapshot.DataDisk, "")
+	return z.addDisk(spec, snapshot.Disk{Number: snapshot.DataDisk})
 }
 
-// openDisk attaches a disk's file as a block device and passes it to connect. On
-// success the zone owns the device. After a failure only the file is left.
-func (z *Zone) openDisk(number uint32, image string, connect func(hypervisor.Disk) error) error {
-	info, err := os.Stat(z.diskFile(number))
+// openDisk attaches a disk's file as a block device and passes it to connect. On success the zone
+// owns the device. After a failure only the file is left. A disk without a Sector gets the store's.
+func (z *Zone) openDisk(disk snapshot.Disk, connect func(hypervisor.Disk) error) error {
+	path := z.diskFile(disk.Number)
+	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
-	readOnly := number >= snapshot.FirstImageDisk
-	device, err := z.node.Disks.Attach(z.diskFile(number), readOnly)
+	disk.Size = quantity.Bytes(info.Size())
+	sector, err := z.node.Disks.SectorSize(path)
 	if err != nil {
 		return err
 	}
-	disk := snapshot.Disk{Number: number, Size: quantity.Bytes(info.Size()), Image: image}
+	disk.Sector = cmp.Or(disk.Sector, sector)
+	if disk.Sector < sector {
+		log.G(z.ctx).Warnf("disk %d has sectors of %d bytes, and the store of %d, so it uses dom0's page cache",
+			disk.Number, disk.Sector, sector)
+	}
+	if err := z.reserveMappings(1, 0); err != nil {
+		return err
+	}
+	readOnly := disk.Number >= snapshot.FirstImageDisk
+	device, err := z.node.Disks.Attach(path, readOnly, disk.Sector)
+	if err != nil {
+		return err
+	}
 	if !readOnly {
 		err = z.meterDisk(disk, device.Name())
 	}
 	if err == nil {
-		err = connect(hypervisor.Disk{Number: number, Device: device.Name(), ReadOnly: readOnly})
+		rate := z.node.Config.Zone.DiskRate
+		err = connect(hypervisor.Disk{Number: disk.Number, Device: device.Name(), ReadOnly: readOnly, Rate: rate})
 	}
 	if err != nil {
 		return errors.Join(err, device.Close())
@@ -77,26 +93,41 @@ func (z *Zone) openDisk(number uint32, image string, connect func(hypervisor.Dis
 }
 
 // addDisk opens a disk for a domain that is yet to be created.
-func (z *Zone) addDisk(spec *hypervisor.Spec, number uint32, image string) error {
-	return z.openDisk(number, image, func(disk hypervisor.Disk) error {
-		spec.Disks = append(spec.Disks, disk)
+func (z *Zone) addDisk(spec *hypervisor.Spec, disk snapshot.Disk) error {
+	return z.openDisk(disk, func(opened hypervisor.Disk) error {
+		spec.Disks = append(spec.Disks, opened)
 		return nil
 	})
 }
 
 // attach gives the running zone a disk whose file exists. The caller holds mu.
-func (z *Zone) attach(number uint32) error { return z.openDisk(number, "", z.domain.AttachDisk) }
+func (z *Zone) attach(number uint32) error {
+	return z.openDisk(snapshot.Disk{Number: number}, z.domain.AttachDisk)
+}
 
 // Lend attaches a block device that the caller owns. Snapshots do not contain its data.
 func (z *Zone) Lend(disk hypervisor.Disk) error {
-	return z.change(func() error { return z.domain.AttachDisk(disk) })
+	return z.change(func() error {
+		// A restored zone has had a place for the disks of its snapshot's volumes from the start.
+		if z.Origin == nil || disk.Number > snapshot.VolumeDisk(uint32(len(z.Origin.Volumes))) {
+			if err := z.reserveMappings(1, 0); err != nil {
+				return err
+			}
+		}
+		return z.domain.AttachDisk(disk)
+	})
 }
 
-// addSwapDisk gives the zone a swap disk, unless an earlier snapshot has done so.
+// throttle holds the zone to the rates of its disks until ctx ends, or else destroys it.
+func (z *Zone) throttle(ctx context.Context) {
+	if err := z.domain.Throttle(ctx); err != nil {
+		z.Kill(err)
+	}
+}
+
+// addSwapDisk gives the zone a swap disk, unless it has one.
 func (z *Zone) addSwapDisk() error {
-	z.memory.mu.Lock()
-	_, ceiling := z.bounds()
-	z.memory.mu.Unlock()
+	_, b := z.sizes()
 	host, err := z.node.Hypervisor.Host()
 	if err != nil {
 		return err
@@ -104,7 +135,7 @@ func (z *Zone) addSwapDisk() error {
 	// The disk must stay less than half full. Above that, Linux frees a page's swap
 	// slot when it reads the page, so each snapshot would write all memory again. The
 	// disk must not be huge either, because the guest keeps three bytes for each slot.
-	size := (min(ceiling, host.Memory) * 5 / 2).RoundUp(quantity.MiB)
+	size := (min(b.ceiling, host.Memory) * 5 / 2).RoundUp(quantity.MiB)
 	return z.change(func() error {
 		if slices.ContainsFunc(z.disks, func(d snapshot.Disk) bool { return d.Number == snapshot.SwapDisk }) {
 			return nil

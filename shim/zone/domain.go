@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/flock"
-	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -13,25 +11,26 @@ import (
 func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
 	spec.UUID = z.Plan.Pod.UUID()
 	spec.Name = z.Plan.Domain
+	// The memory comes first, so that a refusal is quick.
+	if err := z.claimDomain(spec.Tables()); err != nil {
+		return err
+	}
+	if err := z.secure(ctx, z.memory.budget, spec.Memory); err != nil {
+		return err
+	}
+	z.memory.size = spec.Memory
+	z.memory.peak = max(spec.Memory+spec.Borrowed, spec.Peak)
 	if err := z.createDisks(ctx, &spec, from); err != nil {
 		return err
 	}
 	z.Phases.end("disks")
-	floor, _ := z.bounds()
-	need := max(floor, spec.Memory)
-	// The lock is shared, so domains can be created in parallel. If they race for
-	// the last memory, the loser fails cleanly.
-	return z.withFreeMemory(flock.Shared, need, need, func(free quantity.Bytes) (err error) {
-		if need > free {
-			return z.notEnoughMemory(need, free)
-		}
-		z.memory.size = spec.Memory
-		z.memory.peak = max(spec.Memory+spec.Borrowed, spec.Peak)
-		if from == nil {
-			z.domain, err = z.node.Hypervisor.Create(spec)
-		} else {
-			z.domain, err = z.restoreDomain(spec, from)
-		}
+	if from == nil {
+		z.domain, err = z.node.Hypervisor.Create(spec)
+	} else {
+		z.domain, err = z.restoreDomain(spec, from)
+	}
+	if err != nil {
 		return err
-	})
+	}
+	return z.claimDomain(spec.Tables() - spec.PagingPool())
 }

@@ -2,14 +2,12 @@ package zone
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/containerd/log"
 
 	"github.com/edera-shim/edera/host/keeper"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/plan"
@@ -34,8 +32,7 @@ func (z *Zone) sizeToShare() quantity.Bytes {
 	}
 	// The parent's guest reported this size, so it must not lift the child above its limit.
 	size := z.Origin.Zone.Shareable
-	_, ceiling := z.bounds()
-	if size > ceiling || !keeper.Worthwhile(z.node.Config.Sharing, size) {
+	if size > z.bounds().ceiling || !keeper.Worthwhile(z.node.Config.Sharing, size) {
 		return 0
 	}
 	return size
@@ -45,13 +42,11 @@ func (z *Zone) sizeToShare() quantity.Bytes {
 // keeper if there is none. The keeper loads its frames while the zone resumes.
 func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
 	err := z.keepers().Join(from, z.Plan.Pod.UUID(), domain, func(spec hypervisor.Spec) error {
-		return z.withFreeMemory(flock.Shared, spec.Memory, spec.Memory, func(free quantity.Bytes) error {
-			if spec.Memory > free {
-				return fmt.Errorf("a keeper needs %v, and Xen has %v free", spec.Memory, free)
-			}
-			_, err := z.node.Hypervisor.Create(spec)
+		// A keeper saves memory only in the long run, so no zone gives way to it.
+		if err := z.yieldSpares(spec.Memory + spec.Tables()); err != nil {
 			return err
-		})
+		}
+		return z.memoryLedger().Create(spec)
 	})
 	if err != nil {
 		log.G(ctx).WithError(err).Warn("start the keeper")

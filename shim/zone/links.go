@@ -9,14 +9,13 @@ import (
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
 )
 
 // connect sets up the host's ends of the domain's interfaces, and starts the servers
 // that use them. The zone's teardown undoes all of it, even after a failure.
 func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, error) {
-	control, err := z.node.Links.Control(info.NIC(agent.ControlNIC))
+	control, err := z.node.Links.Control(ctx, info.NIC(agent.ControlNIC))
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +29,7 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, 
 	}
 	z.background(func(ctx context.Context) { network.ServePorts(ctx, ports, control) })
 	if z.issuer != nil {
-		serve := func(ctx context.Context, l net.Listener) { identity.Serve(ctx, l, z.issuer) }
+		serve := func(ctx context.Context, l net.Listener) { z.node.Links.ServeIdentity(ctx, l, z.issuer) }
 		if err := z.serve(ctx, control, agent.WorkloadAPIEndpoint, serve); err != nil {
 			return nil, err
 		}
@@ -41,7 +40,7 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (ControlLink, 
 	if err := z.restrict(ctx, info.NIC(agent.PodNIC)); err != nil {
 		return nil, err
 	}
-	if err := z.podLink.Route(ctx, info.NIC(agent.PodNIC)); err != nil {
+	if err := z.podLink.Route(ctx, info.NIC(agent.PodNIC), z.node.Config.Zone.LinkRate); err != nil {
 		return nil, err
 	}
 	if z.Plan.Config == nil {

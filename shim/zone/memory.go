@@ -3,15 +3,13 @@ package zone
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/internal/broadcast"
-	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -20,8 +18,10 @@ import (
 )
 
 const (
-	// growTimeout bounds the wait for a guest to take the memory of one step of growth.
-	growTimeout = time.Minute
+	// growStall is how long a growing guest may go without taking another leastStep.
+	growStall = time.Minute
+	// leastStep is the smallest growth that helps a guest.
+	leastStep = 4 * quantity.MiB
 	// resizePause separates resize requests, which bounds the work that a zone can cause with them.
 	resizePause = 20 * time.Millisecond
 	// slack is how far Xen's count of a zone's memory may differ from the guest's.
@@ -30,24 +30,28 @@ const (
 	minSize = 64 * quantity.MiB
 )
 
-// memory holds a zone's size and the limits that bound it.
+// memory holds a zone's size and the resources that bound it.
 type memory struct {
-	// mu guards the other fields. It is held for a whole change, including the
-	// call that reports the change to the guest.
-	mu broadcast.LongMutex
-	// size is what the zone has now. peak is the most that it may ever have had, including shared.
-	size, peak quantity.Bytes
+	// claim is the zone's entry in the ledger.
+	claim *ledger.Claim
 	// shared is how much of a keeper's memory the zone may map in addition to size.
 	// It does not change after the boot.
 	shared quantity.Bytes
-	// starved is set if Xen could not fully meet the latest resize request.
+
+	// mu guards the fields below. It is held for a whole change, including the call that
+	// reports the change to the guest, but never while another zone is waited for.
+	mu broadcast.LongMutex
+	// size is what the zone has now. peak is the most that it may ever have had, including shared.
+	size, peak quantity.Bytes
+	// promised is the size that the ledger has secured for the zone.
+	promised quantity.Bytes
+	// starved is set if the node had nothing for the latest resize request. The guest may then
+	// keep swap on its swap disk.
 	starved bool
+	swap    quantity.Bytes
 	// thawed is not nil while a snapshot holds the size fixed. It is closed when that ends.
 	thawed chan struct{}
-
-	pod plan.Limits
-	// containers holds the memory limit of each container by handle. 0 means no limit.
-	containers map[uint32]quantity.Bytes
+	budget plan.Budget
 }
 
 // lockThawed waits until no snapshot holds the size fixed. If it returns nil, the caller holds mu.
@@ -77,88 +81,49 @@ func (m *memory) thaw() {
 	}
 }
 
-// limit returns the pod's memory limit, or else the sum of its containers' limits.
-// unlimited is true if the pod has no limit and some container has none either.
-func (m *memory) limit() (total quantity.Bytes, unlimited bool) {
-	if m.pod.Memory > 0 {
-		return m.pod.Memory, false
-	}
-	for _, limit := range m.containers {
-		total += limit
-		if limit == 0 {
-			unlimited = true
-		}
-	}
-	return total, unlimited
+// bounds are the sizes that a zone moves between.
+type bounds struct {
+	// least and ceiling are the smallest and the largest size that the zone may request.
+	least, ceiling quantity.Bytes
+	// floor is the size that it can always have.
+	floor quantity.Bytes
 }
 
-// bounds returns the smallest and the largest size that the zone may request.
-// Once the zone runs, the caller holds memory.mu.
-func (z *Zone) bounds() (floor, ceiling quantity.Bytes) {
-	limit, unlimited := z.memory.limit()
-	ceiling = max(z.Plan.Memory, plan.MemoryFor(limit))
+// boundsOf returns the zone's bounds under a budget.
+func (z *Zone) boundsOf(budget plan.Budget) bounds {
+	devices := plan.DeviceMemory(z.vcpus, int(z.diskCount.Load()))
+	limit, unlimited := budget.Memory()
+	request := plan.MemoryFor(budget.Total().MemoryRequest) + devices
+	b := bounds{least: minSize, ceiling: max(z.Plan.Memory, plan.MemoryFor(limit)+devices)}
+	if unlimited || limit == 0 {
+		b.ceiling = max(b.ceiling, request)
+	}
 	switch {
 	case z.Plan.Policy == plan.Static:
-		return ceiling, ceiling
-	case unlimited:
-		ceiling = max(ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan.Reach()))
+		b.least = b.ceiling
+	case z.Plan.ExactMemory:
+		b.least = z.Plan.Memory
 	}
-	if z.Plan.ExactMemory {
-		return z.Plan.Memory, ceiling
+	if unlimited && z.Plan.Policy != plan.Static {
+		b.ceiling = max(b.ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan.Reach()))
 	}
-	return minSize, ceiling
+	b.floor = max(b.least, min(request, b.ceiling))
+	return b
 }
 
-// withFreeMemory calls take with the amount of memory that Xen has free. It holds
-// the node's memory lock so that no other zone grows meanwhile, because Xen itself
-// would let a growing guest drain the host.
-//
-// First it destroys spares until want is free. It leaves them alone if even the
-// whole pool would not free least.
-func (z *Zone) withFreeMemory(
-	lock func(string) (*os.File, error), least, want quantity.Bytes, take func(free quantity.Bytes) error,
-) error {
-	held, err := lock(z.node.Config.StateDir)
-	if err != nil {
-		return err
-	}
-	defer held.Close()
-	for {
-		host, err := z.node.Hypervisor.Host()
-		if err != nil {
-			return err
-		}
-		inPool := quantity.Bytes(z.node.Config.Pool.Size) * z.node.Config.Zone.Memory
-		if host.Available+inPool < least || usable(host.Available) >= want {
-			return take(host.Available)
-		}
-		if err := z.pool().Yield(); err != nil {
-			// No spare could be destroyed, so no more memory will become free.
-			return take(host.Available)
-		}
-	}
+// bounds returns the zone's bounds now. Once the zone runs, the caller holds memory.mu.
+func (z *Zone) bounds() bounds { return z.boundsOf(z.memory.budget) }
+
+// sizes returns the zone's size and bounds, for a caller that does not hold memory.mu.
+func (z *Zone) sizes() (quantity.Bytes, bounds) {
+	z.memory.mu.Lock()
+	defer z.memory.mu.Unlock()
+	return z.memory.size, z.bounds()
 }
 
-// usable returns how much of the free memory a zone may take. The rest is left for
-// the guest's paging pool and Xen's own tables.
-func usable(free quantity.Bytes) quantity.Bytes {
-	return free.Minus(8*quantity.MiB+free/128) / quantity.MiB * quantity.MiB
-}
-
-func (z *Zone) notEnoughMemory(need, free quantity.Bytes) error {
-	var why string
-	if limit, _ := z.memory.limit(); limit > 0 && z.Plan.Policy == plan.Static {
-		why = fmt.Sprintf(" for a memory limit of %v,", limit)
-	}
-	return fmt.Errorf("not enough memory: the zone needs %v%s and has %v, and Xen has %v free: %w",
-		need, why, z.memory.size, free, errdefs.ErrResourceExhausted)
-}
-
-// changeMemory calls change and resizes the zone to the size that it returns, as
-// far as the bounds and Xen's free memory allow. It is an error if the zone cannot
-// reach its floor. After an error it calls revert, unless that is nil. In either
-// case it tells the guest the limits and the size that now apply.
-func (z *Zone) changeMemory(ctx context.Context, change func(*memory) quantity.Bytes, revert func(*memory)) error {
+// changeMemory calls change with memory.mu held. Whether or not that fails, it then tells the guest
+// the limits and the size that apply.
+func (z *Zone) changeMemory(ctx context.Context, change func(context.Context) error) error {
 	ctx, cancel := z.bind(ctx)
 	defer cancel()
 	m := &z.memory
@@ -166,61 +131,57 @@ func (z *Zone) changeMemory(ctx context.Context, change func(*memory) quantity.B
 		return err
 	}
 	defer m.mu.Unlock()
-	want := change(m)
-	limit, _ := m.limit()
-	err := z.Plan.CheckLimit(limit)
-	if err == nil {
-		err = z.resize(ctx, want)
-	}
-	if err != nil && revert != nil {
-		revert(m)
-	}
-	if m.starved && z.pageOutForGuest(ctx) {
-		m.starved = false
-	}
-	floor, ceiling := z.bounds()
-	_, reportErr := channel.Call(ctx, z.Agent, agent.AgentService.SetResources, &agent.Resources{
-		MemoryBytes: uint64(m.pod.Memory),
-		MilliCpu:    m.pod.MilliCPU,
-		ZoneBytes:   uint64(m.size),
-		FloorBytes:  uint64(floor),
-		Capped:      m.starved || m.size >= ceiling,
-		Starved:     m.starved,
-	})
+	err := change(ctx)
+	_, reportErr := channel.Call(ctx, z.Agent, agent.AgentService.SetResources, z.resourcesForGuest())
 	if err != nil {
 		return err
 	}
 	return reportErr
 }
 
-// resize brings the zone as close to want as its bounds and Xen's free memory
-// allow. The caller holds memory.mu.
+// resourcesForGuest says what the pod has. The caller holds memory.mu.
+func (z *Zone) resourcesForGuest() *agent.Resources {
+	m, b := &z.memory, z.bounds()
+	pod, total := m.budget.PodLimits(), m.budget.Total()
+	visible := total.MemoryLimit
+	if visible == 0 {
+		visible = plan.WorkloadIn(b.ceiling)
+	}
+	return &agent.Resources{
+		MemoryBytes:  uint64(pod.MemoryLimit),
+		MilliCpu:     pod.CPULimit,
+		RequestBytes: uint64(total.MemoryRequest),
+		VisibleBytes: uint64(visible),
+		ZoneBytes:    uint64(m.size),
+		FloorBytes:   uint64(b.least),
+		Capped:       m.starved || m.size >= b.ceiling,
+		Starved:      m.starved,
+		SwapBytes:    uint64(m.swap),
+	}
+}
+
+// within returns the size nearest to want that the zone may request. A lowered limit does not
+// shrink the zone, since the guest gives memory back when it can.
+func (b bounds) within(want, size quantity.Bytes) quantity.Bytes {
+	return max(min(want, max(b.ceiling, size)).RoundUp(quantity.MiB), b.least)
+}
+
+// resize brings the zone as close to want as its bounds and the ledger allow. It takes nothing
+// from other zones. The caller holds memory.mu.
 func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 	m := &z.memory
-	floor, ceiling := z.bounds()
-	// A lowered limit does not shrink the zone. The guest gives memory back when it can.
-	ceiling = max(ceiling, m.size)
-	want = min(want, ceiling).RoundUp(quantity.MiB)
-	want = max(want, floor)
-	m.starved = false
+	want = z.bounds().within(want, m.size)
 	if want < m.size {
 		return z.setSize(want)
 	}
-	for m.size < want && !m.starved {
-		err := z.withFreeMemory(flock.Exclusive, floor.Minus(m.size), want-m.size, func(free quantity.Bytes) error {
-			most := m.size + usable(free)
-			if most < floor && m.size < floor {
-				return z.notEnoughMemory(floor, free)
-			}
-			// The kernel allocates the tables for new memory from the memory that it
-			// already has, so one step may at most double the size.
-			if err := z.setSize(min(want, 2*m.size, most)); err != nil {
-				return err
-			}
-			m.starved = m.size == most && most < want
-			return nil
-		})
-		if err != nil {
+	for m.size < want {
+		// The kernel allocates the tables for new memory from the memory that it
+		// already has, so one step may at most double the size.
+		granted, err := z.claimGrowth(min(want, 2*m.size))
+		if err != nil || granted == m.size {
+			return err
+		}
+		if err := z.setSize(granted); err != nil {
 			return err
 		}
 		if err := z.awaitSize(ctx); err != nil {
@@ -230,25 +191,60 @@ func (z *Zone) resize(ctx context.Context, want quantity.Bytes) error {
 	return nil
 }
 
+// claimGrowth takes as much of a larger size from the ledger as it has, and returns that size.
+// The caller holds memory.mu.
+func (z *Zone) claimGrowth(want quantity.Bytes) (granted quantity.Bytes, err error) {
+	m := &z.memory
+	err = m.claim.Change(func(own *ledger.Holding, node ledger.Node) error {
+		granted = max(min(want, attainable(*own, node, m.promised)), m.size)
+		own.Size = granted
+		own.ColdAt = max(own.ColdAt, time.Now().Add(busyAfterGrowth).Unix())
+		return nil
+	})
+	return granted, err
+}
+
+// attainable is the largest size that a zone can have at once. What it has been promised is its
+// own, even while others have been promised more than is free.
+func attainable(own ledger.Holding, node ledger.Node, promised quantity.Bytes) quantity.Bytes {
+	return max(node.Room(own), min(promised, node.Reach(own, 0).RoundDown(quantity.MiB)))
+}
+
 // setSize gives the domain a new size. After a failure memory.size keeps its old
 // value, so that the change can be tried again. The caller holds memory.mu.
 func (z *Zone) setSize(size quantity.Bytes) error {
 	m := &z.memory
 	// Even a call that fails may have let the guest grow.
 	m.peak = max(m.peak, size+m.shared)
-	if err := z.domain.SetMemory(size, size); err != nil {
+	err := z.domain.SetMemory(size, size)
+	if err == nil {
+		m.size = size
+	}
+	claimErr := m.claim.Edit(func(own *ledger.Holding) { own.Size = m.size })
+	if err != nil {
 		return err
 	}
-	m.size = size
-	return nil
+	return claimErr
 }
 
-// awaitSize waits until the guest has taken its memory. The caller holds memory.mu.
+// awaitSize waits for as long as the guest keeps taking its memory. The caller holds memory.mu.
 func (z *Zone) awaitSize(ctx context.Context) error {
-	return poll.Until(ctx, growTimeout, fmt.Sprintf("the zone to grow to %v", z.memory.size), func() (bool, error) {
-		info, err := z.domain.Info()
-		return info.Memory+slack >= z.memory.size, err
-	})
+	size := z.memory.size
+	for taken := quantity.Bytes(0); taken+slack < size; {
+		next := min(taken+leastStep, size-slack)
+		err := poll.Until(ctx, growStall, fmt.Sprintf("the zone to grow to %v", size), func() (bool, error) {
+			info, err := z.domain.Info()
+			taken = info.Memory
+			return taken >= next, err
+		})
+		if err != nil {
+			return err
+		}
+		if taken+slack < size {
+			time.Sleep(resizePause)
+		}
+	}
+	return nil
 }
 
 // serveResizeRequests resizes the zone whenever the guest asks, until the zone ends.
@@ -256,7 +252,7 @@ func (z *Zone) serveResizeRequests() {
 	for z.ctx.Err() == nil {
 		request, err := channel.Poll(z.ctx, z.Agent, agent.AgentService.WaitMemory, &emptypb.Empty{})
 		if err == nil {
-			err = z.resizeFor(z.ctx, request)
+			err = z.serveResizeRequest(z.ctx, request)
 		}
 		if err != nil && z.ctx.Err() == nil {
 			log.G(z.ctx).WithError(err).Warn("resize the zone")
@@ -266,40 +262,39 @@ func (z *Zone) serveResizeRequests() {
 	}
 }
 
-// resizeFor carries out one resize request of the guest.
-func (z *Zone) resizeFor(ctx context.Context, request *agent.MemoryWish) error {
-	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		if quantity.Bytes(request.GetFromBytes()) != m.size || request.GetToBytes() == 0 {
-			return m.size // The request is empty, or another change has overtaken it.
+// serveResizeRequest carries out one resize request of the guest. If the node has no memory for
+// it, other zones are asked for theirs.
+func (z *Zone) serveResizeRequest(ctx context.Context, request *agent.MemoryWish) error {
+	swap, err := z.makeRoomToGrow(ctx, request)
+	if err != nil {
+		// The guest must get an answer all the same.
+		log.G(ctx).WithError(err).Warn("find memory for the zone")
+	}
+	return z.resizeFor(ctx, request, swap)
+}
+
+// resizeFor answers a resize request with what the ledger has. If that is nothing, the guest may
+// keep swap on its swap disk.
+func (z *Zone) resizeFor(ctx context.Context, request *agent.MemoryWish, swap quantity.Bytes) error {
+	m := &z.memory
+	return z.changeMemory(ctx, func(ctx context.Context) error {
+		before := m.size
+		if quantity.Bytes(request.GetFromBytes()) != before || request.GetToBytes() == 0 {
+			return nil // The request is empty, or another change has overtaken it.
 		}
-		return quantity.Bytes(request.GetToBytes())
-	}, nil)
+		want := z.bounds().within(quantity.Bytes(request.GetToBytes()), before)
+		m.starved = false
+		if err := z.resize(ctx, want); err != nil {
+			return err
+		}
+		m.starved = m.size < min(want, before+leastStep) && !z.pageOutForGuest(ctx)
+		m.swap = swap
+		return z.notePaged(request)
+	})
 }
 
-// SetContainerLimit records the memory limit of a container, and grows the zone if
-// the limit raises its floor. If the zone cannot hold the limit, the old one stays.
-func (z *Zone) SetContainerLimit(ctx context.Context, handle uint32, limit quantity.Bytes) error {
-	var old quantity.Bytes
-	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		old = m.containers[handle]
-		m.containers[handle] = limit
-		return m.size
-	}, func(m *memory) { m.containers[handle] = old })
-}
-
-// DropContainerLimit forgets the memory limit of a container. It does not resize the zone.
-func (z *Zone) DropContainerLimit(handle uint32) {
-	z.memory.mu.Lock()
-	defer z.memory.mu.Unlock()
-	delete(z.memory.containers, handle)
-}
-
-// SetPodLimits changes the limits of the whole pod. The number of vCPUs stays the same.
-func (z *Zone) SetPodLimits(ctx context.Context, limits plan.Limits) error {
-	var old plan.Limits
-	return z.changeMemory(ctx, func(m *memory) quantity.Bytes {
-		old = m.pod
-		m.pod = limits
-		return m.size
-	}, func(m *memory) { m.pod = old })
+// notePaged records what the guest has on its swap disk. The caller holds memory.mu.
+func (z *Zone) notePaged(request *agent.MemoryWish) error {
+	paged := min(quantity.Bytes(request.GetPagedBytes()), z.bounds().ceiling)
+	return z.memory.claim.Edit(func(own *ledger.Holding) { own.Paged = paged })
 }

@@ -20,7 +20,7 @@ func request(guest *zt.Guest, size quantity.Bytes) quantity.Bytes {
 func TestZoneFollowsItsRequestsWithinItsBounds(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
-		assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+		assert.Check(t, z.SetContainerResources(t.Context(), 1, plan.Resources{MemoryLimit: gib}))
 		assert.Equal(t, "the size once it has a limit", guest.Domain.Memory(), 256*mib)
 
 		assert.Equal(t, "the size within the limit", request(guest, 700*mib), 700*mib)
@@ -29,11 +29,11 @@ func TestZoneFollowsItsRequestsWithinItsBounds(t *testing.T) {
 		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
 		assert.Equal(t, "the least size", request(guest, 1), 64*mib)
 
-		assert.Check(t, z.SetContainerLimit(t.Context(), 2, 0))
+		assert.Check(t, z.SetContainerResources(t.Context(), 2, plan.Resources{MemoryLimit: 0}))
 		assert.Equal(t, "the size with an unlimited container", request(guest, 8*gib), node.Config().Zone.MaxMemory)
 
 		// A lower ceiling takes nothing away, and gives nothing more.
-		z.DropContainerLimit(2)
+		z.DropContainer(2)
 		assert.Equal(t, "the size under a lowered ceiling", request(guest, 8*gib), node.Config().Zone.MaxMemory)
 	})
 }
@@ -48,10 +48,11 @@ func TestInitialRequestIsAFloor(t *testing.T) {
 func TestGrowthStopsAtWhatXenHasFree(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
-		assert.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 2 * gib}))
+		assert.Check(t, z.ResizePod(t.Context(), plan.Resources{MemoryLimit: 2 * gib}))
 		node.Xen.LeaveFree(128 * mib)
 		// Xen keeps 8 MiB and a 128th of the rest for its own tables.
 		assert.Equal(t, "the size", request(guest, gib), (256+119)*mib)
+		assert.Equal(t, "the size after another request", request(guest, gib), (256+119)*mib)
 		assert.Equal(t, "whether it is capped", guest.Resources().GetCapped(), true)
 
 		node.Xen.LeaveFree(4 * gib)
@@ -63,11 +64,11 @@ func TestGrowthStopsAtWhatXenHasFree(t *testing.T) {
 func TestStaticZoneGetsItsLimitAtOnceOrNotAtAll(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod", "resource-policy", "static")
-		assert.Check(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: gib}))
+		assert.Check(t, z.ResizePod(t.Context(), plan.Resources{MemoryLimit: gib}))
 		assert.Equal(t, "the size", guest.Domain.Memory(), plan.MemoryFor(gib))
 		assert.Equal(t, "the size after a request", request(guest, 100*mib), plan.MemoryFor(gib))
 
-		assert.Fails(t, z.SetPodLimits(t.Context(), plan.Limits{Memory: 64 * gib}), "not enough memory", "65536 MiB")
+		assert.Fails(t, z.ResizePod(t.Context(), plan.Resources{MemoryLimit: 64 * gib}), "not enough memory", "65536 MiB")
 		assert.Equal(t, "the size after a refusal", guest.Domain.Memory(), plan.MemoryFor(gib))
 		assert.Equal(t, "the limit after a refusal", guest.Resources().GetMemoryBytes(), uint64(gib))
 	})
@@ -78,7 +79,7 @@ func TestGuestThatDoesNotGrowTimesOut(t *testing.T) {
 		z, guest := boot(t, node, "pod", "resource-policy", "static")
 		guest.Domain.StickBalloon(true)
 		zt.TimesOut(t, time.Minute, func() {
-			assert.Fails(t, z.SetContainerLimit(t.Context(), 1, gib), "the zone to grow")
+			assert.Fails(t, z.SetContainerResources(t.Context(), 1, plan.Resources{MemoryLimit: gib}), "the zone to grow")
 		})
 		assert.Check(t, z.Err())
 	})
@@ -89,7 +90,7 @@ func TestFailedResizeLeavesTheSizeAsItWas(t *testing.T) {
 	for _, size := range []quantity.Bytes{128 * mib, 512 * mib} {
 		zt.Run(t, func(t *testing.T, node *zt.Node) {
 			z, guest := boot(t, node, "pod")
-			assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+			assert.Check(t, z.SetContainerResources(t.Context(), 1, plan.Resources{MemoryLimit: gib}))
 			node.Faults.Fail("xen.SetMemory")
 			assert.Equal(t, "the size after the failure", request(guest, size), 256*mib)
 			assert.Equal(t, "the size that it was told", quantity.Bytes(guest.Resources().GetZoneBytes()), 256*mib)

@@ -4,14 +4,18 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"os"
 
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/egress"
+	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
+	"github.com/edera-shim/edera/shim/share"
 )
 
 // Node is what a zone uses of the node that it runs on.
@@ -27,9 +31,19 @@ type Node struct {
 // Links connects the host's ends of a zone's network interfaces.
 type Links interface {
 	// Control makes an interface the private link between a shim and its zone.
-	Control(nic string) (ControlLink, error)
+	Control(ctx context.Context, nic string) (ControlLink, error)
 	// Pod opens the network namespace that CNI has set up for a pod.
 	Pod(netns string) (PodLink, error)
+	// Shares returns a server for the host's files, which has none yet.
+	Shares() Shares
+	// ServeIdentity speaks the Workload API on a control link, until ctx ends.
+	ServeIdentity(ctx context.Context, listener net.Listener, issuer identity.Issuer)
+}
+
+// Shares serves files of the host to a zone, as share.Server describes.
+type Shares interface {
+	Export(volume uint32, root *os.File, writable bool) (release func())
+	Serve(ctx context.Context, listener net.Listener)
 }
 
 // ControlLink is the private link between a shim and its zone.
@@ -50,8 +64,8 @@ type PodLink interface {
 	// Restrict blocks the zone's traffic until the filter is given a policy. It must
 	// be called before Route. It ignores o.Network.
 	Restrict(ctx context.Context, o egress.Options) (Filter, error)
-	// Route connects the zone's interface to the pod's network.
-	Route(ctx context.Context, nic string) error
+	// Route connects the zone's interface to the pod's network, which may send it rate bytes a second.
+	Route(ctx context.Context, nic string, rate quantity.Bytes) error
 	// Forward passes connections to the pod's loopback on to the zone's, until
 	// stop is called.
 	Forward(zone network.Forwarder) (stop func() error, err error)
@@ -66,12 +80,13 @@ type Filter interface {
 	Close() error
 }
 
-// NativeLinks implements Links with the namespaces, routes and firewall of Linux.
+// NativeLinks implements Links with the namespaces, routes and firewall of Linux. What parses
+// the bytes of a zone runs in confined processes.
 type NativeLinks struct{}
 
 // Control implements Links.
-func (NativeLinks) Control(nic string) (ControlLink, error) {
-	control, err := network.NewControl(nic)
+func (NativeLinks) Control(ctx context.Context, nic string) (ControlLink, error) {
+	control, err := network.NewControl(ctx, nic)
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +100,14 @@ func (NativeLinks) Pod(netns string) (PodLink, error) {
 		return nil, err
 	}
 	return nativePodLink{namespace}, nil
+}
+
+// Shares implements Links.
+func (NativeLinks) Shares() Shares { return &share.Confined{} }
+
+// ServeIdentity implements Links.
+func (NativeLinks) ServeIdentity(ctx context.Context, listener net.Listener, issuer identity.Issuer) {
+	identity.ServeConfined(ctx, listener, issuer)
 }
 
 type nativePodLink struct{ *network.Namespace }

@@ -7,7 +7,6 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 
-	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
@@ -34,7 +33,7 @@ func (z *Zone) workloadMemory(ctx context.Context) (paged, pageable quantity.Byt
 	return paged, pageable, nil
 }
 
-// checkRoomToResume fails if Xen has no room for the memory that a frozen zone has on its swap disk.
+// checkRoomToResume fails if Xen could make no room for the memory that a frozen zone has on its swap disk.
 // A pod is better off suspended than paging from its first instruction. The children of a fork are
 // not checked, because most of them read only a part of that memory.
 func (z *Zone) checkRoomToResume(ctx context.Context) error {
@@ -46,15 +45,16 @@ func (z *Zone) checkRoomToResume(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// The guest has reported paged, so it is bounded here.
-	_, ceiling := z.bounds()
-	more := min(paged, min(m.peak, ceiling).Minus(m.size)).RoundUp(quantity.MiB)
-	return z.withFreeMemory(flock.Shared, more, more, func(free quantity.Bytes) error {
-		if usable(free) >= more {
-			return nil
-		}
+	need := m.size + min(paged, min(m.peak, z.bounds().ceiling).Minus(m.size)).RoundUp(quantity.MiB)
+	own, node, err := m.claim.Look()
+	if err != nil {
+		return err
+	}
+	if room := max(node.RoomAfterReclaim(own, z.inSpares()), m.promised, m.size); room < need {
 		return fmt.Errorf("not enough memory: the zone needs %v to resume, and Xen can give it %v: %w",
-			m.size+more, m.size+usable(free), errdefs.ErrResourceExhausted)
-	})
+			need, room, errdefs.ErrResourceExhausted)
+	}
+	return nil
 }
 
 // pageOutForGuest makes room in a starved zone whose guest is too old to page by itself. It reports

@@ -1,6 +1,7 @@
 package zone
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/plan"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -26,8 +28,9 @@ func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
 		return nil, z.originError(err)
 	}
 	z.Origin = s.Manifest
+	z.swapping.Store(true)
 	for _, c := range z.Origin.Running() {
-		z.memory.containers[c.Handle] = c.MemoryLimit
+		z.memory.budget = z.memory.budget.WithContainer(c.Handle, plan.SavedResources(c))
 	}
 	return s, nil
 }
@@ -40,17 +43,21 @@ func (z *Zone) originError(err error) error {
 // missing, the restore would succeed but reads from that disk would hang.
 func (z *Zone) cloneDisks(spec *hypervisor.Spec, s *snapshot.Snapshot) error {
 	for _, saved := range s.Disks {
+		saved.Sector = cmp.Or(saved.Sector, block.SmallSector)
 		source := s.File(snapshot.DiskFile(saved.Number))
 		if err := z.node.Disks.Clone(z.diskFile(saved.Number), source); err != nil {
 			return err
 		}
-		if err := z.addDisk(spec, saved.Number, saved.Image); err != nil {
+		if err := z.addDisk(spec, saved); err != nil {
 			return err
 		}
 	}
 	// A block volume gets its device later, when the container that uses it is created.
 	for i, v := range s.Volumes {
 		if v.Kind == snapshot.Block {
+			if err := z.reserveMappings(1, 0); err != nil {
+				return err
+			}
 			disk := hypervisor.Disk{Number: snapshot.VolumeDisk(uint32(i + 1)), ReadOnly: v.ReadOnly}
 			spec.Disks = append(spec.Disks, disk)
 		}
@@ -93,6 +100,9 @@ func (z *Zone) setUpRestored(ctx context.Context) error {
 	// A quarter of the remaining time is kept for starting without the keeper.
 	deadline, _ := ctx.Deadline()
 	request.Loan = z.sharedMapping(ctx, time.Until(deadline)*3/4)
+	if err := z.claimDomain(hypervisor.Spec{Borrowed: z.memory.shared}.LaterTables()); err != nil {
+		return err
+	}
 	request.Identity = z.identity()
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.Restore, request)
 	return err

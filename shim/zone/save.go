@@ -14,6 +14,7 @@ import (
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/internal/undo"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -24,11 +25,14 @@ const shrinkStall = 2 * time.Second
 
 // A Saving is a snapshot of the zone in progress. The caller calls PageOut, Freeze
 // and Save in that order. Whether or not they succeed, it must then call Thaw or
-// end the zone. A zone may have only one Saving at a time.
+// end the zone. A zone may have only one Saving at a time, and gives no memory to other
+// zones from PageOut until Thaw.
 type Saving struct {
 	z      *Zone
 	frozen *agent.Frozen
 	phases Phases // The phases of the pause, which Freeze begins.
+	// held has what Thaw gives back.
+	held undo.Stack
 }
 
 // BeginSave starts a snapshot. It fails if the store has no room for the zone's memory.
@@ -76,14 +80,41 @@ func (s *Saving) inTurn(step func() error) error {
 // PageOut reserves the snapshot's space, and moves most of the workload's memory to the
 // swap disk while it runs.
 func (s *Saving) PageOut(ctx context.Context) error {
-	if err := s.z.space.allowance.Earmark(s.z.wholeMemory()); err != nil {
+	return s.inTurn(func() error { return s.pageOut(ctx) })
+}
+
+// begin takes what the snapshot holds until Thaw.
+func (s *Saving) begin(ctx context.Context) error {
+	z := s.z
+	ctx, cancel := z.bind(ctx)
+	defer cancel()
+	if err := z.paging.LockContext(ctx); err != nil {
 		return err
 	}
-	return s.inTurn(func() error { return s.pageOut(ctx) })
+	s.held.Push(func() error {
+		z.releaseEarmark(ctx)
+		z.paging.Unlock()
+		return nil
+	})
+	if err := z.space.allowance.Earmark(z.wholeMemory()); err != nil {
+		return err
+	}
+	end, err := z.chore()
+	if err != nil {
+		return err
+	}
+	s.held.Push(func() error {
+		end()
+		return nil
+	})
+	return nil
 }
 
 func (s *Saving) pageOut(ctx context.Context) error {
 	z := s.z
+	if err := s.begin(ctx); err != nil {
+		return err
+	}
 	if err := z.addSwapDisk(); err != nil {
 		return err
 	}
@@ -92,7 +123,8 @@ func (s *Saving) pageOut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := z.resizeFor(ctx, resize); err != nil {
+	z.swapping.Store(true)
+	if err := z.resizeFor(ctx, resize, 0); err != nil {
 		return err
 	}
 	// Shrinking takes time too. Waiting for it now keeps that time out of the pause.
@@ -173,7 +205,7 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 			VCPUs:       info.VCPUs,
 			CPUFeatures: snapshot.CPUFeatures(),
 			Memory:      working,
-			Peak:        max(peak, working),
+			Peak:        min(max(peak, working), snapshot.MaxGrowth*working),
 			Shareable:   shareable / hypervisor.PageSize * hypervisor.PageSize,
 		}
 		// A write that blkback is still busy with may or may not be in the
@@ -211,7 +243,13 @@ func (z *Zone) saveDomain(f *os.File) error {
 		return err
 	}
 	defer end()
-	if err := z.domain.Save(f); err != nil {
+	// The teardown waits for mu, and only the end of the domain interrupts a save.
+	stop := context.AfterFunc(z.ctx, func() { _ = z.domain.Destroy() }) // The teardown tries again.
+	err = z.domain.Save(f)
+	if !stop() {
+		return z.Err()
+	}
+	if err != nil {
 		return err
 	}
 	// A snapshot must not carry a damaged filesystem on.
@@ -240,14 +278,22 @@ func (z *Zone) cloneDisk(draft *snapshot.Draft, number uint32) error {
 // Thaw resumes the domain and its containers. If that fails, it kills the zone. A zone
 // that is stuck thaws later, when the store has room.
 func (s *Saving) Thaw(ctx context.Context) error {
-	if err := s.z.space.allowance.Release(unlimited); err != nil {
-		log.G(ctx).WithError(err).Warn("give back the space of a snapshot")
-	}
-	err := s.inTurn(func() error { return s.thaw(context.WithoutCancel(ctx)) })
+	s.z.releaseEarmark(ctx)
+	err := s.inTurn(func() error {
+		err := s.thaw(context.WithoutCancel(ctx))
+		return errors.Join(err, s.held.Run())
+	})
 	if errors.Is(err, ErrStuck) {
 		return nil
 	}
 	return err
+}
+
+// releaseEarmark gives back the space that was set aside for the zone's memory.
+func (z *Zone) releaseEarmark(ctx context.Context) {
+	if err := z.space.allowance.Release(unlimited); err != nil && z.Err() == nil {
+		log.G(ctx).WithError(err).Warn("give back the space for the zone's memory")
+	}
 }
 
 func (s *Saving) thaw(ctx context.Context) error {

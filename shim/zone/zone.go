@@ -23,7 +23,6 @@ import (
 	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/shim/share"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -39,7 +38,7 @@ type Zone struct {
 	Plan  plan.Plan
 	Agent *channel.Channel
 	// Shares serves the host's files that the zone may use.
-	Shares share.Server
+	Shares Shares
 	// Phases records how long each phase of the boot took.
 	Phases Phases
 	// Origin is the snapshot that the zone came from, or nil.
@@ -57,6 +56,10 @@ type Zone struct {
 	podLink PodLink         // nil if the pod has no network namespace.
 	issuer  identity.Issuer // nil unless the pod has an identity.
 	claim   *os.File        // Holds the lock on the zone's record.
+	// vcpus is how many the zone has, and hostCPUs how many it could have had.
+	vcpus, hostCPUs int
+	// hostMappings is hypervisor.Host.Mappings.
+	hostMappings uint64
 
 	// ctx is canceled, with the cause, when the zone is to be torn down.
 	ctx    context.Context
@@ -71,12 +74,22 @@ type Zone struct {
 	// resources are freed after the domain, which uses them.
 	resources undo.Stack
 	disks     []snapshot.Disk
+	// diskCount includes the disks that have been lent. It can be read without mu.
+	diskCount atomic.Int32
 
 	// imageMu lets one image be added at a time. Both imageMu and memory.mu are
 	// taken before mu.
 	imageMu broadcast.LongMutex
-	memory  memory
-	space   space
+	// budgetMu lets one change of the pod's resources run at a time. paging is held for a snapshot,
+	// and while the zone gives memory back. Both are taken before memory.mu.
+	budgetMu, paging broadcast.LongMutex
+	// firm ends the time for which the zone says that it cannot shrink. paging guards it.
+	firm *time.Timer
+	// swapping is set once the guest is known to use its swap disk.
+	swapping atomic.Bool
+	memory   memory
+	cpu      cpu
+	space    space
 	// lastAsked is closed once the latest step of a Saving has ended in the guest. It may be nil.
 	lastAsked chan struct{}
 	// clockMu lets one correction of the guest's clock run at a time.
@@ -145,6 +158,7 @@ func (z *Zone) supervise() {
 func (z *Zone) teardown() error {
 	z.mu.Lock()
 	defer z.mu.Unlock()
+	z.releaseClaim()
 	if err := record.DestroyDomain(z.node.Hypervisor, z.node.Config, z.Plan.Pod.UUID()); err != nil {
 		return err
 	}

@@ -70,6 +70,8 @@ func (s agentService) WaitMemory(ctx context.Context, _ *emptypb.Empty) (*agent.
 	return request, s.when(ctx, func() bool { return s.memory.WantedBytes > 0 }, func() error {
 		request.FromBytes = s.memory.Resources.GetZoneBytes()
 		request.ToBytes = s.memory.WantedBytes
+		request.PagedBytes = s.memory.PagedBytes
+		request.Thrashing = s.memory.Thrashing
 		s.memory.WantedBytes = 0
 		return nil
 	})
@@ -133,12 +135,34 @@ func (s agentService) PageOut(ctx context.Context, r *agent.PageOutRequest) (*ag
 	if err := s.needDisk(r.GetDisk()); err != nil {
 		return nil, err
 	}
+	if r.GetReclaim() != nil && peek(s.Guest, func(m *memory) uint32 { return m.Version }) >= 3 {
+		return s.reclaim(ctx, r.GetReclaim())
+	}
 	request := &agent.MemoryWish{ToBytes: uint64(WorkingSize)}
 	return request, s.do(ctx, func() error {
 		s.memory.Sharing = r.GetShareFrames()
 		s.memory.PagedBytes += s.memory.HeapBytes
 		s.memory.HeapBytes = 0
 		request.FromBytes = s.memory.Resources.GetZoneBytes()
+		return nil
+	})
+}
+
+// reclaim pages out a part of the heap, and asks to be smaller by that much.
+func (s agentService) reclaim(ctx context.Context, r *agent.Reclaim) (*agent.MemoryWish, error) {
+	request := &agent.MemoryWish{}
+	return request, s.do(ctx, func() error {
+		m := &s.memory
+		pageable := m.HeapBytes
+		if r.GetColdOnly() {
+			pageable -= min(pageable, m.HotBytes)
+		}
+		paged := min(r.GetBytes(), pageable)
+		m.HeapBytes -= paged
+		m.PagedBytes += paged
+		request.FromBytes = m.Resources.GetZoneBytes()
+		request.ToBytes = request.GetFromBytes() - paged
+		request.PagedBytes = m.PagedBytes
 		return nil
 	})
 }

@@ -58,6 +58,14 @@ func (g *Guest) SetHeap(resident, paged quantity.Bytes) {
 	})
 }
 
+// SetHot sets how much of its heap the workload keeps using, and whether paging has failed for it.
+func (g *Guest) SetHot(size quantity.Bytes, thrashing bool) {
+	g.update(func() {
+		g.memory.HotBytes = uint64(size)
+		g.memory.Thrashing = thrashing
+	})
+}
+
 // Paged is how much of the workload's memory is on the swap disk.
 func (g *Guest) Paged() quantity.Bytes {
 	return peek(g, func(m *memory) quantity.Bytes { return quantity.Bytes(m.PagedBytes) })

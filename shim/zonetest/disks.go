@@ -80,7 +80,9 @@ func (disks) Sharing(f *os.File) (shared, private quantity.Bytes, err error) {
 	return 0, private, err
 }
 
-func (d disks) Attach(path string, _ bool) (host.Device, error) {
+func (disks) SectorSize(string) (uint32, error) { return block.SmallSector, nil }
+
+func (d disks) Attach(path string, _ bool, _ uint32) (host.Device, error) {
 	if err := d.step("Attach"); err != nil {
 		return nil, err
 	}

@@ -64,6 +64,9 @@ type memory struct {
 	WantedBytes uint64
 	// HeapBytes is the workload's memory in the zone, and PagedBytes that on the swap disk.
 	HeapBytes, PagedBytes uint64
+	// HotBytes is the part of the heap that the workload keeps using.
+	HotBytes  uint64
+	Thrashing bool
 	// ClockOffset is how far the zone's clock is ahead of the node's.
 	ClockOffset time.Duration
 	Frozen      bool

@@ -10,9 +10,12 @@ import (
 
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/egress"
+	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/network"
+	"github.com/edera-shim/edera/shim/share"
 	"github.com/edera-shim/edera/shim/zone"
 )
 
@@ -51,7 +54,7 @@ func (l *Links) guestAt(nic string, index int) (*Guest, error) {
 }
 
 // Control implements zone.Links.
-func (l *Links) Control(nic string) (zone.ControlLink, error) {
+func (l *Links) Control(_ context.Context, nic string) (zone.ControlLink, error) {
 	guest, err := l.guestAt(nic, agent.ControlNIC)
 	if err != nil {
 		return nil, err
@@ -61,6 +64,14 @@ func (l *Links) Control(nic string) (zone.ControlLink, error) {
 		return nil, err
 	}
 	return &controlLink{closer, l, guest}, nil
+}
+
+// Shares implements zone.Links, with a server in this process.
+func (*Links) Shares() zone.Shares { return &share.Server{} }
+
+// ServeIdentity implements zone.Links, with a server in this process.
+func (*Links) ServeIdentity(ctx context.Context, listener net.Listener, issuer identity.Issuer) {
+	identity.Serve(ctx, listener, issuer)
 }
 
 type controlLink struct {
@@ -124,7 +135,7 @@ func (p *podLink) Restrict(ctx context.Context, o egress.Options) (zone.Filter, 
 	return filter{closer, guest}, nil
 }
 
-func (p *podLink) Route(ctx context.Context, nic string) error {
+func (p *podLink) Route(ctx context.Context, nic string, _ quantity.Bytes) error {
 	if _, err := p.links.guestAt(nic, agent.PodNIC); err != nil {
 		return err
 	}

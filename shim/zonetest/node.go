@@ -6,7 +6,7 @@
 // steps begin with "xen.", "disk.", "link.", "socket.", "guest.", "agent." or "workspace.".
 //
 // A goroutine that waits for a file lock keeps a bubble's clock from advancing.
-// So while "xen.Create" or "xen.Restore" is stalled, no other zone may grow.
+// So while "xen.Host" is stalled, no other zone may start or change its size.
 package zonetest
 
 import (
@@ -73,7 +73,7 @@ func New(t *testing.T) *Node {
 	n.config.Store.Reserve = 0
 	n.install()
 
-	xen := hypervisor.Host{CPUs: 4, Memory: 16 * quantity.GiB, Dom0: 2 * quantity.GiB, PVH: true}
+	xen := hypervisor.Host{CPUs: 4, Memory: 16 * quantity.GiB, Dom0: 2 * quantity.GiB, Mappings: 1 << 24, PVH: true}
 	n.Xen = hypervisortest.New(xen, n.Faults, n.load)
 	n.Links = &Links{node: n}
 	n.Store = &Store{node: n}

@@ -8,10 +8,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// SmallSector is the size of a sector on most disks.
+const SmallSector = 512
+
+// SectorSize returns the smallest sector with which a file's loop device bypasses dom0's page
+// cache. Linux would accept a smaller one, and silently use that cache.
+func SectorSize(path string) (uint32, error) {
+	var st unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_DIOALIGN, &st); err != nil {
+		return 0, &os.PathError{Op: "statx", Path: path, Err: err}
+	}
+	// A filesystem that does not say leaves this at zero.
+	return min(max(st.Dio_offset_align, SmallSector), 4096), nil
+}
+
 // Attach returns an open loop device for a file. The device goes away when its
 // last user closes it, so not even a killed process can leave one behind. It
-// bypasses dom0's page cache: the guest has its own.
-func Attach(path string, readOnly bool) (*os.File, error) {
+// bypasses dom0's page cache: the guest has its own. That takes a sector of at
+// least the file's SectorSize.
+func Attach(path string, readOnly bool, sector uint32) (*os.File, error) {
 	mode := os.O_RDWR
 	flags := uint32(unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO)
 	if readOnly {
@@ -29,7 +44,7 @@ func Attach(path string, readOnly bool) (*os.File, error) {
 	}
 	defer control.Close()
 
-	config := &unix.LoopConfig{Fd: uint32(file.Fd()), Size: 512, Info: unix.LoopInfo64{Flags: flags}}
+	config := &unix.LoopConfig{Fd: uint32(file.Fd()), Size: sector, Info: unix.LoopInfo64{Flags: flags}}
 	// Another process may take the free device before it is configured.
 	const attempts = 1000
 	for range attempts {

@@ -28,7 +28,7 @@ func attribute(device *os.File, name string) string {
 func TestAttachWritesThroughUntilTheLastClose(t *testing.T) {
 	path := newStore(t).Path("disk")
 	data := writeRandom(t, path, 1<<20)
-	device := assert.Must(block.Attach(path, false))(t)
+	device := assert.Must(block.Attach(path, false, block.SmallSector))(t)
 	defer device.Close()
 	assert.Equal(t, "direct I/O", attribute(device, "loop/dio"), "1")
 
@@ -51,7 +51,7 @@ func TestAttachWritesThroughUntilTheLastClose(t *testing.T) {
 func TestAttachReadOnly(t *testing.T) {
 	path := newStore(t).Path("disk")
 	data := writeRandom(t, path, 1<<20)
-	device := assert.Must(block.Attach(path, true))(t)
+	device := assert.Must(block.Attach(path, true, block.SmallSector))(t)
 	defer device.Close()
 	assert.Equal(t, "the device's read-only flag", attribute(device, "ro"), "1")
 	// blkback opens the device again, by its number.
@@ -76,7 +76,7 @@ func TestManyAttachAtOnce(t *testing.T) {
 	var group errgroup.Group
 	for i := range devices {
 		group.Go(func() (err error) {
-			devices[i], err = block.Attach(store.Path(fmt.Sprint(i)), true)
+			devices[i], err = block.Attach(store.Path(fmt.Sprint(i)), true, block.SmallSector)
 			return err
 		})
 	}
@@ -95,8 +95,8 @@ func TestManyAttachAtOnce(t *testing.T) {
 func TestAttachNamesAFileThatIsNoDisk(t *testing.T) {
 	requireLoopDevices(t)
 	dir := t.TempDir()
-	_, err := block.Attach(dir+"/absent", true)
+	_, err := block.Attach(dir+"/absent", true, block.SmallSector)
 	checkError(t, err, fs.ErrNotExist, "absent")
-	_, err = block.Attach(dir, true)
+	_, err = block.Attach(dir, true, block.SmallSector)
 	checkError(t, err, unix.EINVAL, dir)
 }

@@ -18,7 +18,7 @@ func meteredDisk(t *testing.T, path string) (*os.File, *block.Meter) {
 	t.Helper()
 	f := assert.Must(os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600))(t)
 	assert.Check(t, f.Truncate(int64(quantity.GiB)), f.Close())
-	loop := assert.Must(block.Attach(path, false))(t)
+	loop := assert.Must(block.Attach(path, false, block.SmallSector))(t)
 	defer loop.Close()
 	device := assert.Must(os.OpenFile(loop.Name(), os.O_RDWR|unix.O_DIRECT, 0))(t)
 	meter := &block.Meter{}

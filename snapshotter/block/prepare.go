@@ -2,6 +2,7 @@ package block
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -83,8 +84,12 @@ func makeImage(ctx context.Context, path string, size quantity.Bytes) error {
 	if err := unix.Fallocate(int(f.Fd()), 0, 0, int64(size)); err != nil {
 		return &os.PathError{Op: "allocate", Path: path, Err: err}
 	}
+	sector, err := SectorSize(f.Name())
+	if err != nil {
+		return err
+	}
 	// Without -K, mkfs would discard the allocation.
-	if err := run(ctx, "mkfs.xfs", "-q", "-K", "-m", "reflink=1", f.Name()); err != nil {
+	if err := run(ctx, "mkfs.xfs", "-q", "-K", "-m", "reflink=1", "-s", fmt.Sprint("size=", sector), f.Name()); err != nil {
 		return err
 	}
 	return durable.Rename(f.Name(), path)
@@ -94,7 +99,11 @@ func mountImage(image, dir string) error {
 	if mounted, err := mountinfo.Mounted(dir); mounted || err != nil {
 		return err
 	}
-	loop, err := Attach(image, false)
+	sector, err := imageSector(image)
+	if err != nil {
+		return err
+	}
+	loop, err := Attach(image, false, sector)
 	if err != nil {
 		return err
 	}
@@ -103,6 +112,23 @@ func mountImage(image, dir string) error {
 		return &os.PathError{Op: "mount " + image + " on", Path: dir, Err: err}
 	}
 	return nil
+}
+
+// imageSector returns the size of a sector for the image's device. XFS refuses one that is larger
+// than it was made with.
+func imageSector(image string) (uint32, error) {
+	const sectorField = 102 // The place of sb_sectsize in the superblock.
+	f, err := os.Open(image)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	var field [2]byte
+	if _, err := f.ReadAt(field[:], sectorField); err != nil {
+		return 0, fmt.Errorf("read the superblock of %s: %w", image, err)
+	}
+	direct, err := SectorSize(image)
+	return min(direct, max(uint32(binary.BigEndian.Uint16(field[:])), SmallSector)), err
 }
 
 // copyByBlock makes a write to a clone under dir unshare one block. By default

@@ -40,6 +40,9 @@ const (
 	MaxAncestors = 256
 	maxManifest  = 16 << 20
 	maxFileSize  = 64 * quantity.TiB
+	// MaxGrowth bounds a zone's peak, in multiples of its size. Linux keeps tables of 1/64 of its
+	// peak, and the peak also counts the frames that the zone could have shared.
+	MaxGrowth = 256
 )
 
 // Manifest describes a snapshot.
@@ -98,6 +101,8 @@ type SavedZone struct {
 type Disk struct {
 	Number uint32         `json:"number"`
 	Size   quantity.Bytes `json:"bytes"`
+	// Sector is the size of a sector as the guest knows it. If it is absent, that is 512.
+	Sector uint32 `json:"sectorBytes,omitempty"`
 	// Image is the id of the image that the disk has, if it has one.
 	Image string `json:"image,omitempty"`
 }
@@ -130,7 +135,11 @@ type Container struct {
 	Pid         uint32         `json:"pid,omitempty"`
 	OOMKills    uint64         `json:"oomKills,omitempty"`
 	MemoryLimit quantity.Bytes `json:"memoryLimitBytes,omitempty"`
-	Mounts      []Mount        `json:"mounts,omitempty"`
+	// The two for CPU are in thousandths of a CPU.
+	MemoryRequest quantity.Bytes `json:"memoryRequestBytes,omitempty"`
+	CPULimit      uint32         `json:"cpuLimitMillis,omitempty"`
+	CPURequest    uint32         `json:"cpuRequestMillis,omitempty"`
+	Mounts        []Mount        `json:"mounts,omitempty"`
 	// Resources is a digest of its OCI resources.
 	Resources string                        `json:"resources,omitempty"`
 	ImageRef  string                        `json:"imageRef,omitempty"`
@@ -227,7 +236,8 @@ func (m *Manifest) check() error {
 	switch {
 	case err != nil:
 		return err
-	case z.VCPUs < 1 || z.VCPUs > 4096 || z.Memory < quantity.MiB || z.Memory > z.Peak || z.Peak > maxFileSize:
+	case z.VCPUs < 1 || z.VCPUs > 4096 || z.Memory < quantity.MiB || z.Memory > z.Peak,
+		z.Peak > maxFileSize || z.Peak > MaxGrowth*z.Memory:
 		return fmt.Errorf("a zone cannot have %d vCPUs, %v of memory and a peak of %v", z.VCPUs, z.Memory, z.Peak)
 	case z.Remainder == 0 || z.Remainder > 2*z.Memory:
 		return fmt.Errorf("a zone of %v cannot have a memory file of %v", z.Memory, z.Remainder)
@@ -242,6 +252,7 @@ func (m *Manifest) check() error {
 	disks, images := map[uint32]bool{}, map[string]bool{}
 	for _, d := range m.Disks {
 		if disks[d.Number] || d.Number >= FirstImageDisk+MaxImages || d.Size == 0 || d.Size > maxFileSize ||
+			d.Sector > uint32(hypervisor.PageSize) || d.Sector&(d.Sector-1) != 0 ||
 			d.Image != "" && (d.Number < FirstImageDisk || !validID.MatchString(d.Image)) {
 			return fmt.Errorf("disk %d is malformed", d.Number)
 		}

@@ -20,7 +20,7 @@ func TestHypervisorContract(t *testing.T) {
 
 	disk := filepath.Join(t.TempDir(), "disk")
 	check(t, os.WriteFile(disk, make([]byte, mib), 0o600))
-	device := must(block.Attach(disk, false))(t)
+	device := must(block.Attach(disk, false, block.SmallSector))(t)
 	t.Cleanup(func() { device.Close() })
 
 	hypervisortest.Contract(t, hypervisortest.Subject{

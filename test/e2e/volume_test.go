@@ -117,7 +117,7 @@ func (f fixture) hostChanges(t *testing.T) {
 func loopDevice(t testing.TB) (device, file string) {
 	file = t.TempDir() + "/disk"
 	check(t, os.WriteFile(file, append([]byte("host"), make([]byte, mib-4)...), 0o600))
-	loop := must(block.Attach(file, false))(t)
+	loop := must(block.Attach(file, false, block.SmallSector))(t)
 	t.Cleanup(func() { loop.Close() })
 	return loop.Name(), file
 }

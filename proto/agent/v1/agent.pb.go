@@ -625,7 +625,13 @@ type Resources struct {
 	// The zone is capped because the node is out of memory, and not by a limit.
 	// From version 2 on, such a zone may keep as much memory on its swap disk as
 	// its last snapshot put there, before its workload is killed.
-	Starved       bool `protobuf:"varint,6,opt,name=starved,proto3" json:"starved,omitempty"`
+	Starved bool `protobuf:"varint,6,opt,name=starved,proto3" json:"starved,omitempty"`
+	// How much a starved zone may keep on its swap disk, if that is more.
+	SwapBytes uint64 `protobuf:"varint,7,opt,name=swap_bytes,json=swapBytes,proto3" json:"swap_bytes,omitempty"`
+	// What the workload is never held back below.
+	RequestBytes uint64 `protobuf:"varint,8,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
+	// What programs see as the machine's memory, unless their container has less.
+	VisibleBytes  uint64 `protobuf:"varint,9,opt,name=visible_bytes,json=visibleBytes,proto3" json:"visible_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -700,6 +706,27 @@ func (x *Resources) GetStarved() bool {
 		return x.Starved
 	}
 	return false
+}
+
+func (x *Resources) GetSwapBytes() uint64 {
+	if x != nil {
+		return x.SwapBytes
+	}
+	return 0
+}
+
+func (x *Resources) GetRequestBytes() uint64 {
+	if x != nil {
+		return x.RequestBytes
+	}
+	return 0
+}
+
+func (x *Resources) GetVisibleBytes() uint64 {
+	if x != nil {
+		return x.VisibleBytes
+	}
+	return 0
 }
 
 type ClockReading struct {
@@ -803,8 +830,12 @@ func (x *ClockAdjustment) GetGradual() bool {
 type MemoryWish struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The zone_bytes that the wish was made at.
-	FromBytes     uint64 `protobuf:"varint,1,opt,name=from_bytes,json=fromBytes,proto3" json:"from_bytes,omitempty"`
-	ToBytes       uint64 `protobuf:"varint,2,opt,name=to_bytes,json=toBytes,proto3" json:"to_bytes,omitempty"`
+	FromBytes uint64 `protobuf:"varint,1,opt,name=from_bytes,json=fromBytes,proto3" json:"from_bytes,omitempty"`
+	ToBytes   uint64 `protobuf:"varint,2,opt,name=to_bytes,json=toBytes,proto3" json:"to_bytes,omitempty"`
+	// How much of the workload is only on the swap disk.
+	PagedBytes uint64 `protobuf:"varint,3,opt,name=paged_bytes,json=pagedBytes,proto3" json:"paged_bytes,omitempty"`
+	// The zone is starved, and has read its memory back several times over.
+	Thrashing     bool `protobuf:"varint,4,opt,name=thrashing,proto3" json:"thrashing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,12 +884,29 @@ func (x *MemoryWish) GetToBytes() uint64 {
 	return 0
 }
 
+func (x *MemoryWish) GetPagedBytes() uint64 {
+	if x != nil {
+		return x.PagedBytes
+	}
+	return 0
+}
+
+func (x *MemoryWish) GetThrashing() bool {
+	if x != nil {
+		return x.Thrashing
+	}
+	return false
+}
+
 type PageOutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the swap disk, which the first call formats.
 	Disk uint32 `protobuf:"varint,1,opt,name=disk,proto3" json:"disk,omitempty"`
 	// Let copies of the zone share frames, if its kernel can. The first call decides.
-	ShareFrames   bool `protobuf:"varint,2,opt,name=share_frames,json=shareFrames,proto3" json:"share_frames,omitempty"`
+	ShareFrames bool `protobuf:"varint,2,opt,name=share_frames,json=shareFrames,proto3" json:"share_frames,omitempty"`
+	// Set if the node needs memory, and no snapshot follows. It is new in
+	// version 3, so an older guest pages out everything.
+	Reclaim       *Reclaim `protobuf:"bytes,3,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -907,6 +955,67 @@ func (x *PageOutRequest) GetShareFrames() bool {
 	return false
 }
 
+func (x *PageOutRequest) GetReclaim() *Reclaim {
+	if x != nil {
+		return x.Reclaim
+	}
+	return nil
+}
+
+type Reclaim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How much smaller the zone should become. With 0 it only starts to use the disk.
+	Bytes uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Stop if the workload reads its memory back.
+	ColdOnly      bool `protobuf:"varint,2,opt,name=cold_only,json=coldOnly,proto3" json:"cold_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reclaim) Reset() {
+	*x = Reclaim{}
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reclaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reclaim) ProtoMessage() {}
+
+func (x *Reclaim) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reclaim.ProtoReflect.Descriptor instead.
+func (*Reclaim) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Reclaim) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Reclaim) GetColdOnly() bool {
+	if x != nil {
+		return x.ColdOnly
+	}
+	return false
+}
+
 type Frozen struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The least that the zone can be while it is frozen, and what it needs to
@@ -923,7 +1032,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1044,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1057,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Frozen) GetLeastBytes() uint64 {
@@ -990,7 +1099,7 @@ type Loan struct {
 
 func (x *Loan) Reset() {
 	*x = Loan{}
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1111,7 @@ func (x *Loan) String() string {
 func (*Loan) ProtoMessage() {}
 
 func (x *Loan) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1124,7 @@ func (x *Loan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loan.ProtoReflect.Descriptor instead.
 func (*Loan) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Loan) GetKeeper() uint32 {
@@ -1042,7 +1151,7 @@ type ThawRequest struct {
 
 func (x *ThawRequest) Reset() {
 	*x = ThawRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1163,7 @@ func (x *ThawRequest) String() string {
 func (*ThawRequest) ProtoMessage() {}
 
 func (x *ThawRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1176,7 @@ func (x *ThawRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ThawRequest.ProtoReflect.Descriptor instead.
 func (*ThawRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ThawRequest) GetLoan() *Loan {
@@ -1088,7 +1197,7 @@ type FrozenContainer struct {
 
 func (x *FrozenContainer) Reset() {
 	*x = FrozenContainer{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1209,7 @@ func (x *FrozenContainer) String() string {
 func (*FrozenContainer) ProtoMessage() {}
 
 func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1222,7 @@ func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrozenContainer.ProtoReflect.Descriptor instead.
 func (*FrozenContainer) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FrozenContainer) GetExited() bool {
@@ -1143,7 +1252,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1264,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1277,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RestoreRequest) GetIdentity() *Identity {
@@ -1203,7 +1312,7 @@ type DiskLimit struct {
 
 func (x *DiskLimit) Reset() {
 	*x = DiskLimit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1324,7 @@ func (x *DiskLimit) String() string {
 func (*DiskLimit) ProtoMessage() {}
 
 func (x *DiskLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1337,7 @@ func (x *DiskLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskLimit.ProtoReflect.Descriptor instead.
 func (*DiskLimit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DiskLimit) GetRoomBytes() uint64 {
@@ -1250,7 +1359,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1371,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1384,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1302,7 +1411,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1423,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1436,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1356,7 +1465,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1477,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1490,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1417,7 +1526,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1538,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1551,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1481,7 +1590,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1602,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1615,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1551,7 +1660,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1672,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1685,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1617,7 +1726,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1738,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1751,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1672,7 +1781,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1793,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1806,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1735,7 +1844,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1856,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1869,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1809,7 +1918,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1930,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1943,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -1901,7 +2010,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +2022,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2035,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -1970,7 +2079,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2091,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2104,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -2035,7 +2144,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2156,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2169,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -2082,7 +2191,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2203,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2216,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -2142,7 +2251,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2154,7 +2263,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2167,7 +2276,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2201,7 +2310,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2322,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2335,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2254,7 +2363,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2375,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2388,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2305,7 +2414,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2426,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +2439,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2350,7 +2459,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2362,7 +2471,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2375,7 +2484,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2403,7 +2512,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2524,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2537,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2476,7 +2585,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2597,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2610,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2529,7 +2638,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2650,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2663,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2590,7 +2699,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +2711,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +2724,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2645,7 +2754,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2766,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2779,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2711,7 +2820,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2832,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +2845,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2794,7 +2903,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"local_port\x18\x01 \x01(\rR\tlocalPort\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\tR\x04peer\x12\x18\n" +
-	"\ainbound\x18\x03 \x01(\bR\ainbound\"\xbd\x01\n" +
+	"\ainbound\x18\x03 \x01(\bR\ainbound\"\xa6\x02\n" +
 	"\tResources\x12!\n" +
 	"\fmemory_bytes\x18\x01 \x01(\x04R\vmemoryBytes\x12\x1b\n" +
 	"\tmilli_cpu\x18\x02 \x01(\x04R\bmilliCpu\x12\x1d\n" +
@@ -2803,21 +2912,32 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\vfloor_bytes\x18\x04 \x01(\x04R\n" +
 	"floorBytes\x12\x16\n" +
 	"\x06capped\x18\x05 \x01(\bR\x06capped\x12\x18\n" +
-	"\astarved\x18\x06 \x01(\bR\astarved\"-\n" +
+	"\astarved\x18\x06 \x01(\bR\astarved\x12\x1d\n" +
+	"\n" +
+	"swap_bytes\x18\a \x01(\x04R\tswapBytes\x12#\n" +
+	"\rrequest_bytes\x18\b \x01(\x04R\frequestBytes\x12#\n" +
+	"\rvisible_bytes\x18\t \x01(\x04R\fvisibleBytes\"-\n" +
 	"\fClockReading\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\"N\n" +
 	"\x0fClockAdjustment\x12!\n" +
 	"\foffset_nanos\x18\x01 \x01(\x03R\voffsetNanos\x12\x18\n" +
-	"\agradual\x18\x02 \x01(\bR\agradual\"F\n" +
+	"\agradual\x18\x02 \x01(\bR\agradual\"\x85\x01\n" +
 	"\n" +
 	"MemoryWish\x12\x1d\n" +
 	"\n" +
 	"from_bytes\x18\x01 \x01(\x04R\tfromBytes\x12\x19\n" +
-	"\bto_bytes\x18\x02 \x01(\x04R\atoBytes\"G\n" +
+	"\bto_bytes\x18\x02 \x01(\x04R\atoBytes\x12\x1f\n" +
+	"\vpaged_bytes\x18\x03 \x01(\x04R\n" +
+	"pagedBytes\x12\x1c\n" +
+	"\tthrashing\x18\x04 \x01(\bR\tthrashing\"z\n" +
 	"\x0ePageOutRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\rR\x04disk\x12!\n" +
-	"\fshare_frames\x18\x02 \x01(\bR\vshareFrames\"\x9f\x02\n" +
+	"\fshare_frames\x18\x02 \x01(\bR\vshareFrames\x121\n" +
+	"\areclaim\x18\x03 \x01(\v2\x17.edera.agent.v1.ReclaimR\areclaim\"<\n" +
+	"\aReclaim\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x1b\n" +
+	"\tcold_only\x18\x02 \x01(\bR\bcoldOnly\"\x9f\x02\n" +
 	"\x06Frozen\x12\x1f\n" +
 	"\vleast_bytes\x18\x01 \x01(\x04R\n" +
 	"leastBytes\x12#\n" +
@@ -3002,7 +3122,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -3019,136 +3139,138 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*ClockAdjustment)(nil),    // 12: edera.agent.v1.ClockAdjustment
 	(*MemoryWish)(nil),         // 13: edera.agent.v1.MemoryWish
 	(*PageOutRequest)(nil),     // 14: edera.agent.v1.PageOutRequest
-	(*Frozen)(nil),             // 15: edera.agent.v1.Frozen
-	(*Loan)(nil),               // 16: edera.agent.v1.Loan
-	(*ThawRequest)(nil),        // 17: edera.agent.v1.ThawRequest
-	(*FrozenContainer)(nil),    // 18: edera.agent.v1.FrozenContainer
-	(*RestoreRequest)(nil),     // 19: edera.agent.v1.RestoreRequest
-	(*DiskLimit)(nil),          // 20: edera.agent.v1.DiskLimit
-	(*MountImageRequest)(nil),  // 21: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 22: edera.agent.v1.Extent
-	(*Access)(nil),             // 23: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 24: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 25: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 26: edera.agent.v1.Entry
-	(*Device)(nil),             // 27: edera.agent.v1.Device
-	(*SubPath)(nil),            // 28: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 29: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 30: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 31: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 32: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 33: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 34: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 35: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 36: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 37: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 38: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 39: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 40: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 41: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 42: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 43: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 44: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 45: edera.agent.v1.WriteResponse
-	nil,                        // 46: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 47: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 48: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 49: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 50: google.protobuf.Empty
+	(*Reclaim)(nil),            // 15: edera.agent.v1.Reclaim
+	(*Frozen)(nil),             // 16: edera.agent.v1.Frozen
+	(*Loan)(nil),               // 17: edera.agent.v1.Loan
+	(*ThawRequest)(nil),        // 18: edera.agent.v1.ThawRequest
+	(*FrozenContainer)(nil),    // 19: edera.agent.v1.FrozenContainer
+	(*RestoreRequest)(nil),     // 20: edera.agent.v1.RestoreRequest
+	(*DiskLimit)(nil),          // 21: edera.agent.v1.DiskLimit
+	(*MountImageRequest)(nil),  // 22: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 23: edera.agent.v1.Extent
+	(*Access)(nil),             // 24: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 25: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 26: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 27: edera.agent.v1.Entry
+	(*Device)(nil),             // 28: edera.agent.v1.Device
+	(*SubPath)(nil),            // 29: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 30: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 31: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 32: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 33: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 34: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 35: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 36: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 37: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 38: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 39: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 40: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 41: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 42: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 43: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 44: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 45: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 46: edera.agent.v1.WriteResponse
+	nil,                        // 47: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 48: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 49: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 50: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 51: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	46, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	47, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	47, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	48, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
-	48, // 6: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
-	16, // 7: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	40, // 8: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
-	5,  // 9: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
-	16, // 10: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	22, // 11: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	23, // 12: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	26, // 13: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	23, // 14: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	29, // 15: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	28, // 16: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	29, // 17: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	49, // 18: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
-	0,  // 19: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	18, // 20: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
-	1,  // 21: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
-	4,  // 22: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
-	10, // 23: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	50, // 24: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	20, // 25: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
-	50, // 26: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
-	12, // 27: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
-	21, // 28: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	24, // 29: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	50, // 30: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	25, // 31: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 32: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 33: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	50, // 34: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
-	8,  // 35: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	30, // 36: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 37: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	31, // 38: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	32, // 39: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	34, // 40: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	35, // 41: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	36, // 42: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	37, // 43: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 44: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 45: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	14, // 46: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	50, // 47: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	17, // 48: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
-	19, // 49: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 50: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	41, // 51: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	42, // 52: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	44, // 53: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 54: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	50, // 55: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	50, // 56: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	13, // 57: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	50, // 58: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
-	11, // 59: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
-	50, // 60: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
-	50, // 61: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	50, // 62: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	50, // 63: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	50, // 64: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	27, // 65: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	39, // 66: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 67: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	50, // 68: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	33, // 69: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	50, // 70: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	50, // 71: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	33, // 72: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	50, // 73: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	50, // 74: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	50, // 75: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	50, // 76: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	38, // 77: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	50, // 78: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	13, // 79: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	15, // 80: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	50, // 81: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	50, // 82: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	40, // 83: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	41, // 84: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	43, // 85: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	45, // 86: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	54, // [54:87] is the sub-list for method output_type
-	21, // [21:54] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	15, // 6: edera.agent.v1.PageOutRequest.reclaim:type_name -> edera.agent.v1.Reclaim
+	49, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	17, // 8: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
+	41, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	5,  // 10: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
+	17, // 11: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
+	23, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	24, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	27, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	24, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	30, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	29, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	30, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	50, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	0,  // 20: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
+	19, // 21: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	1,  // 22: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
+	4,  // 23: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
+	10, // 24: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
+	51, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	21, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	51, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
+	12, // 28: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
+	22, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	25, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	51, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	26, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 33: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 34: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	51, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 36: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	31, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 38: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	32, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	33, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	35, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	36, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	37, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	38, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 45: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 46: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	14, // 47: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	51, // 48: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	18, // 49: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	20, // 50: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	3,  // 51: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	42, // 52: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	43, // 53: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	45, // 54: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 55: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	51, // 56: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	51, // 57: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	13, // 58: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	51, // 59: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	11, // 60: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
+	51, // 61: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
+	51, // 62: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	51, // 63: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	51, // 64: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	51, // 65: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	28, // 66: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	40, // 67: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 68: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	51, // 69: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	34, // 70: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	51, // 71: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	51, // 72: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	34, // 73: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	51, // 74: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	51, // 75: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	51, // 76: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	51, // 77: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	39, // 78: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	51, // 79: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	13, // 80: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	16, // 81: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	51, // 82: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	51, // 83: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	41, // 84: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	42, // 85: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	44, // 86: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	46, // 87: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	55, // [55:88] is the sub-list for method output_type
+	22, // [22:55] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_agent_v1_agent_proto_init() }
@@ -3162,7 +3284,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -63,3 +63,6 @@ const (
 
 // New returns an empty message.
 func New[M proto.Message]() (m M) { return m.ProtoReflect().New().Interface().(M) }
+
+// OOMScore is the oom_score_adj with which the workspace is started. It exempts it from the OOM killer.
+const OOMScore = -1000

@@ -16,6 +16,7 @@ import (
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -142,7 +143,7 @@ func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api
 
 func (p *pods) configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
 	_, limit := s.Status.Origin.Memory.Bytes()
-	resources := &cri.LinuxContainerResources{MemoryLimitInBytes: int64(limit)}
+	resources := plan.Resources{MemoryLimit: limit, CPURequest: 1000 * uint64(s.Status.Origin.CPUs)}.ToCRI()
 	namespaces := &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
 	name := metadata(s)
 	pod := &cri.PodSandboxConfig{

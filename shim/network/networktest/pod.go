@@ -9,6 +9,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/network"
 )
@@ -94,7 +95,7 @@ func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
 // Connect routes the pod's addresses to the zone, and configures the zone as its agent would.
 func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 	t.Helper()
-	assert.Check(t, opened.Route(t.Context(), p.NIC))
+	assert.Check(t, opened.Route(t.Context(), p.NIC, 256*quantity.MiB))
 	commands := []string{fmt.Sprintf("link set eth0 up mtu %d", opened.Guest.GetMtu())}
 	for _, address := range opened.Guest.GetAddresses() {
 		commands = append(commands, "address add "+address+" dev eth0 noprefixroute")

@@ -1,0 +1,89 @@
+//go:build xen
+
+package xen
+
+// #include <stdlib.h>
+// #include "glue.h"
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"time"
+	"unsafe"
+
+	"github.com/edera-shim/edera/hypervisor"
+)
+
+func (d *domain) SetCPU(share hypervisor.CPUShare) error {
+	if _, err := d.current(); err != nil {
+		return err
+	}
+	return d.check(d.op("set the CPU share of"), C.edera_set_cpu(d.x, d.id, C.int(share.Weight), C.int(share.Cap)))
+}
+
+// blkback starts a disk's thread only after it has announced the connection. So a change is followed
+// by several sweeps, with pauses that grow from firstSweep until they pass lastSweep.
+const (
+	firstSweep = 100 * time.Millisecond
+	lastSweep  = 10 * time.Second
+)
+
+func (d *domain) Throttle(ctx context.Context) error {
+	backends := C.CString(fmt.Sprintf("/local/domain/0/backend/vbd/%d", d.id))
+	defer C.free(unsafe.Pointer(backends))
+	if ok, err := C.edera_watch_disks(d.x, backends); !ok {
+		return fmt.Errorf("%s: %w", d.op("watch the disks of"), err)
+	}
+	defer func() { C.edera_unwatch_disks(d.x, backends) }()
+
+	threads := diskThreads{domain: uint32(d.id)}
+	for pause := firstSweep; ctx.Err() == nil; {
+		// A guest can cause any number of changes, but no more sweeps than this allows.
+		time.Sleep(firstSweep)
+		seen := d.diskChanges.Load()
+		if err := threads.sweep(); err != nil {
+			return fmt.Errorf("%s: %w", d.op("limit the disks of"), err)
+		}
+		if d.awaitDiskChange(ctx, seen, pause) {
+			pause = firstSweep
+		} else {
+			pause *= 4
+		}
+	}
+	return nil
+}
+
+// awaitDiskChange reports whether there have been more changes than seen. It waits for at most
+// pause, unless that is above lastSweep.
+func (l *libxl) awaitDiskChange(ctx context.Context, seen uint64, pause time.Duration) bool {
+	if pause <= lastSweep {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, pause)
+		defer cancel()
+	}
+	l.events.Lock()
+	defer l.events.Unlock()
+	return l.events.Await(ctx, func() bool { return l.diskChanges.Load() != seen }) == nil
+}
+
+// FavourDom0 raises dom0's weight to hypervisor.Dom0Weight, unless it is higher already.
+func FavourDom0() error {
+	l, err := open()
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	weight, err := l.weightOf(0)
+	if err != nil || weight >= hypervisor.Dom0Weight {
+		return err
+	}
+	const sameCap = -1
+	return l.check("raise dom0's weight", C.edera_set_cpu(l.x, 0, hypervisor.Dom0Weight, sameCap))
+}
+
+func (l *libxl) weightOf(id C.uint32_t) (int, error) {
+	var weight C.int
+	err := l.check(fmt.Sprint("read the weight of domain ", id), C.edera_weight(l.x, id, &weight))
+	return int(weight), err
+}
