@@ -72,7 +72,7 @@ func newFixture(t *testing.T) *fixture {
 	c.StateDir, c.RootDir, c.Zone.KernelDir = t.TempDir(), t.TempDir(), t.TempDir()
 	f := &fixture{T: t, xen: &fakeXen{domains: map[uuid.UUID]hypervisor.State{}, free: quantity.TiB}}
 	f.Pool = Pool{Hypervisor: f.xen, Config: c, Describe: describe}
-	f.spec, _, _ = f.Pool.spec()
+	f.spec, _ = f.Pool.spec()
 	f.write(f.spec.Kernel, "")
 	f.write(f.spec.Initramfs, "")
 	return f
@@ -153,7 +153,7 @@ func TestUnfitSparesAreNotTakenAndGo(t *testing.T) {
 		"another disk":  func(f *fixture, _ uuid.UUID) { f.Config.Zone.Disk *= 2 },
 		"other arguments": func(f *fixture, _ uuid.UUID) {
 			f.Config.Zone.KernelArgs = "quiet"
-			f.spec, _, _ = f.Pool.spec()
+			f.spec, _ = f.Pool.spec()
 		},
 		"upgraded": func(f *fixture, _ uuid.UUID) {
 			f.write(f.spec.Initramfs+".new", "")

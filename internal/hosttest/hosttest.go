@@ -38,7 +38,12 @@ func Main(m *testing.M) {
 	}
 	// The kernel sends Pdeathsig when the thread that started the child ends.
 	runtime.LockOSThread()
-	child := exec.CommandContext(context.Background(), "/proc/self/exe")
+	// By its path, so that the child's program is on a mount of its own namespace.
+	self, err := os.Executable()
+	if err != nil {
+		panic(err)
+	}
+	child := exec.CommandContext(context.Background(), self)
 	child.Args = os.Args
 	child.Env = append(os.Environ(), childVariable+"=1")
 	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr

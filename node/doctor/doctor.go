@@ -56,6 +56,8 @@ var checks = []struct {
 	{"libxl", "xen", checkLibxl},
 	{"xen services", "xen", checkXenServices},
 	{"memory", "libxl", checkMemory},
+	{"scheduler", "libxl", checkScheduler},
+	{"backends", "xen services", checkBackends},
 	{"mitigations", "xen", checkMitigations},
 	{"kernel", "", checkKernel},
 	{"programs", "", checkPrograms},

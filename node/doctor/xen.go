@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
@@ -91,16 +90,4 @@ func checkMemory(_ context.Context, c config.Config) Finding {
 	}
 	return fault(detail,
 		"A zone starts with %v. Remove or suspend some pods; edera ls shows the memory of each.", c.Zone.Memory)
-}
-
-func checkMitigations(_ context.Context, c config.Config) Finding {
-	cmdline, _ := os.ReadFile("/proc/cmdline") // If it is unreadable, assume that mitigations are on.
-	sources := map[string]string{"dom0's command line": string(cmdline), "zone.kernel_args": c.Zone.KernelArgs}
-	for where, args := range sources {
-		if slices.Contains(strings.Fields(args), "mitigations=off") {
-			return fault(where+" has mitigations=off", "Unless this node is only for tests, remove that option, "+
-				"and remove any spec-ctrl or xpti option from Xen's command line.").asWarning()
-		}
-	}
-	return ok("Linux's mitigations are not turned off")
 }

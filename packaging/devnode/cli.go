@@ -17,6 +17,7 @@ Start and stop the node:
     --kubernetes   also make it the node of a new cluster, for kubectl on this machine
     --suites       also install the programs and images that only the long tests need
     --peers        also install gVisor, for the benchmarks
+    --realistic    boot it with two vCPUs in dom0, oxenstored, the default clocks and all mitigations
     --runtime DIR  install the runtime in DIR instead, such as another checkout's bin/root
   boot WHAT        instead of the dev node, boot a machine with firmware and cloud-init;
                    WHAT is "debian", or a node image, which joins a new cluster
@@ -93,6 +94,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 			return err
 		}
 		return afterUp[args[0]](n, ctx)
+	case name == "up" && slices.Equal(args, []string{"--realistic"}):
+		return n.UpRealistic(ctx)
 	case name == "up" && len(args) == 2 && args[0] == "--runtime":
 		return n.UpWith(ctx, args[1])
 	case name == "down" && slices.Equal(args, []string{"--kubernetes"}):

@@ -42,6 +42,8 @@ type state struct {
 	Disk, Tools string
 	// Machine is true if UpMachine has booted the node.
 	Machine bool
+	// Realistic is true if UpRealistic has.
+	Realistic bool
 	// Firmware is the path of a machine's UEFI firmware. It is empty for a BIOS.
 	Firmware string
 	// Port leads to ssh and GatewayPort to the gateway, both on this machine's loopback.
@@ -94,7 +96,16 @@ func (n *Node) locked(change func() error) error {
 
 // Up boots a fresh node and waits until it can run pods. A node that is up
 // already gets the current runtime.
-func (n *Node) Up(ctx context.Context) error { return n.up(ctx, n.payload()) }
+func (n *Node) Up(ctx context.Context) error { return n.up(ctx, n.payload(), false) }
+
+// UpRealistic is like Up, for a node that is set up as real machines are, however slow that is.
+// It fails if another kind of node is up.
+func (n *Node) UpRealistic(ctx context.Context) error {
+	if s, err := n.load(); err == nil && !s.Realistic {
+		return errors.New(`a node that is not realistic is up: run "bin/devnode down" first`)
+	}
+	return n.up(ctx, n.payload(), true)
+}
 
 // UpWith is like Up, but installs the runtime in the directory payload, which is
 // laid out like bin/root. A later Up upgrades the node to this checkout's runtime.
@@ -102,10 +113,10 @@ func (n *Node) UpWith(ctx context.Context, payload string) error {
 	if _, err := os.Stat(filepath.Join(payload, "usr/bin/edera-node")); err != nil {
 		return fmt.Errorf(`%q is not a runtime as "make node" builds it in bin/root: %w`, payload, err)
 	}
-	return n.up(ctx, payload)
+	return n.up(ctx, payload, false)
 }
 
-func (n *Node) up(ctx context.Context, payload string) error {
+func (n *Node) up(ctx context.Context, payload string, realistic bool) error {
 	return n.locked(func() error {
 		if _, up := n.pid(); up {
 			return n.install(ctx, nil, payload)
@@ -114,6 +125,7 @@ func (n *Node) up(ctx context.Context, payload string) error {
 		if err != nil {
 			return err
 		}
+		s.Realistic = realistic
 		return n.boot(ctx, s)
 	})
 }

@@ -17,12 +17,18 @@ var (
 	spire     = &stage{name: "spire", what: "compiling SPIRE", source: "devnode/recipe/spire.sh"}
 	workbench = &stage{name: "workbench", what: "making the workbench layer", source: "devnode/recipe/workbench.sh"}
 	nodejs    = &stage{name: "nodejs", what: "making the Node.js layer", source: "devnode/recipe/nodejs.sh"}
+	java      = &stage{
+		name:   "java",
+		what:   "making the Java layer",
+		source: "devnode/recipe/java.sh",
+		files:  []string{"devnode/recipe/Keep.java"},
+	}
 	bigImages = &stage{
 		name:   "bigimages",
 		what:   "making the long tests' images",
 		source: "devnode/suites.go",
 		run:    writeBigImages,
-		needs:  []*stage{workbench, busybox, nodejs},
+		needs:  []*stage{workbench, busybox, nodejs, java},
 	}
 )
 
@@ -34,7 +40,10 @@ func writeBigImages(out string, needs []string) error {
 	if err := writeImage(dir, "workbench", "bash", needs[0]); err != nil {
 		return err
 	}
-	return writeImage(dir, "node", "node", needs[1:]...)
+	if err := writeImage(dir, "node", "node", needs[1], needs[2]); err != nil {
+		return err
+	}
+	return writeImage(dir, "java", "java", needs[1], needs[3])
 }
 
 // InstallSuites installs the programs and images of the long tests on a node that is up.

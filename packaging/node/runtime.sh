@@ -30,6 +30,8 @@ else
 	rm -rf "$OUT/usr/lib/edera/kernels/tuned"
 fi
 install -CD -m644 packaging/node/containerd.toml "$OUT/etc/containerd/conf.d/edera.toml"
+install -CD -m644 packaging/node/modprobe.conf "$OUT/usr/lib/modprobe.d/edera.conf"
+install -CD -m644 "$STAGE_GUEST/selftest.tar" "$OUT/usr/lib/edera/selftest.tar"
 rm -rf "$OUT/usr/share/edera"
 mkdir -p "$OUT/usr/share/edera"
 cp -r examples "$OUT/usr/share/edera"

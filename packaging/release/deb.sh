@@ -9,7 +9,7 @@ chmod 755 "$tree"
 cp -r "$here/deb/." "$tree"
 install -D -t "$tree/usr/bin" "$RUNTIME"/usr/bin/{containerd-shim-edera-v2,edera,edera-node,edera-gateway}
 mkdir -p "$tree"/{etc/edera,etc/containerd/conf.d,usr/share/doc/edera}
-cp -r "$RUNTIME/usr/lib/edera" "$tree/usr/lib"
+cp -r "$RUNTIME"/usr/lib/{edera,modprobe.d} "$tree/usr/lib"
 cp -r "$RUNTIME/usr/share/edera" "$tree/usr/share"
 cp -r "$here/../../docs/." "$tree/usr/share/doc/edera"
 

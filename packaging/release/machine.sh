@@ -14,8 +14,8 @@ add_packages() {
 	shift
 	security=$(mirror Debian-Security)
 	{
-		echo "deb $(mirror Debian) $suite main"
-		[ -z "$security" ] || echo "deb $security $suite-security main"
+		echo "deb $(mirror Debian) $suite main non-free-firmware"
+		[ -z "$security" ] || echo "deb $security $suite-security main non-free-firmware"
 	} >"$root/etc/apt/sources.list"
 	apt-config dump | grep -iE '^Acquire::https?::Proxy' >"$root/etc/apt/apt.conf.d/99build" || true
 	printf '%s\n' force-unsafe-io 'path-exclude=/usr/share/'{man,locale,doc}'/*' 'path-include=/usr/share/doc/*/copyright' >"$root/etc/dpkg/dpkg.cfg.d/99build"

@@ -8,11 +8,14 @@ here=$(dirname "$0")
 cp -a "$STAGE_ROOTFS/." "$OUT"
 add_packages "$OUT" systemd-sysv systemd-resolved systemd-timesyncd systemd-repart udev dbus initramfs-tools \
 	cloud-init netplan.io dhcpcd-base openssh-server sudo ca-certificates grub-common grub-pc-bin grub-efi-amd64-bin \
-	conntrack ethtool socat less bash-completion
+	conntrack ethtool socat less bash-completion intel-microcode amd64-microcode
 install -t "$OUT/usr/local/bin" "$STAGE_UPSTREAM"/*
 cp -r "$here/system/." "$OUT"
 
 within "$OUT" sh -ec '
+	# Without these, the initrd would have microcode only for the CPU that builds it.
+	printf "%s\n" IUCODE_TOOL_INITRAMFS=early IUCODE_TOOL_SCANCPUS=no >>/etc/default/intel-microcode
+	echo AMD64UCODE_INITRAMFS=early >>/etc/default/amd64-microcode
 	update-initramfs -c -k all
 	cd / && ln -sf boot/initrd.img-* initrd.img
 	systemctl enable containerd systemd-networkd

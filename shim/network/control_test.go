@@ -34,7 +34,7 @@ func newControlLink(t *testing.T) controlLink {
 	zone := networktest.New(t)
 	nic := zone.AddVif(t, "control")
 	zone.IP(t, fmt.Sprintf("address add %v dev control", agent.GuestAddress))
-	control := assert.Must(network.NewControl(nic))(t)
+	control := assert.Must(network.NewControl(t.Context(), nic))(t)
 	t.Cleanup(func() { assert.Check(t, control.Close()) })
 	return controlLink{control, zone, nic}
 }
@@ -95,7 +95,9 @@ func TestControlLinkIsApartFromTheNode(t *testing.T) {
 
 func TestNewControlNamesAMissingInterface(t *testing.T) {
 	hosttest.Require(t)
-	if _, err := network.NewControl("vif0.9"); err == nil || !strings.Contains(err.Error(), "vif0.9") {
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := network.NewControl(ctx, "vif0.9"); err == nil || !strings.Contains(err.Error(), "vif0.9") {
 		t.Errorf("got %v, want an error that names the interface", err)
 	}
 }

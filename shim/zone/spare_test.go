@@ -71,7 +71,7 @@ func TestSparesGiveWayToAZoneThatGrows(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		fillPool(t, node, 3)
 		z, guest := boot(t, node, "pod")
-		assert.Check(t, z.SetContainerLimit(t.Context(), 1, gib))
+		assert.Check(t, z.SetContainerResources(t.Context(), 1, plan.Resources{MemoryLimit: gib}))
 		node.Xen.LeaveFree(32 * mib)
 		assert.Equal(t, "the size", request(guest, 500*mib), 500*mib)
 		assert.Equal(t, "the number of spares", spares(t, node), 1)

@@ -77,7 +77,8 @@ func (z *Zone) serveYields(ctx context.Context) error {
 		serving, stop := context.WithCancel(context.WithoutCancel(z.ctx))
 		z.resources.Push(func() error {
 			stop()
-			return listener.Close()
+			listener.Close() // The server may have been first.
+			return nil
 		})
 		go relay.Serve(serving, listener, maxAskers, func(conn net.Conn) { z.answerYield(serving, conn) })
 		return nil
