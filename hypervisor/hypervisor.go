@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -198,6 +199,8 @@ type Info struct {
 	VCPUs int
 	// Memory is what the domain holds, by Xen's count.
 	Memory quantity.Bytes
+	// CPUTime is how long its vCPUs have run together.
+	CPUTime time.Duration
 }
 
 // NIC names the host's end of one of the domain's interfaces.

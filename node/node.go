@@ -101,7 +101,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	parts.Go(func() { keepCollecting(ctx, m, c) })
 	parts.Go(func() { space.Keep(ctx) })
 	parts.Go(func() { pool.Keep(ctx, m, c, plan.DefaultSpec) })
-	start("make dom0 outweigh the zones in Xen's scheduler", native.FavourDom0)
+	start("make dom0 outweigh the zones in Xen's scheduler", native.PrepareDom0)
 	start("collect Xen's files of an earlier boot", native.CollectFiles)
 
 	start("issue identities", func() error { return serveIdentities(ctx, c) })

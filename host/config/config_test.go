@@ -73,6 +73,9 @@ tsc_mode = "native"
 memory = 300
 max_memory = "2Gi"
 disk = "1G"
+disk_rate = "10Mi"
+disk_iops = 500
+link_rate = 0
 boot_timeout = "1m30s"
 `
 	want := Config{
@@ -81,6 +84,7 @@ boot_timeout = "1m30s"
 			Mode: hypervisor.PVH, Kernel: "mine", KernelDir: "/k", KernelArgs: "quiet",
 			VCPUs: 2, HostCPUs: "2-7,10", NativeTSC: true, BootTimeout: 90 * time.Second,
 			Memory: 300 * quantity.MiB, MaxMemory: 2 * quantity.GiB, Disk: 954 * quantity.MiB,
+			DiskRate: hypervisor.DiskRate{Bytes: 10 * quantity.MiB, Requests: 500},
 		},
 		Pool:    PoolSettings{Size: 3, RefillDelay: 4 * time.Second},
 		Sharing: SharingSettings{MinSize: 5 * quantity.MiB},

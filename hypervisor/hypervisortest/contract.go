@@ -49,6 +49,7 @@ func Contract(t *testing.T, s Subject) {
 	c.keys(spec)
 	c.disks(domain)
 	c.resize(spec, domain)
+	c.shares(spec, domain)
 	c.pause(domain)
 	saved := c.save(domain)
 	c.destroy(spec, domain)
@@ -241,6 +242,19 @@ func (c contract) resize(spec hypervisor.Spec, domain hypervisor.Domain) {
 	}
 	c.check("SetMemory", domain.SetMemory(spec.Memory, spec.Memory))
 	c.awaitMemory(domain, spec.Memory)
+}
+
+func (c contract) shares(spec hypervisor.Spec, domain hypervisor.Domain) {
+	host, err := c.Host()
+	c.check("Host", err)
+	if held := host.Held[spec.UUID]; held < spec.Memory || held > spec.Memory+slack || host.Mappings == 0 {
+		c.Errorf("a domain of %v holds %v, and dom0 has %d mappings", spec.Memory, held, host.Mappings)
+	}
+	c.check("SetCPU", domain.SetCPU(hypervisor.CPUShare{Weight: 8, Cap: 50}))
+	c.check("SetCPU", domain.SetCPU(hypervisor.CPUShare{Weight: hypervisor.FullWeight}))
+	if err := domain.SetCPU(hypervisor.CPUShare{Weight: 8, Cap: 100*spec.VCPUs + 1}); err == nil {
+		c.Error("a domain has got a cap above its vCPUs")
+	}
 }
 
 func (c contract) pause(domain hypervisor.Domain) {

@@ -16,5 +16,5 @@ func Check() error { return xen.Check() }
 // Open connects to the hypervisor. The caller closes the result.
 func Open() (hypervisor.Hypervisor, error) { return xen.Open() }
 
-// FavourDom0 makes dom0 outweigh every zone in the hypervisor's scheduler.
-func FavourDom0() error { return xen.FavourDom0() }
+// PrepareDom0 makes dom0 outweigh every zone in the hypervisor's scheduler, and ready to limit their disks.
+func PrepareDom0() error { return xen.PrepareDom0() }

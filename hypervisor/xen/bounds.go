@@ -34,7 +34,7 @@ func boundsFor(size, peak, host quantity.Bytes) bounds {
 		slowestDisk = 2 * quantity.MiB
 	)
 	// Linux keeps 1/64 of its peak for tables, so a small guest cannot have been very large.
-	span := min(2*max(size, peak), 128*size, 2*host+larger) + gaps
+	span := min(2*max(size, peak), 96*size, 2*host+larger) + gaps
 	frames := span / hypervisor.PageSize
 	return bounds{
 		frames: uint64(frames),

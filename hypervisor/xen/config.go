@@ -52,8 +52,8 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		"vcpu_hard_affinity":        affinity,
 		// These two must be equal. Otherwise a PVH guest gets populate-on-demand memory, and
 		// Xen crashes the guest when that runs out.
-		"max_memkb":    spec.Memory / quantity.KiB,
-		"target_memkb": spec.Memory / quantity.KiB,
+		"max_memkb":    withSmallBlocks(spec.Memory) / quantity.KiB,
+		"target_memkb": withSmallBlocks(spec.Memory) / quantity.KiB,
 		"shadow_memkb": spec.PagingPool() / quantity.KiB,
 		// Each mapping would take Xen's memory, and only a domain that borrows needs any.
 		"max_maptrack_frames": 0,
@@ -125,4 +125,14 @@ func dom0Mappings(cmdline string) uint64 {
 		}
 	}
 	return frames * mappingsPerFrame
+}
+
+// withSmallBlocks returns a size to boot with from which the zone can still grow. If its memory ends at
+// 64 GiB or above, Linux adds memory in the largest blocks that the end is aligned to. Its balloon
+// adds only 128 MiB at a time. The holes in the address space are multiples of 64 MiB.
+func withSmallBlocks(size quantity.Bytes) quantity.Bytes {
+	if size >= 60*quantity.GiB && size%(64*quantity.MiB) == 0 {
+		return size + quantity.MiB
+	}
+	return size
 }

@@ -1,6 +1,7 @@
 package xen
 
 import (
+	"net"
 	"strings"
 	"testing"
 
@@ -37,6 +38,26 @@ func TestDiskDevID(t *testing.T) {
 	for number, want := range map[uint32]uint32{0: 51712, 2: 51744, 15: 51952, 16: 268439552} {
 		if got := diskDevID(number); got != want {
 			t.Errorf("diskDevID(%d) = %d, want %d", number, got, want)
+		}
+	}
+}
+
+func TestLargeDomainsEndOffABlock(t *testing.T) {
+	for _, size := range []quantity.Bytes{64 * quantity.GiB, 64*quantity.GiB - 256*quantity.MiB, quantity.TiB} {
+		if booted := withSmallBlocks(size); booted%(64*quantity.MiB) == 0 || booted-size > quantity.MiB {
+			t.Errorf("a domain of %v boots with %v", size, booted)
+		}
+	}
+	if booted := withSmallBlocks(quantity.GiB); booted != quantity.GiB {
+		t.Errorf("a domain of 1 GiB boots with %v", booted)
+	}
+}
+
+func TestOnlyABorrowerHasMappingsAndEveryLinkItsRate(t *testing.T) {
+	text, err := domainJSON(hypervisor.Spec{VCPUs: 1, NICs: make([]net.HardwareAddr, 1), LinkRate: 25 * quantity.MiB})
+	for _, want := range []string{`"max_maptrack_frames":0`, `"rate_bytes_per_interval":1048576`, `"rate_interval_usecs":40000`} {
+		if err != nil || !strings.Contains(string(text), want) {
+			t.Errorf("%s lacks %s, %v", text, want, err)
 		}
 	}
 }

@@ -78,7 +78,13 @@ func (d *domain) Info() (hypervisor.Info, error) {
 	case bool(info.paused):
 		state = hypervisor.Paused
 	}
-	return hypervisor.Info{ID: uint32(d.id), State: state, VCPUs: int(info.vcpus), Memory: kib(info.current_kib)}, nil
+	return hypervisor.Info{
+		ID:      uint32(d.id),
+		State:   state,
+		VCPUs:   int(info.vcpus),
+		Memory:  kib(info.current_kib),
+		CPUTime: time.Duration(info.cpu_nanos),
+	}, nil
 }
 
 func (d *domain) Console(ctx context.Context) (io.ReadCloser, error) {

@@ -147,6 +147,7 @@ static edera_domain flatten(const libxl_dominfo *info) {
 		.vcpus = info->vcpu_max_id + 1,
 		.current_kib = info->current_memkb,
 		.max_kib = info->max_memkb,
+		.cpu_nanos = info->cpu_time,
 		.pv = info->domain_type == LIBXL_DOMAIN_TYPE_PV,
 		.paused = info->paused,
 		.dying = info->dying,

@@ -22,5 +22,5 @@ func Check() error {
 // Open fails as Check does.
 func Open() (hypervisor.Hypervisor, error) { return nil, Check() }
 
-// FavourDom0 fails as Check does.
-func FavourDom0() error { return Check() }
+// PrepareDom0 fails as Check does.
+func PrepareDom0() error { return Check() }

@@ -112,16 +112,27 @@ func (c *Client) standIn(ctx context.Context, id string) (string, error) {
 	if has, err := c.hasImage(ctx, image.Name); has || err != nil {
 		return image.Name, err
 	}
+	return image.Name, c.Import(ctx, image)
+}
+
+// Import gives containerd an image, and waits until CRI has it.
+func (c *Client) Import(ctx context.Context, image ociarchive.Image) error {
 	var archive bytes.Buffer
 	if err := image.Write(&archive); err != nil {
-		return "", err
+		return err
 	}
 	if _, err := c.containerd.Import(namespaces.WithNamespace(ctx, criNamespace), &archive); err != nil {
-		return "", fmt.Errorf("import %s: %w", image.Name, err)
+		return fmt.Errorf("import %s: %w", image.Name, err)
 	}
-	return image.Name, poll.Until(ctx, time.Minute, "CRI to learn of "+image.Name, func() (bool, error) {
+	return poll.Until(ctx, time.Minute, "CRI to learn of "+image.Name, func() (bool, error) {
 		return c.hasImage(ctx, image.Name)
 	})
+}
+
+// RemoveImage removes an image, if CRI has it.
+func (c *Client) RemoveImage(ctx context.Context, image string) error {
+	_, err := c.images.RemoveImage(ctx, &cri.RemoveImageRequest{Image: &cri.ImageSpec{Image: image}})
+	return errgrpc.ToNative(err)
 }
 
 // setProcess writes the saved command, environment and user into config. The original image

@@ -46,7 +46,8 @@ func checkLibxl(_ context.Context, c config.Config) Finding {
 	return ok("%d CPUs; PV only, so forks cannot share frames", host.CPUs)
 }
 
-func running(program string) bool {
+// Running reports whether a process of dom0 has the given name.
+func Running(program string) bool {
 	paths, _ := filepath.Glob("/proc/[0-9]*/comm") // The pattern is valid.
 	return slices.ContainsFunc(paths, func(path string) bool {
 		name, _ := os.ReadFile(path) // The process may have exited.
@@ -60,7 +61,7 @@ func checkXenServices(context.Context, config.Config) Finding {
 			return fault("dom0's kernel has not loaded "+module, "Run: modprobe %s", module)
 		}
 	}
-	if !running("xenconsoled") {
+	if !Running("xenconsoled") {
 		return fault("xenconsoled is not running", "Run: systemctl restart xen")
 	}
 	enabled, _ := filepath.Glob("/etc/rc?.d/S*xendomains") // The pattern is valid.

@@ -3,6 +3,7 @@ package identity
 import (
 	"bytes"
 	"context"
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -22,13 +23,25 @@ import (
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/assert"
+	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/shim/confine"
 )
 
-func newNode(t *testing.T) config.Config {
+func TestMain(m *testing.M) {
+	confine.Main(Role)
+	hosttest.Main(m)
+}
+
+func withoutDaemon(t *testing.T) config.Config {
 	c := config.Default()
 	c.RootDir = t.TempDir()
 	c.StateDir = t.TempDir()
+	return c
+}
+
+func newNode(t *testing.T) config.Config {
+	c := withoutDaemon(t)
 	t.Cleanup(startDaemon(t, c))
 	return c
 }
@@ -104,12 +117,12 @@ func TestTheHeaderIsRequired(t *testing.T) {
 }
 
 func TestRotation(t *testing.T) {
-	node := newNode(t)
+	node := withoutDaemon(t)
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute)
 		defer cancel()
 		var keys [][]byte
-		issuer := assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}))(t)
+		issuer := assert.Must(openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
 		_ = issuer.WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
 			sent := resp.GetSvids()[0]
 			svid := assert.Must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey()))(t)
@@ -126,16 +139,45 @@ func TestRotation(t *testing.T) {
 }
 
 func TestDamagedKeysAreNotReplaced(t *testing.T) {
-	node := newNode(t)
-	assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}))(t)
+	node := withoutDaemon(t)
+	assert.Must(openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
 	path := node.IdentityDir() + "/edera.local.json"
 	whole := string(assert.Must(os.ReadFile(path))(t))
 	for text, want := range map[string]string{
 		strings.Replace(whole, `"version":1`, `"version":2`, 1): "format 2", whole[:100]: path, `{"version":1}`: "lacks", `{"x509":null}`: "lacks",
 	} {
 		assert.Check(t, os.WriteFile(path, []byte(text), 0o600))
-		if _, err := Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+// The call passes through the confined process, the shim and edera-node.
+func TestWatchOutlastsARestartOfTheDaemon(t *testing.T) {
+	hosttest.Require(t)
+	node := withoutDaemon(t)
+	stop := startDaemon(t, node)
+	listener := assert.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
+	issuer := assert.Must(Open(node, host.Native().Sockets, Subject{Namespace: "team", Sandbox: "one"}))(t)
+	defer issuer.Close()
+	var shim sync.WaitGroup
+	t.Cleanup(shim.Wait)
+	shim.Go(func() { ServeConfined(t.Context(), listener, issuer) })
+
+	zone := assert.Must(openRemote(func(context.Context) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }))(t)
+	defer zone.Close()
+	var ids []string
+	err := zone.WatchX509SVIDs(t.Context(), func(update *workload.X509SVIDResponse) error {
+		ids = append(ids, update.GetSvids()[0].GetSpiffeId())
+		if len(ids) == 2 {
+			return io.EOF
+		}
+		stop()
+		t.Cleanup(startDaemon(t, node))
+		return nil
+	})
+	const want = "spiffe://edera.local/ns/team/sandbox/one"
+	assert.Equal(t, "what has ended the watch", err, io.EOF)
+	assert.Equal(t, "the ids before and after the restart", ids, []string{want, want})
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
-	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -50,7 +49,7 @@ func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool
 		Mode:      p.Mode,
 		VCPUs:     min(p.VCPUs, c.HostCPUs.Within(host.CPUs)),
 		HostCPUs:  c.HostCPUs.Numbers(),
-		Memory:    withSmallBlocks(p.Memory),
+		Memory:    p.Memory,
 		NativeTSC: c.NativeTSC,
 		Kernel:    filepath.Join(kernel, "vmlinux"),
 		Initramfs: filepath.Join(kernel, "initramfs"),
@@ -62,14 +61,4 @@ func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool
 		spec.NICs = append(spec.NICs, agent.MAC)
 	}
 	return spec
-}
-
-// withSmallBlocks returns a size to boot with from which the zone can still grow. If its memory ends at
-// 64 GiB or above, Linux adds memory in the largest blocks that the end is aligned to. Its balloon
-// adds only 128 MiB at a time. The holes in the address space are multiples of 64 MiB.
-func withSmallBlocks(size quantity.Bytes) quantity.Bytes {
-	if size >= 60*quantity.GiB && size%(64*quantity.MiB) == 0 {
-		return size + 2*quantity.MiB
-	}
-	return size
 }

@@ -130,7 +130,8 @@ func TestSuspendAndResume(t *testing.T) {
 }
 
 func TestSnapshotFailsCleanlyAtEachStep(t *testing.T) {
-	zt.FailEachStep(t, nil, func(t *testing.T, node *zt.Node) zt.Operation {
+	// A zone that does not get its own CPU share back at once gets it a moment later.
+	zt.FailEachStep(t, []string{"xen.SetCPU"}, func(t *testing.T, node *zt.Node) zt.Operation {
 		return saveAgain(t, ct.Start(t, node), false)
 	})
 }

@@ -194,8 +194,15 @@ func (z *Zone) makeRoomToGrow(ctx context.Context, request *agent.MemoryWish) (s
 
 	for asked := map[ledger.Donor]bool{}; ; {
 		own, node, err := m.claim.Look()
-		if err != nil || attainable(own, node, promised) >= min(want, size+leastStep) {
+		if err != nil {
 			return 0, err
+		}
+		// What the zone can have now is given at once. Only a spare is worth waiting for.
+		if room := attainable(own, node, promised); room >= min(want, size+leastStep) {
+			if room >= want || size < promised || z.pool().Yield() != nil {
+				return 0, nil
+			}
+			continue
 		}
 		mayPage = mayPage && z.ledger().Check(reclaimPiece) == nil
 		own.Paged = min(paged, b.ceiling)

@@ -1,10 +1,12 @@
 package zone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
@@ -76,7 +78,7 @@ func (z *Zone) changeBudget(ctx context.Context, edit func(plan.Budget) plan.Bud
 		return err
 	}
 	if err := z.secure(ctx, next, 0); err != nil {
-		return err
+		return cmp.Or(z.Err(), err)
 	}
 	m := &z.memory
 	err := z.changeMemory(ctx, func(ctx context.Context) error {
@@ -92,7 +94,7 @@ func (z *Zone) changeBudget(ctx context.Context, edit func(plan.Budget) plan.Bud
 		return err
 	})
 	if err != nil {
-		return errors.Join(err, z.lowerFloor(z.boundsOf(before).floor))
+		return cmp.Or(z.Err(), errors.Join(err, z.lowerFloor(z.boundsOf(before).floor)))
 	}
 	return nil
 }
@@ -154,17 +156,20 @@ const choreRequest = 125
 
 // chore gives the zone the CPU to work for the node, until end is called.
 func (z *Zone) chore() (end func(), err error) {
-	end = sync.OnceFunc(func() {
-		err := z.shareCPU(func(c *cpu) { c.chores-- })
-		if err != nil && z.Err() == nil {
-			log.G(z.ctx).WithError(err).Error("give the zone its own CPU share again")
-		}
-	})
+	end = sync.OnceFunc(func() { z.insistOnCPU(func(c *cpu) { c.chores-- }) })
 	if err := z.shareCPU(func(c *cpu) { c.chores++ }); err != nil {
 		end()
 		return nil, err
 	}
 	return end, nil
+}
+
+// insistOnCPU is shareCPU for a change that must not be lost. It tries again each second.
+func (z *Zone) insistOnCPU(edit func(*cpu)) {
+	if err := z.shareCPU(edit); err != nil && z.Err() == nil {
+		log.G(z.ctx).WithError(err).Error("give the zone its own CPU share again")
+		time.AfterFunc(time.Second, func() { z.insistOnCPU(func(*cpu) {}) })
+	}
 }
 
 // reserveMappings holds dom0's grant mappings for some devices, until the zone is torn down.

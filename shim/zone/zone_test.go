@@ -228,7 +228,7 @@ func TestImages(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		z, guest := boot(t, node, "pod")
 		first := assert.Must(z.Image(t.Context(), "first", layers(t, 2)))(t)
-		assert.Equal(t, "the first image", first, snapshot.Disk{Number: snapshot.FirstImageDisk, Size: 8192, Image: "first"})
+		assert.Equal(t, "the first image", first, snapshot.Disk{Number: snapshot.FirstImageDisk, Size: 8192, Sector: 512, Image: "first"})
 		assert.Equal(t, "the same image again", assert.Must(z.Image(t.Context(), "first", nil))(t), first)
 		disk, _ := guest.Domain.Disk(first.Number)
 		assert.Equal(t, "whether its disk is read-only", disk.ReadOnly, true)

@@ -13,7 +13,7 @@ import (
 
 var (
 	baseline = flag.String("baseline", "", "the directory of the runtime that BenchmarkDisk compares with")
-	pairs    = flag.Int("pairs", 15, "how many pairs of samples BenchmarkDisk takes of each measure")
+	pairs    = flag.Int("pairs", 15, "how many pairs of samples BenchmarkDisk and BenchmarkNeighbour take of each measure")
 )
 
 // diskWork has a script for each measure. The file is new each time, and is read from the disk.

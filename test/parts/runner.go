@@ -171,7 +171,7 @@ func (r *runner) runSteps(ctx context.Context, steps []step, out io.Writer) erro
 // setUp builds what a part needs, and gives it its kind of node.
 func (r *runner) setUp(ctx context.Context, p part, out io.Writer) error {
 	// A node that the runner has not booted is in an unknown state.
-	reusable := r.node != noNode && p.node != noNode && (r.node == clusterNode) == (p.node == clusterNode)
+	reusable := r.node != noNode && p.node != noNode && (r.node == p.node || r.node.isOrdinary() && p.node.isOrdinary())
 	if !reusable && !p.suite.isTarget() {
 		if err := r.discardNode(ctx, out); err != nil {
 			return err
@@ -190,6 +190,9 @@ func (r *runner) setUp(ctx context.Context, p part, out io.Writer) error {
 		return nil
 	}
 	r.node = p.node
+	if p.node == realisticNode {
+		return r.execute(ctx, out, devnode, "up", "--realistic")
+	}
 	// The script boots the node and sets the size of its pool.
 	if err := r.execute(ctx, out, "env", "KEEP=1", withNode, "true"); err != nil {
 		return err

@@ -21,9 +21,14 @@ const (
 	plainNode
 	// suitesNode also has critest, shimtest, SPIRE and the large images.
 	suitesNode
+	// realisticNode is that of "devnode up --realistic".
+	realisticNode
 	// clusterNode is the node of a dev cluster.
 	clusterNode
 )
+
+// isOrdinary reports whether a node of this kind can serve the parts of the other such kind too.
+func (k nodeKind) isOrdinary() bool { return k == plainNode || k == suitesNode }
 
 var everything = []string{"*"}
 
@@ -40,6 +45,11 @@ var parts = []part{
 	{"resources", "memory, sizes, privileges and other networks", e2e, []string{
 		"elastic_test.go", "resources_test.go", "privileged_test.go", "network_test.go",
 	}, plainNode},
+	{"requests", "requests, limits and rates beside greedy neighbours", e2e, []string{"requests_test.go", "shares_test.go"}, plainNode},
+	{"crowd", "more idle pods than the node has memory for", e2e, []string{"crowd_test.go"}, plainNode},
+	{"runtimes", "Java and Node.js with their default flags", e2e, []string{"runtimes_test.go"}, suitesNode},
+	{"hostile", "hostile kernels and archives, and the helpers' credentials", e2e, []string{"hostile_test.go"}, plainNode},
+	{"realistic", "edera selftest, on a node that is set up as real ones are", e2e, []string{"selftest_test.go"}, realisticNode},
 	{"volumes", "images, layers and volumes", e2e, []string{
 		"images_test.go", "TestVolumesOfAChild", "TestWritableVolumesResumeButDoNotFork",
 	}, plainNode},
@@ -73,6 +83,7 @@ var parts = []part{
 
 	{"api", "the Python SDK, and the clients of E2B and MCP", api, apiClients, plainNode},
 	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
+	{"api-resources", "Java, Node.js and OOM kills in sandboxes", api, []string{"test_resources.py"}, suitesNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 

@@ -57,7 +57,7 @@ func New(machine host.Machine) *cobra.Command {
 		PersistentPreRunE: a.loadConfig,
 	}
 	root.PersistentFlags().StringVarP(&a.namespace, "namespace", "n", "default", "the namespace to work in")
-	root.AddCommand(a.ls(), a.logs(), doctorCommand(), a.metrics(), a.kubelet())
+	root.AddCommand(a.ls(), a.logs(), doctorCommand(), a.selftest(), a.metrics(), a.kubelet())
 	root.AddCommand(a.capability(), a.grant(), a.revoke(), a.template(), a.key())
 	root.AddCommand(a.snapshot(), a.suspendSandboxes())
 	root.AddCommand(a.lifecycle()...)

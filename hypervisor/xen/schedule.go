@@ -67,8 +67,10 @@ func (l *libxl) awaitDiskChange(ctx context.Context, seen uint64, pause time.Dur
 	return l.events.Await(ctx, func() bool { return l.diskChanges.Load() != seen }) == nil
 }
 
-// FavourDom0 raises dom0's weight to hypervisor.Dom0Weight, unless it is higher already.
-func FavourDom0() error {
+// PrepareDom0 makes the cgroup for the zones' disks. It also raises dom0's weight to
+// hypervisor.Dom0Weight, unless that is higher already.
+func PrepareDom0() error {
+	_ = makeDiskGroup() // The first disk that has a rate tries again, and reports the failure.
 	l, err := open()
 	if err != nil {
 		return err
