@@ -60,3 +60,25 @@ func TestStarvedZonePagesAsMuchAsItHasSaved(t *testing.T) {
 		assert.Equal(t, "the bounds if "+name, u.bounds(r, 0, test.saved), test.want)
 	}
 }
+
+func TestStarvedZonePagesUpToWhatTheHostAllows(t *testing.T) {
+	r := &agent.Resources{ZoneBytes: 200 * mib, Capped: true, Starved: true, SwapBytes: 300 * mib}
+	u := usage{size: 200 * mib, free: 12 * mib, workload: 88 * mib, paged: 299 * mib}
+	assert.Equal(t, "the bounds below that", u.bounds(r, 0, 0), bounds{high: 86 * mib, paging: true})
+	u.paged = 300 * mib
+	assert.Equal(t, "the bounds at that", u.bounds(r, 0, 0), bounds{limit: 90 * mib})
+
+	u.refaulted = 2 * (u.workload + u.paged)
+	assert.Equal(t, "whether two readings of the heap are thrashing", u.thrashing(0), false)
+	u.refaulted *= 3
+	assert.Equal(t, "whether six are", u.thrashing(0), true)
+}
+
+func TestRequestIsNeitherThrottledNorPagedOut(t *testing.T) {
+	// The kernel has 100 MiB of this zone.
+	u := usage{size: 392 * mib, free: 42 * mib, workload: 250 * mib}
+	r := &agent.Resources{ZoneBytes: u.size, RequestBytes: 256 * mib}
+	assert.Equal(t, "where the throttle begins", u.bounds(r, 0, 0).high, 256*mib)
+	assert.Equal(t, "what is paged out", u.reclaimable(128*mib, 256*mib), 0)
+	assert.Equal(t, "what is paged out above a request", u.reclaimable(128*mib, 245*mib), 5*mib)
+}

@@ -364,3 +364,28 @@ func TestSnapshotIsKeptIfItsZoneIsLost(t *testing.T) {
 		})
 	})
 }
+
+func TestPodCanBeRemovedDuringASaveThatNeverEnds(t *testing.T) {
+	zt.Run(t, func(t *testing.T, node *zt.Node) {
+		p := ct.Start(t, node).RunPod("pod")
+		p.Start("app")
+		release := node.Faults.Stall("xen.WriteMemory")
+		saved := make(chan error)
+		go func() {
+			_, err := p.Client.Snapshot(t.Context(), "saved")
+			saved <- err
+		}()
+		time.Sleep(time.Second)
+		// On Xen, the end of the domain is what ends the call.
+		go func() {
+			_, _ = p.Guest.Domain.Wait(t.Context())
+			release()
+		}()
+		began := time.Now()
+		p.Remove()
+		if took := time.Since(began); took > time.Minute {
+			t.Errorf("the removal has taken %v", took)
+		}
+		assert.Fails(t, <-saved, "cancelled its snapshot")
+	})
+}

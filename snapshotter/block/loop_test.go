@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/internal/assert"
+	"github.com/edera-shim/edera/internal/hosttest"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/snapshotter/block"
 )
@@ -99,4 +101,24 @@ func TestAttachNamesAFileThatIsNoDisk(t *testing.T) {
 	checkError(t, err, fs.ErrNotExist, "absent")
 	_, err = block.Attach(dir, true, block.SmallSector)
 	checkError(t, err, unix.EINVAL, dir)
+}
+
+func TestDirectIOOnADiskOfLargeSectors(t *testing.T) {
+	hosttest.Require(t, "mkfs.ext4")
+	disk, dir := filepath.Join(t.TempDir(), "disk"), t.TempDir()
+	assert.Check(t, os.WriteFile(disk, nil, 0o600), os.Truncate(disk, 32<<20))
+	outer := assert.Must(block.Attach(disk, false, 4096))(t)
+	defer outer.Close()
+	assert.Check(t, exec.CommandContext(t.Context(), "mkfs.ext4", "-q", "-b", "4096", outer.Name()).Run())
+	assert.Check(t, unix.Mount(outer.Name(), dir, "ext4", 0, ""))
+	defer func() { assert.Check(t, unix.Unmount(dir, unix.MNT_DETACH)) }()
+
+	path := filepath.Join(dir, "file")
+	assert.Check(t, os.WriteFile(path, make([]byte, 1<<20), 0o600))
+	sector := assert.Must(block.SectorSize(path))(t)
+	assert.Equal(t, "the size of a sector", sector, 4096)
+	inner := assert.Must(block.Attach(path, false, sector))(t)
+	defer inner.Close()
+	status := assert.Must(unix.IoctlLoopGetStatus64(int(inner.Fd())))(t)
+	assert.Equal(t, "whether the device has direct I/O", status.Flags&unix.LO_FLAGS_DIRECT_IO != 0, true)
 }

@@ -3,7 +3,7 @@
 import pytest
 from conftest import on_node
 
-from edera_runtime import Sandbox, SandboxError
+from edera_runtime import ForkError, Sandbox
 
 pytestmark = pytest.mark.long
 
@@ -56,9 +56,10 @@ def test_fork_with_room_for_one_child(tenant):
     )
     on_node("sh", "-ec", hog)
     try:
-        with pytest.raises(SandboxError, match="not enough memory"):
+        with pytest.raises(ForkError) as refused:
             parent.fork(3)
-        (child,) = parent.fork(1)
+        assert ["not enough memory" in str(error) for error in refused.value.errors] == [True, True]
+        (child,) = refused.value.sandboxes
         assert child.exec("cat note").stdout == "written\n"
     finally:
         on_node("xl", "destroy", "hog")

@@ -214,7 +214,7 @@ func TestHelpersHaveNoAuthorityOverTheNode(t *testing.T) {
 	leavesNothing(t)
 	const otherNamespace = "helpers-other"
 	apply(t, "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: "+otherNamespace+"}, stringData: {k: secret}}")
-	defer edera(t, "-n", otherNamespace, "capability", "rm", "--secret", "s")
+	defer edera(t, "-n", otherNamespace, "capability", "rm", "secret/s")
 	volume := t.TempDir()
 	p := runPod(t, restricted(), identified)
 	c := p.start(t, idle, mounted(volume, "/volume"))

@@ -2,20 +2,10 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
 )
-
-// fromSuites imports one of the large images, and returns the option that uses it.
-func fromSuites(t *testing.T, name string) option {
-	archive := must(os.Open(suitesDir + "/" + name + ".tar"))(t)
-	defer archive.Close()
-	image := "edera.test/" + name + ":latest"
-	importArchive(t, image, archive)
-	return from(image)
-}
 
 const keepInNode = `node -e 'const kept = []
 	for (let i = 0; i < 300; i++) kept.push(new Array(131072).fill(i))
@@ -23,7 +13,7 @@ const keepInNode = `node -e 'const kept = []
 
 func TestRuntimesSizeThemselvesByTheLimit(t *testing.T) {
 	long(t)
-	java, node := fromSuites(t, "java"), fromSuites(t, "node")
+	java, node := from(importBigImage(t, "java")), from(importBigImage(t, "node"))
 	leavesNothing(t)
 	keeps := func(what, output string, kept, leastHeap int) {
 		t.Helper()

@@ -27,6 +27,8 @@ func main() {
 		watch(args[1])
 	case len(args) == 2 && args[0] == "smuggle":
 		smuggle(args[1])
+	case len(args) == 2 && args[0] == "spin":
+		fmt.Println(spin(args[1]))
 	case len(args) == 1 && args[0] == "serve":
 		serve()
 	case len(args) == 2 && args[0] == "hold":
