@@ -79,22 +79,24 @@ func (*service) MountImage(ctx context.Context, r *agent.MountImageRequest) (*em
 }
 
 func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.MemoryWish, error) {
-	disk, err := pod.OpenDisk(ctx, r.GetDisk())
-	if err != nil {
-		return nil, err
-	}
-	disk.Close()
-	if reclaim := r.GetReclaim(); reclaim != nil {
+	reclaim := r.GetReclaim()
+	if !reclaim.GetWithoutDisk() {
+		disk, err := pod.OpenDisk(ctx, r.GetDisk())
+		if err != nil {
+			return nil, err
+		}
+		disk.Close()
 		if err := s.layer.Enable(disk.Name(), r.GetShareFrames()); err != nil {
 			return nil, err
 		}
+	}
+	if reclaim != nil {
 		return s.balloon.Reclaim(ctx, reclaim.GetBytes(), reclaim.GetColdOnly())
 	}
-	// All three steps run, even if one fails.
-	enableErr := s.layer.Enable(disk.Name(), r.GetShareFrames())
+	// Both steps run, even if one fails.
 	detachErr := s.layer.Frames.Detach()
 	refreshErr := s.balloon.Refresh()
-	if err := errors.Join(enableErr, detachErr, refreshErr); err != nil {
+	if err := errors.Join(detachErr, refreshErr); err != nil {
 		return nil, err
 	}
 	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {

@@ -19,8 +19,6 @@ const (
 // Reclaim pages out the workload's least recently used memory until the zone could be smaller by
 // most, and returns a request for the size that it then needs. It leaves the workload its request.
 // With coldOnly it stops early if the workload reads its memory back.
-//
-// The swap disk must be in use.
 func (b *Balloon) Reclaim(ctx context.Context, most uint64, coldOnly bool) (*agent.MemoryWish, error) {
 	b.mu.Lock()
 	resources := b.resources

@@ -11,8 +11,12 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// leastYield is the smallest amount that is worth asking a zone for.
-const leastYield = 8 * quantity.MiB
+const (
+	// leastYield is the smallest amount that is worth asking a zone for.
+	leastYield = 8 * quantity.MiB
+	// bareZone is the most that a zone with no workload keeps, for its kernel and its headroom.
+	bareZone = 192 * quantity.MiB
+)
 
 // Node is the state of Xen's memory at one moment, as one claim sees it.
 type Node struct {
@@ -64,7 +68,7 @@ func (n Node) RoomAfterReclaim(own Holding, more quantity.Bytes) quantity.Bytes 
 }
 
 // Surplus is how much a zone may be able to give back.
-func (h Holding) Surplus() quantity.Bytes { return h.Size.Minus(max(h.Floor, h.Least)) }
+func (h Holding) Surplus() quantity.Bytes { return h.Size.Minus(max(h.Floor, h.Least, bareZone)) }
 
 // Excess is how far a zone is above its request. Paging does not change it, so two zones that both
 // need their memory do not take it from each other in turn.

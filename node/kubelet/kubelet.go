@@ -37,11 +37,12 @@ type Capacity struct {
 	Memory quantity.Bytes
 }
 
-// CapacityOf returns a host's capacity. It leaves out dom0's memory, and 1% of all memory
+// CapacityOf returns a host's capacity. It leaves out dom0's memory, and 2% of all memory
 // for Xen's own tables. Of the rest it leaves out the part that zones need on top of their
 // requests, apart from the fixed part, which the RuntimeClass declares.
 func CapacityOf(host hypervisor.Host, c config.ZoneSettings) Capacity {
-	memory := plan.WorkloadIn(host.Memory.Minus(host.Dom0 + host.Memory/100))
+	forZones := host.Memory.Minus(host.Dom0 + host.Memory/50)
+	memory := plan.WorkloadIn(forZones + plan.MemoryFor(0))
 	return Capacity{CPUs: c.HostCPUs.Within(host.CPUs), Memory: memory / quantity.MiB * quantity.MiB}
 }
 

@@ -75,7 +75,11 @@ func (s State) zones(set setter) error {
 		return err
 	}
 	set(totalGauge, float64(host.Memory))
-	set(availableGauge, float64(host.Available))
+	memory, err := ledger.Memory{Config: s.Config, Hypervisor: h}.Node()
+	if err != nil {
+		return err
+	}
+	set(availableGauge, float64(memory.Free.Minus(memory.Promised)))
 
 	zones, err := census.Zones(h, s.Config, "")
 	if err != nil {

@@ -159,9 +159,14 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 	if z.Waiting() {
 		return ErrStuck
 	}
+	reclaim := &agent.Reclaim{Bytes: uint64(size), ColdOnly: coldOnly}
 	writes, limit := size, pieceTimeout
-	if z.Agent.Version() < reclaimVersion {
+	switch {
+	case z.Agent.Version() < reclaimVersion:
 		writes, limit = z.wholeMemory(), z.pageOutTimeout()
+	case !z.swapping.Load() && !z.gainsFromSwap(ctx):
+		reclaim.WithoutDisk = true
+		writes = 0
 	}
 	if err := z.space.allowance.Earmark(writes); err != nil {
 		return err
@@ -172,7 +177,7 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 		return err
 	}
 	defer end()
-	wish, err := z.pageOut(ctx, limit, &agent.Reclaim{Bytes: uint64(size), ColdOnly: coldOnly})
+	wish, err := z.pageOut(ctx, limit, reclaim)
 	if err != nil {
 		return err
 	}
@@ -187,15 +192,27 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 	return z.awaitShrink(ctx, quantity.Bytes(wish.GetToBytes()))
 }
 
-// pageOut gives the guest a swap disk if it has none, and has it page out as reclaim says.
+// gainsFromSwap reports whether the workload has more above its request than a swap disk costs the zone.
+func (z *Zone) gainsFromSwap(ctx context.Context) bool {
+	const cost = 16 * quantity.MiB
+	ctx, cancel := context.WithTimeout(ctx, yieldPatience)
+	defer cancel()
+	_, pageable, err := z.workloadMemory(ctx)
+	return err != nil || pageable > z.Budget().Total().MemoryRequest+cost
+}
+
+// pageOut has the guest page out as reclaim says, and gives it a swap disk for that if it has none.
 // The caller holds paging.
 func (z *Zone) pageOut(ctx context.Context, limit time.Duration, reclaim *agent.Reclaim) (*agent.MemoryWish, error) {
-	if err := z.addSwapDisk(); err != nil {
-		return nil, err
+	withDisk := !reclaim.GetWithoutDisk()
+	if withDisk {
+		if err := z.addSwapDisk(); err != nil {
+			return nil, err
+		}
 	}
 	request := &agent.PageOutRequest{Disk: snapshot.SwapDisk, ShareFrames: z.mayShare(), Reclaim: reclaim}
 	wish, err := channel.CallWithin(ctx, limit, z.Agent, agent.AgentService.PageOut, request)
-	if err == nil {
+	if err == nil && withDisk {
 		z.swapping.Store(true)
 	}
 	return wish, err

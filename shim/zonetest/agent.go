@@ -132,6 +132,9 @@ func (s agentService) Abort(ctx context.Context, r *agent.Connections) (*emptypb
 }
 
 func (s agentService) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.MemoryWish, error) {
+	if r.GetReclaim().GetWithoutDisk() {
+		return s.reclaim(ctx, &agent.Reclaim{})
+	}
 	if err := s.needDisk(r.GetDisk()); err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func TestCapacityIsXens(t *testing.T) {
 	allocatable := int(memory.Value() / mib)
 	// Spares give way.
 	spares := n.number(n.onNode("sh", "-c", `xl list | awk '/^edera-spare/ { sum += $3 } END { print sum + 0 }'`))
-	if free := spares + n.number(n.onNode("xl", "info", "free_memory")); allocatable > free || allocatable < free-256 {
+	if free := spares + n.number(n.onNode("xl", "info", "free_memory")); allocatable > free || allocatable < free*32/33-256 {
 		t.Errorf("%d MiB are allocatable, and Xen has %d free", allocatable, free)
 	}
 

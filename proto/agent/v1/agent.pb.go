@@ -967,7 +967,9 @@ type Reclaim struct {
 	// How much smaller the zone should become. With 0 it only starts to use the disk.
 	Bytes uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Stop if the workload reads its memory back.
-	ColdOnly      bool `protobuf:"varint,2,opt,name=cold_only,json=coldOnly,proto3" json:"cold_only,omitempty"`
+	ColdOnly bool `protobuf:"varint,2,opt,name=cold_only,json=coldOnly,proto3" json:"cold_only,omitempty"`
+	// The zone has no swap disk. It gives back only what is free, and its cache.
+	WithoutDisk   bool `protobuf:"varint,3,opt,name=without_disk,json=withoutDisk,proto3" json:"without_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1012,6 +1014,13 @@ func (x *Reclaim) GetBytes() uint64 {
 func (x *Reclaim) GetColdOnly() bool {
 	if x != nil {
 		return x.ColdOnly
+	}
+	return false
+}
+
+func (x *Reclaim) GetWithoutDisk() bool {
+	if x != nil {
+		return x.WithoutDisk
 	}
 	return false
 }
@@ -2934,10 +2943,11 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x0ePageOutRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\rR\x04disk\x12!\n" +
 	"\fshare_frames\x18\x02 \x01(\bR\vshareFrames\x121\n" +
-	"\areclaim\x18\x03 \x01(\v2\x17.edera.agent.v1.ReclaimR\areclaim\"<\n" +
+	"\areclaim\x18\x03 \x01(\v2\x17.edera.agent.v1.ReclaimR\areclaim\"_\n" +
 	"\aReclaim\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x1b\n" +
-	"\tcold_only\x18\x02 \x01(\bR\bcoldOnly\"\x9f\x02\n" +
+	"\tcold_only\x18\x02 \x01(\bR\bcoldOnly\x12!\n" +
+	"\fwithout_disk\x18\x03 \x01(\bR\vwithoutDisk\"\x9f\x02\n" +
 	"\x06Frozen\x12\x1f\n" +
 	"\vleast_bytes\x18\x01 \x01(\x04R\n" +
 	"leastBytes\x12#\n" +
