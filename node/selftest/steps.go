@@ -21,8 +21,8 @@ import (
 
 const (
 	memoryLimit = 320 * quantity.MiB
-	// cpuLimit is in thousandths of a CPU. The zone may use cpuSlack more, for edera-init and its kernel.
-	cpuLimit, cpuSlack = 400, 100
+	// cpuSlack is how many thousandths of a CPU the zone may use beyond its limit, for edera-init and its kernel.
+	cpuSlack = 100
 
 	// server is the pod's program. Its one page is in the pod's memory.
 	server = "echo selftest >/dev/shm/index.html && exec httpd -f -p 8080 -h /dev/shm"
@@ -96,7 +96,8 @@ func (r *run) cpuLimit(ctx context.Context) (_ string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := r.limitCPU(ctx, cpuLimit); err != nil {
+	cpuLimit := 500 * r.vcpus()
+	if err := r.limitCPU(ctx, uint64(cpuLimit)); err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, r.limitCPU(ctx, 1000*uint64(r.vcpus()))) }()

@@ -51,7 +51,7 @@ type outcome struct {
 	Status    string
 }
 
-func try(_ context.Context, control *net.UnixConn, _ []*os.File) error {
+func try(ctx context.Context, control *net.UnixConn, _ []*os.File) error {
 	var to targets
 	if err := json.NewDecoder(control).Decode(&to); err != nil {
 		return err
@@ -60,7 +60,7 @@ func try(_ context.Context, control *net.UnixConn, _ []*os.File) error {
 		_, err := unix.Open(path, flags, 0o600)
 		return err
 	}
-	_, dialErr := net.Dial("unix", to.Socket)
+	_, dialErr := new(net.Dialer).DialContext(ctx, "unix", to.Socket)
 	_, namespaceErr := syscall.ForkExec("/proc/self/exe", []string{"", "-test.list=none"},
 		&syscall.ProcAttr{Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER}})
 	var o outcome
@@ -95,7 +95,7 @@ func TestHelpersHaveNoAuthority(t *testing.T) {
 	dir := t.TempDir()
 	to := targets{Secret: dir + "/secret", Device: os.DevNull, Socket: "@edera-confine-test", Shim: os.Getpid()}
 	assert.Check(t, os.WriteFile(to.Secret, nil, 0o666), os.Chmod(dir, 0o777), os.Chmod(filepath.Dir(dir), 0o777))
-	defer assert.Must(net.Listen("unix", to.Socket))(t).Close()
+	defer assert.Must(new(net.ListenConfig).Listen(t.Context(), "unix", to.Socket))(t).Close()
 
 	for _, role := range roles {
 		for _, userZero := range []bool{false, true} {
@@ -153,7 +153,7 @@ func TestHelperStartsWhenNeededAndAgainAfterItDies(t *testing.T) {
 		})
 	})
 	for range 2 {
-		conn := assert.Must(net.Dial("tcp", listener.Addr().String()))(t)
+		conn := assert.Must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))(t)
 		line := assert.Must(bufio.NewReader(conn).ReadString('\n'))(t)
 		assert.Equal(t, "the answer", strings.TrimSpace(line), "hello")
 		conn.Close()

@@ -165,7 +165,9 @@ func TestWatchOutlastsARestartOfTheDaemon(t *testing.T) {
 	t.Cleanup(shim.Wait)
 	shim.Go(func() { ServeConfined(t.Context(), listener, issuer) })
 
-	zone := assert.Must(openRemote(func(context.Context) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }))(t)
+	zone := assert.Must(openRemote(func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
+	}))(t)
 	defer zone.Close()
 	var ids []string
 	err := zone.WatchX509SVIDs(t.Context(), func(update *workload.X509SVIDResponse) error {

@@ -101,9 +101,11 @@ var errBroken = status.Error(codes.Internal, "the node cannot issue identities, 
 func (broken) WatchX509SVIDs(context.Context, func(*workload.X509SVIDResponse) error) error {
 	return errBroken
 }
+
 func (broken) WatchX509Bundles(context.Context, func(map[string][]byte) error) error {
 	return errBroken
 }
+
 func (broken) WatchJWTBundles(context.Context, func(map[string][]byte) error) error { return errBroken }
 func (broken) JWTSVIDs(context.Context, []string) ([]*workload.JWTSVID, error)      { return nil, errBroken }
 func (broken) Close() error                                                         { return nil }

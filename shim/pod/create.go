@@ -167,6 +167,7 @@ func (c *Container) create(ctx context.Context, r Request, needs volume.Needs, r
 	if err := z.SetContainerResources(ctx, handle, plan.SavedResources(c.record)); err != nil {
 		return err
 	}
+	defer z.Hurry()()
 	image, err := c.pod.image(ctx, r.Rootfs, root)
 	if err != nil {
 		return err

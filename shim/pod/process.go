@@ -131,6 +131,7 @@ func (p *Process) Start(ctx context.Context) error {
 		}
 		c := p.container
 		p.noteStart()
+		defer p.pod().Zone.Hurry()()
 		if err := p.startFirst(ctx); err != nil {
 			return err
 		}

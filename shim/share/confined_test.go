@@ -33,7 +33,7 @@ func TestConfinedServerActsForEveryUserOfItsVolumes(t *testing.T) {
 	var serving sync.WaitGroup
 	t.Cleanup(serving.Wait)
 	serving.Go(func() { server.Serve(t.Context(), listener) })
-	conn := assert.Must(net.Dial("tcp", listener.Addr().String()))(t)
+	conn := assert.Must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))(t)
 	defer conn.Close()
 	input := bufio.NewReader(conn)
 	var sequence uint64

@@ -127,7 +127,7 @@ func (z *Zone) throttle(ctx context.Context) {
 
 // addSwapDisk gives the zone a swap disk, unless it has one.
 func (z *Zone) addSwapDisk() error {
-	_, b := z.sizes()
+	ceiling := z.boundsOf(z.Budget()).ceiling
 	host, err := z.node.Hypervisor.Host()
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (z *Zone) addSwapDisk() error {
 	// The disk must stay less than half full. Above that, Linux frees a page's swap
 	// slot when it reads the page, so each snapshot would write all memory again. The
 	// disk must not be huge either, because the guest keeps three bytes for each slot.
-	size := (min(b.ceiling, host.Memory) * 5 / 2).RoundUp(quantity.MiB)
+	size := (min(ceiling, host.Memory) * 5 / 2).RoundUp(quantity.MiB)
 	return z.change(func() error {
 		if slices.ContainsFunc(z.disks, func(d snapshot.Disk) bool { return d.Number == snapshot.SwapDisk }) {
 			return nil

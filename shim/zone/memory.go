@@ -114,13 +114,6 @@ func (z *Zone) boundsOf(budget plan.Budget) bounds {
 // bounds returns the zone's bounds now. Once the zone runs, the caller holds memory.mu.
 func (z *Zone) bounds() bounds { return z.boundsOf(z.memory.budget) }
 
-// sizes returns the zone's size and bounds, for a caller that does not hold memory.mu.
-func (z *Zone) sizes() (quantity.Bytes, bounds) {
-	z.memory.mu.Lock()
-	defer z.memory.mu.Unlock()
-	return z.memory.size, z.bounds()
-}
-
 // changeMemory calls change with memory.mu held. Whether or not that fails, it then tells the guest
 // the limits and the size that apply.
 func (z *Zone) changeMemory(ctx context.Context, change func(context.Context) error) error {

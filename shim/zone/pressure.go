@@ -46,6 +46,9 @@ func (z *Zone) inSpares() quantity.Bytes {
 	return quantity.Bytes(ready) * z.node.Config.Zone.Memory
 }
 
+// yieldSpare reports whether it has destroyed a spare.
+func (z *Zone) yieldSpare() bool { return z.pool().Yield() == nil }
+
 // secure has the ledger promise the zone the floor of a budget. If start is not 0, it also gets the
 // zone that size to start with. It fails at once unless the other zones could make room, and
 // otherwise waits until they have. The caller holds budgetMu, unless the zone is yet to start.
@@ -158,7 +161,7 @@ func (d demand) refusal(node ledger.Node) error {
 func (z *Zone) reclaimOnce(
 	ctx context.Context, node ledger.Node, need ledger.Need, short quantity.Bytes, asked map[ledger.Donor]bool,
 ) bool {
-	if z.pool().Yield() == nil {
+	if z.yieldSpare() {
 		return true
 	}
 	key := func(d ledger.Donor) ledger.Donor {
@@ -199,7 +202,7 @@ func (z *Zone) makeRoomToGrow(ctx context.Context, request *agent.MemoryWish) (s
 		}
 		// What the zone can have now is given at once. Only a spare is worth waiting for.
 		if room := attainable(own, node, promised); room >= min(want, size+leastStep) {
-			if room >= want || size < promised || z.pool().Yield() != nil {
+			if room >= want || size < promised || !z.yieldSpare() {
 				return 0, nil
 			}
 			continue
@@ -225,7 +228,7 @@ func (z *Zone) yieldSpares(size quantity.Bytes) error {
 	for {
 		node, err := z.memoryLedger().Node()
 		room := node.Room(ledger.Holding{})
-		if err != nil || room >= size || room+z.inSpares() < size || z.pool().Yield() != nil {
+		if err != nil || room >= size || room+z.inSpares() < size || !z.yieldSpare() {
 			return err
 		}
 	}

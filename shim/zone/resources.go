@@ -164,6 +164,23 @@ func (z *Zone) chore() (end func(), err error) {
 	return end, nil
 }
 
+// hurryLimit bounds what a guest gains by drawing out the start of a container.
+const hurryLimit = 10 * time.Second
+
+// Hurry lets a zone with a low CPU limit set up a container at the speed of a chore, until end is
+// called. Under runc, that work does not count towards the limit either.
+func (z *Zone) Hurry() (end func()) {
+	if z.Budget().Total().CPULimit == 0 {
+		return func() {}
+	}
+	end, err := z.chore()
+	if err != nil {
+		return func() {} // The container only starts more slowly.
+	}
+	time.AfterFunc(hurryLimit, end)
+	return end
+}
+
 // insistOnCPU is shareCPU for a change that must not be lost. It tries again each second.
 func (z *Zone) insistOnCPU(edit func(*cpu)) {
 	if err := z.shareCPU(edit); err != nil && z.Err() == nil {

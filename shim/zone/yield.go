@@ -110,7 +110,7 @@ func (z *Zone) yield(ctx context.Context, request yieldRequest) quantity.Bytes {
 	if err != nil {
 		return 0
 	}
-	_, b := z.sizes()
+	b := z.boundsOf(z.Budget())
 	asked := min(request.Bytes, reclaimPiece, before.Memory.Minus(b.floor))
 	failure := z.shrinkBy(ctx, asked, request.Yield == ledger.ColdMemory)
 	after, err := z.domain.Info()

@@ -37,7 +37,7 @@ func populate(t *testing.T, domain int, frame uint64) error {
 	done, _, errno := unix.Syscall(unix.SYS_IOCTL, privcmd.Fd(), hypercallIoctl, uintptr(unsafe.Pointer(&call)))
 	goruntime.KeepAlive(privcmd)
 	if errno != 0 || done != 1 {
-		return fmt.Errorf("Xen has populated %d frames: %w", done, errno) //nolint:staticcheck // Xen is a name.
+		return fmt.Errorf("Xen has populated %d frames: %w", done, errno)
 	}
 	return nil
 }
@@ -137,9 +137,13 @@ func TestHostileSnapshotsAreRefused(t *testing.T) {
 	}
 	restore := func() error { return newPod(t, annotated("restore-from", name)).tryRun(ctx, t) }
 
-	forge(func(_ *snapshot.Manifest, stream []byte) { binary.LittleEndian.PutUint32(recordOf(stream, 3)[4:], 1<<32-1) })
+	forge(func(_ *snapshot.Manifest, stream []byte) {
+		binary.LittleEndian.PutUint32(recordOf(stream, 3)[4:], 1<<32-1)
+	})
 	refusedCheaply(t, restore, "names frame 4294967295")
-	forge(func(_ *snapshot.Manifest, stream []byte) { binary.LittleEndian.PutUint64(recordOf(stream, 1)[8:], 1<<32) })
+	forge(func(_ *snapshot.Manifest, stream []byte) {
+		binary.LittleEndian.PutUint64(recordOf(stream, 1)[8:], 1<<32)
+	})
 	refusedCheaply(t, restore, "names frame 4294967296")
 	forge(func(m *snapshot.Manifest, _ []byte) { m.Zone.Mode, m.Zone.Peak = "pvh", 64<<40 })
 	refusedCheaply(t, restore, "a peak of 67108864 MiB")

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -102,7 +100,7 @@ func TestRatesOfDisksAndLinks(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write(make([]byte, 6*mib))
 	}))
-	server.Listener = must(net.Listen("tcp", "10.88.0.1:0"))(t)
+	server.Listener = must(new(net.ListenConfig).Listen(ctx, "tcp", "10.88.0.1:0"))(t)
 	server.Start()
 	defer server.Close()
 
@@ -113,11 +111,7 @@ func TestRatesOfDisksAndLinks(t *testing.T) {
 		{"writing 12 MiB", func() { c.sh(t, "dd if=/dev/zero of=/file bs=1M count=12 oflag=direct") }},
 		{"reading 12 MiB", func() { c.sh(t, "dd if=/file of=/dev/null bs=1M iflag=direct") }},
 		{"receiving 6 MiB", func() { c.sh(t, "wget -qO /dev/null "+server.URL) }},
-		{"sending 6 MiB", func() {
-			response := must(http.Get(fmt.Sprintf("http://%s/file", p.address(t))))(t)
-			defer response.Body.Close()
-			equal(t, "the size", must(io.Copy(io.Discard, response.Body))(t), 6*mib)
-		}},
+		{"sending 6 MiB", func() { host(t, "curl", "-fsSo", "/dev/null", "http://"+p.address(t)+"/file") }},
 	} {
 		// Each has six seconds' worth. A slow machine only takes longer.
 		began := time.Now()
