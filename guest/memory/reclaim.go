@@ -14,17 +14,21 @@ const (
 	// pages are being written, or if all that it has found was in use a moment ago.
 	reclaimStalls = 5
 	reclaimPause  = 50 * time.Millisecond
+	// reclaimTime is well below the time after which the host takes a zone for defiant.
+	reclaimTime = 15 * time.Second
 )
 
 // Reclaim pages out the workload's least recently used memory until the zone could be smaller by
 // most, and returns a request for the size that it then needs. It leaves the workload its request.
-// With coldOnly it stops early if the workload reads its memory back.
+// It stops early on a slow disk and, with coldOnly, if the workload reads its memory back.
 func (b *Balloon) Reclaim(ctx context.Context, most uint64, coldOnly bool) (*agent.MemoryWish, error) {
 	b.mu.Lock()
 	resources := b.resources
 	b.mu.Unlock()
 	goal := minus(resources.GetZoneBytes(), most)
 
+	ctx, cancel := context.WithTimeout(ctx, reclaimTime)
+	defer cancel()
 	first := measure(b.workload, b.frames)
 	u, least := first, first.need()
 	for stalls := 0; stalls < reclaimStalls && ctx.Err() == nil; {

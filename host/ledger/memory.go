@@ -28,8 +28,9 @@ type Holding struct {
 	Tables quantity.Bytes
 	// Paged is how much of the workload is on the swap disk, as far as the guest says.
 	Paged quantity.Bytes
-	// Least is the size below which the zone has failed to shrink, or 0.
-	Least quantity.Bytes
+	// Least is the size below which the zone has failed to shrink. It counts until the Unix time LeastUntil.
+	Least      quantity.Bytes
+	LeastUntil int64
 	// ColdAt is the Unix time from which the zone may have cold memory.
 	ColdAt int64
 }

@@ -38,6 +38,9 @@ func nodeOf(host hypervisor.Host, others []Holding) Node {
 		if h.Zone != uuid.Nil && h.Size > 0 {
 			// A kernel that ignores its balloon has more than its shim has left it.
 			h.Size = max(h.Size, held.Minus(quantity.MiB))
+			if h.LeastUntil <= time.Now().Unix() {
+				h.Least = 0
+			}
 			n.zones = append(n.zones, h)
 		}
 	}
@@ -110,13 +113,13 @@ type Need struct {
 
 // Donors lists the zones to ask for memory, in that order. Cold memory comes first, from the zones
 // that have been quiet for longest. After that, the zone that is furthest above its request loses.
-func (n Node) Donors(need Need, now time.Time) []Donor {
+func (n Node) Donors(need Need) []Donor {
 	var cold, hot, evictable []Donor
 	for _, h := range n.zones {
 		loses := need.Entitled || h.furtherAbove(need.Excess)
 		switch {
 		case h.Surplus() >= leastYield:
-			if h.ColdAt <= now.Unix() {
+			if h.ColdAt <= time.Now().Unix() {
 				cold = append(cold, Donor{h, ColdMemory})
 			}
 			if loses {

@@ -167,7 +167,7 @@ func (z *Zone) reclaimOnce(
 	key := func(d ledger.Donor) ledger.Donor {
 		return ledger.Donor{Holding: ledger.Holding{Zone: d.Zone}, Yield: d.Yield}
 	}
-	donors := slices.DeleteFunc(node.Donors(need, time.Now()), func(d ledger.Donor) bool { return asked[key(d)] })
+	donors := slices.DeleteFunc(node.Donors(need), func(d ledger.Donor) bool { return asked[key(d)] })
 	if len(donors) == 0 || ctx.Err() != nil {
 		return false
 	}

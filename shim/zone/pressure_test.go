@@ -8,6 +8,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -122,6 +123,7 @@ func TestZoneThatDoesNotGiveWayIsEvicted(t *testing.T) {
 	for name, defy := range map[string]func(*zt.Node, *zt.Guest){
 		"it cannot page":         func(_ *zt.Node, g *zt.Guest) { g.SetHeap(0, 0) },
 		"it ignores its balloon": func(_ *zt.Node, g *zt.Guest) { g.Domain.StickBalloon(true) },
+		"it does not answer":     func(n *zt.Node, _ *zt.Guest) { n.Faults.Stall("agent.PageOut") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			zt.Run(t, func(t *testing.T, node *zt.Node) {
@@ -130,6 +132,7 @@ func TestZoneThatDoesNotGiveWayIsEvicted(t *testing.T) {
 				defy(node, nearerGuest)
 				defy(node, furtherGuest)
 				fill(node)
+				node.Configure(func(c *config.Config) { c.Zone.BootTimeout = 10 * time.Minute })
 
 				_, err := tryBoot(t.Context(), t, node, "best-effort")
 				assert.Fails(t, err, "not enough memory")

@@ -17,7 +17,6 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/internal/relay"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -35,8 +34,10 @@ const (
 	busyAfterFailure = 30 * time.Second
 	// yieldPatience is how long a request waits for a snapshot, or for another request.
 	yieldPatience = 10 * time.Second
-	// pieceTimeout is how long a guest may take to page out reclaimPiece.
-	pieceTimeout = time.Minute
+	// pieceTimeout is how long a guest may take to answer. An honest one stops paging long before
+	// that. An older guest pages out everything, and gets another second for each slowestPaging.
+	pieceTimeout  = time.Minute
+	slowestPaging = 4 * quantity.MiB
 	// maxAskers bounds the requests that wait at once.
 	maxAskers = 64
 )
@@ -48,7 +49,7 @@ type yieldRequest struct {
 
 // ask has a donor give way, and returns how much memory it has freed.
 func (z *Zone) ask(ctx context.Context, donor ledger.Donor, size quantity.Bytes) (freed quantity.Bytes, err error) {
-	ctx, cancel := context.WithTimeout(ctx, yieldPatience+2*pieceTimeout)
+	ctx, cancel := context.WithTimeout(ctx, yieldPatience+pieceTimeout+yieldPatience)
 	defer cancel()
 	conn, err := z.node.Sockets.Dial(ctx, record.ReclaimSocket(z.node.Config, donor.Zone))
 	if err != nil {
@@ -90,68 +91,94 @@ func (z *Zone) answerYield(serving context.Context, conn net.Conn) {
 	if err := json.NewDecoder(io.LimitReader(conn, 1<<10)).Decode(&request); err != nil {
 		return
 	}
-	freed := z.yield(z.ctx, request)
+	freed, err := z.yield(z.ctx, request)
 	if z.Err() != nil {
 		<-serving.Done()
 		return
 	}
+	if err != nil {
+		log.G(z.ctx).WithError(err).Warn("give memory back to the node")
+	}
 	_ = json.NewEncoder(conn).Encode(freed) // The other zone may have gone.
 }
 
-// yield gives way as a request says, and returns how much memory that has freed.
-func (z *Zone) yield(ctx context.Context, request yieldRequest) quantity.Bytes {
+// yield gives way as a request says, and returns how much memory that has freed. It waits for
+// nothing that the guest could hold up.
+func (z *Zone) yield(ctx context.Context, request yieldRequest) (quantity.Bytes, error) {
+	own, _, err := z.memory.claim.Look()
+	if err != nil {
+		return 0, err
+	}
+	before, err := z.domain.Info()
+	if err != nil {
+		return 0, err
+	}
+	above := before.Memory.Minus(own.Floor)
+	if request.Yield == ledger.Eviction {
+		z.Kill(fmt.Errorf("the pod was evicted: the node is out of memory, and its zone has %v above "+
+			"what its request needs, which it could not page out: %w", above, errdefs.ErrResourceExhausted))
+		return before.Memory, nil
+	}
+
+	asked := min(request.Bytes, reclaimPiece, above)
+	failure := z.shrinkInTime(ctx, asked, before.Memory, request.Yield == ledger.ColdMemory)
+	if errors.Is(failure, errBusy) {
+		return 0, nil
+	}
+	after, err := z.domain.Info()
+	if err != nil {
+		return 0, err
+	}
+	freed := before.Memory.Minus(after.Memory)
+	if freed >= asked/4 {
+		return freed, nil
+	}
+	// The other zones are not to ask again for what this one has just failed to give.
+	until := time.Now().Add(busyAfterFailure).Unix()
+	return freed, errors.Join(failure, z.memory.claim.Edit(func(own *ledger.Holding) {
+		own.ColdAt = until
+		if request.Yield == ledger.AnyMemory || errors.Is(failure, errOverdue) {
+			own.Least = after.Memory + slack
+			own.LeastUntil = until
+		}
+	}))
+}
+
+var (
+	errBusy    = errors.New("the zone is being saved, or is paging out for another")
+	errOverdue = errors.New("the guest has not paged out in time")
+)
+
+// shrinkInTime runs shrinkBy, and leaves it behind if it takes too long. whole is the zone's size.
+func (z *Zone) shrinkInTime(ctx context.Context, size, whole quantity.Bytes, coldOnly bool) error {
+	if z.overdue.Load() > 0 {
+		return errOverdue
+	}
 	waiting, cancel := context.WithTimeout(ctx, yieldPatience)
 	defer cancel()
 	if z.paging.LockContext(waiting) != nil {
-		return 0
+		return errBusy
 	}
-	defer z.paging.Unlock()
-	before, err := z.domain.Info()
-	if err != nil {
-		return 0
+	limit := pieceTimeout
+	if z.Agent.Version() < reclaimVersion {
+		limit += time.Duration(whole/slowestPaging) * time.Second
 	}
-	b := z.boundsOf(z.Budget())
-	asked := min(request.Bytes, reclaimPiece, before.Memory.Minus(b.floor))
-	failure := z.shrinkBy(ctx, asked, request.Yield == ledger.ColdMemory)
-	after, err := z.domain.Info()
-	if err != nil {
-		return 0
+	done := make(chan error, 1)
+	go func() {
+		defer z.paging.Unlock()
+		done <- z.shrinkBy(ctx, size, coldOnly)
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(limit):
 	}
-	freed := before.Memory.Minus(after.Memory)
-	if freed >= asked/2 {
-		return freed
-	}
-	if failure != nil && z.Err() == nil {
-		log.G(ctx).WithError(failure).Warn("give memory back to the node")
-	}
-	z.noteFirm(request.Yield, after.Memory)
-	if request.Yield == ledger.Eviction {
-		z.Kill(fmt.Errorf("the pod was evicted: the node is out of memory, and its zone has %v above "+
-			"what its request needs, which it could not page out: %w",
-			after.Memory.Minus(b.floor), errdefs.ErrResourceExhausted))
-	}
-	return freed
-}
-
-// noteFirm keeps the other zones from asking again for what the zone has just failed to give.
-func (z *Zone) noteFirm(how ledger.Yield, size quantity.Bytes) {
-	claim := z.memory.claim
-	// If an edit fails, the zone is only asked more often, or less often, than it should be.
-	_ = claim.Edit(func(own *ledger.Holding) {
-		own.ColdAt = time.Now().Add(busyAfterFailure).Unix()
-		if how != ledger.ColdMemory {
-			own.Least = size + slack
-		}
-	})
-	if how == ledger.ColdMemory {
-		return
-	}
-	if z.firm != nil {
-		z.firm.Stop()
-	}
-	z.firm = time.AfterFunc(busyAfterFailure, func() {
-		_ = claim.Edit(func(own *ledger.Holding) { own.Least = 0 })
-	})
+	z.overdue.Add(1)
+	go func() {
+		<-done
+		z.overdue.Add(-1)
+	}()
+	return errOverdue
 }
 
 // shrinkBy has the guest page out its workload until the zone is smaller by size. The caller holds paging.
@@ -160,10 +187,10 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 		return ErrStuck
 	}
 	reclaim := &agent.Reclaim{Bytes: uint64(size), ColdOnly: coldOnly}
-	writes, limit := size, pieceTimeout
+	writes := size
 	switch {
 	case z.Agent.Version() < reclaimVersion:
-		writes, limit = z.wholeMemory(), z.pageOutTimeout()
+		writes = z.wholeMemory()
 	case !z.swapping.Load() && !z.gainsFromSwap(ctx):
 		reclaim.WithoutDisk = true
 		writes = 0
@@ -177,7 +204,9 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 		return err
 	}
 	defer end()
-	wish, err := z.pageOut(ctx, limit, reclaim)
+	// A guest gains no CPU by drawing this out.
+	defer time.AfterFunc(pieceTimeout, end).Stop()
+	wish, err := z.pageOut(reclaim)
 	if err != nil {
 		return err
 	}
@@ -187,8 +216,6 @@ func (z *Zone) shrinkBy(ctx context.Context, size quantity.Bytes, coldOnly bool)
 	if err := z.resizeFor(ctx, wish, 0); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
 	return z.awaitShrink(ctx, quantity.Bytes(wish.GetToBytes()))
 }
 
@@ -203,7 +230,7 @@ func (z *Zone) gainsFromSwap(ctx context.Context) bool {
 
 // pageOut has the guest page out as reclaim says, and gives it a swap disk for that if it has none.
 // The caller holds paging.
-func (z *Zone) pageOut(ctx context.Context, limit time.Duration, reclaim *agent.Reclaim) (*agent.MemoryWish, error) {
+func (z *Zone) pageOut(reclaim *agent.Reclaim) (*agent.MemoryWish, error) {
 	withDisk := !reclaim.GetWithoutDisk()
 	if withDisk {
 		if err := z.addSwapDisk(); err != nil {
@@ -211,7 +238,7 @@ func (z *Zone) pageOut(ctx context.Context, limit time.Duration, reclaim *agent.
 		}
 	}
 	request := &agent.PageOutRequest{Disk: snapshot.SwapDisk, ShareFrames: z.mayShare(), Reclaim: reclaim}
-	wish, err := channel.CallWithin(ctx, limit, z.Agent, agent.AgentService.PageOut, request)
+	wish, err := callSlowly(z, agent.AgentService.PageOut, request)
 	if err == nil && withDisk {
 		z.swapping.Store(true)
 	}
@@ -229,6 +256,6 @@ func (z *Zone) startSwapping(ctx context.Context) error {
 		return nil // Whoever holds it begins with the same step.
 	}
 	defer z.paging.Unlock()
-	_, err := z.pageOut(ctx, pieceTimeout, &agent.Reclaim{})
+	_, err := z.pageOut(&agent.Reclaim{})
 	return err
 }

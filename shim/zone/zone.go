@@ -83,8 +83,8 @@ type Zone struct {
 	// budgetMu lets one change of the pod's resources run at a time. paging is held for a snapshot,
 	// and while the zone gives memory back. Both are taken before memory.mu.
 	budgetMu, paging broadcast.LongMutex
-	// firm ends the time for which the zone says that it cannot shrink. paging guards it.
-	firm *time.Timer
+	// overdue is above 0 while the guest is late with memory that another zone has asked for.
+	overdue atomic.Int32
 	// swapping is set once the guest is known to use its swap disk.
 	swapping atomic.Bool
 	memory   memory

@@ -69,13 +69,20 @@ func TestLimitsHoldAfterASnapshot(t *testing.T) {
 	eventually(t, "the OOM kill to be reported", func() bool { return app.status(t).GetReason() == "OOMKilled" })
 }
 
-func TestZoneThatCannotGrowKillsRatherThanStalls(t *testing.T) {
+func TestZoneThatCannotGrowPagesUntilThatFails(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	p := runPod(t)
-	sidecar := p.start(t, idle)
 	withoutPool(t)
-	hogMemory(t, 128)
-	equal(t, "the reason", p.start(t, touch(1024)).wait(t).GetReason(), "OOMKilled")
+	p, app := runWorkload(t)
+	sidecar := p.start(t, idle)
+	p.awaitMemoryBelow(t, 200*mib)
+	hogMemory(t, 16)
+	sum := p.ask(t, "fill", 64)
+	equal(t, "the heap, read once", p.ask(t, "sum"), sum)
+	eventually(t, "the end of a workload that needs all of its heap all the time", func() bool {
+		_, err := tryFetch("http://" + p.address(t) + "/sum/")
+		return err != nil
+	})
+	equal(t, "the reason", app.wait(t).GetReason(), "OOMKilled")
 	equal(t, "the sidecar", sidecar.sh(t, "echo alive"), "alive")
 }

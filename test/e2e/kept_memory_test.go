@@ -46,7 +46,7 @@ func TestKeptOnANodeWithoutMemory(t *testing.T) {
 	equal(t, "the heap after another suspend", p.ask(t, "sum", 8), sample)
 }
 
-func TestKeptNoMoreThanWasSaved(t *testing.T) {
+func TestKeptNoMoreThanItsLimit(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	withoutPool(t)
@@ -54,7 +54,8 @@ func TestKeptNoMoreThanWasSaved(t *testing.T) {
 	// One after the other, since each takes all of the node's memory.
 	for _, mode := range modes {
 		t.Run(mode, func(t *testing.T) {
-			parent, _ := runWorkload(t, inMode(mode))
+			parent := runPod(t, inMode(mode))
+			parent.startWorkload(t, limit(128*mib))
 			parent.ask(t, "fill", 80)
 			child := one(t, "fork", parent.id)
 			app := child.app(t)
@@ -66,7 +67,7 @@ func TestKeptNoMoreThanWasSaved(t *testing.T) {
 
 			_, err := tryFetch("http://" + child.address(t) + "/fill/512")
 			fails(t, err)
-			equal(t, "the end of a child that outgrows its snapshot", app.wait(t).GetReason(), "OOMKilled")
+			equal(t, "the end of a child that outgrows its limit", app.wait(t).GetReason(), "OOMKilled")
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,12 +52,14 @@ func inventory(t testing.TB) (items []string) {
 		return nil
 	}))
 	for _, path := range glob("/proc/[0-9]*/comm") {
-		if name, _ := os.ReadFile(path); strings.HasPrefix(string(name), "containerd-shim") || strings.HasPrefix(string(name), "libxl") {
+		if name, _ := os.ReadFile(path); podProcess.Match(name) {
 			add("process", path)
 		}
 	}
 	return items
 }
+
+var podProcess = regexp.MustCompile(`^(containerd-shim|libxl|edera-(proxy|shares|identity))`)
 
 // leavesNothing starts a test that has the node to itself, and that must leave
 // the node as it has found it.
