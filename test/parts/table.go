@@ -71,6 +71,7 @@ var parts = []part{
 	{"lost-work-memory", "a node that is short of memory", e2e, []string{"kept_memory_test.go"}, plainNode},
 	{"agent", "an agent's work with apt, pip, npm and gcc, in a fork", e2e, []string{"agent_test.go"}, suitesNode},
 	{"frames", "forks that share physical memory", e2e, []string{"frames_test.go"}, suitesNode},
+	{"frames-large", "a shared heap of 1.5 GiB", e2e, []string{"keeper_size_test.go"}, plainNode},
 	{"capabilities", "capabilities and identities", e2e, []string{
 		"capability_test.go", "grants_test.go", "identity_test.go",
 	}, suitesNode},
