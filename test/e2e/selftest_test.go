@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"testing"
 
+	"github.com/edera-shim/edera/node/checkup"
 	"github.com/edera-shim/edera/node/doctor"
-	"github.com/edera-shim/edera/node/selftest"
 )
 
 func TestSelftest(t *testing.T) {
@@ -14,7 +14,7 @@ func TestSelftest(t *testing.T) {
 	text, err := tryHost("edera", "selftest", "-o", "json")
 	t.Log(text)
 	check(t, err)
-	var report selftest.Report
+	var report checkup.Report
 	check(t, json.Unmarshal([]byte(text), &report))
 	equal(t, "whether it has passed", report.Passed, true)
 	for _, step := range report.Steps {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/node/checkup"
 	"github.com/edera-shim/edera/node/doctor"
-	"github.com/edera-shim/edera/node/selftest"
 )
 
 func (a *app) selftest() *cobra.Command {
@@ -18,14 +18,14 @@ func (a *app) selftest() *cobra.Command {
 		Long: `Start a pod, check its limits, and snapshot, fork, restrict, suspend and resume it.
 The report has the time of each step, and names no host, address or pod of yours.
 
-The test needs about 1 GiB of Xen's memory. It uses the namespace ` + selftest.Namespace + `,
+The test needs about 1 GiB of Xen's memory. It uses the namespace ` + checkup.Namespace + `,
 which it empties. The exit status is 1 if a step fails.`,
 		Args: cobra.NoArgs,
 	}
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		progress := func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), "testing:", step) }
-		report, err := selftest.Run(cmd.Context(), a.machine, a.config, progress)
+		report, err := checkup.Run(cmd.Context(), a.machine, a.config, progress)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,6 @@
-// Package selftest runs real pods on a node, to show that the runtime works there and how long
+// Package checkup runs real pods on a node, to show that the runtime works there and how long
 // each operation takes. It needs no registry, and its traffic stays between its own pods.
-package selftest
+package checkup
 
 import (
 	"cmp"
