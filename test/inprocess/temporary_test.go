@@ -31,7 +31,8 @@ func (n node) beginFork(p *ct.Pod, name string) *snapshot.Temporary {
 }
 
 func TestForkLeavesTheParentOrItsSnapshotAtEachStep(t *testing.T) {
-	zt.FailEachStep(t, nil, func(t *testing.T, machine *zt.Node) zt.Operation {
+	// The zone keeps trying to take its own CPU share again, so the fork need not fail over that.
+	zt.FailEachStep(t, []string{"xen.SetCPU"}, func(t *testing.T, machine *zt.Node) zt.Operation {
 		n := node{ct.Start(t, machine), t}
 		parent := n.runWorkload()
 		// The first snapshot gives the parent a swap disk, which stays.
