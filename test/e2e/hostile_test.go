@@ -233,10 +233,11 @@ func TestHelpersHaveNoAuthorityOverTheNode(t *testing.T) {
 		"/dev/xen/privcmd", "/dev/xen/xenbus", "/proc/xen/privcmd", "/run/xenstored/socket", socket,
 		storeDir + "/format", config.CapabilityDir() + "/" + otherNamespace + ".json", config.IdentityDir(),
 	}
+	shim := fieldOf(readFile(t, helperOf(t, "edera-proxy")+"/status"), "PPid")
 	var paths []string
 	for _, path := range forbidden {
 		must(os.Stat(path))(t)
-		paths = append(paths, path, "/.."+path, "/proc/1/root"+path, fmt.Sprint("/proc/", os.Getpid(), "/root", path))
+		paths = append(paths, path, "/.."+path, "/proc/1/root"+path, "/proc/"+shim+"/root"+path)
 	}
 	users := map[string]bool{}
 	for _, name := range []string{"edera-proxy", "edera-shares", "edera-identity"} {
