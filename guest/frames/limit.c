@@ -4,14 +4,18 @@
  *
  * A zone is only as large as its workload is now, so a runtime that sizes itself by
  * sysinfo() or /proc/meminfo would never use its limit. Both take their figures from
- * si_meminfo() and si_mem_available(), which this module wraps. Linux itself, and every
- * task in the root cgroup, still go by the real figures. edera-init is such a task.
+ * si_meminfo() and si_mem_available(), which this module wraps. It also wraps the function
+ * that prints /proc/meminfo, because programs subtract the caches there from the total.
+ * Linux itself, and every task in the root cgroup, still go by the real figures.
+ * edera-init is such a task.
  */
 #include <linux/cgroup.h>
+#include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/seq_file.h>
 
 static unsigned long pages;
 module_param(pages, ulong, 0644);
@@ -82,7 +86,7 @@ static bool look(struct view *view)
 	return view->total != PAGE_COUNTER_MAX;
 }
 
-/* Neither wrapper may end in its call of the original, which redirect() tells by its caller. */
+/* No wrapper may end in its call of the original, which redirect() tells by its caller. */
 static void limited_meminfo(struct sysinfo *info)
 {
 	struct view view;
@@ -91,6 +95,8 @@ static void limited_meminfo(struct sysinfo *info)
 	if (look(&view)) {
 		info->totalram = view.total;
 		info->freeram = view.free;
+		info->bufferram = 0;
+		info->sharedram = 0;
 	}
 }
 
@@ -102,14 +108,54 @@ static long limited_available(void)
 	return look(&view) ? view.available : real;
 }
 
+/* Puts a smaller number of pages in place of the figure that follows a label. */
+static void lower_figure(struct seq_file *file, const char *label, unsigned long value)
+{
+	char *figure = strnstr(file->buf, label, file->count), *unit;
+	int width;
+
+	if (!figure)
+		return;
+	figure += strlen(label);
+	unit = strnstr(figure, " kB", file->buf + file->count - figure);
+	if (!unit)
+		return;
+	width = unit - figure;
+	snprintf(figure, width + 1, "%*lu", width, value << (PAGE_SHIFT - 10));
+	*unit = ' ';
+}
+
+static int (*show_meminfo)(struct seq_file *file, void *unused);
+
+static int limited_show(struct seq_file *file, void *unused)
+{
+	int error = show_meminfo(file, unused);
+	struct view view;
+
+	if (!error && look(&view)) {
+		lower_figure(file, "\nCached:", minus(view.available, view.free));
+		lower_figure(file, "\nSReclaimable:", 0);
+	}
+	return error;
+}
+
+/* ftrace's call is a function's first instruction, or follows an ENDBR. */
+static __always_inline bool enters(unsigned long ip, void *function)
+{
+	return ip - (unsigned long)function < 8;
+}
+
 static void notrace redirect(unsigned long ip, unsigned long caller, struct ftrace_ops *ops, struct ftrace_regs *regs)
 {
-	/* ftrace's call is the function's first instruction, or follows an ENDBR. */
-	bool meminfo = ip - (unsigned long)si_meminfo < 8;
+	void *wrapper = limited_show;
 
 	if (!in_task() || within_module(caller, THIS_MODULE))
 		return;
-	ftrace_regs_set_instruction_pointer(regs, meminfo ? (unsigned long)limited_meminfo : (unsigned long)limited_available);
+	if (enters(ip, si_meminfo))
+		wrapper = limited_meminfo;
+	else if (enters(ip, si_mem_available))
+		wrapper = limited_available;
+	ftrace_regs_set_instruction_pointer(regs, (unsigned long)wrapper);
 }
 
 static struct ftrace_ops wrappers = {
@@ -117,12 +163,24 @@ static struct ftrace_ops wrappers = {
 	.flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT,
 };
 
-static int __init limit_init(void)
+static int __init wrap(void)
 {
-	unsigned long functions[] = { (unsigned long)si_meminfo, (unsigned long)si_mem_available };
+	unsigned long functions[] = { (unsigned long)si_meminfo, (unsigned long)si_mem_available, (unsigned long)show_meminfo };
 
 	return ftrace_set_filter_ips(&wrappers, functions, ARRAY_SIZE(functions), false, false) ?:
 	       register_ftrace_function(&wrappers);
+}
+
+static int __init limit_init(void)
+{
+	/* Linux does not export the function that prints this file, but the open file points to it. */
+	struct file *meminfo = filp_open("/proc/meminfo", O_RDONLY, 0);
+
+	if (IS_ERR(meminfo))
+		return PTR_ERR(meminfo);
+	show_meminfo = ((struct seq_file *)meminfo->private_data)->op->show;
+	filp_close(meminfo, NULL);
+	return wrap();
 }
 module_init(limit_init);
 
