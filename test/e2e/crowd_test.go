@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 func TestIdlePodsOutnumberTheMemory(t *testing.T) {
@@ -12,25 +14,33 @@ func TestIdlePodsOutnumberTheMemory(t *testing.T) {
 	withoutPool(t)
 	fewerTicks(t)
 	hogMemory(t, 4096)
-	var (
-		pods []*pod
-		sums []string
-	)
-	for i := range 12 {
-		p := runPod(t)
-		p.startWorkload(t, limit(1024*mib))
-		began := time.Now()
-		pods = append(pods, p)
-		sums = append(sums, p.ask(t, "fill", 512))
-		t.Logf("pod %d has filled its heap in %v", i, time.Since(began).Round(time.Second))
+	pods, sums := make([]*pod, 12), make([]string, 12)
+
+	// Each pod starts while the one before it fills its heap.
+	var fills errgroup.Group
+	fills.SetLimit(1)
+	defer fills.Wait() //nolint:errcheck // This only keeps a failed test from ending too early.
+	for i := range pods {
+		pods[i] = runPod(t)
+		pods[i].startWorkload(t, limit(1024*mib))
+		url := "http://" + pods[i].address(t) + "/fill/512"
+		fills.Go(func() (err error) {
+			began := time.Now()
+			sums[i], err = tryFetch(url)
+			t.Logf("pod %d has filled its heap in %v", i, time.Since(began).Round(time.Second))
+			return err
+		})
 	}
-	// The latest pods still have their heaps in memory. Having read them, they page out for the others.
-	for i := len(pods) - 1; i >= 0; i-- {
-		began := time.Now()
-		equal(t, fmt.Sprint("the heap of pod ", i), pods[i].ask(t, "sum"), sums[i])
-		t.Logf("pod %d has read its heap in %v", i, time.Since(began).Round(time.Second))
-	}
+	check(t, fills.Wait())
 	for i, p := range pods {
 		p.app(t).isRunning(t, fmt.Sprint("pod ", i))
+	}
+
+	// The first pod reads its heap back on a full node. Each then leaves, which spares the others some paging.
+	for i, p := range pods {
+		began := time.Now()
+		equal(t, fmt.Sprint("the heap of pod ", i), p.ask(t, "sum"), sums[i])
+		t.Logf("pod %d has read its heap in %v", i, time.Since(began).Round(time.Second))
+		p.remove(t)
 	}
 }
