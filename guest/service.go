@@ -151,6 +151,22 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
 }
 
+func (*service) StandBy(ctx context.Context, r *agent.StandByRequest) (*emptypb.Empty, error) {
+	if r.GetWorkspace() {
+		if err := pod.AwaitWorkspace(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, true)
+}
+
+func (*service) Claim(ctx context.Context, id *agent.Identity) (*emptypb.Empty, error) {
+	if err := pod.Become(ctx, id); err != nil {
+		return nil, err
+	}
+	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
+}
+
 // logSharingFailure logs a failure to map a keeper's frames. The failure is not fatal, because the
 // zone then reads the same pages from its swap disk.
 func logSharingFailure(err error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
+	"github.com/edera-shim/edera/shim/zone"
 )
 
 // capabilityService is our own API for the grants of a restricted pod.
@@ -32,9 +33,9 @@ func (s capabilityService) restrictedPod() (*pod.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.Zone.Grants == nil {
+	if p.Zone().Grants == nil {
 		return nil, fmt.Errorf("pod %.13s is not restricted: it was started without the annotation %s: %w",
-			p.Zone.Plan.Pod.ID, plan.Capabilities, errdefs.ErrFailedPrecondition)
+			p.Zone().Plan().Pod.ID, plan.Capabilities, errdefs.ErrFailedPrecondition)
 	}
 	return p, nil
 }
@@ -46,26 +47,30 @@ func (s capabilityService) change(what string, act func(*egress.GrantSet) error)
 	if err != nil {
 		return nil, err
 	}
-	err = p.Zone.Err()
-	if err == nil {
-		err = act(p.Zone.Grants)
+	if p.Zone().Plan().Standby {
+		return nil, zone.ErrStandby
+	}
+	_, ended := p.Status()
+	if !ended {
+		err = act(p.Zone().Grants)
 	}
 	// A suspend in progress may have saved the old grants. Wait for it, so that a
 	// change that it has lost is not reported as a success.
 	release := p.Admit()
+	cause := p.Zone().Err()
 	release()
-	if cause := p.Zone.Err(); cause != nil {
+	if cause != nil {
 		return nil, fmt.Errorf("the pod has ended: %w: %w", cause, errdefs.ErrFailedPrecondition)
 	}
 	if err != nil {
 		return nil, err
 	}
-	log.G(s.ctx).WithField("pod", p.Zone.Plan.Pod.ID).Info(what)
+	log.G(s.ctx).WithField("pod", p.Zone().Plan().Pod.ID).Info(what)
 	return grantsOf(p), nil
 }
 
 func grantsOf(p *pod.Pod) *api.Grants {
-	granted, held := p.Zone.Grants.List()
+	granted, held := p.Zone().Grants.List()
 	return &api.Grants{Granted: granted, Held: held}
 }
 
@@ -90,7 +95,7 @@ func (s capabilityService) Reload(ctx context.Context, _ *emptypb.Empty) (*api.G
 	if err != nil {
 		return nil, err
 	}
-	if err := p.Zone.Grants.Reload(ctx); err != nil && p.Zone.Err() == nil {
+	if err := p.Zone().Grants.Reload(ctx); err != nil && p.Zone().Err() == nil {
 		return nil, err
 	}
 	return grantsOf(p), nil
@@ -135,7 +140,7 @@ func (s capabilityService) ListDenials(context.Context, *emptypb.Empty) (*api.De
 	if err != nil {
 		return nil, err
 	}
-	list, total := p.Zone.Filter.Denials()
+	list, total := p.Zone().Filter.Denials()
 	resp := &api.Denials{Total: total}
 	for _, d := range list {
 		resp.Denials = append(resp.Denials, &api.Denial{

@@ -19,7 +19,6 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/host/config"
-	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
 	"github.com/edera-shim/edera/shim/zone"
@@ -95,7 +94,7 @@ func (s podService) StopSandbox(context.Context, *api.StopSandboxRequest) (*api.
 	if err != nil {
 		return nil, err
 	}
-	return &api.StopSandboxResponse{}, p.Zone.Stop()
+	return &api.StopSandboxResponse{}, p.Zone().Stop()
 }
 
 func (s podService) WaitSandbox(ctx context.Context, _ *api.WaitSandboxRequest) (*api.WaitSandboxResponse, error) {
@@ -103,12 +102,11 @@ func (s podService) WaitSandbox(ctx context.Context, _ *api.WaitSandboxRequest) 
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case <-p.Zone.Done():
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	z, err := p.Wait(ctx)
+	if err != nil {
+		return nil, err
 	}
-	at, cause := p.Zone.Ended()
+	at, cause := z.Ended()
 	resp := &api.WaitSandboxResponse{ExitedAt: timestamppb.New(at)}
 	if !errors.Is(cause, zone.ErrStopped) {
 		resp.ExitStatus = pod.LostStatus
@@ -128,19 +126,20 @@ func (s podService) SandboxStatus(context.Context, *api.SandboxStatusRequest) (*
 	// crictl inspectp shows this.
 	info := map[string]string{
 		"domain": planned.plan.Domain,
-		"uuid":   record.DomainID(planned.config, planned.plan.Pod.UUID()).String(),
+		"uuid":   planned.plan.Pod.UUID().String(),
 	}
 	if p := s.pod.Load(); p != nil {
-		info["phases"] = p.Zone.Phases.String()
-		if pause := p.Zone.LastPause(); pause != nil {
+		z, ended := p.Status()
+		info["domain"], info["uuid"] = z.Plan().Domain, z.DomainID().String()
+		info["phases"] = z.Phases.String()
+		if pause := z.LastPause(); pause != nil {
 			info["pause"] = pause.String()
 		}
-		select {
-		case <-p.Zone.Done():
-			at, cause := p.Zone.Ended()
+		if ended {
+			at, cause := z.Ended()
 			resp.ExitedAt = timestamppb.New(at)
 			info["ended"] = cause.Error()
-		default:
+		} else {
 			resp.State = cri.PodSandboxState_SANDBOX_READY.String()
 		}
 	}
@@ -198,5 +197,6 @@ func (s podService) UpdateSandbox(
 	if err := json.Unmarshal(extension.GetValue(), &update); err != nil {
 		return nil, plan.Unsupported("updating anything but the resources of a pod")
 	}
-	return &api.UpdateSandboxResponse{}, p.Zone.ResizePod(ctx, plan.CRIResources(update.Resources))
+	defer p.Admit()()
+	return &api.UpdateSandboxResponse{}, p.Zone().ResizePod(ctx, plan.CRIResources(update.Resources))
 }

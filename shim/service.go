@@ -79,7 +79,7 @@ var changesContainer = map[string]bool{
 	"Create": true, "Start": true, "Exec": true, "Delete": true, "Pause": true, "Resume": true, "Update": true,
 }
 
-// UnaryServerInterceptor holds changes back while a snapshot has the pod
+// UnaryServerInterceptor holds changes back while a snapshot or a load has the pod
 // frozen, and gives every error its gRPC code.
 func (s *Service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
 	return func(
@@ -124,17 +124,17 @@ func (s *Service) boot(ctx context.Context, c config.Config, p plan.Plan) error 
 		return err
 	}
 	origin := p.Origin()
-	if z.Adopted {
+	if z.Adopted && !p.Standby {
 		origin = "pool"
 	}
 	c.Telemetry().Send(telemetry.Start, origin, time.Since(start).Seconds())
-	logger.Infof("started a %s zone in %v: %v", z.Plan.Mode, time.Since(start).Round(time.Millisecond), z.Phases)
+	logger.Infof("started a %s zone in %v: %v", z.Plan().Mode, time.Since(start).Round(time.Millisecond), z.Phases)
 	s.config = c
 	s.pod.Store(pod.New(log.WithLogger(s.ctx, logger), z, pod.Options{
 		Publisher: s.options.Publisher,
 		Suspend:   s.suspend,
 		NoteEnding: func(ending record.Ending) {
-			if err := record.NoteEnding(c, p.Pod, ending); err != nil {
+			if err := record.NoteEnding(c, s.pod.Load().Zone().Plan().Pod, ending); err != nil {
 				logger.WithError(err).Warn("note how the pod has ended")
 			}
 		},
@@ -155,7 +155,7 @@ func (s *Service) remove() error {
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
 	if p := s.pod.Load(); p != nil {
-		return p.Zone.Remove()
+		return p.Zone().Remove()
 	}
 	return nil
 }

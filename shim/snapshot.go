@@ -60,7 +60,7 @@ func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 		if !filepath.IsAbs(archive) {
 			return nil, fmt.Errorf("%q is not an absolute path: %w", archive, errdefs.ErrInvalidArgument)
 		}
-		options.Name = fmt.Sprintf("checkpoint-%.13s", p.Zone.Plan.Pod.ID)
+		options.Name = fmt.Sprintf("checkpoint-%.13s", p.Zone().Plan().Pod.ID)
 		options.Keep = func(_ *snapshot.Draft, s *snapshot.Snapshot) error {
 			return transfer.Export(ctx, s, archive, func(_, _ quantity.Bytes) {})
 		}
@@ -68,7 +68,7 @@ func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 	start := time.Now()
 	m, pause, err := p.Snapshot(ctx, options)
 	if err != nil {
-		return nil, fmt.Errorf("snapshot pod %.13s: %w", p.Zone.Plan.Pod.ID, err)
+		return nil, fmt.Errorf("snapshot pod %.13s: %w", p.Zone().Plan().Pod.ID, err)
 	}
 	kind := "snapshot"
 	if m.Suspended {

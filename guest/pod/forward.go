@@ -9,7 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/relay"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
@@ -90,6 +92,20 @@ func (f *Forwarder) handle(ctx context.Context, host net.Conn) {
 		return
 	}
 	relay.Join(ctx, host, server)
+}
+
+// AwaitWorkspace waits until the pod's workspace listens.
+func AwaitWorkspace(ctx context.Context) error {
+	return poll.Until(ctx, time.Minute, "the workspace", func() (bool, error) {
+		err := inside(func() error {
+			conn, err := dialPort(ctx, workspace.Port)
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		})
+		return err == nil, nil
+	})
 }
 
 func dialPort(ctx context.Context, port uint16) (net.Conn, error) {

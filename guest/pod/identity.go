@@ -13,11 +13,7 @@ import (
 )
 
 func setIdentity(id *agent.Identity) error {
-	now := unix.NsecToTimespec(id.GetUnixNanos())
-	err := errors.Join(
-		os.NewSyscallError("clock_settime", unix.ClockSettime(unix.CLOCK_REALTIME, &now)),
-		reseed(id.GetEntropy()),
-	)
+	err := errors.Join(setClock(id.GetUnixNanos()), reseed(id.GetEntropy()))
 	// In place, because containers have these very files mounted.
 	for name, text := range id.GetFiles() {
 		err = errors.Join(err, os.WriteFile(filepath.Join(agent.PodFilesDir, filepath.Base(name)), text, 0o644))
@@ -28,6 +24,14 @@ func setIdentity(id *agent.Identity) error {
 		}
 		return errors.Join(configureNetwork(id.GetNetwork()), Sysctl(id.GetSysctls()))
 	}))
+}
+
+func setClock(unixNanos int64) error {
+	if unixNanos == 0 {
+		return nil
+	}
+	now := unix.NsecToTimespec(unixNanos)
+	return os.NewSyscallError("clock_settime", unix.ClockSettime(unix.CLOCK_REALTIME, &now))
 }
 
 // reseed makes the kernel's generator depend on entropy from its next byte on.

@@ -63,7 +63,9 @@ func (n Node) Reach(own Holding, more quantity.Bytes) quantity.Bytes {
 // the given amount more has become free.
 func (n Node) RoomAfterReclaim(own Holding, more quantity.Bytes) quantity.Bytes {
 	for _, h := range n.zones {
-		if h.Surplus() >= leastYield {
+		if h.Standby {
+			more += max(h.Size, h.Floor)
+		} else if h.Surplus() >= leastYield {
 			more += h.Surplus()
 		}
 	}
@@ -87,6 +89,8 @@ type Yield string
 
 // The ways, from the mildest.
 const (
+	// Dismissal ends the zone of a standby pod, unless a sandbox has claimed it meanwhile.
+	Dismissal Yield = "dismissal"
 	// ColdMemory goes to the zone's swap disk, for as long as the workload does not read it back.
 	ColdMemory Yield = "cold"
 	// AnyMemory above the zone's request goes there.
@@ -111,13 +115,15 @@ type Need struct {
 	MayEvict bool
 }
 
-// Donors lists the zones to ask for memory, in that order. Cold memory comes first, from the zones
-// that have been quiet for longest. After that, the zone that is furthest above its request loses.
+// Donors lists the zones to ask for memory, in that order. Standby pods go first. Cold memory
+// follows, from the zones that have been quiet for longest. After that, the zone that is furthest
+// above its request loses.
 func (n Node) Donors(need Need) []Donor {
 	var cold, hot, evictable []Donor
 	for _, h := range n.zones {
 		loses := need.Entitled || h.furtherAbove(need.Excess)
 		switch {
+		case h.Standby:
 		case h.Surplus() >= leastYield:
 			if h.ColdAt <= time.Now().Unix() {
 				cold = append(cold, Donor{h, ColdMemory})
@@ -133,7 +139,17 @@ func (n Node) Donors(need Need) []Donor {
 	furthestFirst := func(a, b Donor) int { return cmp.Compare(b.Excess(), a.Excess()) }
 	slices.SortStableFunc(hot, furthestFirst)
 	slices.SortStableFunc(evictable, furthestFirst)
-	return slices.Concat(cold, hot, evictable)
+	return slices.Concat(n.Standby(), cold, hot, evictable)
+}
+
+// Standby lists the zones of the standby pods that no sandbox has claimed.
+func (n Node) Standby() (donors []Donor) {
+	for _, h := range n.zones {
+		if h.Standby {
+			donors = append(donors, Donor{h, Dismissal})
+		}
+	}
+	return donors
 }
 
 // evictable reports whether a zone has failed to give back far more than its kernel and its

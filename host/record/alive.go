@@ -24,7 +24,7 @@ func Alive(m host.Machine, c config.Config, pod string) (bool, error) {
 		return false, err
 	}
 	defer h.Close()
-	domain, err := h.Lookup(DomainID(c, records[i].UUID()))
+	domain, err := h.Lookup(DomainID(c, records[i].Zone()))
 	if errdefs.IsNotFound(err) {
 		return false, nil
 	}

@@ -67,6 +67,9 @@ func NoteEnding(c config.Config, pod PodRef, e Ending) error {
 	})
 }
 
+// forgetEnding removes what an earlier pod of the same name has left, if there was one.
+func forgetEnding(c config.Config, pod PodRef) { _ = os.Remove(endingFile(c, pod)) }
+
 // FindEnding returns the ending of the pod with this namespace and name. A note that
 // cannot be read counts as absent.
 func FindEnding(c config.Config, pod PodRef) (Ending, bool) {

@@ -31,8 +31,8 @@ func DestroyDomain(h hypervisor.Hypervisor, c config.Config, id uuid.UUID) error
 	return keeper.Keepers{Hypervisor: h, Config: c}.Leave(id)
 }
 
-// Reap waits for a zone's shim to exit, and then removes everything that is left of the
-// zone. It succeeds if the zone is already gone. After a failure the record stays, so that
+// Reap waits for a pod's shim to exit, and then removes everything that is left of the
+// pod's zones. It succeeds if they are already gone. After a failure the record stays, so that
 // a later call can try again.
 func Reap(m host.Machine, c config.Config, id uuid.UUID) error {
 	return reap(m, c, id, flock.Exclusive)
@@ -57,6 +57,13 @@ func reap(m host.Machine, c config.Config, id uuid.UUID, lock func(string) (*os.
 	}
 	if err := noteKilledShim(c, id); err != nil {
 		log.L.WithError(err).Warnf("note the ending of zone %s", id)
+	}
+	later, err := generations(c, id)
+	for _, generation := range later {
+		err = errors.Join(err, reap(m, c, generation, lock))
+	}
+	if err != nil {
+		return err
 	}
 	h, err := m.OpenHypervisor()
 	if err != nil {
@@ -101,11 +108,7 @@ func sweepDisks(c config.Config) ([]uuid.UUID, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(root(c), 0o700); err != nil {
-		return nil, err
-	}
-	// This lock keeps Claim from adding a record during the sweep.
-	held, err := flock.Exclusive(root(c))
+	held, err := lockAll(c)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,13 +41,13 @@ type PodRef struct {
 	Name      string `json:"name"`
 }
 
-// UUID returns the UUID of the pod's zone. It depends only on values that containerd passes
-// to every invocation of the shim.
+// UUID returns the UUID of the pod, which is also that of its first zone. It depends only on values
+// that containerd passes to every invocation of the shim.
 func (p PodRef) UUID() uuid.UUID {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte("edera:"+p.ContainerdNamespace+"/"+p.ID))
 }
 
-// Record describes a zone.
+// Record describes a pod and its zone.
 type Record struct {
 	Version int `json:"version"`
 	PodRef
@@ -61,7 +62,19 @@ type Record struct {
 	Mode       hypervisor.Mode `json:"virtBackend"`
 	Addresses  []netip.Addr    `json:"addresses"`
 	Created    time.Time       `json:"created"`
+	// Generation is the UUID of the zone that has replaced the pod's first. See Zone.
+	Generation uuid.UUID `json:"generation,omitzero"`
+	// Standby is true for a standby pod that no sandbox has claimed.
+	Standby bool `json:"standby,omitempty"`
+	// StandbyName is set once a sandbox has claimed the pod. It is the pod's name in CRI, and Name
+	// is then the one that the sandbox has given it.
+	StandbyName string `json:"standbyName,omitempty"`
+	// SuspendTo names the snapshot to which a stop suspends the pod. It is empty if there is none.
+	SuspendTo string `json:"suspendTo,omitempty"`
 }
+
+// Zone returns the UUID of the zone that the pod has now.
+func (r Record) Zone() uuid.UUID { return cmp.Or(r.Generation, r.UUID()) }
 
 func root(c config.Config) string { return filepath.Join(c.StateDir, "zones") }
 
@@ -114,51 +127,100 @@ func (r Record) Ended(c config.Config) bool {
 	return err == nil
 }
 
-// Claim records a zone and returns a lock on the record. The zone counts as abandoned once
+// Claim records a pod and returns a lock on the record. The pod counts as abandoned once
 // that file is closed or the process that holds it has died.
 func Claim(c config.Config, r Record) (*os.File, error) {
-	r.Version = formatVersion
-	text, err := json.Marshal(r)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(root(c), 0o700); err != nil {
-		return nil, err
-	}
-	// Collect takes this lock too, so it never sees the new directory before it is locked.
-	busy, err := flock.Exclusive(root(c))
+	busy, err := lockAll(c)
 	if err != nil {
 		return nil, err
 	}
 	defer busy.Close()
-	others, err := List(c)
-	if err != nil {
+	if err := checkUnique(c, r); err != nil {
 		return nil, err
 	}
-	for _, other := range others {
-		if other.Sandbox == r.Sandbox && !other.Ended(c) {
-			return nil, fmt.Errorf("this sandbox already runs as pod %.13s, and only one may be live: %w",
-				other.ID, errdefs.ErrAlreadyExists)
-		}
-	}
-	dir := Dir(c, r.UUID())
-	err = os.Mkdir(dir, 0o700)
+	claim, err := makeLocked(c, r.UUID())
 	if errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("record a zone for %s: %w", r.ID, errdefs.ErrAlreadyExists)
 	}
 	if err != nil {
 		return nil, err
 	}
-	claim, err := flock.Try(dir)
-	if err == nil {
-		err = durable.WriteFile(filepath.Join(dir, fileName), text)
-	}
-	if err != nil {
+	if err := Write(c, r); err != nil {
 		claim.Close()
-		return nil, errors.Join(err, os.RemoveAll(dir))
+		return nil, errors.Join(err, os.RemoveAll(Dir(c, r.UUID())))
 	}
-	_ = os.Remove(endingFile(c, r.PodRef)) // There is one only if an earlier pod had the same name.
+	forgetEnding(c, r.PodRef)
 	return claim, nil
+}
+
+// Rename is Write for a record that gets another name and sandbox id. It fails if a live pod has either.
+func Rename(c config.Config, r Record) error {
+	busy, err := lockAll(c)
+	if err != nil {
+		return err
+	}
+	defer busy.Close()
+	if err := checkUnique(c, r); err != nil {
+		return err
+	}
+	if err := Write(c, r); err != nil {
+		return err
+	}
+	forgetEnding(c, r.PodRef)
+	return nil
+}
+
+// Write replaces a record that the caller has claimed.
+func Write(c config.Config, r Record) error {
+	r.Version = formatVersion
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(Dir(c, r.UUID()), fileName), text)
+}
+
+// lockAll keeps others from adding a record. Collect takes this lock too, so it never sees
+// a new directory before that is locked.
+func lockAll(c config.Config) (*os.File, error) {
+	if err := os.MkdirAll(root(c), 0o700); err != nil {
+		return nil, err
+	}
+	return flock.Exclusive(root(c))
+}
+
+// makeLocked makes a zone's directory, and returns a lock on it. The caller holds lockAll.
+func makeLocked(c config.Config, id uuid.UUID) (*os.File, error) {
+	if err := os.Mkdir(Dir(c, id), 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := flock.Try(Dir(c, id))
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(Dir(c, id)))
+	}
+	return lock, nil
+}
+
+// checkUnique fails if another live pod runs the same sandbox. CRI keeps its own names apart, but
+// knows nothing of the name that a sandbox gives a standby pod. The caller holds lockAll.
+func checkUnique(c config.Config, r Record) error {
+	others, err := List(c)
+	if err != nil {
+		return err
+	}
+	for _, other := range others {
+		renamed := r.StandbyName != "" || other.StandbyName != ""
+		sameName := renamed && other.Namespace == r.Namespace && other.Name == r.Name
+		switch {
+		case other.UUID() == r.UUID(), other.Sandbox != r.Sandbox && !sameName, other.Ended(c):
+		case sameName && other.Sandbox != r.Sandbox:
+			return fmt.Errorf("pod %.13s already goes by the name %s: %w", other.ID, r.Name, errdefs.ErrAlreadyExists)
+		default:
+			return fmt.Errorf("this sandbox already runs as pod %.13s, and only one may be live: %w",
+				other.ID, errdefs.ErrAlreadyExists)
+		}
+	}
+	return nil
 }
 
 // List returns all records, oldest first.
@@ -170,7 +232,7 @@ func List(c config.Config) (records []Record, err error) {
 	for _, id := range ids {
 		r, err := read(c, id)
 		if errors.Is(err, fs.ErrNotExist) {
-			continue // The record is being created or removed.
+			continue // The record is being created or removed, or this is a later generation's directory.
 		}
 		if err != nil {
 			return nil, err
@@ -203,7 +265,7 @@ func Find(records []Record, ref string) (Record, error) {
 	var exact, prefixed []Record
 	for _, r := range records {
 		switch {
-		case r.ID == ref || r.Namespace+"/"+r.Name == ref:
+		case r.ID == ref, r.Namespace+"/"+r.Name == ref, r.StandbyName != "" && r.Namespace+"/"+r.StandbyName == ref:
 			exact = append(exact, r)
 		case ref != "" && strings.HasPrefix(r.ID, ref):
 			prefixed = append(prefixed, r)

@@ -33,6 +33,8 @@ type Entry struct {
 	Created      time.Time      `json:"created"`
 	Sandbox      string         `json:"sandbox"`
 	Restricted   bool           `json:"restricted"`
+	// Standby is true for a standby pod that no sandbox has claimed.
+	Standby bool `json:"standby"`
 }
 
 // Zones lists the zones of one namespace, or of all namespaces if namespace is empty.
@@ -67,8 +69,9 @@ func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Entry,
 		Created:    r.Created,
 		Sandbox:    r.Sandbox,
 		Restricted: r.Restricted,
+		Standby:    r.Standby,
 	}
-	domain, err := h.Lookup(record.DomainID(c, r.UUID()))
+	domain, err := h.Lookup(record.DomainID(c, r.Zone()))
 	var info hypervisor.Info
 	if err == nil {
 		info, err = domain.Info()
@@ -79,7 +82,7 @@ func describe(h hypervisor.Hypervisor, c config.Config, r record.Record) (Entry,
 	if err != nil {
 		return Entry{}, err
 	}
-	shared, err := keeper.Keepers{Hypervisor: h, Config: c}.Shared(r.UUID())
+	shared, err := keeper.Keepers{Hypervisor: h, Config: c}.Shared(r.Zone())
 	if err != nil {
 		return Entry{}, err
 	}

@@ -92,7 +92,7 @@ func (r *run) cpuLimit(ctx context.Context) (_ string, err error) {
 	if err != nil {
 		return "", err
 	}
-	domain, err := r.hypervisor.Lookup(record.DomainID(r.config, shim.Pod.UUID()))
+	domain, err := r.hypervisor.Lookup(record.DomainID(r.config, shim.Pod.Zone()))
 	if err != nil {
 		return "", err
 	}

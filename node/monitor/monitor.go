@@ -18,7 +18,7 @@ const namespace = "edera"
 // These are the values of each label. An unknown value is counted as the last one in its
 // list. Every series exists from the start, with a count of zero.
 var (
-	origins     = []string{"fork", "resume", "pool", "boot"}
+	origins     = []string{"fork", "resume", "pool", "standby", "claim", "load", "boot"}
 	saves       = []string{"suspend", "snapshot"}
 	denialKinds = []string{"dns", "tls", "http", "tcp", "udp", "other"}
 )

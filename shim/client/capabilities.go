@@ -11,46 +11,30 @@ import (
 	api "github.com/edera-shim/edera/proto/capability/v1"
 )
 
-// call makes one call to the shim's capability service, on a new connection.
-func call[Req, Resp any](
-	ctx context.Context,
-	c Client,
-	method func(api.CapabilitiesClient, context.Context, Req) (*Resp, error),
-	request Req,
-) (*Resp, error) {
-	conn, err := c.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	resp, err := method(api.NewCapabilitiesClient(conn), ctx, request)
-	return resp, errgrpc.ToNative(err)
-}
-
 // Grants lists the capabilities of a restricted pod.
 func (c Client) Grants(ctx context.Context) (*api.Grants, error) {
-	return call(ctx, c, api.CapabilitiesClient.List, &emptypb.Empty{})
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.List, &emptypb.Empty{})
 }
 
 // Grant gives the pod a capability of its namespace.
 func (c Client) Grant(ctx context.Context, name string) (*api.Grants, error) {
-	return call(ctx, c, api.CapabilitiesClient.Grant, &api.Name{Name: name})
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.Grant, &api.Name{Name: name})
 }
 
 // Revoke takes a capability away from the pod. It returns once the connections that the capability
 // allowed have been closed.
 func (c Client) Revoke(ctx context.Context, name string) (*api.Grants, error) {
-	return call(ctx, c, api.CapabilitiesClient.Revoke, &api.Name{Name: name})
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.Revoke, &api.Name{Name: name})
 }
 
 // Reload makes the pod apply the capabilities as they are now stored on the node.
 func (c Client) Reload(ctx context.Context) (*api.Grants, error) {
-	return call(ctx, c, api.CapabilitiesClient.Reload, &emptypb.Empty{})
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.Reload, &emptypb.Empty{})
 }
 
 // Denials lists the network access that the pod was refused.
 func (c Client) Denials(ctx context.Context) (*api.Denials, error) {
-	return call(ctx, c, api.CapabilitiesClient.ListDenials, &emptypb.Empty{})
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.ListDenials, &emptypb.Empty{})
 }
 
 // Hold grants capabilities to the pod while use runs. The grants also end if the calling process

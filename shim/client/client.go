@@ -41,6 +41,34 @@ func (c Client) Checkpoint(ctx context.Context, archive string) (*api.Result, er
 	return c.take(ctx, &api.TakeRequest{Destination: &api.TakeRequest_Archive{Archive: archive}})
 }
 
+// Load replaces the pod's zone by one that is restored from a snapshot of the pod's namespace. After a
+// failure the pod goes on as it was. If token is not empty, a repeated call with it changes nothing.
+func (c Client) Load(ctx context.Context, name, token string) (*api.Loaded, error) {
+	return call(ctx, c, api.NewSnapshotsClient, api.SnapshotsClient.Load, &api.LoadRequest{Name: name, Token: token})
+}
+
+// Claim gives a standby pod to a sandbox.
+func (c Client) Claim(ctx context.Context, request *api.ClaimRequest) (*api.Loaded, error) {
+	return call(ctx, c, api.NewSnapshotsClient, api.SnapshotsClient.Claim, request)
+}
+
+// call makes one call to a service of the shim, on a new connection.
+func call[Service, Req, Resp any](
+	ctx context.Context,
+	c Client,
+	service func(*ttrpc.Client) Service,
+	method func(Service, context.Context, Req) (*Resp, error),
+	request Req,
+) (*Resp, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	resp, err := method(service(conn), ctx, request)
+	return resp, errgrpc.ToNative(err)
+}
+
 func (c Client) dial(ctx context.Context) (*ttrpc.Client, error) {
 	socket, err := cmp.Or(c.sockets, host.Native().Sockets).Dial(ctx, c.Pod.Shim)
 	if err != nil {

@@ -48,6 +48,15 @@ func specOf(config *cri.ContainerConfig) *specs.Spec {
 	} {
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: kind})
 	}
+	for _, mount := range config.GetMounts() {
+		options := []string{"rbind", "rw"}
+		if mount.GetReadonly() {
+			options[1] = "ro"
+		}
+		spec.Mounts = append(spec.Mounts, specs.Mount{
+			Type: "bind", Source: mount.GetHostPath(), Destination: mount.GetContainerPath(), Options: options,
+		})
+	}
 	if limit := config.GetLinux().GetResources().GetMemoryLimitInBytes(); limit > 0 {
 		spec.Linux.Resources.Memory = &specs.LinuxMemory{Limit: &limit}
 	}

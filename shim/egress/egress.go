@@ -25,9 +25,7 @@ import (
 
 // Options describes the pod that a Filter confines.
 type Options struct {
-	Network *network.Namespace
-	// NIC is the zone's interface.
-	NIC        string
+	Network    *network.Namespace
 	ResolvConf []byte
 	// Authority is the certificate authority that the pod's containers trust.
 	Authority *pki.Authority
@@ -65,7 +63,7 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 		}
 	}()
 	return f, pod.Network.Do(func() error {
-		link := firewall.Link{NIC: pod.NIC}
+		var link firewall.Link
 		for _, local := range []netip.Addr{policy.Local4, policy.Local6} {
 			otherFamily := func(a netip.Addr) bool { return a.Is4() != local.Is4() }
 			family := firewall.Family{Pod: slices.DeleteFunc(slices.Clone(pod.Network.Addresses), otherFamily)}
@@ -151,6 +149,10 @@ func (f *Filter) Set(p *policy.Policy) error {
 	}
 	return err
 }
+
+// Reset cuts the connections through the proxy, which are those of a zone that is being replaced.
+// From then on, the proxy signs its certificates with authority.
+func (f *Filter) Reset(authority *pki.Authority) { f.proxy.reset(authority) }
 
 // Denials lists the refused attempts, oldest first. total also counts those that
 // were dropped from the list, and the packets that came too fast to be logged.

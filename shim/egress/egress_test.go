@@ -140,7 +140,7 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 		return err
 	}))
 	before := p.Pod.State(t)
-	_, err := egress.Start(t.Context(), egress.Options{Network: p.Open(t), NIC: p.NIC})
+	_, err := egress.Start(t.Context(), egress.Options{Network: p.Open(t)})
 	if err == nil || !strings.Contains(err.Error(), "restrict the pod's network") {
 		t.Fatalf("got %v, want a failure to restrict the network", err)
 	}

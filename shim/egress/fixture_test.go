@@ -86,7 +86,6 @@ func newFixture(t *testing.T) *fixture {
 	opened := f.Open(t)
 	f.filter = assert.Must(egress.Start(t.Context(), egress.Options{
 		Network:    opened,
-		NIC:        f.NIC,
 		ResolvConf: []byte("nameserver " + nameServer + "\nsearch cluster.test\n"),
 		Authority:  f.own,
 		Denied:     func(string) { f.notified.Add(1) },

@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/edera-shim/edera/capability/policy"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/shim/confine"
 	"github.com/edera-shim/edera/shim/network"
@@ -27,13 +29,13 @@ var proxyKinds = []string{"dns", "tcp", "tls", "http"}
 // A remoteProxy is the shim's side of the process that runs the proxy. The zone may have taken
 // that process over, so nothing that it sends is trusted.
 type remoteProxy struct {
-	settings proxySettings
-	sockets  []confine.Socket
-	denials  *denials
+	sockets []confine.Socket
+	denials *denials
 
 	// mu guards what follows. It is held until the process has a new policy in force.
-	mu      sync.Mutex
-	inForce policy.Source
+	mu       sync.Mutex
+	settings proxySettings
+	inForce  policy.Source
 	// running is nil while there is no process.
 	running *proxyProcess
 }
@@ -74,6 +76,24 @@ func (r *remoteProxy) set(rules *policy.Policy) {
 	r.inForce = rules.Source()
 	if r.running != nil {
 		r.running.order(r.inForce)
+	}
+}
+
+// reset returns once no connection through the proxy is open, and no process has another authority.
+func (r *remoteProxy) reset(authority *pki.Authority) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	same := reflect.DeepEqual(r.settings.Authority, authority)
+	r.settings.Authority = authority
+	switch {
+	case r.running == nil:
+	case same:
+		r.running.order(new(policy.Policy).Source())
+		r.running.order(r.inForce)
+	default:
+		r.running.Kill()
+		for range r.running.obeyed { //nolint:revive // The channel is closed once the process has ended.
+		}
 	}
 }
 

@@ -117,6 +117,10 @@ func newForwarder(t *testing.T) controlLink {
 	return link
 }
 
+func (c controlLink) destination(ctx context.Context, use func(context.Context, network.Forwarder) error) error {
+	return use(ctx, c.Control)
+}
+
 // checkEcho also checks that the answer arrives after the client has closed its own direction.
 func checkEcho(t *testing.T, conn net.Conn) {
 	t.Helper()
@@ -128,7 +132,7 @@ func checkEcho(t *testing.T, conn net.Conn) {
 func TestForwardTakesEveryLoopbackPort(t *testing.T) {
 	p, link := networktest.NewPodNetwork(t), newForwarder(t)
 	before := p.Pod.State(t)
-	stop := assert.Must(p.Open(t).Forward(link.Control))(t)
+	stop := assert.Must(p.Open(t).Forward(link.destination))(t)
 	checkEcho(t, p.Pod.Reaches(t, "127.0.0.1:81", "81"))
 	open := p.Pod.Reaches(t, "127.0.0.1:65535", "65535")
 	p.Outside.IsRefused(t, networktest.At(networktest.Pod4, 81))
@@ -147,7 +151,7 @@ func TestServePortsJoinsClientsToTheZone(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var server sync.WaitGroup
-	server.Go(func() { network.ServePorts(ctx, listener, link.Control) })
+	server.Go(func() { network.ServePorts(ctx, listener, link.destination) })
 
 	conn := assert.Must(node.Dial(ctx, "tcp", listener.Addr().String()))(t)
 	defer conn.Close()

@@ -26,7 +26,7 @@ var (
 // Forward passes TCP connections to 127.0.0.1 in the namespace on to the zone's
 // loopback, until stop is called. That is where containerd dials for a
 // port-forward, without asking the runtime.
-func (p *Namespace) Forward(zone Forwarder) (stop func() error, err error) {
+func (p *Namespace) Forward(zone Destination) (stop func() error, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var listener net.Listener
 	err = nsenter.Do(func() error {
@@ -84,17 +84,32 @@ func divert(port uint16) error {
 	return rules.Flush()
 }
 
-func forward(ctx context.Context, client net.Conn, zone Forwarder) {
-	conn, err := zone.DialForwarder(ctx)
-	if err != nil {
-		relay.Reset(client)
-		return
-	}
+func forward(ctx context.Context, client net.Conn, zone Destination) {
 	// The connection has kept the address that was dialled.
 	port := client.LocalAddr().(*net.TCPAddr).AddrPort().Port()
-	_, _ = conn.Write(binary.BigEndian.AppendUint16(nil, port)) // A failure shows again in Join.
-	relay.Join(ctx, client, conn)
+	join(ctx, client, zone, binary.BigEndian.AppendUint16(nil, port))
 }
+
+// join connects a client to the zone's forwarder, and sends that a header first.
+func join(ctx context.Context, client net.Conn, zone Destination, header []byte) {
+	err := zone(ctx, func(ctx context.Context, forwarder Forwarder) error {
+		conn, err := forwarder.DialForwarder(ctx)
+		if err != nil {
+			return err
+		}
+		if len(header) > 0 {
+			_, _ = conn.Write(header) // A failure shows again in Join.
+		}
+		relay.Join(ctx, client, conn)
+		return nil
+	})
+	if err != nil {
+		relay.Reset(client)
+	}
+}
+
+// A Destination calls use with the zone that a pod has at the moment, and with a context that ends with that zone.
+type Destination func(ctx context.Context, use func(context.Context, Forwarder) error) error
 
 // A Forwarder leads to the ports on a zone's loopback.
 type Forwarder interface {
@@ -109,12 +124,8 @@ func (c *Control) DialForwarder(ctx context.Context) (net.Conn, error) {
 
 // ServePorts joins each connection to the zone's forwarder, until ctx ends. The
 // client begins with the port, as agent.ForwardEndpoint describes.
-func ServePorts(ctx context.Context, listener net.Listener, zone Forwarder) {
-	serveForwards(ctx, listener, func(ctx context.Context, client net.Conn) {
-		if conn, err := zone.DialForwarder(ctx); err == nil {
-			relay.Join(ctx, client, conn)
-		}
-	})
+func ServePorts(ctx context.Context, listener net.Listener, zone Destination) {
+	serveForwards(ctx, listener, func(ctx context.Context, client net.Conn) { join(ctx, client, zone, nil) })
 }
 
 func serveForwards(ctx context.Context, listener net.Listener, handle func(context.Context, net.Conn)) {

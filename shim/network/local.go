@@ -27,7 +27,7 @@ func (p *Namespace) File() *os.File { return p.ns }
 // packets for it are delivered there. remove must be called in the same namespace.
 func AddLocal(ctx context.Context, address netip.Addr) (remove func() error, err error) {
 	own := &netlink.Addr{
-		IPNet: ipNet(netip.PrefixFrom(address, address.BitLen())),
+		IPNet: hostNet(address),
 		Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE,
 	}
 	lo, err := netlink.LinkByName("lo")
@@ -50,7 +50,7 @@ func AddLocal(ctx context.Context, address netip.Addr) (remove func() error, err
 // awaitLocalRoutes returns the routes that deliver an address to the calling thread's namespace.
 // The kernel adds those of an IPv6 address in the background, after any duplicate detection.
 func awaitLocalRoutes(ctx context.Context, address netip.Addr) (routes []netlink.Route, err error) {
-	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
+	host := hostNet(address)
 	filter := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Dst: host, Type: unix.RTN_LOCAL}
 	const fields = netlink.RT_FILTER_TABLE | netlink.RT_FILTER_DST | netlink.RT_FILTER_TYPE
 	list := func() ([]netlink.Route, error) { return netlink.RouteListFiltered(familyOf(address), filter, fields) }

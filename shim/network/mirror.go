@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/vishvananda/netlink"
@@ -24,6 +25,8 @@ type Namespace struct {
 
 	ns     *os.File
 	uplink netlink.Link
+	// routing is set once the namespace forwards the packets for its addresses.
+	routing bool
 	// restore runs inside ns.
 	restore undo.Stack
 }
@@ -73,6 +76,9 @@ func (p *Namespace) read() error {
 	}
 	if p.uplink == nil {
 		return nil
+	}
+	if name := p.uplink.Attrs().Name; strings.HasPrefix(name, ZoneLinkPrefix) {
+		return unsupported("an interface named %s, like those of zones,", name)
 	}
 	p.Guest = &agent.Network{Mtu: uint32(p.uplink.Attrs().MTU)}
 	addresses, err := listAddresses(p.uplink)
@@ -136,4 +142,9 @@ func addrOf(ip net.IP) netip.Addr {
 
 func ipNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// hostNet returns the network that has only one address.
+func hostNet(address netip.Addr) *net.IPNet {
+	return ipNet(netip.PrefixFrom(address, address.BitLen()))
 }

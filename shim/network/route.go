@@ -13,64 +13,144 @@ import (
 
 	"github.com/edera-shim/edera/internal/nsenter"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/internal/undo"
 )
 
 // Priorities of the rules that check the zone's source address.
 const allowPriority, dropPriority = 100, 101
 
-// Route makes the namespace a router between its uplink and a zone's interface.
+// ZoneLinkPrefix begins the name of each zone's interface in dom0.
+const ZoneLinkPrefix = "vif"
+
+// A ZoneLink is a zone's interface in a pod's namespace. A namespace has two while its zone is replaced.
+type ZoneLink struct {
+	namespace *Namespace
+	link      netlink.Link
+	// rules runs inside the namespace.
+	rules undo.Stack
+}
+
+// Attach moves a zone's interface into the namespace. The interface stays down until Activate.
+// The zone is sent at most rate bytes a second, unless that is 0. Calls must not overlap.
 //
-// The uplink keeps its addresses, which CNI wants to find when it checks or
-// removes the pod, but they cease to be local. Packets for them are then
-// forwarded, and so pass through netfilter, where an egress filter can see them.
-//
-// The zone is sent at most rate bytes a second, unless that is 0.
-func (p *Namespace) Route(ctx context.Context, nic string, rate quantity.Bytes) error {
-	return adopt(ctx, nic, p.ns, func(link netlink.Link) error {
-		uplink := p.uplink.Attrs().Name
-		settings := map[string]string{
-			"ipv4/ip_forward":                       "1",
-			"ipv4/conf/" + nic + "/accept_local":    "1",
-			"ipv4/conf/" + nic + "/send_redirects":  "0",
-			"ipv4/neigh/" + uplink + "/proxy_delay": "0",
-		}
-		if slices.ContainsFunc(p.Addresses, netip.Addr.Is6) {
-			settings["ipv6/conf/all/forwarding"] = "1"
-			settings["ipv6/conf/all/proxy_ndp"] = "1"
-			settings["ipv6/neigh/"+uplink+"/proxy_delay"] = "0"
-		}
-		for path, value := range settings {
-			if err := p.set(path, value); err != nil {
-				return err
-			}
-		}
-		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-			drop := netlink.NewRule()
-			drop.Family = family
-			drop.Priority = dropPriority
-			drop.IifName = nic
-			drop.Type = unix.FR_ACT_BLACKHOLE
-			if err := p.addRule(drop); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
-				return err
-			}
-		}
-		if err := netlink.LinkSetMTU(link, p.uplink.Attrs().MTU); err != nil {
+// The first call makes the namespace a router between its uplink and its zone. The uplink keeps
+// its addresses, which CNI wants to find when it checks or removes the pod, but they cease to be
+// local. Packets for them are then forwarded, and so pass through netfilter, where an egress filter
+// can see them.
+func (p *Namespace) Attach(ctx context.Context, nic string, rate quantity.Bytes) (*ZoneLink, error) {
+	l := &ZoneLink{namespace: p}
+	err := adopt(ctx, nic, p.ns, func(link netlink.Link) error {
+		l.link = link
+		if err := p.becomeRouter(ctx); err != nil {
 			return err
 		}
-		if err := limitRate(link, rate); err != nil {
-			return fmt.Errorf("limit the link's rate: %w", err)
-		}
-		if err := netlink.LinkSetUp(link); err != nil {
+		return l.prepare(rate)
+	})
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// becomeRouter does the part of Attach that outlasts a zone. It runs inside the namespace.
+func (p *Namespace) becomeRouter(ctx context.Context) error {
+	if p.routing {
+		return nil
+	}
+	uplink := p.uplink.Attrs().Name
+	settings := map[string]string{
+		"ipv4/ip_forward":                       "1",
+		"ipv4/neigh/" + uplink + "/proxy_delay": "0",
+	}
+	if slices.ContainsFunc(p.Addresses, netip.Addr.Is6) {
+		settings["ipv6/conf/all/forwarding"] = "1"
+		settings["ipv6/conf/all/proxy_ndp"] = "1"
+		settings["ipv6/neigh/"+uplink+"/proxy_delay"] = "0"
+	}
+	for path, value := range settings {
+		if err := p.set(path, value); err != nil {
 			return err
 		}
-		for _, address := range p.Addresses {
-			if err := p.handOver(ctx, address, link); err != nil {
-				return fmt.Errorf("hand over %v: %w", address, err)
+	}
+	for _, address := range p.Addresses {
+		if err := p.giveUp(ctx, address); err != nil {
+			return fmt.Errorf("hand over %v: %w", address, err)
+		}
+	}
+	p.routing = true
+	return nil
+}
+
+// prepare configures the interface, and lets only the pod's own addresses out of it. It runs inside the namespace.
+func (l *ZoneLink) prepare(rate quantity.Bytes) error {
+	nic := l.link.Attrs().Name
+	// These settings disappear with the interface.
+	for setting, value := range map[string]string{"accept_local": "1", "send_redirects": "0"} {
+		if err := sysctl("ipv4/conf/"+nic+"/"+setting, value); err != nil {
+			return err
+		}
+	}
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		drop := netlink.NewRule()
+		drop.Family = family
+		drop.Priority = dropPriority
+		drop.Type = unix.FR_ACT_BLACKHOLE
+		if err := l.addRule(drop); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
+			return err
+		}
+	}
+	for _, address := range l.namespace.Addresses {
+		allow := netlink.NewRule()
+		allow.Family = familyOf(address)
+		allow.Priority = allowPriority
+		allow.Src = hostNet(address)
+		allow.Table = unix.RT_TABLE_MAIN
+		if err := l.addRule(allow); err != nil {
+			return fmt.Errorf("hand over %v: %w", address, err)
+		}
+	}
+	if err := netlink.LinkSetMTU(l.link, l.namespace.uplink.Attrs().MTU); err != nil {
+		return err
+	}
+	if err := limitRate(l.link, rate); err != nil {
+		return fmt.Errorf("limit the link's rate: %w", err)
+	}
+	return nil
+}
+
+// addRule adds a rule for the packets that come from the zone.
+func (l *ZoneLink) addRule(rule *netlink.Rule) error {
+	rule.IifName = l.link.Attrs().Name
+	if err := netlink.RuleAdd(rule); err != nil {
+		return fmt.Errorf("add a routing rule: %w", err)
+	}
+	l.rules.Push(func() error { return netlink.RuleDel(rule) })
+	return nil
+}
+
+// Activate brings the interface up, and routes the pod's addresses to it rather than to any other.
+// It may be called again, to take the addresses back.
+func (l *ZoneLink) Activate() error {
+	return l.namespace.Do(func() error {
+		if err := netlink.LinkSetUp(l.link); err != nil {
+			return fmt.Errorf("bring up %s: %w", l.link.Attrs().Name, err)
+		}
+		for _, address := range l.namespace.Addresses {
+			// This route goes away with the interface. Its low metric makes it win
+			// if the uplink has a route to the same single address.
+			route := &netlink.Route{
+				LinkIndex: l.link.Attrs().Index, Dst: hostNet(address), Scope: netlink.SCOPE_LINK, Priority: 1,
+			}
+			if err := netlink.RouteReplace(route); err != nil {
+				return fmt.Errorf("route %v to the zone: %w", address, err)
 			}
 		}
 		return nil
 	})
 }
+
+// Close removes the interface's rules. The zone must be gone, and the namespace still open.
+func (l *ZoneLink) Close() error { return l.namespace.Do(l.rules.Run) }
 
 // limitRate puts a token bucket in front of a link. The bucket goes away with the link.
 func limitRate(link netlink.Link, rate quantity.Bytes) error {
@@ -94,7 +174,7 @@ func (p *Namespace) set(path, value string) error {
 		return err
 	}
 	p.restore.Push(func() error {
-		// An interface's settings disappear with the interface.
+		// The uplink's settings disappear with the uplink.
 		if err := sysctl(path, string(old)); !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
@@ -103,18 +183,8 @@ func (p *Namespace) set(path, value string) error {
 	return sysctl(path, value)
 }
 
-func (p *Namespace) addRule(rule *netlink.Rule) error {
-	if err := netlink.RuleAdd(rule); err != nil {
-		return fmt.Errorf("add a routing rule: %w", err)
-	}
-	p.restore.Push(func() error { return netlink.RuleDel(rule) })
-	return nil
-}
-
-// handOver gives one of the uplink's addresses to the zone.
-func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netlink.Link) error {
-	host := ipNet(netip.PrefixFrom(address, address.BitLen()))
-	family := familyOf(address)
+// giveUp makes the namespace forward the packets for one of the uplink's addresses.
+func (p *Namespace) giveUp(ctx context.Context, address netip.Addr) error {
 	local, err := awaitLocalRoutes(ctx, address)
 	if err != nil {
 		return err
@@ -125,25 +195,14 @@ func (p *Namespace) handOver(ctx context.Context, address netip.Addr, zone netli
 		}
 		p.restore.Push(func() error { return netlink.RouteAdd(&route) })
 	}
-	proxy := &netlink.Neigh{LinkIndex: p.uplink.Attrs().Index, Family: family, IP: host.IP, Flags: netlink.NTF_PROXY}
+	proxy := &netlink.Neigh{
+		LinkIndex: p.uplink.Attrs().Index, Family: familyOf(address), IP: address.AsSlice(), Flags: netlink.NTF_PROXY,
+	}
 	if err := netlink.NeighAdd(proxy); err != nil {
 		return err
 	}
 	p.restore.Push(func() error { return netlink.NeighDel(proxy) })
-
-	// This route goes away with the zone's interface. Its low metric makes it
-	// win if the uplink has a route to the same single address.
-	toZone := &netlink.Route{LinkIndex: zone.Attrs().Index, Dst: host, Scope: netlink.SCOPE_LINK, Priority: 1}
-	if err := netlink.RouteReplace(toZone); err != nil {
-		return err
-	}
-	allow := netlink.NewRule()
-	allow.Family = family
-	allow.Priority = allowPriority
-	allow.IifName = zone.Attrs().Name
-	allow.Src = host
-	allow.Table = unix.RT_TABLE_MAIN
-	return p.addRule(allow)
+	return nil
 }
 
 // Close gives the namespace its addresses and settings back.

@@ -88,7 +88,7 @@ func TestCloseUndoesARouteThatFailedHalfway(t *testing.T) {
 	// This rule is the last thing that Route adds for the IPv4 address.
 	rule := "priority 100 from " + nt.Pod4 + " iif " + p.NIC + " table main"
 	p.Pod.IP(t, "rule add "+rule)
-	if err := opened.Route(t.Context(), p.NIC, 0); err == nil || !strings.Contains(err.Error(), nt.Pod4) {
+	if _, err := opened.Attach(t.Context(), p.NIC, 0); err == nil || !strings.Contains(err.Error(), nt.Pod4) {
 		t.Fatalf("got %v, want an error that names the address", err)
 	}
 	p.Pod.IP(t, "rule delete "+rule)

@@ -26,6 +26,9 @@ const (
 	SuspendTo = AnnotationPrefix + "suspend-to"
 )
 
+// Standby is the annotation of a pod that waits, frozen, for a sandbox to claim it.
+const Standby = AnnotationPrefix + "standby"
+
 // The annotations that give a pod authority.
 const (
 	Capabilities = AnnotationPrefix + "capabilities"
@@ -43,6 +46,10 @@ func (p *Plan) annotate(annotations map[string]string) error {
 				errs = append(errs, fmt.Errorf("annotation %.100q: %w", key, err))
 			}
 		}
+	}
+	if p.Standby && (p.Snapshot != "" || p.SuspendTo != "" || len(p.Grants) > 0) {
+		errs = append(errs, fmt.Errorf("annotation %q: a standby pod gets its snapshots and capabilities "+
+			"from the sandbox that claims it", Standby))
 	}
 	if len(errs) > 0 {
 		return fmt.Errorf("%w: %w", errors.Join(errs[:min(len(errs), 10)]...), errdefs.ErrInvalidArgument)
@@ -81,6 +88,12 @@ func (p *Plan) set(name, value string) (err error) {
 	case "suspend-to":
 		p.SuspendTo = value
 		err = snapshot.CheckName(value)
+	case "standby":
+		p.Standby = value == "true"
+		p.Restricted = true
+		if !p.Standby {
+			err = fmt.Errorf("%.40q is not true", value)
+		}
 	case "capabilities":
 		p.Grants, err = ParseGrants(value)
 		p.Restricted = true
@@ -91,7 +104,7 @@ func (p *Plan) set(name, value string) (err error) {
 		}
 	default:
 		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, " +
-			"memory-request, resource-policy, restore-from, resume-from, suspend-to, capabilities and identity")
+			"memory-request, resource-policy, restore-from, resume-from, suspend-to, standby, capabilities and identity")
 	}
 	return err
 }

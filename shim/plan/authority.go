@@ -109,7 +109,11 @@ func (p *Plan) Environment(env []string) []string {
 		key, _, _ := strings.Cut(variable, "=")
 		delete(defaults, key)
 	}
-	env = slices.Clip(env)
+	env = slices.Clone(env)
+	// CRI goes on giving a claimed pod's processes the host name that it had as a standby pod.
+	if i := slices.Index(env, "HOSTNAME="+p.StandbyHostname); i >= 0 && p.StandbyHostname != "" {
+		env[i] = "HOSTNAME=" + p.Hostname
+	}
 	for _, key := range slices.Sorted(maps.Keys(defaults)) {
 		env = append(env, key+"="+defaults[key])
 	}

@@ -62,7 +62,7 @@ func FromCRI(
 	if err != nil {
 		return Plan{}, err
 	}
-	p.Domain = fmt.Sprintf("edera-%.13s", id.ID) // crictl shows the same 13 characters of the id.
+	p.Domain = DomainName(id.ID, 0)
 	p.NetNS = netns
 	p.Config = pod
 	if _, kubelet := pod.GetAnnotations()[KubeletAnnotation]; kubelet {
@@ -76,9 +76,8 @@ func FromCRI(
 			"create a new pod to go back to the snapshot: %w", attempt, p.Snapshot, errdefs.ErrFailedPrecondition)
 	}
 	p.Hostname = cmp.Or(pod.GetHostname(), host.Hostname)
-	if len(p.Hostname) > 64 || !oneWord(p.Hostname) {
-		return Plan{}, fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w",
-			p.Hostname, errdefs.ErrInvalidArgument)
+	if err := checkHostname(p.Hostname); err != nil {
+		return Plan{}, err
 	}
 	p.Files = map[string][]byte{
 		"hostname":    []byte(p.Hostname + "\n"),
@@ -98,6 +97,22 @@ func FromCRI(
 	}
 	maps.Copy(p.Sysctls, pod.GetLinux().GetSysctls())
 	return p, nil
+}
+
+// DomainName returns the name in Xen of a CRI pod's zone. loads counts the zones that the pod has had before.
+func DomainName(pod string, loads int) string {
+	name := fmt.Sprintf("edera-%.13s", pod) // crictl shows the same 13 characters of the id.
+	if loads > 0 {
+		name += fmt.Sprint("-", loads)
+	}
+	return name
+}
+
+func checkHostname(name string) error {
+	if len(name) > 64 || !oneWord(name) {
+		return fmt.Errorf("hostname %.100q is not one word of at most 64 bytes: %w", name, errdefs.ErrInvalidArgument)
+	}
+	return nil
 }
 
 func oneWord(s string) bool {

@@ -79,6 +79,9 @@ func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, e
 	if p.SuspendTo != "" {
 		return Plan{}, Unsupported("suspending a container without CRI")
 	}
+	if p.Standby {
+		return Plan{}, Unsupported("a standby pod without CRI")
+	}
 	if p.Restricted || p.Identity {
 		return Plan{}, Unsupported("having capabilities or an identity without CRI")
 	}

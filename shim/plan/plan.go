@@ -56,6 +56,10 @@ type Plan struct {
 	// SuspendTo names the snapshot to which a stop signal suspends the pod. If it is empty,
 	// the signal is delivered.
 	SuspendTo string
+	// Standby is set for a standby pod, until a sandbox claims it. From then on, StandbyName
+	// and StandbyHostname are the names that it had.
+	Standby                      bool
+	StandbyName, StandbyHostname string
 	// Sandbox is the sandbox id, which stays the same through suspend and resume.
 	Sandbox string
 	// A Restricted pod can reach only what its capabilities allow. It starts with Grants.

@@ -118,6 +118,16 @@ func (b Budget) WithoutContainer(handle uint32) Budget {
 	return b
 }
 
+// Renumbered returns the budget with only the containers whose handles are keys of the map, under their new handles.
+func (b Budget) Renumbered(handles map[uint32]uint32) Budget {
+	containers := map[uint32]Resources{}
+	for before, after := range handles {
+		containers[after] = b.containers[before]
+	}
+	b.containers = containers
+	return b
+}
+
 // Container returns the resources of a container, which are zero if the budget does not have it.
 func (b Budget) Container(handle uint32) Resources { return b.containers[handle] }
 

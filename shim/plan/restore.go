@@ -21,9 +21,11 @@ func FilePath(name string) string {
 	return path.Join("/etc", name)
 }
 
-// Origin returns how the zone starts: "boot", "fork" or "resume".
+// Origin returns how the zone starts: "boot", "fork", "resume" or "standby".
 func (p *Plan) Origin() string {
 	switch {
+	case p.Standby:
+		return "standby"
 	case p.Resume:
 		return "resume"
 	case p.Snapshot != "":
@@ -59,7 +61,6 @@ func (p *Plan) FitTo(m *snapshot.Manifest) error {
 	p.Mode = m.Zone.Mode
 	p.Kernel = m.Zone.Kernel
 	p.VCPUs = m.Zone.VCPUs
-	p.ExactVCPUs = true
 	if p.Resume {
 		p.Sandbox = m.Pod.Sandbox
 	}

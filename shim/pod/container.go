@@ -21,6 +21,7 @@ import (
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/stdio"
 	"github.com/edera-shim/edera/shim/volume"
+	"github.com/edera-shim/edera/shim/zone"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -38,12 +39,16 @@ type Container struct {
 	pod        *Pod
 	// restored is true if the container's processes come from a snapshot.
 	restored bool
-	volumes  volume.Attachment
+	// needs is what the container mounts, and volumes how it has that in the pod's present zone.
+	needs   volume.Needs
+	volumes volume.Attachment
 
 	// record is what a snapshot saves about the container. pod.mu guards it and the fields below.
-	record   snapshot.Container
-	execs    map[string]*Process
-	oomKills uint64
+	record snapshot.Container
+	// resources is what an update would set to give another cgroup the container's limits. It may be nil.
+	resources *specs.LinuxResources
+	execs     map[string]*Process
+	oomKills  uint64
 	// lastOOM is when oomKills last rose.
 	lastOOM time.Time
 }
@@ -69,11 +74,14 @@ func (c *Container) listExecs() []*Process {
 
 // Exec adds a process, which runs at its Start.
 func (c *Container) Exec(ctx context.Context, execID string, spec *specs.Process, config stdio.Config) error {
+	if c.pod.Zone().Plan().Standby {
+		return fmt.Errorf("cannot exec: %w", zone.ErrStandby)
+	}
 	if err := ocispec.RewriteProcess(spec); err != nil {
 		return err
 	}
 	spec.Terminal = config.Terminal
-	spec.Env = c.pod.Zone.Plan.Environment(spec.Env)
+	spec.Env = c.pod.Zone().Plan().Environment(spec.Env)
 	streams, err := stdio.Open(ctx, config)
 	if err != nil {
 		return err
@@ -97,7 +105,9 @@ func (c *Container) addExec(execID string, spec *specs.Process, streams *stdio.S
 		return fmt.Errorf("exec %q: %w", execID, errdefs.ErrAlreadyExists)
 	}
 	c.pod.handles++
-	c.execs[execID] = &Process{container: c, execID: execID, handle: c.pod.handles, spec: spec, streams: streams}
+	exec := c.newProcess(execID, c.pod.handles, streams)
+	exec.spec = spec
+	c.execs[execID] = exec
 	c.pod.mu.Notify()
 	return nil
 }
@@ -117,8 +127,8 @@ func (c *Container) Resume(ctx context.Context) error {
 }
 
 func (c *Container) setPaused(ctx context.Context, paused bool, topic string, event any) error {
-	request := &agent.PauseRequest{Handle: c.First.handle, Paused: paused}
-	if _, err := channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Pause, request); err != nil {
+	request := &agent.PauseRequest{Handle: c.First.handle(), Paused: paused}
+	if _, err := channel.Call(ctx, c.First.agent(), agent.AgentService.Pause, request); err != nil {
 		return err
 	}
 	c.pod.publish(topic, event)
@@ -130,38 +140,62 @@ func (c *Container) Update(ctx context.Context, resources *specs.LinuxResources)
 	if err := ocispec.RewriteResources(resources); err != nil {
 		return err
 	}
-	text, err := json.Marshal(resources)
-	if err != nil {
-		return err
-	}
-	before := c.pod.Zone.Budget().Container(c.First.handle)
+	at := c.First.place()
+	before := at.zone.Budget().Container(at.handle)
 	if after := plan.OCIResources(before, resources); after != before {
-		if err := c.pod.Zone.ResizeContainer(ctx, c.First.handle, after); err != nil {
+		if err := at.zone.ResizeContainer(ctx, at.handle, after); err != nil {
 			return err
 		}
 		c.pod.update(func() { after.SaveIn(&c.record) })
 	}
 	// Without the digest, a restore of this container always applies its own resources.
 	c.pod.update(func() { c.record.Resources = "" })
-	request := &agent.UpdateRequest{Handle: c.First.handle, Resources: text}
-	_, err = channel.Call(ctx, c.pod.Zone.Agent, agent.AgentService.Update, request)
+	if err := updateInZone(ctx, at.zone, at.handle, resources); err != nil {
+		return err
+	}
+	c.pod.update(func() { c.resources = overlaid(c.resources, resources) })
+	return nil
+}
+
+func updateInZone(ctx context.Context, z *zone.Zone, handle uint32, resources *specs.LinuxResources) error {
+	text, err := json.Marshal(resources)
+	if err != nil {
+		return err
+	}
+	_, err = channel.Call(ctx, z.Agent, agent.AgentService.Update, &agent.UpdateRequest{Handle: handle, Resources: text})
 	return err
+}
+
+// overlaid returns the resources that result from some updates, without the rules for devices,
+// which no update can change.
+func overlaid(updates ...*specs.LinuxResources) *specs.LinuxResources {
+	var result *specs.LinuxResources
+	for _, update := range updates {
+		if update == nil {
+			continue
+		}
+		// Decoding keeps the fields that the text lacks. Neither step can fail for this type.
+		text, _ := json.Marshal(update)
+		_ = json.Unmarshal(text, &result)
+		result.Devices = nil
+	}
+	return result
 }
 
 // Stats returns the container's cgroup statistics.
 func (c *Container) Stats(ctx context.Context) (*stats.Metrics, error) {
-	return c.pod.stats(ctx, c.First.handle)
+	return c.First.place().stats(ctx)
 }
 
 // Pids lists the container's processes. The first process stays in the list until
 // Delete, like a zombie. Otherwise a restarting containerd would discard the task
 // as empty, and its exit status with it.
 func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
-	first := c.First.State()
-	if first.Status == Stopped || c.First.finishedExit != nil || c.pod.Zone.Waiting() {
+	first, at := c.First.State(), c.First.place()
+	if first.Status == Stopped || c.First.finishedExit != nil || at.zone.Waiting() {
 		return []uint32{first.Pid}, nil
 	}
-	resp, err := channel.Query(ctx, c.pod.Zone.Agent, agent.AgentService.Pids, c.First.ref())
+	resp, err := channel.Query(ctx, at.zone.Agent, agent.AgentService.Pids, at.ref())
 	pids := resp.GetPids()[:min(len(resp.GetPids()), maxPids)]
 	for i, pid := range pids {
 		pids[i] = hostPid(pid)
@@ -174,11 +208,11 @@ func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
 
 // watchOOM publishes OOM kills until ctx ends. awaitExit publishes the kills that
 // arrive together with the exit.
-func (c *Container) watchOOM(ctx context.Context) {
+func (c *Container) watchOOM(ctx context.Context, at place) {
 	var seen uint64
 	for {
-		request := &agent.OOMKills{Handle: c.First.handle, Count: seen}
-		kills, err := channel.Poll(ctx, c.pod.Zone.Agent, agent.AgentService.WaitOOM, request)
+		request := &agent.OOMKills{Handle: at.handle, Count: seen}
+		kills, err := channel.Poll(ctx, at.zone.Agent, agent.AgentService.WaitOOM, request)
 		if err != nil {
 			return
 		}

@@ -46,12 +46,12 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		return nil, err
 	}
 	rollback.Push(func() error {
-		p.forget(r.ID, handle)
+		p.forget(r.ID, place{p.Zone(), handle})
 		return nil
 	})
 
 	root := r.rootPath() // This comes first, because newContainer rewrites the path in the spec.
-	needs, err := volume.Describe(r.Spec, r.Bundle, p.Zone.Plan.Config.GetMetadata().GetUid())
+	needs, err := volume.Describe(r.Spec, r.Bundle, p.Zone().Plan().Config.GetMetadata().GetUid())
 	if err != nil {
 		return nil, err
 	}
@@ -74,18 +74,18 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 			p.unclaim(saved)
 			return nil
 		})
-		if err := c.adopt(ctx, saved, needs, r.Spec.Linux.Resources); err != nil {
+		if err := c.adopt(ctx, saved); err != nil {
 			return nil, err
 		}
 	} else {
-		if err := c.create(ctx, r, needs, root); err != nil {
+		if err := c.create(ctx, r, root); err != nil {
 			return nil, err
 		}
 		rollback.Push(func() error { return c.First.deleteInZone(ctx) })
 	}
 	// A restored container already trusts the authority, if its snapshot had one.
-	if !restored || (saved.State == snapshot.Running && p.Zone.Origin.Pod.Authority == nil) {
-		if err := p.Zone.Trust(ctx, c.First.handle, r.Spec.Process.Env); err != nil {
+	if !restored || (saved.State == snapshot.Running && p.Zone().Origin.Pod.Authority == nil) {
+		if err := p.Zone().Trust(ctx, c.First.handle(), r.Spec.Process.Env); err != nil {
 			return nil, err
 		}
 	}
@@ -105,12 +105,12 @@ func (r Request) rootPath() string {
 // only in the shim so far. The caller must close the streams of its first process.
 func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs volume.Needs) (*Container, error) {
 	name := r.Spec.Annotations[nameAnnotation]
-	resources := p.Zone.Plan.ContainerResources(r.Spec)
+	resources := p.Zone().Plan().ContainerResources(r.Spec)
 	err := ocispec.Rewrite(r.Spec, ocispec.Placement{
 		Handle:    handle,
 		InCRIPod:  p.InCRIPod,
-		Identity:  p.Zone.Plan.Identity,
-		Files:     p.Zone.Plan.Files,
+		Identity:  p.Zone().Plan().Identity,
+		Files:     p.Zone().Plan().Files,
 		HostDirs:  needs.HostDirs(),
 		Namespace: p.namespace,
 	})
@@ -118,7 +118,10 @@ func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs 
 		return nil, err
 	}
 	r.Spec.Process.Terminal = r.Stdio.Terminal
-	c := &Container{pod: p, ID: r.ID, Bundle: r.Bundle, execs: map[string]*Process{}, record: describe(name, r.Spec)}
+	c := &Container{
+		pod: p, ID: r.ID, Bundle: r.Bundle, needs: needs,
+		record: describe(name, r.Spec), resources: overlaid(r.Spec.Linux.Resources), execs: map[string]*Process{},
+	}
 	resources.SaveIn(&c.record)
 	if active, ok := rootfs.Parse(r.Rootfs); ok {
 		if err := active.MarkInZone(); err != nil {
@@ -129,7 +132,7 @@ func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs 
 	if err != nil {
 		return nil, err
 	}
-	c.First = &Process{container: c, handle: handle, streams: streams}
+	c.First = c.newProcess("", handle, streams)
 	return c, nil
 }
 
@@ -154,12 +157,12 @@ func (p *Pod) register(c *Container, r Request, restored bool) {
 }
 
 // create makes the container in the zone. root is its root filesystem in dom0.
-func (c *Container) create(ctx context.Context, r Request, needs volume.Needs, root string) error {
-	z, handle := c.pod.Zone, c.First.handle
-	if err := c.pod.volumes.Attach(ctx, &c.volumes, needs, handle, r.Spec); err != nil {
+func (c *Container) create(ctx context.Context, r Request, root string) error {
+	z, handle := c.pod.Zone(), c.First.handle()
+	if err := c.pod.volumes.Attach(ctx, &c.volumes, c.needs, handle, r.Spec); err != nil {
 		return err
 	}
-	r.Spec.Process.Env = z.Plan.Environment(r.Spec.Process.Env)
+	r.Spec.Process.Env = z.Plan().Environment(r.Spec.Process.Env)
 	spec, err := json.Marshal(r.Spec)
 	if err != nil {
 		return err
@@ -193,14 +196,17 @@ func (p *Pod) reserve(id string) (uint32, error) {
 	if _, taken := p.containers[id]; taken {
 		return 0, fmt.Errorf("container %s: %w", id, errdefs.ErrAlreadyExists)
 	}
+	if p.Zone().Plan().Standby && len(p.containers) > 0 {
+		return 0, plan.Unsupported("a second container in a standby pod")
+	}
 	p.containers[id] = nil
 	p.handles++
 	return p.handles, nil
 }
 
 // forget frees a container's id and drops its resources.
-func (p *Pod) forget(id string, handle uint32) {
-	p.Zone.DropContainer(handle)
+func (p *Pod) forget(id string, at place) {
+	at.zone.DropContainer(at.handle)
 	p.update(func() { delete(p.containers, id) })
 }
 
@@ -211,25 +217,25 @@ func (p *Pod) image(ctx context.Context, mounts []mount.Mount, root string) (sna
 		if err != nil {
 			return snapshot.Disk{}, err
 		}
-		return p.Zone.Image(ctx, id, active.Layers)
+		return p.Zone().Image(ctx, id, active.Layers)
 	}
 	// The contents of another snapshotter's filesystem are unknown. It gets a random
 	// id, so that no other container reuses it.
 	id := fmt.Sprintf("%x", sha256.Sum256([]byte(rand.Text())))
 	if layers, ok := rootfs.ForeignLayers(mounts); ok {
-		return p.Zone.Image(ctx, id, layers)
+		return p.Zone().Image(ctx, id, layers)
 	}
 	// Anything else, including a plain directory, is copied into a layer.
-	packed := filepath.Join(p.Zone.DiskDir(), id)
+	packed := filepath.Join(p.Zone().DiskDir(), id)
 	defer os.Remove(packed)
 	err := mount.All(mounts, root)
 	if err == nil {
-		err = p.Zone.Pack(ctx, packed, root)
+		err = p.Zone().Pack(ctx, packed, root)
 	}
 	// Even a failed attempt may have left mounts.
 	unmountErr := mount.UnmountMounts(mounts, root, 0)
 	if err := errors.Join(err, unmountErr); err != nil {
 		return snapshot.Disk{}, fmt.Errorf("copy a root filesystem that is not the edera snapshotter's: %w", err)
 	}
-	return p.Zone.Image(ctx, id, []string{packed})
+	return p.Zone().Image(ctx, id, []string{packed})
 }

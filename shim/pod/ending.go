@@ -21,7 +21,7 @@ const (
 // noteStart tells the node that a container is about to run, so that it can tell later
 // if a crash of its own has ended the pod.
 func (p *Process) noteStart() {
-	if p.pod().Zone.Plan.SuspendTo != "" {
+	if p.pod().Zone().Plan().SuspendTo != "" {
 		p.pod().note(func() (record.Ending, bool) { return record.Ending{}, !p.dead })
 	}
 }
@@ -30,7 +30,7 @@ func (p *Process) noteStart() {
 // suspended when it is stopped. CRI cannot tell: it has one status for all ends of a zone, and
 // it reports OOMKilled for good once any process of the container has run out of memory.
 func (p *Process) noteEnding(status uint32) {
-	if p.pod().Zone.Plan.SuspendTo != "" {
+	if p.pod().Zone().Plan().SuspendTo != "" {
 		p.pod().note(func() (record.Ending, bool) { return p.ending(status), true })
 	}
 }
@@ -65,7 +65,7 @@ func (p *Process) ending(status uint32) record.Ending {
 
 // cause says why a container has exited without a suspend. The caller holds pod.mu.
 func (p *Process) cause(status uint32) string {
-	zoneErr := p.pod().Zone.Err()
+	zoneErr := p.place().zone.Err()
 	lost := status == LostStatus && zoneErr != nil
 	switch {
 	case lost && !errors.Is(zoneErr, zone.ErrStopped):

@@ -3,6 +3,7 @@ package pod
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
 	"github.com/edera-shim/edera/shim/stdio"
+	"github.com/edera-shim/edera/shim/zone"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 // publishes the process's exit when it comes.
 func (p *Process) monitor() {
 	p.pod().update(func() { p.monitored = true })
-	p.streams.Start(remote{p})
+	p.streams.Start(remote(p.place()))
 	go func() {
 		status := p.awaitExit()
 		p.pod().update(func() { p.dead = true })
@@ -42,27 +44,26 @@ func (p *Process) monitor() {
 // kills, termination message and output have reached the host.
 func (p *Process) awaitExit() uint32 {
 	if p.finishedExit != nil {
+		defer p.pod().update(func() { p.exited = true })
 		select {
 		case status := <-p.finishedExit:
 			return status
-		case <-p.pod().Zone.Done():
+		case <-p.place().zone.Done():
 			return LostStatus
 		}
 	}
-	ctx, cancel := context.WithCancel(p.pod().ctx)
-	var watcher sync.WaitGroup
-	if p.first() {
-		watcher.Go(func() { p.container.watchOOM(ctx) })
-	}
-	exit, err := channel.Poll(ctx, p.agent(), agent.AgentService.Wait, p.ref())
-	cancel()
-	watcher.Wait()
+	exit, err := p.followToExit()
 	if err != nil {
 		// The process may still be running, and only the end of the zone is sure to stop it.
-		p.pod().Zone.Kill(fmt.Errorf("the zone has lost track of a process: %w", err))
-		<-p.pod().Zone.Done()
+		z := p.place().zone
+		z.Kill(fmt.Errorf("the zone has lost track of a process: %w", err))
+		<-z.Done()
+		if errors.Is(z.Err(), zone.ErrReplaced) {
+			return killedStatus
+		}
 		return LostStatus
 	}
+	ctx := p.pod().ctx
 	p.container.reportOOM(exit.GetOomKills())
 	if p.first() {
 		p.container.reportFatalOOM(exit.GetStatus())
@@ -71,12 +72,36 @@ func (p *Process) awaitExit() uint32 {
 		}
 	}
 
-	ctx, cancel = context.WithTimeout(p.pod().ctx, exitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
 	if err := p.streams.Drain(ctx, exit); err != nil {
 		log.G(ctx).WithError(err).Warnf("the last output of container %s has not arrived", p.container.ID)
 	}
 	return min(exit.GetStatus(), 255)
+}
+
+// followToExit waits for the process's exit, in whichever zone it is by then, and marks it as exited.
+func (p *Process) followToExit() (exit *agent.Exit, err error) {
+	for moved := true; moved; {
+		ctx, cancel := context.WithCancel(p.pod().ctx)
+		var at place
+		p.pod().update(func() {
+			at = p.place()
+			p.stopWaiting = cancel
+		})
+		var watcher sync.WaitGroup
+		if p.first() {
+			watcher.Go(func() { p.container.watchOOM(ctx, at) })
+		}
+		exit, err = channel.Poll(ctx, at.zone.Agent, agent.AgentService.Wait, at.ref())
+		p.pod().update(func() {
+			moved = p.place() != at
+			p.exited = !moved
+		})
+		cancel()
+		watcher.Wait()
+	}
+	return exit, err
 }
 
 // finish marks the process as stopped and publishes its exit.
@@ -120,21 +145,21 @@ func (p *Process) enforce(ended func() bool) {
 	ctx, cancel := context.WithTimeout(p.pod().ctx, exitTimeout)
 	defer cancel()
 	if p.pod().await(ctx, ended) != nil {
-		p.pod().Zone.Kill(fmt.Errorf("a process of container %s outlived SIGKILL by %v", p.container.ID, exitTimeout))
+		p.place().zone.Kill(fmt.Errorf("a process of container %s outlived SIGKILL by %v", p.container.ID, exitTimeout))
 	}
 }
 
 // remote gives a process's streams access to their other ends in the zone.
-type remote struct{ *Process }
+type remote place
 
 var _ stdio.Remote = remote{}
 
 func (r remote) Read(ctx context.Context, stream agent.Stream, offset uint64) (*agent.ReadResponse, error) {
 	request := &agent.ReadRequest{Handle: r.handle, Stream: stream, Offset: offset}
-	return channel.Poll(ctx, r.agent(), agent.AgentService.Read, request)
+	return channel.Poll(ctx, r.zone.Agent, agent.AgentService.Read, request)
 }
 
 func (r remote) Write(ctx context.Context, offset uint64, data []byte, eof bool) (*agent.WriteResponse, error) {
 	request := &agent.WriteRequest{Handle: r.handle, Offset: offset, Data: data, Eof: eof}
-	return channel.Poll(ctx, r.agent(), agent.AgentService.Write, request)
+	return channel.Poll(ctx, r.zone.Agent, agent.AgentService.Write, request)
 }

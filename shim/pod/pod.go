@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync/atomic"
 
 	"github.com/containerd/cgroups/v3/cgroup2/stats"
 	"github.com/containerd/containerd/v2/core/events"
@@ -38,22 +39,24 @@ type Options struct {
 	NoteEnding func(record.Ending)
 }
 
-// Pod holds the containers of one zone. It is safe for concurrent use.
+// Pod holds the containers of one pod. It is safe for concurrent use.
 type Pod struct {
-	Zone *zone.Zone
 	// InCRIPod is true for a CRI pod, and false for a container that stands alone.
 	InCRIPod bool
 
 	// ctx has containerd's namespace and the logger. It never ends.
 	ctx     context.Context
 	options Options
+	// A load replaces zone and volumes, while it holds snapshotting, the whole gate and mu.
+	zone    atomic.Pointer[zone.Zone]
 	volumes *volume.Set
 
-	// snapshotting is held for the whole of a snapshot. It guards lineage, which
-	// lists the ids of the snapshots that led to the pod's state, newest first.
+	// snapshotting is held for the whole of a snapshot, a load or a claim. It guards lineage, which
+	// lists the ids of the snapshots that led to the pod's state, newest first, and loadToken.
 	snapshotting broadcast.LongMutex
 	lineage      []string
-	// A snapshot holds all of gate while it has the pod frozen, and each change
+	loadToken    string
+	// A snapshot or a load holds all of gate while it has the pod frozen, and each change
 	// to a container holds one unit. See Admit.
 	gate *semaphore.Weighted
 
@@ -81,8 +84,7 @@ type Pod struct {
 // restored zone appear as Create is called for each.
 func New(ctx context.Context, z *zone.Zone, options Options) *Pod {
 	p := &Pod{
-		Zone:       z,
-		InCRIPod:   z.Plan.Config != nil,
+		InCRIPod:   z.Plan().Config != nil,
 		ctx:        context.WithoutCancel(ctx),
 		options:    options,
 		volumes:    volume.NewSet(z),
@@ -91,14 +93,50 @@ func New(ctx context.Context, z *zone.Zone, options Options) *Pod {
 		latest:     map[string]*Container{},
 		unclaimed:  map[string]snapshot.Container{},
 	}
+	p.zone.Store(z)
 	if origin := z.Origin; origin != nil {
 		p.handles = origin.Pod.Handles
-		p.lineage = append([]string{origin.ID}, origin.Ancestors...)
+		p.lineage = lineageOf(origin)
 		for _, c := range origin.Containers {
 			p.unclaimed[c.Name] = c
 		}
 	}
 	return p
+}
+
+// lineageOf returns the lineage of a pod whose state is that of a snapshot.
+func lineageOf(m *snapshot.Manifest) []string { return append([]string{m.ID}, m.Ancestors...) }
+
+// Zone returns the zone that the pod has now.
+func (p *Pod) Zone() *zone.Zone { return p.zone.Load() }
+
+// Status returns the zone that the pod has now, and whether the pod has ended with it.
+func (p *Pod) Status() (z *zone.Zone, ended bool) {
+	// The lock keeps a load from replacing the zone meanwhile.
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	z = p.Zone()
+	select {
+	case <-z.Done():
+		return z, true
+	default:
+		return z, false
+	}
+}
+
+// Wait blocks until the pod has ended, and returns its last zone.
+func (p *Pod) Wait(ctx context.Context) (*zone.Zone, error) {
+	for {
+		z, ended := p.Status()
+		if ended {
+			return z, nil
+		}
+		select {
+		case <-z.Done():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // update runs change with mu held, and wakes the goroutines that wait in await.
@@ -148,18 +186,22 @@ func (p *Pod) list() []*Container {
 }
 
 // Stats returns the cgroup statistics of all containers together.
-func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) { return p.stats(ctx, 0) }
+func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) {
+	return place{zone: p.Zone()}.stats(ctx)
+}
 
-func (p *Pod) stats(ctx context.Context, handle uint32) (*stats.Metrics, error) {
+// stats returns the statistics of a container, or of the whole pod for the handle 0.
+func (at place) stats(ctx context.Context) (*stats.Metrics, error) {
+	z := at.zone
 	// A caller that lists all pods must not wait for this one.
-	if p.Zone.Waiting() {
+	if z.Waiting() {
 		return nil, fmt.Errorf("%s: %w", zone.ErrStuck.Error(), errdefs.ErrNotFound)
 	}
-	resp, err := channel.Query(ctx, p.Zone.Agent, agent.AgentService.Stats, &agent.Ref{Handle: handle})
+	resp, err := channel.Query(ctx, z.Agent, agent.AgentService.Stats, at.ref())
 	if err != nil {
-		if p.Zone.Err() != nil {
+		if z.Err() != nil {
 			// Callers that list all pods skip only those that are not found.
-			err = errors.Join(errdefs.ErrNotFound, p.Zone.Err())
+			err = errors.Join(errdefs.ErrNotFound, z.Err())
 		}
 		return nil, err
 	}
@@ -185,7 +227,10 @@ func (p *Pod) namespace(hostPath, kind string) (string, bool) {
 	for _, c := range p.list() {
 		state := c.First.State()
 		if state.Status != Stopped && hostPath == agent.ProcessNamespace(state.Pid, kind) {
-			return agent.ProcessNamespace(state.Pid-pidBase, kind), true
+			// After a load, containerd still knows the container by the id that it had at first.
+			var pid uint32
+			p.update(func() { pid = c.record.Pid })
+			return agent.ProcessNamespace(pid, kind), true
 		}
 	}
 	return "", false

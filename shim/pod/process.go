@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,8 +48,9 @@ type State struct {
 type Process struct {
 	container *Container
 	execID    string
-	handle    uint32
-	streams   *stdio.Streams
+	// at changes only for a first process, when it is restored or its pod loads a snapshot.
+	at      atomic.Pointer[place]
+	streams *stdio.Streams
 	// finishedExit is set only for a container that had finished before the pod's
 	// snapshot. Such a container has no process in the zone, and exits with the
 	// status that is sent here.
@@ -65,16 +67,51 @@ type Process struct {
 	// monitored is set from when the process exists in the zone until its exit
 	// has been published.
 	monitored bool
-	// dead is set once the zone has reported the exit, or has ended.
-	dead bool
+	// exited is set once the zone has reported the exit, or has ended. dead is set once the
+	// process's last output has arrived too.
+	exited, dead bool
+	// stopWaiting ends the wait for the exit at the process's present place.
+	stopWaiting func()
+	// terminalSize is the latest size that a client has asked for, or nil.
+	terminalSize *specs.Box
 	// killed is set once SIGKILL has come for a container that a stop would suspend.
 	killed bool
 }
 
-func (p *Process) first() bool             { return p.execID == "" }
-func (p *Process) pod() *Pod               { return p.container.pod }
-func (p *Process) agent() *channel.Channel { return p.pod().Zone.Agent }
-func (p *Process) ref() *agent.Ref         { return &agent.Ref{Handle: p.handle} }
+// A place is where a process is. A handle means nothing in another zone.
+type place struct {
+	zone   *zone.Zone
+	handle uint32
+}
+
+func (at place) ref() *agent.Ref { return &agent.Ref{Handle: at.handle} }
+
+// newProcess returns a process of a container in the pod's present zone.
+func (c *Container) newProcess(execID string, handle uint32, streams *stdio.Streams) *Process {
+	p := &Process{container: c, execID: execID, streams: streams, stopWaiting: func() {}}
+	p.at.Store(&place{c.pod.Zone(), handle})
+	return p
+}
+
+func (p *Process) first() bool  { return p.execID == "" }
+func (p *Process) pod() *Pod    { return p.container.pod }
+func (p *Process) place() place { return *p.at.Load() }
+
+// The following three are for admitted calls, during which no load can move the process.
+
+func (p *Process) handle() uint32          { return p.place().handle }
+func (p *Process) agent() *channel.Channel { return p.place().zone.Agent }
+func (p *Process) ref() *agent.Ref         { return p.place().ref() }
+
+// moveTo makes a running first process the one at another place. The caller holds pod.mu.
+func (p *Process) moveTo(to place) {
+	p.at.Store(&to)
+	p.streams.Switch(remote(to))
+	p.stopWaiting()
+	if size := p.terminalSize; size != nil {
+		go func() { _ = to.resize(p.pod().ctx, size) }() // The client's next resize mends a failure.
+	}
+}
 
 // State returns the present state.
 func (p *Process) State() State {
@@ -131,7 +168,7 @@ func (p *Process) Start(ctx context.Context) error {
 		}
 		c := p.container
 		p.noteStart()
-		defer p.pod().Zone.Hurry()()
+		defer p.pod().Zone().Hurry()()
 		if err := p.startFirst(ctx); err != nil {
 			return err
 		}
@@ -148,10 +185,13 @@ func (p *Process) startFirst(ctx context.Context) (err error) {
 	case p.finishedExit != nil:
 		p.exitFinished(0)
 	case p.container.restored:
-		request := &agent.PauseRequest{Handle: p.handle, Paused: false}
+		request := &agent.PauseRequest{Handle: p.handle(), Paused: false}
 		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Pause, request)
 	default:
 		_, err = channel.Call(ctx, p.agent(), agent.AgentService.Start, p.ref())
+	}
+	if err == nil && p.pod().Zone().Plan().Standby {
+		return p.container.standBy(ctx)
 	}
 	return err
 }
@@ -170,7 +210,7 @@ func (p *Process) startExec(ctx context.Context) error {
 		return err
 	}
 	started, err := channel.Call(ctx, p.agent(), agent.AgentService.Exec, &agent.ExecRequest{
-		Handle: p.handle, Container: p.container.First.handle, Process: spec, Stdio: p.streams.Wanted(),
+		Handle: p.handle(), Container: p.container.First.handle(), Process: spec, Stdio: p.streams.Wanted(),
 	})
 	if err != nil {
 		return err
@@ -186,27 +226,39 @@ func (p *Process) startExec(ctx context.Context) error {
 
 // Resize sets the size of the process's terminal, if it has one.
 func (p *Process) Resize(ctx context.Context, width, height uint32) error {
+	size := &specs.Box{Width: uint(width), Height: uint(height)}
 	var inZone bool
 	p.pod().update(func() {
 		p.awaitTransition()
 		inZone = p.monitored
+		if p.Stdio().Terminal {
+			p.terminalSize = size
+		}
 		// Clients send the first size without waiting for the start, so it is kept for then.
 		if !inZone && p.spec != nil {
-			p.spec.ConsoleSize = &specs.Box{Width: uint(width), Height: uint(height)}
+			p.spec.ConsoleSize = size
 		}
 	})
 	if !inZone || !p.Stdio().Terminal {
 		return nil
 	}
-	request := &agent.ResizeRequest{Handle: p.handle, Width: width, Height: height}
-	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Resize, request)
+	return p.place().resize(ctx, size)
+}
+
+func (at place) resize(ctx context.Context, size *specs.Box) error {
+	request := &agent.ResizeRequest{Handle: at.handle, Width: uint32(size.Width), Height: uint32(size.Height)}
+	_, err := channel.Call(ctx, at.zone.Agent, agent.AgentService.Resize, request)
 	return err
 }
 
 // Kill sends a signal to the process or, if all is set, to every process of its container.
 // If the pod's plan names a snapshot for it, a stop signal begins a suspend instead.
+// Any signal ends an unclaimed standby pod, whose frozen containers could not act on one.
 // Unlike other changes, Kill must not be admitted by its caller.
 func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
+	if signal != 0 && p.State().Status != Stopped && p.pod().Zone().Dismiss() {
+		return nil
+	}
 	if p.first() && p.pod().divert(p, syscall.Signal(signal)) {
 		return nil
 	}
@@ -233,19 +285,20 @@ func (p *Process) deliver(ctx context.Context, signal uint32, all bool) error {
 	case signal == uint32(syscall.SIGKILL) && p.first():
 		go p.enforceKill()
 	}
-	request := &agent.SignalRequest{Handle: p.handle, Signal: signal, All: all}
-	err := p.pod().Zone.UnlessStuck(func() error {
+	request := &agent.SignalRequest{Handle: p.handle(), Signal: signal, All: all}
+	z := p.place().zone
+	err := z.UnlessStuck(func() error {
 		_, err := channel.Call(ctx, p.agent(), agent.AgentService.Signal, request)
 		return err
 	})
 	if errors.Is(err, zone.ErrStuck) {
 		// The signal arrives if the zone runs again in time. A container that must end cannot wait for that.
 		if signal == uint32(syscall.SIGKILL) && p.first() {
-			p.pod().Zone.Kill(fmt.Errorf("%w while it waited for room in the store", zone.ErrStopped))
+			z.Kill(fmt.Errorf("%w while it waited for room in the store", zone.ErrStopped))
 		}
 		return nil
 	}
-	if err != nil && p.pod().Zone.Err() != nil {
+	if err != nil && z.Err() != nil {
 		return finished
 	}
 	return err
@@ -283,7 +336,7 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 		return state, nil
 	}
 	c.volumes.Release()
-	p.pod().forget(c.ID, p.handle)
+	p.pod().forget(c.ID, p.place())
 	p.pod().publish(runtime.TaskDeleteEventTopic, &eventsapi.TaskDelete{
 		ContainerID: c.ID, ID: c.ID, Pid: state.Pid,
 		ExitStatus: state.ExitStatus, ExitedAt: timestamppb.New(state.ExitedAt),
@@ -294,7 +347,7 @@ func (p *Process) Delete(ctx context.Context) (State, error) {
 // deleteInZone makes the guest forget the process. It succeeds if the process or the zone is gone already.
 func (p *Process) deleteInZone(ctx context.Context) error {
 	_, err := channel.Call(ctx, p.agent(), agent.AgentService.Delete, p.ref())
-	gone := errdefs.IsNotFound(err) || p.pod().Zone.Err() != nil
+	gone := errdefs.IsNotFound(err) || p.place().zone.Err() != nil
 	if gone {
 		return nil
 	}

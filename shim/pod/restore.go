@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/shim/volume"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -41,44 +41,54 @@ func digestOf(r *specs.LinuxResources) string {
 // claim takes the saved container that has the name of a new one, and fails if the
 // two do not match. ok is false if the new container must start from scratch.
 func (p *Pod) claim(want snapshot.Container, r Request) (saved snapshot.Container, ok bool, err error) {
-	if p.Zone.Origin == nil {
+	if p.Zone().Origin == nil {
 		return saved, false, nil
 	}
-	var image string
 	if active, ours := rootfs.Parse(r.Rootfs); ours {
 		id, err := active.ImageID()
 		if err != nil {
 			return saved, false, err
 		}
-		disk, _ := p.Zone.FindImage(id)
-		image = disk.Image
+		disk, _ := p.Zone().FindImage(id)
+		want.Image = disk.Image
 	}
-	mismatch := func(format string, args ...any) error {
-		return fmt.Errorf("container %q does not match snapshot %q: %s: %w",
-			want.Name, p.Zone.Plan.Snapshot, fmt.Sprintf(format, args...), errdefs.ErrFailedPrecondition)
-	}
+	name := p.Zone().Plan().Snapshot
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	saved, ok = p.unclaimed[want.Name]
-	switch {
-	case !ok:
+	if !ok {
 		// New containers may join once all saved ones are restored. Before that, a new
 		// name is probably a mistake, which a silent cold start would hide.
 		waiting := p.awaitingRestore()
 		if _, known := p.latest[want.Name]; !known && len(waiting) > 0 {
-			return saved, false, mismatch("it has none of that name, and %q are yet to be restored", waiting)
+			err = mismatch(want.Name, name, fmt.Errorf("it has none of that name, and %q are yet to be restored", waiting))
 		}
-		return saved, false, nil
-	case image != saved.Image:
-		return saved, false, mismatch("its image is different")
-	case !slices.Equal(want.Process.Args, saved.Process.Args):
-		return saved, false, mismatch("its command is %.500q, not %.500q", want.Process.Args, saved.Process.Args)
-	case want.Process.Terminal != saved.Process.Terminal:
-		return saved, false, mismatch("only one of the two has a terminal")
+		return saved, false, err
+	}
+	if err := checkSame(want, saved); err != nil {
+		return saved, false, mismatch(want.Name, name, err)
 	}
 	delete(p.unclaimed, want.Name)
 	return saved, saved.State != snapshot.Failed, nil
+}
+
+// checkSame fails if a container differs from a saved one in what a restore cannot change.
+func checkSame(want, saved snapshot.Container) error {
+	switch {
+	case want.Image != saved.Image:
+		return errors.New("its image is different")
+	case !slices.Equal(want.Process.Args, saved.Process.Args):
+		return fmt.Errorf("its command is %.500q, not %.500q", want.Process.Args, saved.Process.Args)
+	case want.Process.Terminal != saved.Process.Terminal:
+		return errors.New("only one of the two has a terminal")
+	}
+	return nil
+}
+
+func mismatch(container, snapshot string, difference error) error {
+	return fmt.Errorf("container %q does not match snapshot %q: %w: %w",
+		container, snapshot, difference, errdefs.ErrFailedPrecondition)
 }
 
 // awaitingRestore returns the sorted names of the unclaimed containers that were
@@ -92,31 +102,27 @@ func (p *Pod) awaitingRestore() []string {
 func (p *Pod) unclaim(saved snapshot.Container) { p.update(func() { p.unclaimed[saved.Name] = saved }) }
 
 // adopt binds c to a saved container, which stays paused until its Start.
-func (c *Container) adopt(
-	ctx context.Context, saved snapshot.Container, needs volume.Needs, resources *specs.LinuxResources,
-) error {
+func (c *Container) adopt(ctx context.Context, saved snapshot.Container) error {
 	c.record.Image = saved.Image
 	if saved.State == snapshot.Finished {
 		c.First.finishedExit = make(chan uint32, 1)
 		return nil
 	}
-	if err := c.pod.volumes.Reattach(ctx, &c.volumes, needs, saved.Mounts); err != nil {
+	if err := c.pod.volumes.Reattach(ctx, &c.volumes, c.needs, saved.Mounts); err != nil {
 		return err
 	}
 	c.restored = true
 	c.oomKills = saved.OOMKills
-	c.First.handle = saved.Handle
+	c.First.at.Store(&place{c.pod.Zone(), saved.Handle})
 	c.record.Pid = saved.Pid
 	c.record.Process = saved.Process
 	if wanted := plan.SavedResources(c.record); wanted != plan.SavedResources(saved) {
-		if err := c.pod.Zone.SetContainerResources(ctx, saved.Handle, wanted); err != nil {
+		if err := c.pod.Zone().SetContainerResources(ctx, saved.Handle, wanted); err != nil {
 			return err
 		}
 	}
-	if resources == nil || c.record.Resources == saved.Resources {
+	if c.resources == nil || c.record.Resources == saved.Resources {
 		return nil
 	}
-	changeable := *resources
-	changeable.Devices = nil
-	return c.Update(ctx, &changeable)
+	return c.Update(ctx, overlaid(c.resources))
 }

@@ -35,7 +35,7 @@ type SnapshotOptions struct {
 	Step func(string)
 }
 
-// Admit waits while a snapshot has the pod frozen, and keeps the next from
+// Admit waits while a snapshot or a load has the pod frozen, and keeps the next from
 // freezing it until release is called. Every call that changes a container must be
 // admitted, because a restored zone could not finish a half-made change.
 func (p *Pod) Admit() (release func()) {
@@ -60,7 +60,7 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 	}
 	m := &snapshot.Manifest{
 		ID:        strings.ToLower(rand.Text()),
-		Namespace: p.Zone.Plan.Pod.Namespace,
+		Namespace: p.Zone().Plan().Pod.Namespace,
 		Name:      o.Name,
 		Suspended: o.Suspend,
 	}
@@ -68,6 +68,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 		return nil, 0, err
 	}
 	defer p.snapshotting.Unlock()
+	if p.Zone().Plan().Standby {
+		return nil, 0, zone.ErrStandby
+	}
 	if o.Suspend && p.suspended != nil && p.suspended.Name == o.Name {
 		return p.suspended, 0, nil
 	}
@@ -79,9 +82,9 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 		defer end()
 		ctx = cancellable
 	}
-	saving, roomErr := p.Zone.BeginSave()
+	saving, roomErr := p.Zone().BeginSave()
 	// All reasons to refuse are reported together.
-	err := errors.Join(p.Zone.Err(), roomErr, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name))
+	err := errors.Join(p.Zone().Err(), roomErr, snapshot.CheckName(m.Namespace), snapshot.CheckName(m.Name))
 	if err != nil {
 		return nil, 0, err
 	}
@@ -89,13 +92,13 @@ func (p *Pod) Snapshot(ctx context.Context, o SnapshotOptions) (*snapshot.Manife
 }
 
 // isStop reports whether a snapshot is the one that a stop signal would take.
-func (p *Pod) isStop(o SnapshotOptions) bool { return o.Suspend && o.Name == p.Zone.Plan.SuspendTo }
+func (p *Pod) isStop(o SnapshotOptions) bool { return o.Suspend && o.Name == p.Zone().Plan().SuspendTo }
 
 // takeSnapshot runs the steps of a snapshot. The caller holds snapshotting.
 func (p *Pod) takeSnapshot(
 	ctx context.Context, saving *zone.Saving, m *snapshot.Manifest, o SnapshotOptions,
 ) (_ *snapshot.Manifest, pause time.Duration, err error) {
-	draft, err := p.Zone.Snapshots().NewDraft()
+	draft, err := p.Zone().Snapshots().NewDraft()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -108,7 +111,7 @@ func (p *Pod) takeSnapshot(
 	defer p.update(func() { p.suspending = false })
 	thaw := sync.OnceValue(func() error {
 		defer openGate()
-		if p.Zone.Err() != nil {
+		if p.Zone().Err() != nil {
 			return nil
 		}
 		err := saving.Thaw(ctx)
@@ -126,13 +129,13 @@ func (p *Pod) takeSnapshot(
 		return nil, 0, err
 	}
 	// A sandbox is its container, so nothing could start from a snapshot in which that has exited.
-	if p.Zone.Plan.SuspendTo != "" && len(m.Running()) == 0 {
+	if p.Zone().Plan().SuspendTo != "" && len(m.Running()) == 0 {
 		return nil, 0, errNothingRuns
 	}
 	// lost thaws the pod, and reports whether its zone has ended although nobody has stopped it.
 	lost := func() bool {
 		_ = thaw() // It is reported on return.
-		return p.Zone.Err() != nil && !errors.Is(p.Zone.Err(), zone.ErrStopped)
+		return p.Zone().Err() != nil && !errors.Is(p.Zone().Err(), zone.ErrStopped)
 	}
 	if !o.Suspend && lost() {
 		return nil, 0, p.rescue(ctx, draft, m, o)
@@ -144,12 +147,12 @@ func (p *Pod) takeSnapshot(
 		}
 		return nil, 0, err
 	}
-	p.lineage = append([]string{m.ID}, m.Ancestors...)
+	p.lineage = lineageOf(m)
 	if o.Suspend {
 		pause = time.Since(m.Created)
 		p.update(func() { p.suspended = m })
-		p.Zone.Kill(fmt.Errorf("%w, suspended to %q", zone.ErrStopped, m.Name))
-		<-p.Zone.Done()
+		p.Zone().Kill(fmt.Errorf("%w, suspended to %q", zone.ErrStopped, m.Name))
+		<-p.Zone().Done()
 	}
 	return m, pause, nil
 }
@@ -158,7 +161,7 @@ func (p *Pod) takeSnapshot(
 // always returns an error, which says what has become of the snapshot.
 func (p *Pod) rescue(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions) error {
 	// A collector would remove a temporary snapshot that it found beside a live zone.
-	<-p.Zone.Done()
+	<-p.Zone().Done()
 	// The caller of a failed checkpoint deletes the archive, so the store is the only safe place.
 	o.Keep = (*snapshot.Draft).Commit
 	if err := keep(context.WithoutCancel(ctx), draft, m, o); err != nil {
@@ -193,10 +196,10 @@ func keep(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, o Sn
 func (p *Pod) save(
 	ctx context.Context, saving *zone.Saving, draft *snapshot.Draft, m *snapshot.Manifest, o SnapshotOptions,
 ) error {
-	z := p.Zone
+	z := p.Zone()
 	m.Ancestors = p.lineage[:min(len(p.lineage), snapshot.MaxAncestors)]
 	m.Pod = snapshot.SavedPod{
-		ID: z.Plan.Pod.ID, Sandbox: z.Plan.Sandbox, Restores: z.Restores(), Authority: z.Authority,
+		ID: z.Plan().Pod.ID, Sandbox: z.Plan().Sandbox, Restores: z.Restores(), Authority: z.Authority,
 	}
 	m.Pod.Config.Value = z.Config()
 	m.Volumes = p.volumes.List()
@@ -248,7 +251,7 @@ func (p *Pod) containerRecords() (records map[string]snapshot.Container, live ma
 			record = exitedRecord(record, 0)
 		default:
 			record.State = snapshot.Running
-			record.Handle = c.First.handle
+			record.Handle = c.First.handle()
 			live[name] = c
 		}
 		records[name] = record

@@ -43,7 +43,7 @@ type stop struct {
 func (p *Pod) divert(first *Process, signal syscall.Signal) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.Zone.Plan.SuspendTo == "" || signal == 0 || !first.started() {
+	if p.Zone().Plan().SuspendTo == "" || signal == 0 || !first.started() {
 		return false
 	}
 	if signal == syscall.SIGKILL {
@@ -54,7 +54,7 @@ func (p *Pod) divert(first *Process, signal syscall.Signal) bool {
 			return false
 		}
 		// The guest may be frozen or busy, and only the end of the zone interrupts it.
-		p.Zone.Kill(errKilled)
+		p.Zone().Kill(errKilled)
 		return true
 	}
 	if !p.stop.signalled && !first.killed {
@@ -72,15 +72,15 @@ func (p *Process) started() bool {
 // suspendAtStop tries to suspend the pod until its zone has ended or no container runs.
 func (p *Pod) suspendAtStop() {
 	for pause := firstRetry; p.goOnStopping(); pause = min(2*pause, lastRetry) {
-		err := p.options.Suspend(p.ctx, p.Zone.Plan.SuspendTo)
-		if err == nil || p.Zone.Err() != nil {
+		err := p.options.Suspend(p.ctx, p.Zone().Plan().SuspendTo)
+		if err == nil || p.Zone().Err() != nil {
 			return
 		}
 		log.G(p.ctx).WithError(err).Warnf("suspend the pod, which was told to stop; the next attempt is in %v", pause)
 		p.update(func() { p.stop.failure = err })
 		select {
 		case <-time.After(pause):
-		case <-p.Zone.Done():
+		case <-p.Zone().Done():
 			return
 		}
 	}
@@ -122,7 +122,7 @@ func (p *Pod) cancellableByKill(ctx context.Context) (_ context.Context, end fun
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if slices.ContainsFunc(p.firsts(), func(first *Process) bool { return first.killed && !first.dead }) {
-		return nil, nil, errors.Join(errNothingRuns, p.Zone.Err())
+		return nil, nil, errors.Join(errNothingRuns, p.Zone().Err())
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	p.stop.cancel = cancel
@@ -142,6 +142,6 @@ func (p *Process) endZoneIfLast() {
 	pod.mu.Lock()
 	defer pod.mu.Unlock()
 	if !slices.ContainsFunc(pod.firsts(), func(other *Process) bool { return other != p && other.started() }) {
-		pod.Zone.Kill(fmt.Errorf("%w: SIGKILL has cancelled its snapshot", zone.ErrStopped))
+		pod.Zone().Kill(fmt.Errorf("%w: SIGKILL has cancelled its snapshot", zone.ErrStopped))
 	}
 }

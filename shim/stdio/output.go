@@ -30,6 +30,9 @@ type output struct {
 	mu                 broadcast.Mutex
 	queue              bytes.Buffer
 	fetched, delivered uint64
+	// source is where the stream comes from, and base is how much had been fetched before it.
+	source *source
+	base   uint64
 	// Up to drainTo, fetch does not wait for the reader.
 	drainTo             uint64
 	fetchDone, sinkDone bool
@@ -48,30 +51,43 @@ func (o *output) await(ctx context.Context, ready func() bool) error {
 	return o.mu.Await(ctx, ready)
 }
 
-func (o *output) fetch(ctx context.Context, remote Remote) error {
+// switchTo makes what has not been fetched yet come from another source.
+func (o *output) switchTo(next *source) {
+	o.update(func() {
+		o.source = next
+		o.base = o.fetched
+	})
+}
+
+func (o *output) fetch(ctx context.Context) error {
 	defer o.update(func() { o.fetchDone = true })
-	for offset := uint64(0); ; {
-		wantsMore := func() bool { return o.queue.Len() < agent.MaxChunk || o.fetched < o.drainTo }
-		if err := o.await(ctx, wantsMore); err != nil {
-			return err
-		}
-		resp, err := remote.Read(ctx, o.stream, offset)
+	for {
+		var from *source
+		var offset uint64
+		err := o.await(ctx, func() bool {
+			from, offset = o.source, o.fetched-o.base
+			return o.queue.Len() < agent.MaxChunk || o.fetched < o.drainTo
+		})
 		if err != nil {
 			return err
 		}
+		resp, err := from.Read(from.ctx, o.stream, offset)
 		data := resp.GetData()
-		if len(data) > agent.MaxChunk || len(data) == 0 && !resp.GetEof() {
-			return fmt.Errorf("the zone sent a chunk of %d bytes", len(data))
+		if err == nil && (len(data) > agent.MaxChunk || len(data) == 0 && !resp.GetEof()) {
+			err = fmt.Errorf("the zone sent a chunk of %d bytes", len(data))
 		}
-		offset += uint64(len(data))
+		var current bool
 		o.update(func() {
-			o.queue.Write(data)
-			o.fetched = offset
+			current = o.source == from
+			if current && err == nil {
+				o.queue.Write(data)
+				o.fetched += uint64(len(data))
+			}
 		})
-		if resp.GetEof() {
-			return nil
+		if current && (err != nil || resp.GetEof()) {
+			return err
 		}
-		if len(data) < smallChunk {
+		if current && len(data) < smallChunk {
 			time.Sleep(gatherPause)
 		}
 	}
@@ -100,7 +116,7 @@ func (o *output) deliver() (err error) {
 
 func (o *output) drain(ctx context.Context, end uint64) error {
 	// The chunk in flight is not in the zone's count of its backlog.
-	o.update(func() { o.drainTo = min(end, o.fetched+agent.MaxBacklog+agent.MaxChunk) })
+	o.update(func() { o.drainTo = o.base + min(end, o.fetched-o.base+agent.MaxBacklog+agent.MaxChunk) })
 	return o.await(ctx, func() bool { return o.fetched >= o.drainTo || o.fetchDone })
 }
 

@@ -127,7 +127,7 @@ func TestOutputWaitsForAReaderThatRestarts(t *testing.T) {
 
 func TestBadChunksEndTheStream(t *testing.T) {
 	for _, size := range []int{0, agent.MaxChunk + 1} {
-		if err := new(output).fetch(t.Context(), flood{chunk: size}); err == nil {
+		if err := (&output{source: &source{Remote: flood{chunk: size}, ctx: t.Context()}}).fetch(t.Context()); err == nil {
 			t.Errorf("a chunk of %d bytes was accepted", size)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -39,6 +40,13 @@ type Remote interface {
 	Write(ctx context.Context, offset uint64, data []byte, eof bool) (*agent.WriteResponse, error)
 }
 
+// A source is a Remote with a context that ends once the streams have another.
+type source struct {
+	Remote
+	ctx   context.Context
+	leave context.CancelFunc
+}
+
 // Streams are the open streams of one process.
 type Streams struct {
 	config Config
@@ -48,6 +56,7 @@ type Streams struct {
 	outputs   [2]*output // The index is an agent.Stream.
 	files     undo.Stack
 
+	source  atomic.Pointer[source]
 	closing context.Context
 	close   context.CancelFunc
 	pumps   sync.WaitGroup
@@ -154,10 +163,11 @@ func (s *Streams) Wanted() *agent.Stdio {
 
 // Start begins to copy the streams. Call it once the process exists.
 func (s *Streams) Start(remote Remote) {
+	s.Switch(remote)
 	for _, o := range s.outputs {
 		if o != nil {
 			o.started = true
-			s.pumps.Go(func() { s.report(o.fetch(s.closing, remote)) })
+			s.pumps.Go(func() { s.report(o.fetch(s.closing)) })
 			s.pumps.Go(func() {
 				s.report(o.deliver())
 				// The sink stays open until it has been read, because a restarted containerd cannot
@@ -168,7 +178,22 @@ func (s *Streams) Start(remote Remote) {
 		}
 	}
 	if s.stdin != nil {
-		s.pumps.Go(func() { s.report(forward(s.closing, remote, s.stdin)) })
+		s.pumps.Go(func() { s.report(s.forward()) })
+	}
+}
+
+// Switch goes on with another process in place of the one that the streams had. Its streams begin
+// at offset 0. The output of the former that the host does not have yet is lost. Switch does not block.
+func (s *Streams) Switch(remote Remote) {
+	next := &source{Remote: remote}
+	next.ctx, next.leave = context.WithCancel(s.closing)
+	for _, o := range s.outputs {
+		if o != nil {
+			o.switchTo(next)
+		}
+	}
+	if previous := s.source.Swap(next); previous != nil {
+		previous.leave()
 	}
 }
 
@@ -178,17 +203,24 @@ func (s *Streams) report(err error) {
 	}
 }
 
-func forward(ctx context.Context, remote Remote, stdin io.Reader) error {
+// forward copies the input to the process, until it ends.
+func (s *Streams) forward() error {
 	buf := make([]byte, 64<<10)
+	var to *source
 	var offset uint64
-	open := true
+	var open bool
 	for {
-		n, err := stdin.Read(buf)
-		// Input that the process refuses is dropped, so as not to block the client.
-		if open {
-			resp, failure := remote.Write(ctx, offset, buf[:n], err != nil)
-			open = failure == nil && !resp.GetClosed()
-			offset += uint64(n)
+		n, err := s.stdin.Read(buf)
+		for sent := false; !sent; sent = to == s.source.Load() {
+			if now := s.source.Load(); now != to {
+				to, offset, open = now, 0, true
+			}
+			// Input that the process refuses is dropped, so as not to block the client.
+			if open {
+				resp, failure := to.Write(to.ctx, offset, buf[:n], err != nil)
+				open = failure == nil && !resp.GetClosed()
+				offset += uint64(n)
+			}
 		}
 		if errors.Is(err, io.EOF) {
 			return nil

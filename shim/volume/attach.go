@@ -118,7 +118,7 @@ func renumber(linux *specs.Linux, path string, to *agent.Device) {
 func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snapshot.Mount) error {
 	pairs, err := match(n.mounts, saved)
 	if err != nil {
-		return err
+		return mismatch(err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -130,7 +130,7 @@ func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snap
 		case !ok:
 			a.Mounts = append(a.Mounts, old)
 		case v.key != "" && v.key != m.key:
-			return mismatch("its volume at %s is not the one that it had in the snapshot", m.Path)
+			return mismatch(fmt.Errorf("its volume at %s is not the one that it had in the snapshot", m.Path))
 		default:
 			if err := s.connect(ctx, v, m, a); err != nil {
 				return err
@@ -140,6 +140,12 @@ func (s *Set) Reattach(ctx context.Context, a *Attachment, n Needs, saved []snap
 	return s.connectHosts(ctx, n)
 }
 
+// Match returns how a container's mounts differ from those of a saved one, or nil if Reattach could connect them.
+func (n Needs) Match(saved []snapshot.Mount) error {
+	_, err := match(n.mounts, saved)
+	return err
+}
+
 // match pairs the new mounts with the saved ones by path. A running container cannot be given
 // different mounts, but the new pod may omit a volume whose contents are in the snapshot.
 func match(mounts []mount, saved []snapshot.Mount) (map[string]mount, error) {
@@ -147,16 +153,16 @@ func match(mounts []mount, saved []snapshot.Mount) (map[string]mount, error) {
 	for _, m := range mounts {
 		i := slices.IndexFunc(saved, func(old snapshot.Mount) bool { return old.Path == m.Path })
 		if i < 0 {
-			return nil, mismatch("it had no volume at %s", m.Path)
+			return nil, fmt.Errorf("it had no volume at %s", m.Path)
 		}
 		if old := saved[i]; old.Kind != m.Kind || old.SubPath != m.SubPath || old.Writable != m.Writable {
-			return nil, mismatch("its volume at %s is %s, and was %s", m.Path, summary(m.Mount), summary(old))
+			return nil, fmt.Errorf("its volume at %s is %s, and was %s", m.Path, summary(m.Mount), summary(old))
 		}
 		pairs[m.Path] = m
 	}
 	for _, old := range saved {
 		if _, ok := pairs[old.Path]; !ok && old.Kind.OnHost() {
-			return nil, mismatch("it lacks the volume at %.200q, which was %.200q", old.Path, old.Source)
+			return nil, fmt.Errorf("it lacks the volume at %.200q, which was %.200q", old.Path, old.Source)
 		}
 	}
 	return pairs, nil
@@ -173,7 +179,6 @@ func summary(m snapshot.Mount) string {
 	return text
 }
 
-func mismatch(format string, args ...any) error {
-	detail := fmt.Sprintf(format, args...)
-	return fmt.Errorf("the container does not match its snapshot: %s: %w", detail, errdefs.ErrFailedPrecondition)
+func mismatch(difference error) error {
+	return fmt.Errorf("the container does not match its snapshot: %w: %w", difference, errdefs.ErrFailedPrecondition)
 }

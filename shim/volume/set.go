@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 
 	"github.com/moby/sys/mountinfo"
@@ -164,7 +165,29 @@ func (s *Set) connectHosts(ctx context.Context, n Needs) error {
 	if n.hosts.Source == "" || s.hasHosts {
 		return nil
 	}
-	err := s.copyOnce(ctx, n.hosts.Source, agent.PodFilesDir, "hosts")
+	t, err := readAs(n.hosts.Source, "hosts")
+	if err != nil {
+		return err
+	}
+	// The kubelet knows a claimed pod by the host name that it had as a standby pod.
+	if p := s.zone.Plan(); p.StandbyHostname != "" {
+		t.entries[0].Data = renameHost(t.entries[0].GetData(), p.StandbyHostname, p.Hostname)
+	}
+	err = s.fill(ctx, agent.PodFilesDir, t)
 	s.hasHosts = err == nil
 	return err
+}
+
+// renameHost replaces a host name in the text of /etc/hosts, also where it begins a longer name.
+func renameHost(hosts []byte, from, to string) []byte {
+	name := regexp.MustCompile(`[ \t]` + regexp.QuoteMeta(from) + `\b`)
+	return name.ReplaceAllFunc(hosts, func(match []byte) []byte { return append(match[:1:1], to...) })
+}
+
+// RenewHosts gives the pod the kubelet's /etc/hosts again, now that it has another host name.
+func (s *Set) RenewHosts(ctx context.Context, n Needs) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hasHosts = false
+	return s.connectHosts(ctx, n)
 }

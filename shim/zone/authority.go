@@ -28,62 +28,86 @@ import (
 // noticeTimeout bounds how long a revocation waits for the guest to abort the revoked connections.
 const noticeTimeout = 20 * time.Second
 
-func (z *Zone) capabilities() capability.Catalog {
-	return capability.Catalog{Dir: z.node.Config.CapabilityDir()}
+func (s *site) capabilities() capability.Catalog {
+	return capability.Catalog{Dir: s.node.Config.CapabilityDir()}
 }
 
-// checkAuthority fails early if the pod asks for capabilities or an identity that
-// it cannot have. It opens the issuer of the identity, and gives a restricted pod
-// its certificate authority.
-func (z *Zone) checkAuthority() (err error) {
-	p := z.Plan
-	if p.Identity {
-		subject := identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}
-		z.issuer, err = identity.Open(z.node.Config, z.node.Sockets, subject)
-		if err != nil {
-			return fmt.Errorf("%s: %w", plan.Identity, err)
-		}
-		z.resources.Push(z.issuer.Close)
-	}
+// checkGrants fails early if a plan asks for capabilities that the pod cannot have.
+func (s *site) checkGrants(p *plan.Plan) error {
 	switch {
 	case !p.Restricted:
 		return nil
-	case z.guestNetwork() == nil:
+	case s.guestNetwork() == nil:
 		return plan.Unsupported("having capabilities without a network")
-	case !p.Resume: // A sandbox must be able to resume even if one of its capabilities has been removed.
-		if err := z.capabilities().Has(p.Pod.Namespace, p.Grants...); err != nil {
-			return fmt.Errorf("%s: %w", plan.Capabilities, err)
-		}
+	case p.Resume:
+		return nil // A sandbox must be able to resume even if one of its capabilities has been removed.
 	}
-	if z.Origin != nil && z.Origin.Pod.Authority != nil {
-		z.Authority = z.Origin.Pod.Authority
+	if err := s.capabilities().Has(p.Pod.Namespace, p.Grants...); err != nil {
+		return fmt.Errorf("%s: %w", plan.Capabilities, err)
+	}
+	return nil
+}
+
+// openIssuer opens the issuer of the zone's identity, if it has one. A standby pod has none yet.
+func (z *Zone) openIssuer() (err error) {
+	p := z.Plan()
+	if !p.Identity || p.Standby {
 		return nil
 	}
-	z.Authority, err = pki.New("edera sandbox")
+	subject := identity.Subject{Namespace: p.Pod.Namespace, Pod: p.Pod.Name, Sandbox: p.Sandbox}
+	z.issuer, err = identity.Open(z.node.Config, z.node.Sockets, subject)
+	if err != nil {
+		return fmt.Errorf("%s: %w", plan.Identity, err)
+	}
+	z.resources.Push(z.issuer.Close)
+	return nil
+}
+
+// chooseAuthority gives a restricted zone the certificate authority that its programs trust
+// already. If they trust none, it keeps that of its predecessor, or gets a new one.
+func (z *Zone) chooseAuthority() (err error) {
+	switch {
+	case !z.Plan().Restricted:
+	case z.Origin != nil && z.Origin.Pod.Authority != nil:
+		z.Authority = z.Origin.Pod.Authority
+	case z.Authority == nil:
+		z.Authority, err = pki.New("edera sandbox")
+	}
 	return err
 }
 
 // restrict puts a restricted pod behind its filter and applies its first grants.
-// It must be called before the interface is connected to the pod's network.
-func (z *Zone) restrict(ctx context.Context, nic string) (err error) {
-	if !z.Plan.Restricted {
+// It must be called before any zone is connected to the pod's network.
+func (z *Zone) restrict(ctx context.Context) (err error) {
+	p := z.Plan()
+	if !p.Restricted {
 		return nil
 	}
 	z.Filter, err = z.podLink.Restrict(ctx, egress.Options{
-		NIC: nic, ResolvConf: z.Plan.Files["resolv.conf"], Authority: z.Authority,
+		ResolvConf: p.Files["resolv.conf"], Authority: z.Authority,
 		Denied: z.node.Config.Telemetry().Counter(telemetry.Denial),
 	})
 	if err != nil {
 		return err
 	}
-	z.resources.Push(z.Filter.Close)
+	z.common.Push(z.Filter.Close)
 	z.Grants = &egress.GrantSet{
 		Catalog:   z.capabilities(),
-		Namespace: z.Plan.Pod.Namespace,
+		Namespace: p.Pod.Namespace,
 		Filter:    z.Filter,
-		Changed:   z.abortRevoked,
+		Changed:   z.site.grantsChanged,
 	}
-	return z.Grants.Begin(ctx, z.Plan.Grants)
+	if err := z.Grants.Begin(ctx, p.Grants); err != nil {
+		return err
+	}
+	runUntilUndone(z.lasting, &z.common, z.Grants.Follow)
+	return nil
+}
+
+func (s *site) grantsChanged(ctx context.Context, before, after *policy.Policy) {
+	if z := s.zone(); !z.Plan().Standby {
+		z.abortRevoked(ctx, before, after)
+	}
 }
 
 // abortRevoked makes the guest abort the connections whose packets the filter now
@@ -141,8 +165,8 @@ func (z *Zone) Config() *cri.PodSandboxConfig {
 	if z.Grants != nil {
 		granted, _ = z.Grants.List()
 	}
-	config := proto.CloneOf(z.Plan.Config)
-	config.Annotations = z.Plan.Annotations(granted)
+	config := proto.CloneOf(z.Plan().Config)
+	config.Annotations = z.Plan().Annotations(granted)
 	if linux := config.GetLinux(); linux != nil {
 		linux.Resources = z.Budget().ForSnapshot().ToCRI()
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/pool"
-	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
@@ -27,39 +26,76 @@ import (
 // it can run containers. shim is the path of the caller's socket. After a failure
 // nothing of the zone is left. After success the caller must call Remove in the end.
 func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, err error) {
-	c := node.Config
-	z := &Zone{
-		Plan:   p,
-		Shares: node.Links.Shares(),
-		Phases: Phases{last: time.Now()},
-		node:   node,
-		ended:  make(chan struct{}),
-		memory: memory{budget: p.Budget},
-	}
-	z.ctx, z.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	z.store, err = block.Open(c.StoreOptions())
+	s := &site{node: node, lasting: context.WithoutCancel(ctx), unclaimed: p.Standby}
+	s.store, err = block.Open(node.Config.StoreOptions())
 	if err != nil {
 		return nil, err
 	}
 	var from *snapshot.Snapshot
+	var origin *snapshot.Manifest
 	if p.Snapshot != "" {
-		from, err = z.openOrigin()
+		from, err = s.openOrigin(&p)
 		if err != nil {
 			return nil, err
 		}
 		defer from.Close()
+		origin = from.Manifest
 	}
-	spec, err := z.prepare(shim)
+	z := s.newZone(p, origin)
+	s.current = z
+	spec, err := z.prepareFirst(shim)
 	if err != nil {
-		return nil, errors.Join(err, z.resources.Run())
+		ownErr := z.resources.Run()
+		return nil, errors.Join(err, ownErr, s.common.Run())
 	}
+	if err := z.start(ctx, spec, from); err != nil {
+		return nil, errors.Join(err, z.Remove())
+	}
+	return z, nil
+}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, c.Zone.BootTimeout,
-		fmt.Errorf("zone.boot_timeout of %v has passed: %w", c.Zone.BootTimeout, context.DeadlineExceeded))
+// newZone returns a zone of which nothing exists yet. origin is nil unless the zone is restored.
+func (s *site) newZone(p plan.Plan, origin *snapshot.Manifest) *Zone {
+	z := &Zone{
+		site:   s,
+		Shares: s.node.Links.Shares(),
+		Phases: Phases{last: time.Now()},
+		Origin: origin,
+		id:     p.Pod.UUID(),
+		ended:  make(chan struct{}),
+		memory: memory{budget: p.Budget},
+	}
+	z.plan.Store(&p)
+	z.swapping.Store(origin != nil)
+	z.ctx, z.cancel = context.WithCancelCause(s.lasting)
+	return z
+}
+
+// prepareFirst runs the checks that need no domain, and then claims the pod's record.
+// After a failure the caller must free the resources of the zone and of its site.
+func (z *Zone) prepareFirst(shim string) (spec hypervisor.Spec, err error) {
+	if err := z.openNetwork(z.Plan()); err != nil {
+		return spec, err
+	}
+	spec, err = z.check()
+	if err != nil {
+		return spec, err
+	}
+	if err := z.checkGrants(z.Plan()); err != nil {
+		return spec, err
+	}
+	return spec, z.claimRecord(z.Plan(), shim)
+}
+
+// start takes a recorded zone to where it can run containers. After a failure the caller must tear it down.
+func (z *Zone) start(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) error {
+	limit := z.node.Config.Zone.BootTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, limit,
+		fmt.Errorf("zone.boot_timeout of %v has passed: %w", limit, context.DeadlineExceeded))
 	defer cancel()
 	if err := z.build(ctx, spec, from); err != nil {
 		close(z.ended)
-		return nil, errors.Join(err, z.Remove())
+		return err
 	}
 	go z.supervise()
 	if err := z.setUpWithin(ctx); err != nil {
@@ -67,31 +103,18 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 		if (z.Err() == nil || ctx.Err() != nil) && !errdefs.IsResourceExhausted(err) {
 			err = fmt.Errorf("%w (console: %s)", err, console.Cause(z.dir()))
 		}
-		return nil, errors.Join(fmt.Errorf("boot the zone: %w", err), z.Remove())
+		return fmt.Errorf("boot the zone: %w", err)
 	}
 	go z.serveResizeRequests()
 	go z.tellRoom()
 	go z.keepClock()
-	return z, nil
+	return nil
 }
 
-// prepare runs the checks that need no domain, and then claims the zone's record.
-// After a failure the caller must free z.resources.
-func (z *Zone) prepare(shim string) (hypervisor.Spec, error) {
-	spec, err := z.check()
-	if err != nil {
-		return spec, err
-	}
-	if err := z.checkAuthority(); err != nil {
-		return spec, err
-	}
-	return spec, z.claimRecord(shim)
-}
-
-// check fails early if this node cannot run the zone. Otherwise it opens the pod's
-// network namespace and returns the specification of the domain.
+// check fails early if this node cannot run the zone. Otherwise it takes the zone's first
+// reservations, and returns the specification of the domain.
 func (z *Zone) check() (spec hypervisor.Spec, err error) {
-	p := z.Plan
+	p := z.Plan()
 	host, err := z.node.Hypervisor.Host()
 	if err != nil {
 		return spec, err
@@ -102,7 +125,7 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 	}
 	z.hostCPUs = z.node.Config.Zone.HostCPUs.Within(host.CPUs)
 	z.hostMappings = host.Mappings
-	if p.ExactVCPUs && p.VCPUs > z.hostCPUs {
+	if (p.ExactVCPUs || z.Origin != nil) && p.VCPUs > z.hostCPUs {
 		return spec, fmt.Errorf("%scpu asks for %d CPUs, and this node has %d for zones: %w",
 			plan.AnnotationPrefix, p.VCPUs, z.hostCPUs, errdefs.ErrResourceExhausted)
 	}
@@ -112,12 +135,11 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 	if err := z.openClaim(); err != nil {
 		return spec, err
 	}
-	if p.NetNS != "" {
-		z.podLink, err = z.node.Links.Pod(p.NetNS)
-		if err != nil {
-			return spec, err
-		}
-		z.resources.Push(z.podLink.Close)
+	if err := z.openIssuer(); err != nil {
+		return spec, err
+	}
+	if err := z.chooseAuthority(); err != nil {
+		return spec, err
 	}
 	spec = p.Spec(z.node.Config.Zone, host, z.guestNetwork() != nil)
 	z.vcpus = spec.VCPUs
@@ -139,31 +161,12 @@ func (z *Zone) check() (spec hypervisor.Spec, err error) {
 }
 
 // guestNetwork returns the network that the guest must configure, or nil if the pod has only loopback.
-func (z *Zone) guestNetwork() *agent.Network {
-	if z.podLink == nil {
+func (s *site) guestNetwork() *agent.Network {
+	if s.podLink == nil {
 		return nil
 	}
-	guest, _ := z.podLink.Mirror()
+	guest, _ := s.podLink.Mirror()
 	return guest
-}
-
-// claimRecord writes the record by which the rest of the node finds the zone and its shim.
-func (z *Zone) claimRecord(shim string) (err error) {
-	r := record.Record{
-		PodRef:     z.Plan.Pod,
-		Sandbox:    z.Plan.Sandbox,
-		Shim:       shim,
-		Domain:     z.Plan.Domain,
-		Mode:       z.Plan.Mode,
-		Created:    time.Now(),
-		Restricted: z.Plan.Restricted,
-	}
-	_, r.Kubelet = z.Plan.Config.GetAnnotations()[plan.KubeletAnnotation]
-	if z.podLink != nil {
-		_, r.Addresses = z.podLink.Mirror()
-	}
-	z.claim, err = record.Claim(z.node.Config, r)
-	return err
 }
 
 // build adopts a spare or creates the domain, connects its links, and lets it run.
@@ -210,8 +213,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 			return err
 		}
 	}
-	control, err := z.connect(ctx, info)
-	if err != nil {
+	if err := z.connect(ctx, info); err != nil {
 		return err
 	}
 	if err := z.domain.Run(); err != nil {
@@ -219,10 +221,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	}
 	z.background(z.watchSpace)
 	z.Phases.end("links")
-	z.Agent = channel.Open(ctx, control.Dial)
-	if z.Grants != nil {
-		z.background(z.Grants.Follow)
-	}
+	z.Agent = channel.Open(ctx, z.control.Dial)
 	return nil
 }
 
@@ -268,7 +267,7 @@ func (z *Zone) setUp(ctx context.Context) error {
 		err = z.setUpRestored(ctx)
 	} else {
 		_, err = channel.Call(ctx, z.Agent, agent.AgentService.SetupPod, &agent.SetupPodRequest{
-			Identity: z.identity(), DataDisk: snapshot.DataDisk, WorkloadApi: z.Plan.Identity,
+			Identity: z.identity(), DataDisk: snapshot.DataDisk, WorkloadApi: z.Plan().Identity,
 		})
 	}
 	if err != nil {
@@ -288,10 +287,14 @@ func (z *Zone) setUp(ctx context.Context) error {
 
 // identity returns what sets this pod apart from others, including the time and fresh entropy.
 func (z *Zone) identity() *agent.Identity {
-	entropy := make([]byte, 64)
-	rand.Read(entropy)
 	return &agent.Identity{
-		Hostname: z.Plan.Hostname, Files: z.files(), Network: z.guestNetwork(), Sysctls: z.Plan.Sysctls,
-		UnixNanos: time.Now().UnixNano(), Entropy: entropy,
+		Hostname: z.Plan().Hostname, Files: z.files(), Network: z.guestNetwork(), Sysctls: z.Plan().Sysctls,
+		UnixNanos: time.Now().UnixNano(), Entropy: entropy(),
 	}
+}
+
+func entropy() []byte {
+	fresh := make([]byte, 64)
+	rand.Read(fresh)
+	return fresh
 }

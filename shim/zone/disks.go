@@ -24,7 +24,7 @@ import (
 )
 
 // DiskDir is the zone's directory in the store. It goes away with the zone.
-func (z *Zone) DiskDir() string { return z.store.ZoneDir(z.Plan.Pod.UUID()) }
+func (z *Zone) DiskDir() string { return z.store.ZoneDir(z.id) }
 
 func (z *Zone) diskFile(number uint32) string {
 	return filepath.Join(z.DiskDir(), snapshot.DiskFile(number))

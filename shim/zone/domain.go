@@ -9,8 +9,8 @@ import (
 
 // createDomain creates the zone's disks and its domain, which does not run yet.
 func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
-	spec.UUID = z.Plan.Pod.UUID()
-	spec.Name = z.Plan.Domain
+	spec.UUID = z.id
+	spec.Name = z.Plan().Domain
 	// The memory comes first, so that a refusal is quick.
 	if err := z.claimDomain(spec.Tables()); err != nil {
 		return err

@@ -22,12 +22,14 @@ func (z *Zone) keepers() keeper.Keepers {
 }
 
 // mayShare reports whether the zone can share frames, as a parent or as a child.
-func (z *Zone) mayShare() bool { return z.node.Config.Sharing.Enabled && z.Plan.Mode == hypervisor.PVH }
+func (z *Zone) mayShare() bool {
+	return z.node.Config.Sharing.Enabled && z.Plan().Mode == hypervisor.PVH
+}
 
 // sizeToShare returns how much of a keeper's memory the zone will map, or 0 for none.
 func (z *Zone) sizeToShare() quantity.Bytes {
 	// A resumed pod has no siblings, and a static one has all of its memory anyway.
-	if z.Origin == nil || z.Plan.Resume || z.Plan.Policy == plan.Static || !z.mayShare() {
+	if z.Origin == nil || z.Plan().Resume || z.Plan().Policy == plan.Static || !z.mayShare() {
 		return 0
 	}
 	// The parent's guest reported this size, so it must not lift the child above its limit.
@@ -41,7 +43,7 @@ func (z *Zone) sizeToShare() quantity.Bytes {
 // joinKeeper registers the zone with the keeper of its snapshot, and starts that
 // keeper if there is none. The keeper loads its frames while the zone resumes.
 func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
-	err := z.keepers().Join(from, z.Plan.Pod.UUID(), domain, func(spec hypervisor.Spec) error {
+	err := z.keepers().Join(from, z.id, domain, func(spec hypervisor.Spec) error {
 		// A keeper saves memory only in the long run, so no zone gives way to it.
 		if err := z.yieldSpares(spec.Memory + spec.Tables()); err != nil {
 			return err
@@ -59,7 +61,7 @@ func (z *Zone) sharedMapping(ctx context.Context, limit time.Duration) *agent.Lo
 	if z.memory.shared == 0 {
 		return nil
 	}
-	mapping, err := z.keepers().Loan(ctx, z.Plan.Pod.UUID(), limit)
+	mapping, err := z.keepers().Loan(ctx, z.id, limit)
 	if err != nil {
 		log.G(ctx).WithError(err).Warn("the zone shares no frames")
 	}

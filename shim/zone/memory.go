@@ -94,18 +94,18 @@ func (z *Zone) boundsOf(budget plan.Budget) bounds {
 	devices := plan.DeviceMemory(z.vcpus, int(z.diskCount.Load()))
 	limit, unlimited := budget.Memory()
 	request := plan.MemoryFor(budget.Total().MemoryRequest) + devices
-	b := bounds{least: minSize, ceiling: max(z.Plan.Memory, plan.MemoryFor(limit)+devices)}
+	b := bounds{least: minSize, ceiling: max(z.Plan().Memory, plan.MemoryFor(limit)+devices)}
 	if unlimited || limit == 0 {
 		b.ceiling = max(b.ceiling, request)
 	}
 	switch {
-	case z.Plan.Policy == plan.Static:
+	case z.Plan().Policy == plan.Static:
 		b.least = b.ceiling
-	case z.Plan.ExactMemory:
-		b.least = z.Plan.Memory
+	case z.Plan().ExactMemory:
+		b.least = z.Plan().Memory
 	}
-	if unlimited && z.Plan.Policy != plan.Static {
-		b.ceiling = max(b.ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan.Reach()))
+	if unlimited && z.Plan().Policy != plan.Static {
+		b.ceiling = max(b.ceiling, min(z.node.Config.Zone.MaxMemory, z.Plan().Reach()))
 	}
 	b.floor = max(b.least, min(request, b.ceiling))
 	return b

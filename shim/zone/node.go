@@ -10,6 +10,7 @@ import (
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/egress"
@@ -62,20 +63,28 @@ type PodLink interface {
 	// the pod's addresses. Both are nil if the pod has only loopback.
 	Mirror() (*agent.Network, []netip.Addr)
 	// Restrict blocks the zone's traffic until the filter is given a policy. It must
-	// be called before Route. It ignores o.Network.
+	// be called before Attach. It ignores o.Network.
 	Restrict(ctx context.Context, o egress.Options) (Filter, error)
-	// Route connects the zone's interface to the pod's network, which may send it rate bytes a second.
-	Route(ctx context.Context, nic string, rate quantity.Bytes) error
+	// Attach takes a zone's interface, to which the pod's network may send rate bytes a second.
+	Attach(ctx context.Context, nic string, rate quantity.Bytes) (ZoneLink, error)
 	// Forward passes connections to the pod's loopback on to the zone's, until
 	// stop is called.
-	Forward(zone network.Forwarder) (stop func() error, err error)
+	Forward(zone network.Destination) (stop func() error, err error)
 	// Close gives the namespace its addresses and settings back.
+	Close() error
+}
+
+// ZoneLink is a zone's interface in its pod's namespace, as network.ZoneLink describes.
+type ZoneLink interface {
+	// Activate makes this the interface that has the pod's addresses. No packet passes before.
+	Activate() error
 	Close() error
 }
 
 // Filter enforces the policy of a restricted pod, as egress.Filter describes.
 type Filter interface {
 	Set(*policy.Policy) error
+	Reset(*pki.Authority)
 	Denials() (list []egress.Denial, total uint64)
 	Close() error
 }
@@ -113,6 +122,14 @@ func (NativeLinks) ServeIdentity(ctx context.Context, listener net.Listener, iss
 type nativePodLink struct{ *network.Namespace }
 
 func (l nativePodLink) Mirror() (*agent.Network, []netip.Addr) { return l.Guest, l.Addresses }
+
+func (l nativePodLink) Attach(ctx context.Context, nic string, rate quantity.Bytes) (ZoneLink, error) {
+	link, err := l.Namespace.Attach(ctx, nic, rate)
+	if err != nil {
+		return nil, err
+	}
+	return link, nil
+}
 
 func (l nativePodLink) Restrict(ctx context.Context, o egress.Options) (Filter, error) {
 	o.Network = l.Namespace

@@ -23,8 +23,9 @@ var ErrStuck = fmt.Errorf("the zone is paused until the node's store has room fo
 type pause struct {
 	// changing is held while the domain is paused or unpaused. It is taken before mu.
 	changing broadcast.LongMutex
-	// saving is set while the guest suspends itself. It is guarded by changing.
-	saving bool
+	// saving is set while the guest suspends itself, and held while a load keeps the domain
+	// paused. Both are guarded by changing.
+	saving, held bool
 
 	mu sync.Mutex
 	// timer runs during a pause, and closes stuck. It is nil while the zone runs.
@@ -55,19 +56,35 @@ func (z *Zone) enforce(ctx context.Context, v verdict) error {
 	if paused == p.isPaused() {
 		return nil
 	}
+	if err := z.setPaused(paused || p.held); err != nil {
+		return err
+	}
 	if paused {
-		if err := z.domain.Pause(); err != nil {
-			return err
-		}
 		log.G(ctx).Warn(ErrStuck)
 	} else {
-		if err := z.domain.Unpause(); err != nil {
-			return err
-		}
 		log.G(ctx).Info("the store has room again, and the zone goes on")
 	}
 	p.record(paused)
 	return nil
+}
+
+// hold pauses the domain for a load, or ends that pause.
+func (z *Zone) hold(held bool) error {
+	p := &z.space.pause
+	p.changing.Lock()
+	defer p.changing.Unlock()
+	if err := z.setPaused(held || p.isPaused()); err != nil {
+		return err
+	}
+	p.held = held
+	return nil
+}
+
+func (z *Zone) setPaused(paused bool) error {
+	if paused {
+		return z.domain.Pause()
+	}
+	return z.domain.Unpause()
 }
 
 func (p *pause) record(paused bool) {

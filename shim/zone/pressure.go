@@ -11,7 +11,6 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/edera-shim/edera/host/ledger"
-	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/plan"
@@ -33,11 +32,16 @@ func (z *Zone) memoryLedger() ledger.Memory {
 
 // openClaim gives the zone an entry of nothing in the ledger.
 func (z *Zone) openClaim() (err error) {
-	if z.memory.claim, err = z.memoryLedger().Open(z.Plan.Pod.UUID()); err != nil {
+	if z.memory.claim, err = z.memoryLedger().Open(z.id); err != nil {
 		return err
 	}
 	z.resources.Push(z.memory.claim.Close)
-	return nil
+	return z.memory.claim.Edit(func(own *ledger.Holding) { own.Standby = z.Plan().Standby })
+}
+
+// editClaimIfAlive edits the zone's entry in the ledger, unless the zone has ended.
+func (z *Zone) editClaimIfAlive(edit func(*ledger.Holding)) error {
+	return z.ifAlive(func() error { return z.memory.claim.Edit(edit) })
 }
 
 // inSpares returns the memory that the pool could give up.
@@ -53,7 +57,12 @@ func (z *Zone) yieldSpare() bool { return z.pool().Yield() == nil }
 // zone that size to start with. It fails at once unless the other zones could make room, and
 // otherwise waits until they have. The caller holds budgetMu, unless the zone is yet to start.
 func (z *Zone) secure(ctx context.Context, budget plan.Budget, start quantity.Bytes) error {
-	floor := z.boundsOf(budget).floor
+	b := z.boundsOf(budget)
+	floor := b.floor
+	tentative := z.tentative.Load()
+	if tentative {
+		floor = b.least
+	}
 	z.memory.mu.Lock()
 	size, promised := z.memory.size, z.memory.promised
 	z.memory.mu.Unlock()
@@ -62,7 +71,7 @@ func (z *Zone) secure(ctx context.Context, budget plan.Budget, start quantity.By
 	}
 	d := demand{
 		z: z, budget: budget, size: size, floor: floor, start: start,
-		need: ledger.Need{Entitled: true, MayEvict: budget.Total().MemoryRequest > 0},
+		need: ledger.Need{Entitled: true, MayEvict: budget.Total().MemoryRequest > 0 && !tentative},
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, z.node.Config.Zone.BootTimeout,
 		fmt.Errorf("not enough memory: the other zones have not made room for %v within zone.boot_timeout: %w",
@@ -128,6 +137,10 @@ func (d demand) enter() (short quantity.Bytes, node ledger.Node, err error) {
 		if d.start == 0 && want <= own.Size {
 			short = 0 // The zone has that much already.
 		}
+		if d.z.Plan().Standby && (short > 0 || d.start > 0 && node.Room(*own) < want+standbyHeadroom) {
+			return fmt.Errorf("not enough memory for a standby pod, which takes none from others and leaves %v free: %w",
+				standbyHeadroom, errdefs.ErrResourceExhausted)
+		}
 		more := spares
 		if d.need.MayEvict {
 			more += node.Evictable()
@@ -144,7 +157,7 @@ func (d demand) enter() (short quantity.Bytes, node ledger.Node, err error) {
 
 func (d demand) refusal(node ledger.Node) error {
 	var why, promised string
-	if limit, _ := d.budget.Memory(); limit > 0 && d.z.Plan.Policy == plan.Static {
+	if limit, _ := d.budget.Memory(); limit > 0 && d.z.Plan().Policy == plan.Static {
 		why = fmt.Sprintf(" for a memory limit of %v,", limit)
 	} else if request := d.budget.Total().MemoryRequest; request > 0 && d.floor >= d.start {
 		why = fmt.Sprintf(" for a memory request of %v,", request)
@@ -161,6 +174,9 @@ func (d demand) refusal(node ledger.Node) error {
 func (z *Zone) reclaimOnce(
 	ctx context.Context, node ledger.Node, need ledger.Need, short quantity.Bytes, asked map[ledger.Donor]bool,
 ) bool {
+	if z.Plan().Standby {
+		return false
+	}
 	if z.yieldSpare() {
 		return true
 	}
@@ -237,13 +253,16 @@ func (z *Zone) yieldSpares(size quantity.Bytes) error {
 // claimDomain tells the ledger which domain is the zone's, and what Xen has yet to take for it.
 func (z *Zone) claimDomain(tables quantity.Bytes) error {
 	return z.memory.claim.Edit(func(own *ledger.Holding) {
-		own.Domain = record.DomainID(z.node.Config, z.Plan.Pod.UUID())
+		own.Domain = z.DomainID()
 		own.Tables = tables
 	})
 }
 
 // releaseClaim gives up all that the zone has been promised. Its domain is about to be destroyed.
 func (z *Zone) releaseClaim() {
+	if z.memory.claim == nil {
+		return
+	}
 	// After a failure the entry lapses when the claim is closed.
 	_ = z.memory.claim.Edit(func(own *ledger.Holding) { *own = ledger.Holding{} })
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -44,7 +45,7 @@ func (z *Zone) ResizePod(ctx context.Context, r plan.Resources) error {
 	if err := z.checkVCPUs(z.Budget().Pod, r); err != nil {
 		return err
 	}
-	return z.changeBudget(ctx, func(b plan.Budget) plan.Budget { return b.WithPod(z.Plan.WithRequest(r)) })
+	return z.changeBudget(ctx, func(b plan.Budget) plan.Budget { return b.WithPod(z.Plan().WithRequest(r)) })
 }
 
 // Budget returns the resources of the pod and its containers.
@@ -74,7 +75,7 @@ func (z *Zone) changeBudget(ctx context.Context, edit func(plan.Budget) plan.Bud
 	before := z.Budget()
 	next := edit(before)
 	limit, _ := next.Memory()
-	if err := z.Plan.CheckLimit(limit); err != nil {
+	if err := z.Plan().CheckLimit(limit); err != nil {
 		return err
 	}
 	if err := z.secure(ctx, next, 0); err != nil {
@@ -139,6 +140,9 @@ func (z *Zone) shareCPU(edit func(*cpu)) error {
 	if c.chores > 0 {
 		r.CPURequest = max(r.CPURequest, choreRequest)
 	}
+	if z.Plan().Standby {
+		r.CPURequest = 0 // Nobody waits for a standby pod.
+	}
 	share := r.CPUShare(z.vcpus)
 	if share == c.inForce {
 		return nil
@@ -191,7 +195,11 @@ func (z *Zone) insistOnCPU(edit func(*cpu)) {
 
 // reserveMappings holds dom0's grant mappings for some devices, until the zone is torn down.
 func (z *Zone) reserveMappings(disks, links int) error {
-	held, err := ledger.Mappings{Config: z.node.Config, Capacity: z.hostMappings}.Reserve(disks, links)
+	var held io.Closer
+	err := z.withStandbyRoom(func() (err error) {
+		held, err = ledger.Mappings{Config: z.node.Config, Capacity: z.hostMappings}.Reserve(disks, links)
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -16,27 +16,25 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// openOrigin opens the snapshot that the zone is restored from, and fits the plan
+// openOrigin opens the snapshot that a new pod is restored from, and fits the plan
 // to it. The caller must close the snapshot.
-func (z *Zone) openOrigin() (*snapshot.Snapshot, error) {
-	s, err := z.Snapshots().Open(z.Plan.Pod.Namespace, z.Plan.Snapshot)
+func (s *site) openOrigin(p *plan.Plan) (*snapshot.Snapshot, error) {
+	from, err := s.Snapshots().Open(p.Pod.Namespace, p.Snapshot)
 	if err != nil {
 		return nil, err
 	}
-	if err := z.Plan.FitTo(s.Manifest); err != nil {
-		s.Close()
-		return nil, z.originError(err)
+	if err := p.FitTo(from.Manifest); err != nil {
+		from.Close()
+		return nil, originError(p, err)
 	}
-	z.Origin = s.Manifest
-	z.swapping.Store(true)
-	for _, c := range z.Origin.Running() {
-		z.memory.budget = z.memory.budget.WithContainer(c.Handle, plan.SavedResources(c))
+	for _, c := range from.Running() {
+		p.Budget = p.Budget.WithContainer(c.Handle, plan.SavedResources(c))
 	}
-	return s, nil
+	return from, nil
 }
 
-func (z *Zone) originError(err error) error {
-	return fmt.Errorf("snapshot %s/%s: %w", z.Plan.Pod.Namespace, z.Plan.Snapshot, err)
+func originError(p *plan.Plan, err error) error {
+	return fmt.Errorf("snapshot %s/%s: %w", p.Pod.Namespace, p.Snapshot, err)
 }
 
 // cloneDisks gives the zone every disk that the saved kernel knows of. If one were
@@ -68,6 +66,11 @@ func (z *Zone) cloneDisks(spec *hypervisor.Spec, s *snapshot.Snapshot) error {
 // restoreDomain creates the domain from the saved memory, and verifies that memory's
 // checksum in parallel. The domain does not run before both have finished.
 func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hypervisor.Domain, error) {
+	if z.beforeRestore != nil {
+		if err := z.beforeRestore(); err != nil {
+			return nil, err
+		}
+	}
 	checked := make(chan error, 1)
 	go func() { checked <- s.CheckRemainder() }()
 	domain, err := z.node.Hypervisor.Restore(spec, s.File(snapshot.MemoryFile))
@@ -75,7 +78,7 @@ func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hyperv
 		err = damage
 	}
 	if err != nil {
-		return nil, z.originError(err)
+		return nil, originError(z.Plan(), err)
 	}
 	return domain, nil
 }
@@ -92,7 +95,7 @@ func (z *Zone) setUpRestored(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if z.Plan.Resume {
+	if z.Plan().Resume {
 		if err := z.checkRoomToResume(ctx); err != nil {
 			return err
 		}
@@ -118,12 +121,12 @@ func (z *Zone) Restores() int {
 
 // files returns the contents of the files that are mounted into the pod's containers, by name.
 func (z *Zone) files() map[string][]byte {
-	if z.Plan.Files == nil {
+	if z.Plan().Files == nil {
 		return nil
 	}
-	restored := map[string]any{"restores": z.Restores(), "pod": z.Plan.Pod.ID, "snapshot": z.Plan.Snapshot}
+	restored := map[string]any{"restores": z.Restores(), "pod": z.Plan().Pod.ID, "snapshot": z.Plan().Snapshot}
 	text, _ := json.Marshal(restored) // Strings and numbers always encode.
-	files := maps.Clone(z.Plan.Files)
+	files := maps.Clone(z.Plan().Files)
 	files[plan.RestoredFile] = append(text, '\n')
 	return files
 }

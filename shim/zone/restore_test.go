@@ -62,11 +62,11 @@ func TestRestoredZoneRunsOnlyOnceItIsRestricted(t *testing.T) {
 		saveParent(t, node, "capabilities", "database")
 		var order []string
 		for _, step := range node.Faults.Trace(func() { boot(t, node, "child", "restore-from", "saved") }) {
-			if slices.Contains([]string{"link.Restrict", "link.SetPolicy", "link.Route", "xen.Run"}, step.Name) {
+			if slices.Contains([]string{"link.Restrict", "link.SetPolicy", "link.Attach", "xen.Run"}, step.Name) {
 				order = append(order, step.Name)
 			}
 		}
-		assert.Equal(t, "the order", order, []string{"link.Restrict", "link.SetPolicy", "link.Route", "xen.Run"})
+		assert.Equal(t, "the order", order, []string{"link.Restrict", "link.SetPolicy", "link.Attach", "xen.Run"})
 		assert.Equal(t, "whether it has its parent's grant", node.Guest("child").CanReach("10.20.0.1:80"), false)
 	})
 }

@@ -49,7 +49,7 @@ func (z *Zone) wholeMemory() quantity.Bytes {
 }
 
 // Snapshots returns the node's snapshots.
-func (z *Zone) Snapshots() snapshot.Catalog { return snapshot.Catalog{Store: z.store} }
+func (s *site) Snapshots() snapshot.Catalog { return snapshot.Catalog{Store: s.store} }
 
 // pageOutTimeout allows for a slow disk: 2 minutes, and a second for each MiB.
 func (z *Zone) pageOutTimeout() time.Duration {
@@ -200,8 +200,8 @@ func (s *Saving) Save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Ma
 		working = max(working, info.Memory+slack).RoundUp(quantity.MiB)
 		shareable := min(quantity.Bytes(s.frozen.GetShareableBytes()), quantity.TiB)
 		m.Zone = snapshot.SavedZone{
-			Mode:        z.Plan.Mode,
-			Kernel:      z.Plan.Kernel,
+			Mode:        z.Plan().Mode,
+			Kernel:      z.Plan().Kernel,
 			VCPUs:       info.VCPUs,
 			CPUFeatures: snapshot.CPUFeatures(),
 			Memory:      working,

@@ -61,7 +61,11 @@ func (z *Zone) ledger() ledger.Space { return ledger.Space{Config: z.node.Config
 func (z *Zone) admit() (err error) {
 	s := &z.space
 	s.room = unlimited
-	if s.allowance, err = z.ledger().Admit(); err != nil {
+	err = z.withStandbyRoom(func() (err error) {
+		s.allowance, err = z.ledger().Admit()
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	z.resources.Push(s.allowance.Close)
@@ -127,6 +131,9 @@ func (w *watcher) look(ctx context.Context) error {
 		return errors.Join(err, z.enforce(ctx, overdrawn))
 	}
 	z.space.offer(terms.Room, changed)
+	if terms.Spent && wrote {
+		go z.dismissAnother(ctx) // The next look finds the allowance of that pod free.
+	}
 	w.next = terms.Next
 	switch {
 	case terms.Spent && (wrote || w.verdict == overdrawn):

@@ -18,7 +18,7 @@ func (z *Zone) adopt(ctx context.Context, spec hypervisor.Spec) error {
 	if z.Origin != nil || z.node.Config.Pool.Size == 0 {
 		return pool.ErrEmpty
 	}
-	spare, err := z.pool().Take(spec, z.Plan.Pod.UUID(), z.diskFile(snapshot.DataDisk))
+	spare, err := z.pool().Take(spec, z.id, z.diskFile(snapshot.DataDisk))
 	if err != nil {
 		return err
 	}
@@ -47,5 +47,5 @@ func (z *Zone) adopt(ctx context.Context, spec hypervisor.Spec) error {
 	if err := z.meterDisk(z.disks[0], spare.Device); err != nil {
 		return err
 	}
-	return spare.Rename(z.Plan.Domain)
+	return spare.Rename(z.Plan().Domain)
 }

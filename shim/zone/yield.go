@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -61,7 +62,7 @@ func (z *Zone) ask(ctx context.Context, donor ledger.Donor, size quantity.Bytes)
 		return 0, err
 	}
 	err = json.NewDecoder(conn).Decode(&freed)
-	if donor.Yield == ledger.Eviction && errors.Is(err, io.EOF) {
+	if ends := donor.Yield == ledger.Eviction || donor.Yield == ledger.Dismissal; ends && errors.Is(err, io.EOF) {
 		return donor.Size, nil // The socket is closed once the domain is gone.
 	}
 	return freed, err
@@ -70,13 +71,14 @@ func (z *Zone) ask(ctx context.Context, donor ledger.Donor, size quantity.Bytes)
 // serveYields answers the other zones until the zone is torn down.
 func (z *Zone) serveYields(ctx context.Context) error {
 	return z.change(func() error {
-		listener, err := z.node.Sockets.Listen(ctx, record.ReclaimSocket(z.node.Config, z.Plan.Pod.UUID()))
+		listener, err := z.node.Sockets.Listen(ctx, record.ReclaimSocket(z.node.Config, z.id))
 		if err != nil {
 			return err
 		}
 		// The server outlasts the zone's context, so that an eviction is answered by the teardown.
 		serving, stop := context.WithCancel(context.WithoutCancel(z.ctx))
-		z.resources.Push(func() error {
+		// This goes to the bottom of the stack, so that the answer comes once all else is free.
+		z.resources = slices.Insert(z.resources, 0, func() error {
 			stop()
 			listener.Close() // The server may have been first.
 			return nil
@@ -105,6 +107,10 @@ func (z *Zone) answerYield(serving context.Context, conn net.Conn) {
 // yield gives way as a request says, and returns how much memory that has freed. It waits for
 // nothing that the guest could hold up.
 func (z *Zone) yield(ctx context.Context, request yieldRequest) (quantity.Bytes, error) {
+	if request.Yield == ledger.Dismissal {
+		z.Dismiss() // The answer is the end of the connection, or else 0.
+		return 0, nil
+	}
 	own, _, err := z.memory.claim.Look()
 	if err != nil {
 		return 0, err

@@ -1,4 +1,4 @@
-// Package zone boots and destroys a pod's domain, with its disks and links. It
+// Package zone boots, replaces and destroys a pod's domain, with its disks and links. It
 // knows nothing of containers.
 package zone
 
@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
+	"github.com/google/uuid"
 
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
@@ -20,10 +20,8 @@ import (
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/undo"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/egress"
 	"github.com/edera-shim/edera/shim/identity"
 	"github.com/edera-shim/edera/shim/plan"
-	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -35,7 +33,7 @@ const consoleFlushDelay = time.Second
 
 // Zone is a booted domain. It is safe for concurrent use.
 type Zone struct {
-	Plan  plan.Plan
+	*site
 	Agent *channel.Channel
 	// Shares serves the host's files that the zone may use.
 	Shares Shares
@@ -45,17 +43,25 @@ type Zone struct {
 	Origin *snapshot.Manifest
 	// Adopted is set for a zone that was a spare of the pool.
 	Adopted bool
-	// Filter, Grants and Authority are nil unless the pod is restricted.
-	Filter    Filter
-	Grants    *egress.GrantSet
+	// Authority is nil unless the pod is restricted.
 	Authority *pki.Authority
 
-	node    Node
-	store   *block.Store
+	// plan is replaced when a sandbox claims the zone.
+	plan atomic.Pointer[plan.Plan]
+	// id names the zone's directories, and its domain unless that was a spare.
+	id uuid.UUID
+	// number counts the pod's earlier zones. generation is nil if there were none.
+	number     int
+	generation *record.Generation
+	// tentative is set until the zone has replaced the pod's previous one.
+	tentative atomic.Bool
+	// beforeRestore, if set, is called just before the domain is restored.
+	beforeRestore func() error
+
 	domain  hypervisor.Domain
-	podLink PodLink         // nil if the pod has no network namespace.
-	issuer  identity.Issuer // nil unless the pod has an identity.
-	claim   *os.File        // Holds the lock on the zone's record.
+	control ControlLink
+	link    ZoneLink        // nil if the pod has only loopback.
+	issuer  identity.Issuer // nil unless the zone has an identity.
 	// vcpus is how many the zone has, and hostCPUs how many it could have had.
 	vcpus, hostCPUs int
 	// hostMappings is hypervisor.Host.Mappings.
@@ -110,24 +116,13 @@ func (z *Zone) Err() error { return context.Cause(z.ctx) }
 // Kill starts the zone's teardown and returns at once. Only the first cause is kept.
 func (z *Zone) Kill(cause error) { z.cancel(cause) }
 
-// Stop destroys the domain and frees its disks. The record and the console log
-// stay. After a failure it may be called again.
-func (z *Zone) Stop() error {
-	z.cancel(ErrStopped)
-	<-z.ended
-	return z.teardown()
-}
+// Plan returns the zone's plan, which the caller must not change.
+func (z *Zone) Plan() *plan.Plan { return z.plan.Load() }
 
-// Remove stops the zone, and deletes its record and its console log.
-func (z *Zone) Remove() error {
-	if err := z.Stop(); err != nil {
-		return err
-	}
-	defer z.claim.Close()
-	return record.Remove(z.node.Config, z.Plan.Pod.UUID())
-}
+// DomainID returns the UUID of the zone's domain.
+func (z *Zone) DomainID() uuid.UUID { return record.DomainID(z.node.Config, z.id) }
 
-func (z *Zone) dir() string { return record.Dir(z.node.Config, z.Plan.Pod.UUID()) }
+func (z *Zone) dir() string { return record.Dir(z.node.Config, z.id) }
 
 // supervise waits until the domain ends or the zone is killed, and then tears the zone down.
 func (z *Zone) supervise() {
@@ -137,7 +132,7 @@ func (z *Zone) supervise() {
 		z.cancel(err)
 	case state == hypervisor.Destroyed:
 		z.cancel(fmt.Errorf("the zone's domain %s was destroyed from outside: %w",
-			z.Plan.Domain, errdefs.ErrFailedPrecondition))
+			z.Plan().Domain, errdefs.ErrFailedPrecondition))
 	default:
 		time.Sleep(consoleFlushDelay)
 		z.cancel(fmt.Errorf("the zone has %s (console: %s): %w",
@@ -154,17 +149,45 @@ func (z *Zone) supervise() {
 	close(z.ended)
 }
 
-// teardown destroys the domain and frees what it used. It may be called more than once.
+// teardown destroys the domain and frees what it used. If the zone is its pod's current one, the
+// pod ends with it. It may be called more than once.
 func (z *Zone) teardown() error {
+	last := z.zone() == z
+	if last {
+		if err := z.retireOther(); err != nil {
+			return err
+		}
+	}
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	z.releaseClaim()
-	if err := record.DestroyDomain(z.node.Hypervisor, z.node.Config, z.Plan.Pod.UUID()); err != nil {
+	if err := record.DestroyDomain(z.node.Hypervisor, z.node.Config, z.id); err != nil {
 		return err
 	}
+	if !last {
+		return z.resources.Run()
+	}
 	// The resources are freed even if the record cannot be updated.
-	recordErr := record.End(z.node.Config, z.Plan.Pod.UUID())
-	return errors.Join(recordErr, z.resources.Run())
+	recordErr := record.End(z.node.Config, z.Plan().Pod.UUID())
+	ownErr := z.resources.Run()
+	return errors.Join(recordErr, ownErr, z.common.Run())
+}
+
+// removeGeneration deletes the directory of a zone that has been torn down, unless that is the pod's own.
+func (z *Zone) removeGeneration() error {
+	if z.generation == nil {
+		return nil
+	}
+	return z.generation.Remove()
+}
+
+// ifAlive is change for a step that is needless once the zone has ended.
+func (z *Zone) ifAlive(step func() error) error {
+	err := z.change(step)
+	if z.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 // change runs step with mu held, so that it cannot overlap the teardown. If the zone

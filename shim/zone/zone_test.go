@@ -70,7 +70,7 @@ func TestBootAndRemove(t *testing.T) {
 		_, cause := z.Ended()
 		assert.Equal(t, "the cause of the end", cause, zone.ErrStopped)
 		assert.Equal(t, "the domains after Stop", len(node.Xen.Domains()), 0)
-		log := assert.Must(console.Read(record.Dir(node.Config(), z.Plan.Pod.UUID())))(t)
+		log := assert.Must(console.Read(record.Dir(node.Config(), z.Plan().Pod.UUID())))(t)
 		assert.Contains(t, "the console after Stop", log, "is ready")
 
 		assert.Check(t, z.Remove())
@@ -100,7 +100,7 @@ func TestBootFailsCleanlyAtEachStep(t *testing.T) {
 }
 
 func TestBootTimesOut(t *testing.T) {
-	for _, step := range []string{"guest.Boot", "agent.Hello", "link.Route", "agent.SetupPod", "agent.SetResources"} {
+	for _, step := range []string{"guest.Boot", "agent.Hello", "link.Attach", "agent.SetupPod", "agent.SetResources"} {
 		t.Run(step, func(t *testing.T) {
 			zt.Run(t, func(t *testing.T, node *zt.Node) {
 				node.Configure(func(c *config.Config) { c.Zone.BootTimeout = 30 * time.Second })
@@ -187,7 +187,7 @@ func TestZoneThatEndsByItselfIsTornDown(t *testing.T) {
 			assert.Fails(t, z.Err(), want)
 			assert.Check(t, neighbour.Err())
 			// Its record stays until the pod is removed, for "edera logs".
-			node.WantLeftovers(append(before, record.Dir(node.Config(), z.Plan.Pod.UUID())))
+			node.WantLeftovers(append(before, record.Dir(node.Config(), z.Plan().Pod.UUID())))
 		})
 	}
 }

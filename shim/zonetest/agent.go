@@ -219,3 +219,19 @@ func (s agentService) Restore(ctx context.Context, r *agent.RestoreRequest) (*em
 		return nil
 	})
 }
+
+func (s agentService) StandBy(ctx context.Context, _ *agent.StandByRequest) (*emptypb.Empty, error) {
+	return s.call(ctx, func(m *memory) error {
+		m.Frozen = true
+		return nil
+	})
+}
+
+func (s agentService) Claim(ctx context.Context, id *agent.Identity) (*emptypb.Empty, error) {
+	return s.call(ctx, func(m *memory) error {
+		id.Network = m.Identity.GetNetwork()
+		m.Identity = id
+		m.Frozen = false
+		return nil
+	})
+}

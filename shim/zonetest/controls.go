@@ -173,3 +173,8 @@ func (p Process) Terminal() [2]uint32 {
 
 // Trusts reports whether the container has been given the pod's certificate authority.
 func (p Process) Trusts() bool { return peek(p.guest, func(*memory) bool { return p.state.Trusts }) }
+
+// MemoryLimit returns the limit that the latest update has given the container, or 0.
+func (p Process) MemoryLimit() quantity.Bytes {
+	return peek(p.guest, func(*memory) quantity.Bytes { return quantity.Bytes(p.state.MemoryLimit) })
+}

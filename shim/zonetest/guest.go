@@ -13,7 +13,6 @@ import (
 
 	"github.com/containerd/ttrpc"
 
-	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/guest/session"
 	"github.com/edera-shim/edera/hypervisor/hypervisortest"
 	"github.com/edera-shim/edera/internal/broadcast"
@@ -35,7 +34,7 @@ type Guest struct {
 	server           *ttrpc.Server
 	disk             *os.File
 	store            *Store
-	policy           atomic.Pointer[policy.Policy]
+	network          atomic.Pointer[podLink]
 	started          sync.Once
 	// alive ends when the domain is destroyed.
 	alive context.Context

@@ -61,6 +61,12 @@ func (n *Node) Inventory() []string {
 	return items
 }
 
+// Count returns how many things of one kind are open, such as "link.Listen".
+func (n *Node) Count(kind string) int {
+	others := func(item string) bool { return !strings.HasPrefix(item, kind+" ") }
+	return len(slices.DeleteFunc(n.Inventory(), others))
+}
+
 // WantLeftovers fails the test if the node holds more than an earlier inventory.
 func (n *Node) WantLeftovers(before []string) {
 	n.t.Helper()

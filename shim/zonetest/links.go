@@ -6,10 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/egress"
@@ -110,13 +112,19 @@ func (l *Links) Pod(string) (zone.PodLink, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pods++
-	return &podLink{closer, l, netip.AddrFrom4([4]byte{10, 88, byte(l.pods >> 8), byte(l.pods)})}, nil
+	address := netip.AddrFrom4([4]byte{10, 88, byte(l.pods >> 8), byte(l.pods)})
+	return &podLink{closer: closer, links: l, address: address}, nil
 }
 
 type podLink struct {
 	closer
 	links   *Links
 	address netip.Addr
+
+	// active is the guest that has the pod's address. policy and authority are nil unless the pod is restricted.
+	active    atomic.Pointer[Guest]
+	policy    atomic.Pointer[policy.Policy]
+	authority atomic.Pointer[pki.Authority]
 }
 
 func (p *podLink) Mirror() (*agent.Network, []netip.Addr) {
@@ -124,48 +132,78 @@ func (p *podLink) Mirror() (*agent.Network, []netip.Addr) {
 }
 
 func (p *podLink) Restrict(ctx context.Context, o egress.Options) (zone.Filter, error) {
-	guest, err := p.links.guestAt(o.NIC, agent.PodNIC)
-	if err != nil {
-		return nil, err
-	}
 	closer, err := p.links.step(ctx, "Restrict")
 	if err != nil {
 		return nil, err
 	}
-	return filter{closer, guest}, nil
+	p.policy.Store(&policy.Policy{})
+	p.authority.Store(o.Authority)
+	return filter{closer, p}, nil
 }
 
-func (p *podLink) Route(ctx context.Context, nic string, _ quantity.Bytes) error {
-	if _, err := p.links.guestAt(nic, agent.PodNIC); err != nil {
-		return err
+func (p *podLink) Attach(ctx context.Context, nic string, _ quantity.Bytes) (zone.ZoneLink, error) {
+	guest, err := p.links.guestAt(nic, agent.PodNIC)
+	if err != nil {
+		return nil, err
 	}
-	return p.links.node.Faults.Reach(ctx, "link.Route")
+	closer, err := p.links.step(ctx, "Attach")
+	if err != nil {
+		return nil, err
+	}
+	guest.network.Store(p)
+	return zoneLink{closer, p, guest}, nil
 }
 
-func (p *podLink) Forward(network.Forwarder) (stop func() error, err error) {
+func (p *podLink) Forward(network.Destination) (stop func() error, err error) {
 	closer, err := p.links.step(context.Background(), "Forward")
 	return closer.Close, err
 }
 
-// filter keeps its policy with the guest, for Guest.CanReach.
-type filter struct {
+type zoneLink struct {
 	closer
+	pod   *podLink
 	guest *Guest
 }
 
+func (l zoneLink) Activate() error {
+	// As with a real link, a failure may come after the addresses have moved.
+	l.pod.active.Store(l.guest)
+	return l.guest.faults.Reach(context.Background(), "link.Activate")
+}
+
+// filter keeps its policy with the pod's link, for Guest.CanReach.
+type filter struct {
+	closer
+	pod *podLink
+}
+
 func (f filter) Set(p *policy.Policy) error {
-	err := f.guest.faults.Reach(context.Background(), "link.SetPolicy")
+	err := f.pod.links.node.Faults.Reach(context.Background(), "link.SetPolicy")
 	if err != nil {
 		p = &policy.Policy{}
 	}
-	f.guest.policy.Store(p)
+	f.pod.policy.Store(p)
 	return err
 }
 
+func (f filter) Reset(authority *pki.Authority) { f.pod.authority.Store(authority) }
+
 func (filter) Denials() ([]egress.Denial, uint64) { return nil, 0 }
+
+// Connected reports whether the zone is the one that has its pod's address.
+func (g *Guest) Connected() bool {
+	pod := g.network.Load()
+	return pod != nil && pod.active.Load() == g
+}
 
 // CanReach reports whether the host would route the zone's packets to an address.
 func (g *Guest) CanReach(address string) bool {
-	p := g.policy.Load()
+	if !g.Connected() {
+		return false
+	}
+	p := g.network.Load().policy.Load()
 	return p == nil || p.Routes(netip.MustParseAddrPort(address))
 }
+
+// ProxyAuthority returns the certificate authority with which the proxy of the zone's pod signs.
+func (g *Guest) ProxyAuthority() *pki.Authority { return g.network.Load().authority.Load() }

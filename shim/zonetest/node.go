@@ -139,16 +139,20 @@ func (n *Node) ForZone() zone.Node {
 	}
 }
 
-// Guest returns the guest of the zone whose pod has a host name.
+// Guest returns the guest of the zone whose pod has a host name. If there are several, as
+// during a load, it is the one that has the pod's address.
 func (n *Node) Guest(hostname string) *Guest {
 	n.t.Helper()
+	var found *Guest
 	for _, d := range n.Xen.Domains() {
-		if guest, ok := d.Guest().(*Guest); ok && guest.Hostname() == hostname {
-			return guest
+		if guest, ok := d.Guest().(*Guest); ok && guest.Hostname() == hostname && (found == nil || guest.Connected()) {
+			found = guest
 		}
 	}
-	n.t.Fatalf("no zone has the host name %q", hostname)
-	return nil
+	if found == nil {
+		n.t.Fatalf("no zone has the host name %q", hostname)
+	}
+	return found
 }
 
 func (n *Node) load(d *hypervisortest.Domain, memory []byte) (hypervisortest.Guest, error) {

@@ -24,6 +24,7 @@ type process struct {
 	Unkillable, Trusts      bool
 	Status                  uint32
 	OOMKills                uint64
+	MemoryLimit             int64
 	Stdout                  string
 	Terminal                [2]uint32
 }
@@ -125,7 +126,15 @@ func (s agentService) Pause(ctx context.Context, r *agent.PauseRequest) (*emptyp
 }
 
 func (s agentService) Update(ctx context.Context, r *agent.UpdateRequest) (*emptypb.Empty, error) {
-	return s.change(ctx, r.GetHandle(), func(*process) {})
+	var resources specs.LinuxResources
+	if err := json.Unmarshal(r.GetResources(), &resources); err != nil {
+		return nil, err
+	}
+	return s.change(ctx, r.GetHandle(), func(p *process) {
+		if memory := resources.Memory; memory != nil && memory.Limit != nil {
+			p.MemoryLimit = *memory.Limit
+		}
+	})
 }
 
 func (s agentService) Delete(ctx context.Context, r *agent.Ref) (*emptypb.Empty, error) {

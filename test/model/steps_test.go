@@ -52,7 +52,7 @@ func polls(name string) bool {
 // mayWait reports whether a step can take time. The others may be taken under a file lock
 // or a mutex, and a wait for such a lock would stop the bubble's clock for good.
 func mayWait(name string) bool {
-	return hasPrefix(name, "cri.", "agent.", "workspace.", "guest.", "xen.Save", "xen.WriteMemory", "link.Route")
+	return hasPrefix(name, "cri.", "agent.", "workspace.", "guest.", "xen.Save", "xen.WriteMemory", "link.Attach")
 }
 
 // reach is a faulttest.Hook.

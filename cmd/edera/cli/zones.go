@@ -55,7 +55,7 @@ func (a *app) running(r record.Record) bool {
 		return true
 	}
 	defer h.Close()
-	_, err = h.Lookup(record.DomainID(a.config, r.UUID()))
+	_, err = h.Lookup(record.DomainID(a.config, r.Zone()))
 	return !errdefs.IsNotFound(err)
 }
 
@@ -88,7 +88,7 @@ and of edera-init. For the output of a container, use "crictl logs" or
 			if err != nil {
 				return err
 			}
-			text, err := console.Read(record.Dir(a.config, r.UUID()))
+			text, err := console.Read(record.Dir(a.config, r.Zone()))
 			if err != nil {
 				return err
 			}

@@ -282,9 +282,10 @@ type Identity struct {
 	// Contents by name, for the files under PodFilesDir.
 	Files map[string][]byte `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Absent for a pod that has only loopback.
-	Network   *Network `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
-	UnixNanos int64    `protobuf:"varint,4,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
-	Entropy   []byte   `protobuf:"bytes,5,opt,name=entropy,proto3" json:"entropy,omitempty"`
+	Network *Network `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
+	// The time. From version 4 on, 0 leaves the clock alone.
+	UnixNanos int64  `protobuf:"varint,4,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	Entropy   []byte `protobuf:"bytes,5,opt,name=entropy,proto3" json:"entropy,omitempty"`
 	// Settings of the pod's network and IPC namespaces, by dotted name.
 	Sysctls       map[string]string `protobuf:"bytes,6,rep,name=sysctls,proto3" json:"sysctls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
@@ -1310,6 +1311,51 @@ func (x *RestoreRequest) GetLoan() *Loan {
 	return nil
 }
 
+type StandByRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A container runs the workspace program.
+	Workspace     bool `protobuf:"varint,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StandByRequest) Reset() {
+	*x = StandByRequest{}
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StandByRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StandByRequest) ProtoMessage() {}
+
+func (x *StandByRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StandByRequest.ProtoReflect.Descriptor instead.
+func (*StandByRequest) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *StandByRequest) GetWorkspace() bool {
+	if x != nil {
+		return x.Workspace
+	}
+	return false
+}
+
 type DiskLimit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How much more may reach the disk, including what programs have already written
@@ -1321,7 +1367,7 @@ type DiskLimit struct {
 
 func (x *DiskLimit) Reset() {
 	*x = DiskLimit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1379,7 @@ func (x *DiskLimit) String() string {
 func (*DiskLimit) ProtoMessage() {}
 
 func (x *DiskLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1392,7 @@ func (x *DiskLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskLimit.ProtoReflect.Descriptor instead.
 func (*DiskLimit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DiskLimit) GetRoomBytes() uint64 {
@@ -1368,7 +1414,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1426,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1439,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1420,7 +1466,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1432,7 +1478,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1445,7 +1491,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1474,7 +1520,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1532,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1545,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1535,7 +1581,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1593,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1606,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1599,7 +1645,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1611,7 +1657,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1624,7 +1670,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1669,7 +1715,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1727,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1740,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1735,7 +1781,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1793,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1806,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1790,7 +1836,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +1848,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +1861,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1853,7 +1899,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +1911,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +1924,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1927,7 +1973,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +1985,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +1998,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -2019,7 +2065,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2077,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2090,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -2088,7 +2134,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2146,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2159,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -2153,7 +2199,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2211,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2224,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -2200,7 +2246,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2258,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2271,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -2260,7 +2306,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2318,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2331,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2319,7 +2365,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2331,7 +2377,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2344,7 +2390,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2372,7 +2418,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2430,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2443,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2423,7 +2469,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2481,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2494,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2468,7 +2514,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2526,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2539,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2521,7 +2567,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2579,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2592,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2594,7 +2640,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2652,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2665,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2647,7 +2693,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2705,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2718,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2708,7 +2754,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2720,7 +2766,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2733,7 +2779,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2763,7 +2809,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2775,7 +2821,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2788,7 +2834,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2829,7 +2875,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +2887,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +2900,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2971,7 +3017,9 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x0eRestoreRequest\x124\n" +
 	"\bidentity\x18\x01 \x01(\v2\x18.edera.agent.v1.IdentityR\bidentity\x12\x12\n" +
 	"\x04keep\x18\x02 \x03(\rR\x04keep\x12(\n" +
-	"\x04loan\x18\x03 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\"*\n" +
+	"\x04loan\x18\x03 \x01(\v2\x14.edera.agent.v1.LoanR\x04loan\".\n" +
+	"\x0eStandByRequest\x12\x1c\n" +
+	"\tworkspace\x18\x01 \x01(\bR\tworkspace\"*\n" +
 	"\tDiskLimit\x12\x1d\n" +
 	"\n" +
 	"room_bytes\x18\x01 \x01(\x04R\troomBytes\"W\n" +
@@ -3081,7 +3129,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\xd3\x10\n" +
+	"\rSTREAM_STDERR\x10\x012\xd1\x11\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -3113,7 +3161,9 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\aPageOut\x12\x1e.edera.agent.v1.PageOutRequest\x1a\x1a.edera.agent.v1.MemoryWish\x128\n" +
 	"\x06Freeze\x12\x16.google.protobuf.Empty\x1a\x16.edera.agent.v1.Frozen\x12;\n" +
 	"\x04Thaw\x12\x1b.edera.agent.v1.ThawRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
-	"\aRestore\x12\x1e.edera.agent.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x121\n" +
+	"\aRestore\x12\x1e.edera.agent.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
+	"\aStandBy\x12\x1e.edera.agent.v1.StandByRequest\x1a\x16.google.protobuf.Empty\x129\n" +
+	"\x05Claim\x12\x18.edera.agent.v1.Identity\x1a\x16.google.protobuf.Empty\x121\n" +
 	"\x04Wait\x12\x13.edera.agent.v1.Ref\x1a\x14.edera.agent.v1.Exit\x12=\n" +
 	"\aWaitOOM\x12\x18.edera.agent.v1.OOMKills\x1a\x18.edera.agent.v1.OOMKills\x12A\n" +
 	"\x04Read\x12\x1b.edera.agent.v1.ReadRequest\x1a\x1c.edera.agent.v1.ReadResponse\x12D\n" +
@@ -3132,7 +3182,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -3155,129 +3205,134 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*ThawRequest)(nil),        // 18: edera.agent.v1.ThawRequest
 	(*FrozenContainer)(nil),    // 19: edera.agent.v1.FrozenContainer
 	(*RestoreRequest)(nil),     // 20: edera.agent.v1.RestoreRequest
-	(*DiskLimit)(nil),          // 21: edera.agent.v1.DiskLimit
-	(*MountImageRequest)(nil),  // 22: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 23: edera.agent.v1.Extent
-	(*Access)(nil),             // 24: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 25: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 26: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 27: edera.agent.v1.Entry
-	(*Device)(nil),             // 28: edera.agent.v1.Device
-	(*SubPath)(nil),            // 29: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 30: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 31: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 32: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 33: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 34: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 35: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 36: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 37: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 38: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 39: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 40: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 41: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 42: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 43: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 44: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 45: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 46: edera.agent.v1.WriteResponse
-	nil,                        // 47: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 48: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 49: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 50: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 51: google.protobuf.Empty
+	(*StandByRequest)(nil),     // 21: edera.agent.v1.StandByRequest
+	(*DiskLimit)(nil),          // 22: edera.agent.v1.DiskLimit
+	(*MountImageRequest)(nil),  // 23: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 24: edera.agent.v1.Extent
+	(*Access)(nil),             // 25: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 26: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 27: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 28: edera.agent.v1.Entry
+	(*Device)(nil),             // 29: edera.agent.v1.Device
+	(*SubPath)(nil),            // 30: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 31: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 32: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 33: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 34: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 35: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 36: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 37: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 38: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 39: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 40: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 41: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 42: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 43: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 44: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 45: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 46: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 47: edera.agent.v1.WriteResponse
+	nil,                        // 48: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 49: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 50: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 51: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 52: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	47, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	48, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	48, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	49, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
 	15, // 6: edera.agent.v1.PageOutRequest.reclaim:type_name -> edera.agent.v1.Reclaim
-	49, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	50, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
 	17, // 8: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	41, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	42, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
 	5,  // 10: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
 	17, // 11: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	23, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	24, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	27, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	24, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	30, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	29, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	30, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	50, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	24, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	25, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	28, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	25, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	31, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	30, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	31, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	51, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
 	0,  // 20: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
 	19, // 21: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
 	1,  // 22: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
 	4,  // 23: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
 	10, // 24: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	51, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	21, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
-	51, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
+	52, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	22, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	52, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
 	12, // 28: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
-	22, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	25, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	51, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	26, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	23, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	26, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	52, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	27, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
 	3,  // 33: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
 	3,  // 34: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	51, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	52, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
 	8,  // 36: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	31, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	32, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
 	3,  // 38: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	32, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	33, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	35, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	36, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	37, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	38, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	33, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	34, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	36, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	37, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	38, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	39, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
 	3,  // 45: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
 	3,  // 46: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
 	14, // 47: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	51, // 48: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
+	52, // 48: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
 	18, // 49: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
 	20, // 50: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	3,  // 51: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	42, // 52: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	43, // 53: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	45, // 54: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 55: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	51, // 56: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	51, // 57: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	13, // 58: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	51, // 59: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
-	11, // 60: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
-	51, // 61: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
-	51, // 62: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	51, // 63: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	51, // 64: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	51, // 65: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	28, // 66: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	40, // 67: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 68: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	51, // 69: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	34, // 70: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	51, // 71: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	51, // 72: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	34, // 73: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	51, // 74: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	51, // 75: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	51, // 76: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	51, // 77: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	39, // 78: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	51, // 79: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	13, // 80: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	16, // 81: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	51, // 82: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	51, // 83: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	41, // 84: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	42, // 85: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	44, // 86: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	46, // 87: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	55, // [55:88] is the sub-list for method output_type
-	22, // [22:55] is the sub-list for method input_type
+	21, // 51: edera.agent.v1.Agent.StandBy:input_type -> edera.agent.v1.StandByRequest
+	5,  // 52: edera.agent.v1.Agent.Claim:input_type -> edera.agent.v1.Identity
+	3,  // 53: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	43, // 54: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	44, // 55: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	46, // 56: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 57: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	52, // 58: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	52, // 59: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	13, // 60: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	52, // 61: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	11, // 62: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
+	52, // 63: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
+	52, // 64: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	52, // 65: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	52, // 66: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	52, // 67: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	29, // 68: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	41, // 69: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	8,  // 70: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	52, // 71: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	35, // 72: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	52, // 73: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	52, // 74: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	35, // 75: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	52, // 76: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	52, // 77: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	52, // 78: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	52, // 79: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	40, // 80: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	52, // 81: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	13, // 82: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	16, // 83: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	52, // 84: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	52, // 85: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	52, // 86: edera.agent.v1.Agent.StandBy:output_type -> google.protobuf.Empty
+	52, // 87: edera.agent.v1.Agent.Claim:output_type -> google.protobuf.Empty
+	42, // 88: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	43, // 89: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	45, // 90: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	47, // 91: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	57, // [57:92] is the sub-list for method output_type
+	22, // [22:57] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
 	22, // [22:22] is the sub-list for extension extendee
 	0,  // [0:22] is the sub-list for field type_name
@@ -3294,7 +3349,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -38,6 +38,8 @@ type AgentService interface {
 	Freeze(context.Context, *emptypb.Empty) (*Frozen, error)
 	Thaw(context.Context, *ThawRequest) (*emptypb.Empty, error)
 	Restore(context.Context, *RestoreRequest) (*emptypb.Empty, error)
+	StandBy(context.Context, *StandByRequest) (*emptypb.Empty, error)
+	Claim(context.Context, *Identity) (*emptypb.Empty, error)
 	Wait(context.Context, *Ref) (*Exit, error)
 	WaitOOM(context.Context, *OOMKills) (*OOMKills, error)
 	Read(context.Context, *ReadRequest) (*ReadResponse, error)
@@ -249,6 +251,20 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 					return nil, err
 				}
 				return svc.Restore(ctx, &req)
+			},
+			"StandBy": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req StandByRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.StandBy(ctx, &req)
+			},
+			"Claim": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req Identity
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Claim(ctx, &req)
 			},
 			"Wait": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req Ref
@@ -519,6 +535,22 @@ func (c *agentClient) Thaw(ctx context.Context, req *ThawRequest) (*emptypb.Empt
 func (c *agentClient) Restore(ctx context.Context, req *RestoreRequest) (*emptypb.Empty, error) {
 	var resp emptypb.Empty
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Restore", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) StandBy(ctx context.Context, req *StandByRequest) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "StandBy", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) Claim(ctx context.Context, req *Identity) (*emptypb.Empty, error) {
+	var resp emptypb.Empty
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Claim", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil

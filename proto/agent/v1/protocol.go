@@ -11,7 +11,7 @@ import (
 )
 
 // Version is the newest version of the protocol. Version 1 is the oldest.
-const Version = 3
+const Version = 4
 
 // Keys of the ttrpc metadata that make a call safe to send again.
 const (

@@ -21,6 +21,203 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type LoadRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A snapshot in the pod's namespace.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If this is not empty, and the pod's latest Load had the same, the call
+	// succeeds without a change. That makes it safe to repeat.
+	Token         string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadRequest) Reset() {
+	*x = LoadRequest{}
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadRequest) ProtoMessage() {}
+
+func (x *LoadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadRequest.ProtoReflect.Descriptor instead.
+func (*LoadRequest) Descriptor() ([]byte, []int) {
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *LoadRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+type ClaimRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the pod goes by from now on: on its node, and in its SPIRE selector.
+	Name     string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Hostname string `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	// These are added to the labels that the pod's snapshots keep.
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Grants []string          `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
+	// As the annotation dev.edera/suspend-to.
+	SuspendTo string `protobuf:"bytes,5,opt,name=suspend_to,json=suspendTo,proto3" json:"suspend_to,omitempty"`
+	// A snapshot to load. Without one, the sandbox gets the zone that stands by.
+	Snapshot string `protobuf:"bytes,6,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// The pod goes on as the snapshot's sandbox, rather than as a child.
+	Resume        bool `protobuf:"varint,7,opt,name=resume,proto3" json:"resume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimRequest) Reset() {
+	*x = ClaimRequest{}
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimRequest) ProtoMessage() {}
+
+func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
+func (*ClaimRequest) Descriptor() ([]byte, []int) {
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ClaimRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetSuspendTo() string {
+	if x != nil {
+		return x.SuspendTo
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetResume() bool {
+	if x != nil {
+		return x.Resume
+	}
+	return false
+}
+
+type Loaded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long each step took, for people to read.
+	Phases        string `protobuf:"bytes,1,opt,name=phases,proto3" json:"phases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loaded) Reset() {
+	*x = Loaded{}
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loaded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loaded) ProtoMessage() {}
+
+func (x *Loaded) ProtoReflect() protoreflect.Message {
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loaded.ProtoReflect.Descriptor instead.
+func (*Loaded) Descriptor() ([]byte, []int) {
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Loaded) GetPhases() string {
+	if x != nil {
+		return x.Phases
+	}
+	return ""
+}
+
 type TakeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Destination:
@@ -36,7 +233,7 @@ type TakeRequest struct {
 
 func (x *TakeRequest) Reset() {
 	*x = TakeRequest{}
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[0]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +245,7 @@ func (x *TakeRequest) String() string {
 func (*TakeRequest) ProtoMessage() {}
 
 func (x *TakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[0]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +258,7 @@ func (x *TakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRequest.ProtoReflect.Descriptor instead.
 func (*TakeRequest) Descriptor() ([]byte, []int) {
-	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{0}
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TakeRequest) GetDestination() isTakeRequest_Destination {
@@ -125,7 +322,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[1]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -137,7 +334,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[1]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -150,7 +347,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{1}
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Progress) GetStep() string {
@@ -180,7 +377,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[2]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +389,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_snapshot_v1_snapshot_proto_msgTypes[2]
+	mi := &file_snapshot_v1_snapshot_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +402,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{2}
+	return file_snapshot_v1_snapshot_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Result) GetId() string {
@@ -233,7 +430,24 @@ var File_snapshot_v1_snapshot_proto protoreflect.FileDescriptor
 
 const file_snapshot_v1_snapshot_proto_rawDesc = "" +
 	"\n" +
-	"\x1asnapshot/v1/snapshot.proto\x12\x11edera.snapshot.v1\"h\n" +
+	"\x1asnapshot/v1/snapshot.proto\x12\x11edera.snapshot.v1\"7\n" +
+	"\vLoadRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"\xa9\x02\n" +
+	"\fClaimRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bhostname\x18\x02 \x01(\tR\bhostname\x12C\n" +
+	"\x06labels\x18\x03 \x03(\v2+.edera.snapshot.v1.ClaimRequest.LabelsEntryR\x06labels\x12\x16\n" +
+	"\x06grants\x18\x04 \x03(\tR\x06grants\x12\x1d\n" +
+	"\n" +
+	"suspend_to\x18\x05 \x01(\tR\tsuspendTo\x12\x1a\n" +
+	"\bsnapshot\x18\x06 \x01(\tR\bsnapshot\x12\x16\n" +
+	"\x06resume\x18\a \x01(\bR\x06resume\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\" \n" +
+	"\x06Loaded\x12\x16\n" +
+	"\x06phases\x18\x01 \x01(\tR\x06phases\"h\n" +
 	"\vTakeRequest\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x1a\n" +
 	"\aarchive\x18\x02 \x01(\tH\x00R\aarchive\x12\x18\n" +
@@ -246,9 +460,11 @@ const file_snapshot_v1_snapshot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vpause_nanos\x18\x02 \x01(\x03R\n" +
 	"pauseNanos\x12'\n" +
-	"\x0fremainder_bytes\x18\x03 \x01(\x04R\x0eremainderBytes2R\n" +
+	"\x0fremainder_bytes\x18\x03 \x01(\x04R\x0eremainderBytes2\xda\x01\n" +
 	"\tSnapshots\x12E\n" +
-	"\x04Take\x12\x1e.edera.snapshot.v1.TakeRequest\x1a\x1b.edera.snapshot.v1.Progress0\x01B8Z6github.com/edera-shim/edera/proto/snapshot/v1;snapshotb\x06proto3"
+	"\x04Take\x12\x1e.edera.snapshot.v1.TakeRequest\x1a\x1b.edera.snapshot.v1.Progress0\x01\x12A\n" +
+	"\x04Load\x12\x1e.edera.snapshot.v1.LoadRequest\x1a\x19.edera.snapshot.v1.Loaded\x12C\n" +
+	"\x05Claim\x12\x1f.edera.snapshot.v1.ClaimRequest\x1a\x19.edera.snapshot.v1.LoadedB8Z6github.com/edera-shim/edera/proto/snapshot/v1;snapshotb\x06proto3"
 
 var (
 	file_snapshot_v1_snapshot_proto_rawDescOnce sync.Once
@@ -262,21 +478,30 @@ func file_snapshot_v1_snapshot_proto_rawDescGZIP() []byte {
 	return file_snapshot_v1_snapshot_proto_rawDescData
 }
 
-var file_snapshot_v1_snapshot_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_snapshot_v1_snapshot_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_snapshot_v1_snapshot_proto_goTypes = []any{
-	(*TakeRequest)(nil), // 0: edera.snapshot.v1.TakeRequest
-	(*Progress)(nil),    // 1: edera.snapshot.v1.Progress
-	(*Result)(nil),      // 2: edera.snapshot.v1.Result
+	(*LoadRequest)(nil),  // 0: edera.snapshot.v1.LoadRequest
+	(*ClaimRequest)(nil), // 1: edera.snapshot.v1.ClaimRequest
+	(*Loaded)(nil),       // 2: edera.snapshot.v1.Loaded
+	(*TakeRequest)(nil),  // 3: edera.snapshot.v1.TakeRequest
+	(*Progress)(nil),     // 4: edera.snapshot.v1.Progress
+	(*Result)(nil),       // 5: edera.snapshot.v1.Result
+	nil,                  // 6: edera.snapshot.v1.ClaimRequest.LabelsEntry
 }
 var file_snapshot_v1_snapshot_proto_depIdxs = []int32{
-	2, // 0: edera.snapshot.v1.Progress.result:type_name -> edera.snapshot.v1.Result
-	0, // 1: edera.snapshot.v1.Snapshots.Take:input_type -> edera.snapshot.v1.TakeRequest
-	1, // 2: edera.snapshot.v1.Snapshots.Take:output_type -> edera.snapshot.v1.Progress
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	6, // 0: edera.snapshot.v1.ClaimRequest.labels:type_name -> edera.snapshot.v1.ClaimRequest.LabelsEntry
+	5, // 1: edera.snapshot.v1.Progress.result:type_name -> edera.snapshot.v1.Result
+	3, // 2: edera.snapshot.v1.Snapshots.Take:input_type -> edera.snapshot.v1.TakeRequest
+	0, // 3: edera.snapshot.v1.Snapshots.Load:input_type -> edera.snapshot.v1.LoadRequest
+	1, // 4: edera.snapshot.v1.Snapshots.Claim:input_type -> edera.snapshot.v1.ClaimRequest
+	4, // 5: edera.snapshot.v1.Snapshots.Take:output_type -> edera.snapshot.v1.Progress
+	2, // 6: edera.snapshot.v1.Snapshots.Load:output_type -> edera.snapshot.v1.Loaded
+	2, // 7: edera.snapshot.v1.Snapshots.Claim:output_type -> edera.snapshot.v1.Loaded
+	5, // [5:8] is the sub-list for method output_type
+	2, // [2:5] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_snapshot_v1_snapshot_proto_init() }
@@ -284,7 +509,7 @@ func file_snapshot_v1_snapshot_proto_init() {
 	if File_snapshot_v1_snapshot_proto != nil {
 		return
 	}
-	file_snapshot_v1_snapshot_proto_msgTypes[0].OneofWrappers = []any{
+	file_snapshot_v1_snapshot_proto_msgTypes[3].OneofWrappers = []any{
 		(*TakeRequest_Name)(nil),
 		(*TakeRequest_Archive)(nil),
 	}
@@ -294,7 +519,7 @@ func file_snapshot_v1_snapshot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_snapshot_v1_snapshot_proto_rawDesc), len(file_snapshot_v1_snapshot_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

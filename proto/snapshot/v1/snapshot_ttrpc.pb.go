@@ -9,6 +9,8 @@ import (
 
 type SnapshotsService interface {
 	Take(context.Context, *TakeRequest, Snapshots_TakeServer) error
+	Load(context.Context, *LoadRequest) (*Loaded, error)
+	Claim(context.Context, *ClaimRequest) (*Loaded, error)
 }
 
 type Snapshots_TakeServer interface {
@@ -26,6 +28,22 @@ func (x *snapshotsTakeServer) Send(m *Progress) error {
 
 func RegisterSnapshotsService(srv *ttrpc.Server, svc SnapshotsService) {
 	srv.RegisterService("edera.snapshot.v1.Snapshots", &ttrpc.ServiceDesc{
+		Methods: map[string]ttrpc.Method{
+			"Load": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req LoadRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Load(ctx, &req)
+			},
+			"Claim": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req ClaimRequest
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Claim(ctx, &req)
+			},
+		},
 		Streams: map[string]ttrpc.Stream{
 			"Take": {
 				Handler: func(ctx context.Context, stream ttrpc.StreamServer) (interface{}, error) {
@@ -44,6 +62,8 @@ func RegisterSnapshotsService(srv *ttrpc.Server, svc SnapshotsService) {
 
 type SnapshotsClient interface {
 	Take(context.Context, *TakeRequest) (Snapshots_TakeClient, error)
+	Load(context.Context, *LoadRequest) (*Loaded, error)
+	Claim(context.Context, *ClaimRequest) (*Loaded, error)
 }
 
 type snapshotsClient struct {
@@ -83,4 +103,20 @@ func (x *snapshotsTakeClient) Recv() (*Progress, error) {
 		return nil, err
 	}
 	return m, nil
+}
+
+func (c *snapshotsClient) Load(ctx context.Context, req *LoadRequest) (*Loaded, error) {
+	var resp Loaded
+	if err := c.client.Call(ctx, "edera.snapshot.v1.Snapshots", "Load", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *snapshotsClient) Claim(ctx context.Context, req *ClaimRequest) (*Loaded, error) {
+	var resp Loaded
+	if err := c.client.Call(ctx, "edera.snapshot.v1.Snapshots", "Claim", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
 }

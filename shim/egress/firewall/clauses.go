@@ -10,6 +10,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/shim/network"
+
 	"github.com/edera-shim/edera/capability"
 )
 
@@ -78,11 +80,15 @@ func meta(key expr.MetaKey, op expr.CmpOp, value []byte) clause {
 	return compare(&expr.Meta{Key: key, Register: register}, op, value)
 }
 
-func from(nic string) clause { return meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, []byte(nic+"\x00")) }
+// Without a zero byte at its end, a name matches as a prefix.
+var (
+	fromZone    = meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, []byte(network.ZoneLinkPrefix))
+	notFromZone = meta(expr.MetaKeyIIFNAME, expr.CmpOpNeq, []byte(network.ZoneLinkPrefix))
+	toZone      = meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, []byte(network.ZoneLinkPrefix))
 
-func notFrom(nic string) clause { return meta(expr.MetaKeyIIFNAME, expr.CmpOpNeq, []byte(nic+"\x00")) }
+	fromLoopback = meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, []byte("lo\x00"))
+)
 
-func to(nic string) clause        { return meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, []byte(nic+"\x00")) }
 func protocol(number byte) clause { return meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{number}) }
 
 func familyOf(a netip.Addr) byte {

@@ -24,10 +24,9 @@ const (
 	socketBuffer = 16 << 20
 )
 
-// Link describes the zone's link. It does not change while the zone runs.
+// Link describes the link of the pod's zone. The rules apply to every interface whose name
+// begins with network.ZoneLinkPrefix, so they also hold for a zone that replaces it.
 type Link struct {
-	// NIC is the zone's interface, which need not be in the namespace yet.
-	NIC      string
 	Families []Family
 }
 
@@ -66,7 +65,7 @@ func New(link Link) (*Firewall, error) {
 	f := &Firewall{
 		link:    link,
 		edition: checked << 8,
-		gate:    &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-gate-" + link.NIC},
+		gate:    &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-gate"},
 		filter:  &nftables.Table{Family: nftables.TableFamilyINet, Name: "edera-filter"},
 	}
 	var err error
@@ -89,7 +88,7 @@ func New(link Link) (*Firewall, error) {
 	f.conn.AddObj(f.unlogged())
 	b := builder{f.conn, f.conn.AddTable(f.gate)}
 	gate := b.hook("gate", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw+1)
-	gate.add(from(link.NIC), meta(expr.MetaKeyMARK, expr.CmpOpNeq, native(checked)), drop)
+	gate.add(fromZone, meta(expr.MetaKeyMARK, expr.CmpOpNeq, native(checked)), drop)
 	if err := f.conn.Flush(); err != nil {
 		return nil, errors.Join(fmt.Errorf("make the pod's firewall: %w", err), f.conn.CloseLasting())
 	}

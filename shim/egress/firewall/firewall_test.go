@@ -232,7 +232,7 @@ func TestCloseRemovesBothTables(t *testing.T) {
 	before := pod.State(t)
 	var f *Firewall
 	assert.Check(t, pod.Do(func() (err error) {
-		f, err = New(Link{NIC: "vif1.1"})
+		f, err = New(Link{})
 		return err
 	}))
 	assert.Check(t, f.Set(&policy.Policy{}))

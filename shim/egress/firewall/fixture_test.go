@@ -42,7 +42,7 @@ func newFixture(t *testing.T) *fixture {
 	families := []Family{f.listen(t, nt.Pod4, policy.Local4), f.listen(t, nt.Pod6, policy.Local6)}
 	f.readLog(t)
 	assert.Check(t, f.Pod.Do(func() (err error) {
-		f.firewall, err = New(Link{NIC: f.NIC, Families: families})
+		f.firewall, err = New(Link{Families: families})
 		return err
 	}))
 	t.Cleanup(func() { assert.Check(t, f.Pod.Do(f.firewall.Close)) })

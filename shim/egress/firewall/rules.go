@@ -51,7 +51,6 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	f.checkSource(b, forged)
 	f.divert(b, p, out)
 
-	fromZone, toZone := from(f.link.NIC), to(f.link.NIC)
 	forward := b.hook("forward", nftables.ChainHookForward, *nftables.ChainPriorityFilter)
 	forward.add(connectionMarked(f.edition), accept)
 	forward.add(fromZone, original, out.jump())
@@ -74,7 +73,7 @@ func (f *Firewall) write(b builder, p *policy.Policy) []*nftables.Chain {
 	input.add(fromZone, rewritten, diverted.jump())
 	input.add(fromZone, outbound)
 	input.add(reply, accept)
-	input.add(from("lo"), accept)
+	input.add(fromLoopback, accept)
 	input.add(protocol(unix.IPPROTO_ICMPV6), accept)
 	input.add(drop)
 	return append(outRoutes, inRoutes...)
@@ -116,7 +115,7 @@ func routes(
 // packets that have another source address, and marks the rest for the gate.
 func (f *Firewall) checkSource(b builder, forged clause) {
 	c := b.hook("source", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
-	c.add(notFrom(f.link.NIC), accept)
+	c.add(notFromZone, accept)
 	for _, fam := range f.link.Families {
 		for _, address := range fam.Pod {
 			c.add(source(address), mark(checked), accept)
@@ -134,8 +133,8 @@ func (f *Firewall) divert(b builder, p *policy.Policy, out chain) {
 	before := b.nat("divert", nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
 	after := b.nat("disguise", nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
 	zone, proxy := b.chain("divert-zone"), b.chain("divert-proxy")
-	before.add(from(f.link.NIC), zone.jump())
-	after.add(to(f.link.NIC), accept)
+	before.add(fromZone, zone.jump())
+	after.add(toZone, accept)
 	for _, fam := range f.link.Families {
 		local := fam.Proxy.Addr()
 		zone.add(family(local), protocol(unix.IPPROTO_UDP), dialled(dnsPort), rewriteDestination(fam.DNSOverUDP))

@@ -58,6 +58,8 @@ type PodNetwork struct {
 	// Zone stands for the zone. Its eth0 leads to NIC, which starts in the node's namespace.
 	Zone *Namespace
 	NIC  string
+	// Link is set by Connect.
+	Link *network.ZoneLink
 }
 
 // NewPodNetwork makes the namespaces. The zone is not connected yet.
@@ -95,7 +97,8 @@ func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
 // Connect routes the pod's addresses to the zone, and configures the zone as its agent would.
 func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 	t.Helper()
-	assert.Check(t, opened.Route(t.Context(), p.NIC, 256*quantity.MiB))
+	p.Link = assert.Must(opened.Attach(t.Context(), p.NIC, 256*quantity.MiB))(t)
+	assert.Check(t, p.Link.Activate())
 	commands := []string{fmt.Sprintf("link set eth0 up mtu %d", opened.Guest.GetMtu())}
 	for _, address := range opened.Guest.GetAddresses() {
 		commands = append(commands, "address add "+address+" dev eth0 noprefixroute")
@@ -116,4 +119,7 @@ func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 func (p *PodNetwork) DestroyZone(t testing.TB) {
 	t.Helper()
 	p.Zone.IP(t, "link delete eth0")
+	if p.Link != nil {
+		assert.Check(t, p.Link.Close())
+	}
 }
