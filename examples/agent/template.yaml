@@ -5,6 +5,8 @@ metadata:
 spec:
   image: edera.test/python:latest
   memory: {request: 32Mi, limit: 512Mi}
+  # These pods are kept ready, so that a create, a fork or a resume need not wait for a new one.
+  standby: 3
   # The timeout is long because, in an emulator, suspending idle children would slow down those that are in use.
   timeoutSeconds: 1800
   capabilities:

@@ -24,6 +24,8 @@ type Node struct {
 	Free quantity.Bytes
 	// Promised is how much of that the other claims have been promised.
 	Promised quantity.Bytes
+	// Awaited counts the other zones that are starting, or have just started, and are no standby pods'.
+	Awaited int
 
 	held map[uuid.UUID]quantity.Bytes
 	// zones has the other zones.
@@ -35,6 +37,9 @@ func nodeOf(host hypervisor.Host, others []Holding) Node {
 	for _, h := range others {
 		held := host.Held[h.Domain]
 		n.Promised += max(h.Size, h.Floor).Minus(held) + h.Tables
+		if h.AwaitedUntil > time.Now().Unix() {
+			n.Awaited++
+		}
 		if h.Zone != uuid.Nil && h.Size > 0 {
 			// A kernel that ignores its balloon has more than its shim has left it.
 			h.Size = max(h.Size, held.Minus(quantity.MiB))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/containerd/log"
@@ -67,9 +68,12 @@ func (f *filler) step(ctx context.Context) (_ time.Duration, err error) {
 	if f.shortSince.IsZero() {
 		f.shortSince = time.Now()
 	}
-	// Delay the refill, so that it does not compete with the start of the pod that took the spare.
+	// The refill must not compete with the starts of pods, so it waits until one of dom0's CPUs is free of them.
 	if left := f.Config.Pool.RefillDelay - time.Since(f.shortSince); left > 0 {
 		return min(left, interval), nil
+	}
+	if node, err := f.memory().Node(); err != nil || node.Awaited >= runtime.NumCPU() {
+		return time.Second, err
 	}
 	if err = f.add(ctx); err != nil {
 		_, failure := f.tidy(f.Config.Pool.Size)

@@ -243,6 +243,9 @@ func List(c config.Config) (records []Record, err error) {
 	return records, nil
 }
 
+// Read returns the record of one pod.
+func Read(c config.Config, pod PodRef) (Record, error) { return read(c, pod.UUID()) }
+
 func read(c config.Config, id uuid.UUID) (Record, error) {
 	path := filepath.Join(Dir(c, id), fileName)
 	text, err := os.ReadFile(path)

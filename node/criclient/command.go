@@ -31,7 +31,7 @@ type Command struct {
 func (c *Client) Run(ctx context.Context, command Command) (status uint32, err error) {
 	// The calls below must outlive ctx, so that they can still kill and delete the process.
 	cancelled := ctx.Done()
-	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), criNamespace)
+	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), Namespace)
 	container, err := c.running(ctx, command.Pod, command.Container)
 	if err != nil {
 		return 0, err

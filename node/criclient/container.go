@@ -2,8 +2,10 @@ package criclient
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,8 +21,8 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// criNamespace is the containerd namespace in which CRI keeps its images and containers.
-const criNamespace = "k8s.io"
+// Namespace is the containerd namespace in which CRI keeps its images and containers.
+const Namespace = "k8s.io"
 
 // containerConfig returns the CRI configuration that recreates a saved container.
 func (c *Client) containerConfig(ctx context.Context, saved snapshot.Container) (*cri.ContainerConfig, error) {
@@ -51,14 +53,31 @@ func (c *Client) containerConfig(ctx context.Context, saved snapshot.Container) 
 
 // Running reports whether a pod has a container that has started and has not exited.
 func (c *Client) Running(ctx context.Context, pod string) (bool, error) {
+	running, err := c.runningContainers(ctx, pod)
+	return len(running) > 0, err
+}
+
+// Runs reports whether a pod has a running container of the image that a name refers to now.
+func (c *Client) Runs(ctx context.Context, pod, image string) (bool, error) {
+	id, err := c.ImageID(ctx, image)
+	if err != nil {
+		return false, err
+	}
+	running, err := c.runningContainers(ctx, pod)
+	return slices.ContainsFunc(running, func(container *cri.Container) bool {
+		return id != "" && cmp.Or(container.GetImageId(), container.GetImageRef()) == id
+	}), err
+}
+
+func (c *Client) runningContainers(ctx context.Context, pod string) ([]*cri.Container, error) {
 	resp, err := c.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
 		PodSandboxId: pod,
 		State:        &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
 	}})
 	if err != nil {
-		return false, fmt.Errorf("ask containerd for the containers of pod %.13s: %w", pod, err)
+		return nil, fmt.Errorf("ask containerd for the containers of pod %.13s: %w", pod, err)
 	}
-	return len(resp.GetContainers()) > 0, nil
+	return resp.GetContainers(), nil
 }
 
 // ImageFor returns the name of an image that CRI has, and with which a saved container restores.
@@ -121,7 +140,7 @@ func (c *Client) Import(ctx context.Context, image ociarchive.Image) error {
 	if err := image.Write(&archive); err != nil {
 		return err
 	}
-	if _, err := c.containerd.Import(namespaces.WithNamespace(ctx, criNamespace), &archive); err != nil {
+	if _, err := c.containerd.Import(namespaces.WithNamespace(ctx, Namespace), &archive); err != nil {
 		return fmt.Errorf("import %s: %w", image.Name, err)
 	}
 	return poll.Until(ctx, time.Minute, "CRI to learn of "+image.Name, func() (bool, error) {

@@ -186,6 +186,19 @@ func (c Client) Save(ctx context.Context, r Save) (Saved, error) {
 	return decodeSaved(saved), nil
 }
 
+// Load implements Node.
+func (c Client) Load(ctx context.Context, r Load) error {
+	request := &api.LoadRequest{Pod: encodeName(r.Pod), Snapshot: r.Snapshot, Token: r.Token}
+	_, err := call(ctx, c, api.NodeClient.Load, request)
+	return err
+}
+
+// Claim implements Node.
+func (c Client) Claim(ctx context.Context, r Claim) error {
+	_, err := call(ctx, c, api.NodeClient.Claim, encodeClaim(r))
+	return err
+}
+
 // Ending implements Node.
 func (c Client) Ending(ctx context.Context, q EndingQuery) (Ending, error) {
 	request := &api.EndingRequest{Pod: encodeName(q.Pod), Snapshot: q.Snapshot, Started: encodeTime(q.Started)}

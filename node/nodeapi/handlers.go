@@ -26,6 +26,15 @@ func (h handlers) Save(ctx context.Context, r *api.SaveRequest) (*api.SaveRespon
 	return encodeSaved(saved), err
 }
 
+func (h handlers) Load(ctx context.Context, r *api.LoadRequest) (*emptypb.Empty, error) {
+	load := Load{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Token: r.GetToken()}
+	return &emptypb.Empty{}, h.node.Load(ctx, load)
+}
+
+func (h handlers) Claim(ctx context.Context, r *api.ClaimRequest) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, h.node.Claim(ctx, decodeClaim(r))
+}
+
 func (h handlers) Ending(ctx context.Context, r *api.EndingRequest) (*api.EndingResponse, error) {
 	query := EndingQuery{Pod: decodeName(r.GetPod()), Snapshot: r.GetSnapshot(), Started: decodeTime(r.GetStarted())}
 	ending, err := h.node.Ending(ctx, query)

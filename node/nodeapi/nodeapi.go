@@ -20,6 +20,11 @@ const Port = 7443
 type Node interface {
 	// Save takes a snapshot, unless the store has one of that name.
 	Save(context.Context, Save) (Saved, error)
+	// Load replaces a pod's memory and disks by those of a snapshot in the store. After a failure
+	// the pod goes on as it was.
+	Load(context.Context, Load) error
+	// Claim gives a standby pod to a sandbox. From then on, the other calls know the pod by its new name.
+	Claim(context.Context, Claim) error
 	// Ending tells how a pod has ended. It fails with the kind Unavailable while a
 	// container of the pod still runs, which includes the whole of a suspend.
 	Ending(context.Context, EndingQuery) (Ending, error)
@@ -52,6 +57,32 @@ type Save struct {
 	Pod      Name   `json:"pod"`
 	Snapshot string `json:"snapshot"`
 	Suspend  bool   `json:"suspend"`
+}
+
+// Load is a request to load a snapshot of the pod's namespace.
+type Load struct {
+	Pod      Name   `json:"pod"`
+	Snapshot string `json:"snapshot"`
+	// Token makes the call safe to repeat: it changes nothing if the pod's latest load had the same.
+	Token string `json:"token"`
+}
+
+// Claim holds what a sandbox gives a standby pod.
+type Claim struct {
+	// Standby is the name that the pod has had so far, and Name the one that it gets.
+	Standby  Name   `json:"standby"`
+	Name     string `json:"name"`
+	Hostname string `json:"hostname"`
+	// Labels are added to those that the pod's snapshots keep.
+	Labels map[string]string `json:"labels"`
+	Grants []string          `json:"grants"`
+	// SuspendTo names the snapshot to which a stop suspends the pod.
+	SuspendTo string `json:"suspendTo"`
+	// Snapshot, if set, is loaded into the pod. With Resume, the pod goes on as the same sandbox.
+	Snapshot string `json:"snapshot"`
+	Resume   bool   `json:"resume"`
+	// Image, if set, makes the claim fail with WrongState unless the pod runs the image that has this name now.
+	Image string `json:"image"`
 }
 
 // Saved describes a snapshot.

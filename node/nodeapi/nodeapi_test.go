@@ -65,6 +65,8 @@ func (f *fake) note(ctx context.Context, request any) error {
 
 func (f *fake) answer(hook func(context.Context) error)               { f.hook.Store(&hook) }
 func (f *fake) Save(ctx context.Context, r Save) (Saved, error)       { return saved, f.note(ctx, r) }
+func (f *fake) Load(ctx context.Context, r Load) error                { return f.note(ctx, r) }
+func (f *fake) Claim(ctx context.Context, r Claim) error              { return f.note(ctx, r) }
 func (f *fake) Transfer(ctx context.Context, r Transfer) error        { return f.note(ctx, r) }
 func (f *fake) Remove(ctx context.Context, r Name) error              { return f.note(ctx, r) }
 func (f *fake) SetGrants(ctx context.Context, r PodGrants) error      { return f.note(ctx, r) }
@@ -289,6 +291,13 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	result, err := r.client.Save(ctx, save)
 	arrived(save, err)
 	r.equal("the snapshot", result, saved)
+	load := Load{Pod: podName, Snapshot: "warm", Token: "once"}
+	arrived(load, r.client.Load(ctx, load))
+	claim := Claim{
+		Standby: podName, Name: "one-0", Hostname: "one", Labels: map[string]string{"a": "b"}, Grants: []string{"net"},
+		SuspendTo: "asleep", Snapshot: "warm", Resume: true, Image: "python:3",
+	}
+	arrived(claim, r.client.Claim(ctx, claim))
 
 	for snapshot, want := range map[string]Ending{"saved": {Saved: &saved}, "other": {Cause: "why"}} {
 		query := EndingQuery{Pod: podName, Snapshot: snapshot, Started: saved.Taken}

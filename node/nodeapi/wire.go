@@ -109,6 +109,21 @@ func decodeSaved(saved *api.SaveResponse) Saved {
 	return Saved{Info: Info{CPU: saved.GetCpu()}, Taken: decodeTime(saved.GetTaken()), Bytes: saved.GetBytes()}
 }
 
+func encodeClaim(c Claim) *api.ClaimRequest {
+	return &api.ClaimRequest{
+		Standby: encodeName(c.Standby), Name: c.Name, Hostname: c.Hostname, Labels: c.Labels, Grants: c.Grants,
+		SuspendTo: c.SuspendTo, Snapshot: c.Snapshot, Resume: c.Resume, Image: c.Image,
+	}
+}
+
+func decodeClaim(r *api.ClaimRequest) Claim {
+	return Claim{
+		Standby: decodeName(r.GetStandby()), Name: r.GetName(), Hostname: r.GetHostname(), Labels: r.GetLabels(),
+		Grants: r.GetGrants(), SuspendTo: r.GetSuspendTo(), Snapshot: r.GetSnapshot(), Resume: r.GetResume(),
+		Image: r.GetImage(),
+	}
+}
+
 func encodeTransfer(r Transfer) *api.TransferRequest {
 	login := &api.Login{
 		Username:     r.Login.Username,

@@ -33,12 +33,17 @@ func (s *Service) shims() client.Node {
 
 // shim returns a client for the shim of the newest pod that has the given name.
 func (s *Service) shim(pod nodeapi.Name) (client.Client, error) {
+	return s.findShim(pod, func(r record.Record) string { return r.Name })
+}
+
+// findShim is shim for another of the names that a record has.
+func (s *Service) findShim(pod nodeapi.Name, nameOf func(record.Record) string) (client.Client, error) {
 	records, err := record.List(s.Config)
 	if err != nil {
 		return client.Client{}, err
 	}
 	for _, r := range slices.Backward(records) {
-		if r.Namespace == pod.Namespace && r.Name == pod.Name {
+		if r.Namespace == pod.Namespace && nameOf(r) == pod.Name {
 			return s.shims().Client(r), nil
 		}
 	}

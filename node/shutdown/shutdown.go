@@ -2,6 +2,7 @@
 package shutdown
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,6 +92,9 @@ func findTargets(ctx context.Context, m host.Machine, c config.Config) ([]target
 	snapshots := map[string]string{}
 	for _, pod := range pods.GetItems() {
 		snapshots[pod.GetId()] = snapshotOf(pod)
+	}
+	for _, r := range records {
+		snapshots[r.ID] = cmp.Or(r.SuspendTo, snapshots[r.ID]) // CRI does not know what a claim has given a pod.
 	}
 	var targets []target
 	for _, r := range slices.DeleteFunc(records, func(r record.Record) bool { return snapshots[r.ID] == "" }) {

@@ -195,6 +195,11 @@ func (n *Node) newCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// As on one node, the tests need the node to themselves.
+	err = n.await(ctx, "the template", "patch", "sandboxtemplate/base", "--type=merge", "-p", `{"spec":{"standby":0}}`)
+	if err != nil {
+		return err
+	}
 	return n.await(ctx, "the controller", "wait", "--for=condition=Ready", "capabilities", "--all")
 }
 

@@ -27,10 +27,11 @@ const (
 
 const bootTimeout = 20 * time.Minute
 
-// setUpGateway applies the example's resources in dom0, and prints a new API key.
+// setUpGateway applies the example's resources in dom0, and prints a new API key. The template gets no
+// standby pods, since the tests count all that is on the node.
 const setUpGateway = `cd /usr/share/edera/examples/agent
 edera capability apply -f capabilities.yaml >/dev/null
-edera template apply -f template.yaml >/dev/null
+sed '/^  standby:/d' template.yaml | edera template apply -f - >/dev/null
 edera key create dev`
 
 // ErrDown is returned by every method that needs the node to be up, if it is not.

@@ -6,6 +6,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,11 +53,13 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	}
 	backend := cluster.Backend{Client: m.GetClient(), Live: m.GetAPIReader(), Credentials: o.Credentials}
 	events := m.GetEventRecorder(name)
+	runner := pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != "", unsure: &sync.Map{}}
 	e := &engine.Engine{
 		Resources: backend,
 		Node:      backend.Node,
 		Registry:  o.Registry,
-		Pods:      pods{Backend: backend, runtimeClass: o.RuntimeClass, guarded: o.Registry != ""},
+		Pods:      runner,
+		Standby:   runner,
 		Notify: func(about api.Object, warning bool, reason, message string) {
 			engine.Log(ctx, about, warning, reason, message)
 			kind := corev1.EventTypeNormal
@@ -119,7 +122,16 @@ func registerEngine(ctx context.Context, m manager.Manager, e *engine.Engine) er
 	if err != nil {
 		return err
 	}
-	if err := watch(m, &api.Fork{}).Complete(adapt(e.Forks())); err != nil {
+	err = watch(m, &api.Fork{}).WatchesRawSource(q.source(&api.Fork{})).Complete(adapt(e.Forks()))
+	if err != nil {
+		return err
+	}
+	// The manager runs this only in the leader.
+	err = m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		e.KeepStandby(ctx)
+		return nil
+	}))
+	if err != nil {
 		return err
 	}
 	return watch(m, &api.SandboxSession{}).Complete(adapt(e.Sessions()))

@@ -3,7 +3,11 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
+	"strings"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -13,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
@@ -22,6 +27,8 @@ import (
 const (
 	// guardLabel marks the pods that a drain must wait for.
 	guardLabel = api.Group + "/guarded"
+	// reservedLabel names the sandbox, and the life of it, that has reserved a standby pod.
+	reservedLabel = api.Group + "/reserved-by"
 	// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
 	stopGrace = 3600
 	// killGrace is how many seconds it has when the engine deletes it. With 0, the Pod
@@ -29,45 +36,74 @@ const (
 	killGrace = 1
 )
 
-// pods implements engine.PodRunner.
+// pods implements engine.PodRunner and engine.StandbyRunner.
 type pods struct {
 	cluster.Backend
 	runtimeClass string
 	// guarded keeps a drain from removing a pod before its sandbox is in the registry.
 	// A disruption budget protects the pod while it runs, and a finalizer afterwards.
 	guarded bool
+	// unsure has the UIDs of the sandboxes whose reservation of a standby pod the cache may not show yet.
+	unsure *sync.Map
 }
+
+func reservation(s *api.Sandbox) string { return fmt.Sprint(s.UID, "-", s.Status.Life) }
 
 // find returns a sandbox's pod, or nil if it has none.
 func find(ctx context.Context, from client.Reader, s *api.Sandbox) (*corev1.Pod, error) {
 	var pod corev1.Pod
-	err := from.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: s.PodName()}, &pod)
-	if err != nil || !metav1.IsControlledBy(&pod, s) {
-		return nil, cluster.Translate(client.IgnoreNotFound(err))
+	err := from.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: cmp.Or(s.Status.Pod, s.PodName())}, &pod)
+	if client.IgnoreNotFound(err) != nil {
+		return nil, cluster.Translate(err)
 	}
-	return &pod, nil
+	if err == nil && metav1.IsControlledBy(&pod, s) {
+		return &pod, nil
+	}
+	if s.Status.Pod != "" {
+		return nil, nil
+	}
+	var reserved corev1.PodList
+	err = from.List(ctx, &reserved, client.InNamespace(s.Namespace), client.MatchingLabels{reservedLabel: reservation(s)})
+	for i := range reserved.Items {
+		if metav1.IsControlledBy(&reserved.Items[i], s) {
+			return &reserved.Items[i], nil
+		}
+	}
+	return nil, cluster.Translate(err)
 }
 
 func (p pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error) {
 	pod, err := find(ctx, p.Client, s)
-	if pod == nil && err == nil && s.Status.Phase == api.Running {
-		// A missing pod fails the sandbox, so check that the cache is not just behind.
+	_, unsure := p.unsure.Load(s.UID)
+	running := s.Status.Phase == api.Running
+	if running && pod != nil {
+		p.unsure.Delete(s.UID)
+	}
+	// A missing pod fails a running sandbox, so check that the cache is not just behind.
+	if err == nil && (running && pod == nil || !running && unsure) {
 		pod, err = find(ctx, p.Live, s)
 	}
 	if pod == nil {
 		return engine.PodStatus{Message: "it was deleted"}, err
 	}
+	return p.describeOnNode(ctx, pod), nil
+}
+
+// describeOnNode adds to the status of a pod what its node says.
+func (p pods) describeOnNode(ctx context.Context, pod *corev1.Pod) engine.PodStatus {
 	result := describe(pod)
 	if result.Node == "" {
-		return result, nil
+		return result
 	}
 	var node corev1.Node
-	err = p.Client.Get(ctx, client.ObjectKey{Name: result.Node}, &node)
+	err := p.Client.Get(ctx, client.ObjectKey{Name: result.Node}, &node)
 	if apierrors.IsNotFound(err) && result.State == engine.Stopping {
 		result.State = engine.Ended // No kubelet is left to say so.
 	}
 	result.Draining = node.Spec.Unschedulable
-	return result, nil
+	result.Unreachable = cluster.Address(&node) == ""
+	result.CPU = node.Labels[api.CPULabel]
+	return result
 }
 
 func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) error {
@@ -76,19 +112,8 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 		return err
 	}
 	pod := p.pod(s, from, image)
-	if p.guarded {
-		pod.Labels[guardLabel] = "true"
-		pod.Finalizers = []string{api.Finalizer}
-		err := p.Client.Create(ctx, &policyv1.PodDisruptionBudget{
-			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "edera-sandboxes"},
-			Spec: policyv1.PodDisruptionBudgetSpec{
-				Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{guardLabel: "true"}},
-				MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
-			},
-		})
-		if client.IgnoreAlreadyExists(err) != nil {
-			return cluster.Translate(err)
-		}
+	if err := p.own(ctx, pod, s); err != nil {
+		return err
 	}
 	err = cluster.Translate(p.Client.Create(ctx, pod))
 	if problem.Exists.Is(err) {
@@ -97,11 +122,44 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 			return failure
 		}
 	}
+	// The API server gives this error no reason of its own, so its text is matched.
+	if problem.Denied.Is(err) && strings.Contains(err.Error(), "exceeded quota") {
+		return fmt.Errorf("%w: %w", engine.ErrNoQuota, err)
+	}
 	return err
+}
+
+// own marks a pod, which the caller then writes, as that of a sandbox.
+func (p pods) own(ctx context.Context, pod *corev1.Pod, s *api.Sandbox) error {
+	pod.Labels[api.SandboxLabel] = s.Name
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))}
+	if !p.guarded {
+		return nil
+	}
+	pod.Labels[guardLabel] = "true"
+	controllerutil.AddFinalizer(pod, api.Finalizer)
+	err := p.Client.Create(ctx, &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "edera-sandboxes"},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{guardLabel: "true"}},
+			MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
+		},
+	})
+	return cluster.Translate(client.IgnoreAlreadyExists(err))
+}
+
+// awaitCache waits until the cache has a pod that has just been created.
+func (p pods) awaitCache(ctx context.Context, pod *corev1.Pod) error {
+	return poll.Until(ctx, time.Minute, "pod "+pod.Name+" to be listed", func() (bool, error) {
+		return p.Client.Get(ctx, client.ObjectKeyFromObject(pod), &corev1.Pod{}) == nil, nil
+	})
 }
 
 func (p pods) Delete(ctx context.Context, s *api.Sandbox) (gone bool, err error) {
 	pod, err := find(ctx, p.Live, s)
+	if pod == nil && err == nil && s.DeletionTimestamp != nil {
+		p.unsure.Delete(s.UID)
+	}
 	if pod == nil {
 		return err == nil, err
 	}

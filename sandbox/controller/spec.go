@@ -10,49 +10,77 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-// pod returns the pod of a sandbox. from is nil for a cold start.
+// pod returns the pod of a sandbox, without its owner. from is nil for a cold start.
 func (p pods) pod(s *api.Sandbox, from *api.Stored, image string) *corev1.Pod {
-	request, limit := s.Status.Origin.Memory.Bytes()
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   s.Namespace,
+			Name:        s.PodName(),
+			Labels:      map[string]string{},
+			Annotations: engine.Annotations(s, from),
+		},
+		Spec: p.spec(s.Status.Origin.Machine, s.Name),
+	}
+	pod.Spec.Affinity = affinity(from)
+	container := &pod.Spec.Containers[0]
+	container.Image = image
+	if from != nil {
+		container.ImagePullPolicy = corev1.PullNever // The snapshot has the image's files.
+	}
+	return pod
+}
+
+// standbyPod returns a new standby pod of a template. Its spec, which includes its priority, is
+// that of a sandbox's pod.
+func (p pods) standbyPod(t *api.SandboxTemplate) *corev1.Pod {
+	name := engine.StandbyName()
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       t.Namespace,
+			Name:            name,
+			Labels:          map[string]string{api.SandboxLabel: "", api.StandbyLabel: engine.Shape(t.Spec.Machine)},
+			Annotations:     engine.StandbyAnnotations(t),
+			OwnerReferences: ownedByTemplate(t),
+		},
+		Spec: p.spec(t.Spec.Machine, name),
+	}
+}
+
+func ownedByTemplate(t *api.SandboxTemplate) []metav1.OwnerReference {
+	owner := metav1.NewControllerRef(t, api.GroupVersion.WithKind("SandboxTemplate"))
+	owner.BlockOwnerDeletion = nil // That would need the right to change templates.
+	return []metav1.OwnerReference{*owner}
+}
+
+// spec returns the spec of a pod that boots a machine.
+func (p pods) spec(m api.Machine, hostname string) corev1.PodSpec {
+	request, limit := m.Memory.Bytes()
 	memory := func(bytes int64) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
 	}
 	requests := memory(int64(request))
-	if cpus := s.Status.Origin.CPUs; cpus > 0 {
-		requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(cpus), resource.DecimalSI)
+	if m.CPUs > 0 {
+		requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(m.CPUs), resource.DecimalSI)
 	}
-	pullPolicy := corev1.PullIfNotPresent
-	if from != nil {
-		pullPolicy = corev1.PullNever // The snapshot has the image's files.
-	}
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:       s.Namespace,
-			Name:            s.PodName(),
-			Labels:          map[string]string{api.SandboxLabel: s.Name},
-			Annotations:     engine.Annotations(s, from),
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))},
-		},
-		Spec: corev1.PodSpec{
-			RuntimeClassName: &p.runtimeClass, Hostname: s.Name, RestartPolicy: corev1.RestartPolicyNever,
-			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-			TerminationGracePeriodSeconds: new(int64(stopGrace)),
-			Tolerations:                   tolerations(),
-			NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
-			Affinity:                      affinity(from),
-			Containers: []corev1.Container{{
-				Name:                     engine.ContainerName,
-				Image:                    image,
-				Command:                  []string{workspace.Path},
-				WorkingDir:               "/",
-				ImagePullPolicy:          pullPolicy,
-				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
-				Resources: corev1.ResourceRequirements{
-					Requests: requests,
-					Limits:   memory(int64(limit)),
-				},
-			}},
-		},
+	return corev1.PodSpec{
+		RuntimeClassName: &p.runtimeClass, Hostname: hostname, RestartPolicy: corev1.RestartPolicyNever,
+		AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+		TerminationGracePeriodSeconds: new(int64(stopGrace)),
+		Tolerations:                   tolerations(),
+		NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
+		Containers: []corev1.Container{{
+			Name:                     engine.ContainerName,
+			Image:                    m.Image,
+			Command:                  []string{workspace.Path},
+			WorkingDir:               "/",
+			ImagePullPolicy:          corev1.PullIfNotPresent,
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+			SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
+			Resources: corev1.ResourceRequirements{
+				Requests: requests,
+				Limits:   memory(int64(limit)),
+			},
+		}},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
@@ -18,6 +19,8 @@ var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName", "Create
 func describe(pod *corev1.Pod) engine.PodStatus {
 	result := engine.PodStatus{
 		State:   engine.Starting,
+		Name:    pod.Name,
+		Standby: pod.Labels[api.StandbyLabel] != "",
 		Node:    pod.Spec.NodeName,
 		Message: "waiting for pod " + pod.Name,
 		Created: pod.CreationTimestamp.Time,
@@ -26,6 +29,7 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
 			result.Message = c.Message
 			result.Unschedulable = true
+			result.Crowded = strings.Contains(c.Message, "Insufficient") || strings.Contains(c.Message, "Too many pods")
 		}
 	}
 	for _, c := range pod.Status.ContainerStatuses {

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/edera-shim/edera/internal/poll"
@@ -29,7 +31,10 @@ func (e *Engine) giveUpTurns(s *api.Sandbox, stepErr error) {
 	phase := s.Status.Phase
 	failed := stepErr != nil && !problem.Conflict.Is(stepErr)
 	starting := phase == api.Pending || phase == api.Resuming
-	if failed || !starting {
+	if !starting {
+		e.refill.forget(s)
+	}
+	if failed || !starting && !s.RollingBack() {
 		e.starts.leave(s)
 	}
 	saving := phase == api.Running && s.Spec.Suspended || phase == api.Suspending && s.Status.Saved.Taken == nil
@@ -42,35 +47,85 @@ func (e *Engine) giveUpTurns(s *api.Sandbox, stepErr error) {
 func (e *Engine) bringUp(
 	ctx context.Context, s *api.Sandbox, pod PodStatus, from *api.Stored,
 ) (running bool, err error) {
-	if pod.State == Absent && s.Status.Message == waitingForTurn {
-		s.Status.Message = "" // This is saved first, since the start may take long.
-		return false, nil
-	}
 	if pod.State == Absent {
-		err := e.unlessKilled(ctx, s, func(ctx context.Context) error { return e.Pods.Create(ctx, s, from) })
-		if err != nil {
+		var proceed bool
+		if pod, proceed, err = e.providePod(ctx, s, from); !proceed {
 			return false, err
-		}
-		if pod, err = e.Pods.Get(ctx, s); err != nil {
-			return false, err
-		}
-		// A copy of a snapshot must be recorded before it is made, so the next step does the pull.
-		if pod.State != Started {
-			s.Status.Node = pod.Node
-			s.Status.Message = "waiting for pod " + s.PodName()
-			return false, nil
 		}
 	}
 	s.Status.Node = pod.Node
 	s.Status.Message = pod.Message
-	if pod.Node == "" {
-		return false, nil
-	}
-	if pod.State == Starting {
+	switch {
+	case pod.Node == "":
+		return false, e.relieve(ctx, pod, from)
+	case pod.State == Starting:
 		return false, e.supply(ctx, s, from)
 	}
-	err = e.unlessKilled(ctx, s, func(ctx context.Context) error { return e.ping(ctx, s) })
-	return err == nil, err
+	err = e.unlessKilled(ctx, s, func(ctx context.Context) error {
+		if pod.Standby {
+			if err := e.claim(ctx, s, pod, from); err != nil {
+				return err
+			}
+		}
+		return e.ping(ctx, s)
+	})
+	if err != nil {
+		return false, err
+	}
+	s.Status.Pod = pod.Name
+	e.refill.noteUse()
+	return true, nil
+}
+
+// providePod reserves a standby pod for a sandbox that has no pod, or else creates one. proceed is
+// false if the status must be saved before the pod is used.
+func (e *Engine) providePod(
+	ctx context.Context, s *api.Sandbox, from *api.Stored,
+) (pod PodStatus, proceed bool, err error) {
+	if s.Status.Message == waitingForTurn {
+		s.Status.Message = "" // This is saved first, since the start may take long.
+		return pod, false, nil
+	}
+	pod, err = e.reserveStandby(ctx, s, from)
+	if err == nil && pod.State == Absent {
+		pod, err = e.createPod(ctx, s, from)
+	}
+	if err != nil {
+		return pod, false, err
+	}
+	// A copy of a snapshot must be recorded before it is made, so the next step does the pull.
+	if pod.State != Started || from != nil && pod.Node != from.Nodes[0] && pod.Standby {
+		s.Status.Node = pod.Node
+		s.Status.Message = "waiting for pod " + cmp.Or(pod.Name, s.PodName())
+		return pod, false, nil
+	}
+	return pod, true, nil
+}
+
+func (e *Engine) createPod(ctx context.Context, s *api.Sandbox, from *api.Stored) (PodStatus, error) {
+	err := e.unlessKilled(ctx, s, func(ctx context.Context) error { return e.Pods.Create(ctx, s, from) })
+	if errors.Is(err, ErrNoQuota) {
+		// The quota's own error is the one to report.
+		if freed, _ := e.makeRoom(ctx, func(p StandbyPod) bool { return p.Namespace == s.Namespace }); freed {
+			err = problem.Unavailable.Errorf("a standby pod is making room: %w", err)
+		}
+	}
+	if err != nil {
+		return PodStatus{}, err
+	}
+	return e.Pods.Get(ctx, s)
+}
+
+// relieve has standby pods make room for a pod that fits on no node.
+func (e *Engine) relieve(ctx context.Context, pod PodStatus, from *api.Stored) error {
+	if !pod.Crowded || time.Since(pod.Created) > crowdedFor {
+		return nil
+	}
+	freed, err := e.makeRoom(ctx, func(p StandbyPod) bool { return p.canGet(from) })
+	if freed {
+		return problem.Unavailable.Errorf("a standby pod is making room: %s", pod.Message)
+	}
+	return err
 }
 
 // noteNode records the node of a sandbox's pod, and reports whether that is news. The status

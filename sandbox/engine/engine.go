@@ -38,17 +38,20 @@ const (
 type Engine struct {
 	Resources resource.Repository
 	Pods      PodRunner
+	// Standby may be nil, and then every sandbox gets a new pod.
+	Standby StandbyRunner
 	// Node finds a node by its name. It fails with NotFound if the node is gone for good.
 	Node func(ctx context.Context, name string) (nodeapi.Node, error)
 	// Registry is a prefix such as registry.example/snapshots, or empty for none.
 	Registry string
 	// Notify is called for each new phase, each failure and each end.
 	Notify func(o api.Object, warning bool, reason, message string)
-	// Requeue asks for a sandbox or a snapshot to be reconciled soon. It must not block.
+	// Requeue asks for a sandbox, a snapshot or a fork to be reconciled soon. It must not block.
 	Requeue func(api.Object)
 
 	// saves is for both suspends and snapshots.
 	starts, saves turns
+	refill        refill
 }
 
 // A Reconciler does whatever can be done for an object now. The caller must call it
@@ -128,6 +131,7 @@ func run[P api.Reconciled](
 	}
 	if p := o.Progress(); p.Phase != before.Progress().Phase {
 		e.Notify(o, p.Phase == api.Failed, string(p.Phase), p.Message)
+		e.wakeFork(o)
 	}
 	return after, true, err
 }

@@ -56,6 +56,13 @@ func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 	}
 }
 
+// wakeFork has the fork that made an object look at it, if there is such a fork.
+func (e *Engine) wakeFork(o api.Object) {
+	if name := o.GetLabels()[api.ForkLabel]; name != "" && o.GetAnnotations()[forkUID] != "" {
+		e.Requeue(&api.Fork{ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: name}})
+	}
+}
+
 // stillForking reports whether an object was made by a fork that has not finished.
 func (e *Engine) stillForking(ctx context.Context, o api.Object) (bool, error) {
 	uid := o.GetAnnotations()[forkUID]

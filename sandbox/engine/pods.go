@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"time"
@@ -13,7 +14,7 @@ import (
 // ContainerName is the name of a sandbox's only container.
 const ContainerName = "sandbox"
 
-// PodRunner manages the pod of a sandbox, whose name is the sandbox's PodName.
+// PodRunner manages the pod of a sandbox, which nodes know by the sandbox's PodName.
 type PodRunner interface {
 	Get(context.Context, *api.Sandbox) (PodStatus, error)
 	// Create may return before the pod runs. from is nil for a cold start.
@@ -49,6 +50,9 @@ const (
 // PodStatus describes a sandbox's pod.
 type PodStatus struct {
 	State PodState
+	// Name is the pod's own name. Standby is true if the pod was made as a standby pod.
+	Name    string
+	Standby bool
 	// Node is empty until the pod has been scheduled.
 	Node string
 	// Message says what the pod is waiting for, or why it has ended.
@@ -57,15 +61,17 @@ type PodStatus struct {
 	Created time.Time
 	// Unschedulable is true if no node can take the pod for now.
 	Unschedulable bool
-	// Draining is true if the pod's node is cordoned.
-	Draining bool
+	// Crowded is true if that is for lack of room.
+	Crowded bool
+	// Draining is true if the pod's node is cordoned, and Unreachable if it is not ready.
+	Draining, Unreachable bool
+	// CPU is the same for nodes that can restore each other's snapshots.
+	CPU string
 }
 
 // Annotations returns the annotations of a sandbox's pod. from is nil for a cold start.
 func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
-	machine := s.Status.Origin.Machine
 	values := map[string]string{
-		"identity":     "spiffe",
 		"capabilities": strings.Join(s.Status.Granted, ","),
 		"suspend-to":   s.SuspendName(),
 	}
@@ -74,6 +80,22 @@ func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {
 	} else if from != nil {
 		values["restore-from"] = from.Name
 	}
+	return podAnnotations(s.Status.Origin.Machine, values)
+}
+
+// StandbyAnnotations returns the annotations of a template's standby pod.
+func StandbyAnnotations(t *api.SandboxTemplate) map[string]string {
+	annotations := podAnnotations(t.Spec.Machine, map[string]string{"standby": "true"})
+	annotations[api.TemplateAnnotation] = t.Name
+	return annotations
+}
+
+// StandbyName returns a new name for a standby pod. It ends with a letter, unlike any PodName.
+func StandbyName() string { return fmt.Sprintf("standby-%.10sx", strings.ToLower(rand.Text())) }
+
+// podAnnotations adds a machine's settings to the runtime's annotations, which values has without their prefix.
+func podAnnotations(machine api.Machine, values map[string]string) map[string]string {
+	values["identity"] = "spiffe"
 	if machine.VirtBackend != "" {
 		values["virt-backend"] = machine.VirtBackend
 	}

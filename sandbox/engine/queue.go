@@ -43,7 +43,7 @@ func NewQueue() Queue {
 // Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// Run reconciles objects until ctx ends, and then waits for its workers. It sets e.Requeue.
+// Run reconciles objects and keeps standby pods until ctx ends, and then waits for its workers. It sets e.Requeue.
 func (q Queue) Run(ctx context.Context, e *Engine) {
 	e.Requeue = q.Add
 	reconcilers := map[string]Reconciler{
@@ -68,6 +68,9 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 				q.keys.Done(k)
 			}
 		})
+	}
+	if e.Standby != nil {
+		workers.Go(func() { e.KeepStandby(ctx) })
 	}
 	tick := time.Tick(resync)
 	for {

@@ -33,6 +33,10 @@ func (e *Engine) advanceSandbox(ctx context.Context, s *api.Sandbox) (time.Durat
 }
 
 func (e *Engine) sandboxStep(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
+	// A rollback waits for a start or a resume, but never for a sandbox that is suspended.
+	if phase := s.Status.Phase; s.Spec.Rollback != nil && phase != "" && phase != api.Pending && phase != api.Resuming {
+		return e.rollBack(ctx, s)
+	}
 	switch s.Status.Phase {
 	case api.Pending:
 		return e.start(ctx, s)
@@ -51,7 +55,7 @@ func (e *Engine) sandboxStep(ctx context.Context, s *api.Sandbox) (time.Duration
 		return e.expireFailed(ctx, s, keepFailedSandbox)
 	}
 	enter(s, api.Pending)
-	return 0, nil
+	return e.start(ctx, s) // Its first step changes nothing but the status.
 }
 
 // PodOf returns the name of a sandbox's current pod. Each resume starts a new
@@ -64,6 +68,7 @@ func PodOf(s *api.Sandbox) nodeapi.Name {
 func nextLife(s *api.Sandbox) {
 	s.Status.Life++
 	s.Status.Node = ""
+	s.Status.Pod = ""
 	s.Status.Started = nil
 }
 
@@ -157,6 +162,7 @@ func stopSnapshot(s *api.Sandbox) *api.Stored {
 func (e *Engine) finishSandbox(ctx context.Context, s *api.Sandbox) (time.Duration, error) {
 	e.starts.leave(s)
 	e.saves.leave(s)
+	e.refill.forget(s)
 	e.announceEnd(s)
 	if s.Status.Node == "" {
 		pod, err := e.Pods.Get(ctx, s)

@@ -123,7 +123,7 @@ func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Dura
 	return 0, e.remove(ctx, s.Namespace, stored)
 }
 
-// needed reports whether a sandbox is starting from a snapshot, or a fork has yet to start one.
+// needed reports whether a sandbox is starting from a snapshot or going back to it, or a fork has yet to start one.
 func (e *Engine) needed(ctx context.Context, s *api.Snapshot) (bool, error) {
 	if s.Status.Phase != api.Saved {
 		return false, nil
@@ -134,6 +134,7 @@ func (e *Engine) needed(ctx context.Context, s *api.Snapshot) (bool, error) {
 	var list api.SandboxList
 	err := e.Resources.List(ctx, s.Namespace, &list)
 	return slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {
-		return child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
+		starting := child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
+		return starting || child.RollingBack() && child.Spec.Rollback.Snapshot == s.Name
 	}), err
 }

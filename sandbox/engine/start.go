@@ -57,6 +57,12 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 			}
 		}
 	}
+	// A standby pod that loads no snapshot is so little work that it needs no turn.
+	if pod.State == Absent && from == nil {
+		if pod, err = e.reserveStandby(ctx, s, nil); err != nil {
+			return 0, err
+		}
+	}
 	if !e.mayStart(ctx, s, pod) {
 		return askAgain, nil
 	}
@@ -74,9 +80,9 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 }
 
 // startEnded handles a first pod that has ended before its sandbox was handed out. If the pod
-// only had to leave its node, the sandbox gets another. Otherwise it fails.
+// only had to leave its node, or was a standby pod, the sandbox gets another. Otherwise it fails.
 func (e *Engine) startEnded(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
-	if pod.State == Ended {
+	if pod.State == Ended && !pod.Standby {
 		ending, _ := e.ending(ctx, s, s.Status.Node, s.SuspendName()) // Without an answer, the pod's message will do.
 		if ending.Saved == nil {
 			return fail(s, errLost(ending, pod))

@@ -89,6 +89,13 @@ func (q *turns) leave(o api.Object) {
 	q.admit("")
 }
 
+// count returns how many objects have a turn or wait for one.
+func (q *turns) count() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.holding) + len(q.waiting)
+}
+
 // admit gives out the free places, and wakes those that get one, except for the one that is asking.
 func (q *turns) admit(asking types.UID) {
 	if len(q.waiting) > 0 {

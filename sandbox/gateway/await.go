@@ -14,10 +14,12 @@ import (
 // watch reloads an object until done reports true or fails. If the object goes meanwhile, gone is
 // set and the error is NotFound.
 func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) (gone bool, _ error) {
-	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+	for began := time.Now(); ; {
 		if ok, err := done(); ok || err != nil {
 			return false, err
 		}
+		// The pause adds at most a twentieth to a wait that is not very short.
+		pause := min(max(time.Since(began)/20, 20*time.Millisecond), time.Second)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

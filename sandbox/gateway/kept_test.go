@@ -307,6 +307,7 @@ func TestAForkOutlivesTheDeletionOfItsSnapshot(t *testing.T) {
 		_, path := r.create("")
 		r.timed.saveTime.Store(int64(500 * time.Millisecond))
 		r.timed.bootTime.Store(int64(10 * time.Second))
+		r.timed.childTime.Store(int64(time.Second))
 		forking := r.meanwhile("POST "+path+"/fork", `{"count": 5, "snapshot": {"name": "branch"}}`)
 		time.Sleep(600 * time.Millisecond)
 		r.equal("the sandboxes at the deletion", len(r.listed("")), 1)

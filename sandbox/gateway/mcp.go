@@ -30,6 +30,8 @@ func newMCP() func(call) error {
 	tool(server, "snapshot_sandbox", "Save a sandbox's memory and files. The sandbox keeps running.",
 		keeps, snapshotTool)
 	tool(server, "fork_sandbox", "Make copies of a sandbox, including its running processes.", keeps, forkTool)
+	tool(server, "rollback_sandbox",
+		"Take a sandbox's memory and files back to a snapshot. All that it has done since is lost.", nil, rollbackTool)
 	tool(server, "suspend_sandbox", "Save a sandbox, stop it, and free its memory.", keeps, suspendTool)
 	tool(server, "resume_sandbox", "Resume a suspended sandbox from where it stopped.", keeps, resumeTool)
 	tool(server, "delete_sandbox", "Delete a sandbox and everything in it.", nil, deleteTool)

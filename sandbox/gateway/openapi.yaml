@@ -70,6 +70,12 @@ paths:
       responses:
         "201": {description: The snapshot, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
         default: *error
+  /sandboxes/{id}/rollback:
+    parameters: [*id]
+    post:
+      summary: Take a sandbox's memory and files back to a snapshot. It keeps its id, URLs and grants. After a failure it goes on as it was.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}}
+      responses: *done
   /sandboxes/{id}/fork:
     parameters: [*id]
     post:
@@ -189,6 +195,11 @@ components:
       properties:
         name: {type: string, description: An older snapshot with this name is deleted.}
         ttl: *seconds
+    Rollback:
+      type: object
+      required: [snapshotID]
+      properties:
+        snapshotID: {type: string, description: The id or the name of a snapshot}
     NewFork:
       type: object
       properties:

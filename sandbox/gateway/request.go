@@ -100,6 +100,9 @@ func (req *sandboxRequest) dial(ctx context.Context, port uint16) (net.Conn, err
 
 // whyLost says what has become of a sandbox whose pod has stopped during a call. It returns nil if the pod still runs.
 func (req *sandboxRequest) whyLost(ctx context.Context) error {
+	if s, err := req.get(ctx, req.sandbox.Name); err == nil && rolledBackSince(req.sandbox, s) {
+		return problem.WrongState.Errorf("the sandbox %q was rolled back meanwhile", s.Name)
+	}
 	if stopped, _ := req.awaitStop(ctx); !stopped {
 		return nil
 	}
@@ -107,6 +110,12 @@ func (req *sandboxRequest) whyLost(ctx context.Context) error {
 		return err
 	}
 	return problem.Unavailable.Errorf("the sandbox %q is being suspended, or was suspended meanwhile", req.sandbox.Name)
+}
+
+// rolledBackSince reports whether a sandbox is being rolled back, or has been since it was as before.
+func rolledBackSince(before, now *api.Sandbox) bool {
+	result := now.Status.Rollback
+	return now.RollingBack() || result != nil && result.Reason == "" && before.RolledBack(result.ID) == nil
 }
 
 // awaitStop reports whether the engine learns within noticeStop that the request's pod has stopped.

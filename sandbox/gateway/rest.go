@@ -47,6 +47,7 @@ var routes = map[string]func(call) (any, error){
 	"POST /sandboxes/{id}/timeout":               withBody(setTimeout),
 	"POST /sandboxes/{id}/snapshots":             withBody(createSnapshot),
 	"POST /sandboxes/{id}/fork":                  withBody(forkSandbox),
+	"POST /sandboxes/{id}/rollback":              withBody(rollBackSandbox),
 	"GET /sandboxes/{id}/metrics":                getMetrics,
 	"PUT /sandboxes/{id}/network":                withBody(putNetwork),
 	"PUT /sandboxes/{id}/capabilities/{name}":    grantCapability,
@@ -230,6 +231,12 @@ func forkSandbox(c call, r forkRequest) (any, error) {
 			}
 		}
 		return created{views}, err
+	})
+}
+
+func rollBackSandbox(c call, r rollbackRequest) (any, error) {
+	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
+		return nil, req.rollback(c.Context(), r.SnapshotID)
 	})
 }
 

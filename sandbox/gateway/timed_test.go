@@ -40,11 +40,27 @@ type timedWorld struct {
 	stuck, draining, unreachable atomic.Bool
 	// bootTime is how long a pod takes to start, and saveTime how long a save takes.
 	bootTime, saveTime atomic.Int64
+	// childTime is how long the engine takes to store a new sandbox.
+	childTime atomic.Int64
 	// booted lists the pods that have started, in that order. It is guarded by world.mu.
 	booted []string
 	// onGet runs whenever the engine looks at a pod, and onChange with each new generation of an object.
 	onGet    atomic.Pointer[func()]
 	onChange atomic.Pointer[func(api.Object)]
+}
+
+type slowChildren struct {
+	resource.Files
+	delay *atomic.Int64
+}
+
+func (s slowChildren) Create(ctx context.Context, o api.Object) error {
+	if _, isSandbox := o.(*api.Sandbox); isSandbox {
+		if err := takeTime(ctx, s.delay); err != nil {
+			return err
+		}
+	}
+	return s.Files.Create(ctx, o)
 }
 
 func takeTime(ctx context.Context, d *atomic.Int64) error {
@@ -160,7 +176,7 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: startTimeout})}}
 		r.key = r.tenant("team", func(*api.APIKeySpec) {})
 		go queue.Run(t.Context(), &engine.Engine{
-			Resources: r.Files,
+			Resources: slowChildren{r.Files, &r.timed.childTime},
 			Pods:      r.timed,
 			Node:      r.Node,
 			Registry:  registry,

@@ -248,6 +248,17 @@ func forkTool(ctx context.Context, t *tenant, in forkInput) (forkOutput, error) 
 	})
 }
 
+type rollbackInput struct {
+	sandboxInput
+	snapshotName
+}
+
+func rollbackTool(ctx context.Context, t *tenant, in rollbackInput) (sandboxOutput, error) {
+	return withRequest(ctx, t, in.Sandbox, func(req *sandboxRequest) (sandboxOutput, error) {
+		return summarize(req.sandbox), req.rollback(ctx, in.Snapshot)
+	})
+}
+
 func suspendTool(ctx context.Context, t *tenant, in sandboxInput) (sandboxOutput, error) {
 	err := t.suspend(ctx, in.Sandbox) // WrongState means that it is suspended already.
 	return sandboxOutput{Sandbox: in.Sandbox, State: "suspended"}, problem.WrongState.Ignore(err)

@@ -130,6 +130,19 @@ func (w *world) Save(_ context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	})
 }
 
+func (w *world) Load(_ context.Context, r nodeapi.Load) error {
+	return w.change("load", func() error {
+		if !w.snapshots[r.Snapshot] {
+			return problem.NotFound.Errorf("there is no snapshot %s", r.Snapshot)
+		}
+		return nil
+	})
+}
+
+func (*world) Claim(context.Context, nodeapi.Claim) error {
+	return problem.WrongState.Errorf("the world has no standby pods")
+}
+
 func (w *world) Remove(_ context.Context, name nodeapi.Name) error {
 	return w.change("remove", func() error { delete(w.snapshots, name.Name); return nil })
 }

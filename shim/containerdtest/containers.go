@@ -20,6 +20,8 @@ type container struct {
 	id     string
 	pod    *Shim
 	config *cri.ContainerConfig
+	// image is the id of the image that the configuration has named at the creation.
+	image string
 
 	// The rest is guarded by Containerd.mu.
 	state    cri.ContainerState
@@ -35,6 +37,7 @@ func (c *Containerd) CreateContainer(_ context.Context, r *cri.CreateContainerRe
 		return nil, err
 	}
 	created := &container{id: c.newID(), pod: pod, config: proto.CloneOf(r.GetConfig())}
+	created.image = c.imageID(created.config.GetImage().GetImage())
 	c.update(func() { c.containers[created.id] = created })
 	return &cri.CreateContainerResponse{ContainerId: created.id}, nil
 }
@@ -126,10 +129,12 @@ func (c *Containerd) containersOf(pod string) (list []*cri.Container) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, container := range c.containers {
-		if container.pod.ID == pod {
+		if pod == "" || container.pod.ID == pod {
 			list = append(list, &cri.Container{
 				Id:           id,
-				PodSandboxId: pod,
+				PodSandboxId: container.pod.ID,
+				ImageId:      container.image,
+				Labels:       container.config.GetLabels(),
 				Metadata:     container.config.GetMetadata(),
 				State:        container.state,
 			})
@@ -138,12 +143,13 @@ func (c *Containerd) containersOf(pod string) (list []*cri.Container) {
 	return list
 }
 
-// ListContainers implements CRI. The filter must name a pod.
+// ListContainers implements CRI. It filters by pod, state and labels.
 func (c *Containerd) ListContainers(_ context.Context, r *cri.ListContainersRequest) (*cri.ListContainersResponse, error) {
 	response := &cri.ListContainersResponse{}
 	wanted := r.GetFilter().GetState()
 	for _, container := range c.containersOf(r.GetFilter().GetPodSandboxId()) {
-		if wanted == nil || wanted.GetState() == container.GetState() {
+		labelled := hasLabels(container.GetLabels(), r.GetFilter().GetLabelSelector())
+		if labelled && (wanted == nil || wanted.GetState() == container.GetState()) {
 			response.Containers = append(response.Containers, container)
 		}
 	}
@@ -167,7 +173,7 @@ func (c *Containerd) ContainerStatus(_ context.Context, r *cri.ContainerStatusRe
 		State:    container.state,
 		ExitCode: container.exitCode,
 		Reason:   container.reason,
-		ImageId:  c.images[container.config.GetImage().GetImage()],
+		ImageId:  container.image,
 		LogPath:  c.LogPath(container.id),
 	}
 	return &cri.ContainerStatusResponse{Status: status, Info: map[string]string{"info": string(info)}}, nil

@@ -26,6 +26,12 @@ func (c *Containerd) Pull(name string) (id string) {
 	return id
 }
 
+// Retag makes a name refer to another image. The old one stays under its id.
+func (c *Containerd) Retag(name string) {
+	id := c.Pull(name + c.imageID(name))
+	c.update(func() { c.images[name] = id })
+}
+
 // imageID is empty for an image that has not been pulled.
 func (c *Containerd) imageID(ref string) string {
 	c.mu.Lock()

@@ -115,13 +115,14 @@ func (s *Shim) describe() *cri.PodSandbox {
 	}
 }
 
-// ListPodSandbox implements CRI. It filters only by labels.
+// ListPodSandbox implements CRI. It filters only by id and labels.
 func (c *Containerd) ListPodSandbox(_ context.Context, r *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	response := &cri.ListPodSandboxResponse{}
 	for _, s := range c.pods {
-		if hasLabels(s.config.GetLabels(), r.GetFilter().GetLabelSelector()) {
+		id := r.GetFilter().GetId()
+		if (id == "" || id == s.ID) && hasLabels(s.config.GetLabels(), r.GetFilter().GetLabelSelector()) {
 			response.Items = append(response.Items, s.describe())
 		}
 	}

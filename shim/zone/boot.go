@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/edera-shim/edera/host/console"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -280,6 +281,9 @@ func (z *Zone) setUp(ctx context.Context) error {
 		return err
 	}
 	if err := z.shareCPU(func(c *cpu) { c.chores-- }); err != nil {
+		return err
+	}
+	if err := z.editClaimIfAlive(func(own *ledger.Holding) { noteAwaited(own, firstWork) }); err != nil {
 		return err
 	}
 	return z.serveYields(ctx)

@@ -36,7 +36,20 @@ func (z *Zone) openClaim() (err error) {
 		return err
 	}
 	z.resources.Push(z.memory.claim.Close)
-	return z.memory.claim.Edit(func(own *ledger.Holding) { own.Standby = z.Plan().Standby })
+	return z.memory.claim.Edit(func(own *ledger.Holding) {
+		own.Standby = z.Plan().Standby
+		noteAwaited(own, z.node.Config.Zone.BootTimeout)
+	})
+}
+
+// firstWork is the time in which a zone that has started gets its containers and its first commands.
+const firstWork = 8 * time.Second
+
+// noteAwaited keeps the pool's refill from competing with the zone for some time.
+func noteAwaited(own *ledger.Holding, d time.Duration) {
+	if !own.Standby {
+		own.AwaitedUntil = time.Now().Add(d).Unix()
+	}
 }
 
 // editClaimIfAlive edits the zone's entry in the ledger, unless the zone has ended.

@@ -78,7 +78,11 @@ func (z *Zone) beginClaim(ctx context.Context, p *plan.Plan, rollback *undo.Stac
 		z.changeZones(func() { z.unclaimed = true })
 		return z.editClaimIfAlive(func(own *ledger.Holding) { own.Standby = true })
 	})
-	if err := z.editClaimIfAlive(func(own *ledger.Holding) { own.Standby = false }); err != nil {
+	err = z.editClaimIfAlive(func(own *ledger.Holding) {
+		own.Standby = false
+		noteAwaited(own, firstWork)
+	})
+	if err != nil {
 		return err
 	}
 	if err := z.rewriteRecord(namedAs(z.record, p), record.Rename, rollback); err != nil {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import time
@@ -68,7 +69,9 @@ class Tenant:
     def __init__(self, *limits):
         self.name = "test-" + secrets.token_hex(4)
         capabilities = (EXAMPLE / "capabilities.yaml").read_text()
-        templates = (EXAMPLE / "template.yaml").read_text() + "---\n" + (HERE / "resources.yaml").read_text()
+        # A test that wants standby pods asks for them.
+        base = re.sub(r"(?m)^  standby:.*\n", "", (EXAMPLE / "template.yaml").read_text())
+        templates = base + "---\n" + (HERE / "resources.yaml").read_text()
         create = ["edera", "-n", self.name, "key", "create", "test", *limits]
         if CLUSTER:
             sh("kubectl", "create", "namespace", self.name)

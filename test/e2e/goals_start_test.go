@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/poll"
 )
 
@@ -45,21 +46,32 @@ func (s *samples) startOne(b *testing.B, subject string, options ...podOption) {
 	c.pod.discard(b)
 }
 
+// warmUp unpacks the image for a runtime, and fills dom0's caches.
+func warmUp(b *testing.B, options ...podOption) {
+	c, _ := hello(b, options...)
+	c.pod.discard(b)
+}
+
+// runcStart adds a start of runc's to a measure.
+func (s *samples) runcStart(b *testing.B, measure string) {
+	var c *container
+	s.time(measure, "runc", func() { c, _ = hello(b, underRunc) })
+	c.pod.discard(b)
+}
+
 func (s *samples) start(b *testing.B) {
-	// To unpack the images, and fill dom0's caches.
-	for _, options := range [][]podOption{{underRunc}, {underRunsc}, {}} {
-		c, _ := hello(b, options...)
-		c.pod.discard(b)
-	}
+	warmUp(b, underRunc)
+	warmUp(b, underRunsc)
+	warmUp(b)
 	plain := newPlainGuest(b, int64(nodeConfig(b).Zone.Memory/mib), 1)
 	for range *rounds {
 		s.startOne(b, "runc", underRunc)
 		s.startOne(b, "runsc", underRunsc)
-		// With dom0's one CPU, a refill would be timed with the start that causes it.
-		withPool(b, 1, "1ms")
-		withPool(b, 1, "1h")
+		withPool(b, 1, config.Default().Pool.RefillDelay.String())
 		settle()
 		s.startOne(b, "pool")
+		withoutPool(b)
+		settle()
 		s.startOne(b, "cold")
 		s.time(firstOutput, "xl", func() { plain.create(b) })
 		plain.destroy(b)

@@ -15,6 +15,7 @@ import (
 
 var (
 	rounds      = flag.Int("rounds", 5, "how many samples BenchmarkGoals takes of each measure")
+	longRounds  = flag.Int("long-rounds", 3, "how many it takes of the measures that need minutes")
 	benchKernel = flag.String("kernel", "tuned", "the kernel variant that BenchmarkGoals uses")
 )
 
@@ -23,28 +24,47 @@ const figuresDir = "/var/tmp/figures"
 
 // The measures that goals are about.
 const (
-	firstOutput  = "Pod start to first output"
-	execTrue     = "Exec of true"
-	firstCommand = "Restore, 1 GiB heap"
-	eachChild    = "Start of a child"
-	repeatPause  = "Pause for a save, 1 GiB heap"
-	idleMemory   = "Host memory when idle"
-	crowdedStart = "Start among others"
-	computing    = "Computing"
+	firstOutput   = "Pod start to first output"
+	execTrue      = "Exec of true"
+	firstCommand  = "Time to the first command"
+	tenChildren   = "A fork of ten, until all have answered"
+	remainder     = "The remainder"
+	largeSnapshot = "A snapshot of 1 GiB"
+	pvhStart      = "A PVH child's start"
+	pvhRead       = "A PVH child's first read of 128 MiB"
+	idleMemory    = "Host memory when idle"
+	crowdedStart  = "Start among others"
+	computing     = "Computing"
 )
 
 func key(measure, subject string) figures.Key { return figures.Key{Measure: measure, Subject: subject} }
 
+// ratio is a goal for one subject of a measure over another.
+func ratio(name, measure, of, over string, bound float64) figures.Goal {
+	return figures.Goal{Name: name, Of: key(measure, of), Over: key(measure, over), Bound: bound}
+}
+
 var goals = []figures.Goal{
-	{Name: "Pod start to first output, from the pool, over runc", Of: key(firstOutput, "pool"), Over: key(firstOutput, "runc"), Bound: 0.8},
-	{Name: "The same, cold", Of: key(firstOutput, "cold"), Over: key(firstOutput, "runc"), Bound: 1.5},
-	{Name: "Exec of true, over runc", Of: key(execTrue, "cold"), Over: key(execTrue, "runc"), Bound: 1.2},
-	{Name: "Snapshot to a child's first command, over xl restore", Of: key(firstCommand, "zone"), Over: key(firstCommand, "xl"), Bound: 0.5},
-	{Name: "Each further child of ten, over a single one", Of: key(eachChild, "each further"), Over: key(eachChild, "alone"), Bound: 0.75},
-	{Name: "Pause on a repeated snapshot, over xl save", Of: key(repeatPause, "zone"), Over: key(repeatPause, "xl"), Bound: 0.25},
+	ratio("A create with a standby pod, in starts", firstCommand, "create", "runc", 0.3),
+	ratio("A child into a standby pod, in starts", firstCommand, "child", "runc", 0.6),
+	ratio("A resume into a standby pod, in starts", firstCommand, "resume", "runc", 0.6),
+	ratio("A rollback, in starts", firstCommand, "rollback", "runc", 0.6),
+	ratio("A child by annotation, in starts", firstCommand, "child by annotation", "runc", 1.2),
+	ratio("A fork of ten into standby pods, over runc with CRIU", tenChildren, "into standby pods", "runc with CRIU", 0.5),
+	ratio("The same, over runsc", tenChildren, "into standby pods", "runsc", 0.5),
+	{Name: "The remainder of a sandbox, in MiB", Of: key(remainder, "a sandbox"), Bound: 56},
 	{Name: "Host memory of an idle pod, in MiB", Of: key(idleMemory, "pod"), Bound: 64},
-	{Name: "The same of a child, with a limit of 1100 MiB", Of: key(idleMemory, "child"), Bound: 64 + 0.025*benchLimit/mib},
-	{Name: "Start of the 40th pod, over the first", Of: key(crowdedStart, "40th"), Over: key(crowdedStart, "first"), Bound: 1.3},
+	{Name: "The same of a PV child that has read 384 MiB", Of: key(idleMemory, "child that has read its heap"), Bound: 80},
+	ratio("A first snapshot of 1 GiB, over xl save", largeSnapshot, "first", "xl save", 2),
+	ratio("The same again, after 1% has changed", largeSnapshot, "again", "xl save", 0.5),
+	ratio("The parent's pause, over xl save", largeSnapshot, "the pause, again", "xl save", 0.15),
+	ratio("Its time until it is back to speed, over xl save", largeSnapshot, "until back to speed, again", "xl save", 1),
+	ratio("A PVH child's start with shared frames, over without", pvhStart, "shared, with a new keeper", "not shared", 1.1),
+	ratio("Its first read, over the same without", pvhRead, "shared", "not shared", 0.5),
+	ratio("A cold start, in starts", firstOutput, "cold", "runc", 1.3),
+	ratio("A start from the pool, in starts", firstOutput, "pool", "runc", 0.8),
+	ratio("Start of the 40th pod, over the first", crowdedStart, "40th", "first", 1.3),
+	ratio("Exec of true, over runc", execTrue, "cold", "runc", 1.2),
 	{Name: "Speed of CPU-bound work, over runc", Of: key(computing, "zone"), Over: key(computing, "runc"), Bound: 0.95, AtLeast: true},
 }
 
@@ -85,14 +105,20 @@ func BenchmarkGoals(b *testing.B) {
 	reconfigure(b, "zone", fmt.Sprintf("kernel_variant = %q", *benchKernel))
 	withProbe(b)
 	s := &samples{figures.Run{Kernel: *benchKernel}}
-	// The run is long, so one that is cut short keeps the parts that it has finished.
+	// Each part takes at most 20 minutes, and replaces only its own figures.
+	check(b, s.Resume(figuresDir))
 	part := func(name string, measure func(*testing.B)) {
 		b.Run(name, measure)
 		check(b, s.Write(figuresDir, goals))
 	}
 	part("Start", s.start)
+	part("Branch", s.branch)
+	part("Ten", s.ten)
+	part("Peers", s.peers)
+	part("Snapshot", s.snapshot)
+	part("Reader", s.reader)
+	part("Frames", s.frames)
 	part("Work", s.work)
-	part("Fork", s.fork)
 	part("Crowd", s.crowd)
 	fmt.Print("\n", s.Tables(s.Judge(goals)))
 }

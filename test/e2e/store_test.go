@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -192,44 +190,11 @@ func TestKeptFromGoingOnOverALostWrite(t *testing.T) {
 	contains(t, "the cause", fmt.Sprint(status.GetInfo()), "a write to the zone's disk was lost")
 }
 
-// sandboxAPI calls the node's gateway with a key.
-type sandboxAPI struct {
-	*testing.T
-	key string
-}
-
-func (a sandboxAPI) call(method, path, body string) string {
-	a.Helper()
-	request := must(http.NewRequestWithContext(ctx, method, "http://127.0.0.1:8800"+path, strings.NewReader(body)))(a)
-	request.Header = http.Header{"X-Api-Key": {a.key}, "Content-Type": {"application/json"}}
-	response, err := (&http.Client{Timeout: patience}).Do(request)
-	check(a, err)
-	defer response.Body.Close()
-	answer := string(must(io.ReadAll(response.Body))(a))
-	if response.StatusCode >= 300 {
-		a.Fatalf("%s %s: %s: %s", method, path, response.Status, answer)
-	}
-	return answer
-}
-
-// create returns the ids in the answer to a POST.
-func (a sandboxAPI) create(path, body string) (ids struct{ SandboxID, SnapshotID string }) {
-	a.Helper()
-	check(a, json.Unmarshal([]byte(a.call(http.MethodPost, path, body)), &ids))
-	return ids
-}
-
 func TestKeptInControlOfAFullStore(t *testing.T) {
 	long(t)
 	leavesNothing(t)
 	const namespace, image = "full-store", "edera.test/removable:latest"
-	manifest := t.TempDir() + "/template.yaml"
-	check(t, os.WriteFile(manifest, []byte(`{"apiVersion": "sandbox.edera.dev/v1alpha1", "kind": "SandboxTemplate",
-		"metadata": {"name": "base"}, "spec": {"image": "edera.test/busybox:latest", "timeoutSeconds": 1800}}`), 0o600))
-	edera(t, "-n", namespace, "template", "apply", "-f", manifest)
-	defer edera(t, "-n", namespace, "template", "rm", "base")
-	api := sandboxAPI{t, edera(t, "-n", namespace, "key", "create", "owner")}
-	defer edera(t, "-n", namespace, "key", "rm", "owner")
+	api := newSandboxAPI(t, namespace, "image: '"+busybox+"'")
 
 	sandbox := "/sandboxes/" + api.create("/sandboxes", `{"templateID": "base"}`).SandboxID
 	saved := api.create(sandbox+"/snapshots", `{}`).SnapshotID

@@ -5,6 +5,7 @@ package figures
 import (
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,8 @@ type Series struct {
 	Unit    string    `json:"unit"`
 	Samples []float64 `json:"samples"`
 	Median  float64   `json:"median"`
+	// earlier is set for a series that Resume has read.
+	earlier bool
 }
 
 // Goal bounds the median of one series over that of another.
@@ -54,12 +57,36 @@ func (r *Run) find(key Key) *Series {
 	return nil
 }
 
+// Resume takes over the series that Write has left in dir, if they are of the same kernel. Each
+// stays until it gets a new sample.
+func (r *Run) Resume(dir string) error {
+	text, err := os.ReadFile(filepath.Join(dir, "figures.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var earlier Run
+	if err := json.Unmarshal(text, &earlier); err != nil || earlier.Kernel != r.Kernel {
+		return err
+	}
+	r.Series = earlier.Series
+	for _, s := range r.Series {
+		s.earlier = true
+	}
+	return nil
+}
+
 // Add adds a sample.
 func (r *Run) Add(key Key, value float64, unit string) {
 	s := r.find(key)
 	if s == nil {
 		s = &Series{Key: key, Unit: unit}
 		r.Series = append(r.Series, s)
+	}
+	if s.earlier {
+		s.Samples, s.earlier = nil, false
 	}
 	s.Samples = append(s.Samples, value)
 	sorted := slices.Sorted(slices.Values(s.Samples))

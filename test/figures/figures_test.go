@@ -2,6 +2,7 @@ package figures
 
 import (
 	"encoding/xml"
+	"errors"
 	"strings"
 	"testing"
 )
@@ -41,5 +42,20 @@ func TestMediansAreHeldAgainstGoals(t *testing.T) {
 	}
 	if err := xml.Unmarshal([]byte(Chart(results)), &chart); err != nil || !strings.HasPrefix(strings.Join(chart.Texts, "|"), "a < b|0.50 (at most 0.5)|more") {
 		t.Errorf("the chart has %q, %v", chart.Texts, err)
+	}
+}
+
+func TestResumeKeepsASeriesUntilItIsMeasuredAgain(t *testing.T) {
+	dir, kept, repeated := t.TempDir(), Key{Measure: "kept"}, Key{Measure: "repeated"}
+	var first, second Run
+	first.Add(kept, 1, "s")
+	first.Add(repeated, 2, "s")
+	if err := errors.Join(second.Resume(dir), first.Write(dir, nil), second.Resume(dir)); err != nil {
+		t.Fatal(err)
+	}
+	second.Add(repeated, 4, "s")
+	second.Add(repeated, 6, "s")
+	if got := [2]float64{second.find(kept).Median, second.find(repeated).Median}; got != [2]float64{1, 5} {
+		t.Errorf("the medians are %v, want 1 and 5", got)
 	}
 }

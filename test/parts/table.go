@@ -57,6 +57,7 @@ var parts = []part{
 	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
+	{"rollback", "rollbacks and standby pods", e2e, []string{"load_test.go"}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
 	}, plainNode},

@@ -61,6 +61,7 @@ func New(machine host.Machine) *cobra.Command {
 	root.AddCommand(a.capability(), a.grant(), a.revoke(), a.template(), a.key())
 	root.AddCommand(a.snapshot(), a.suspendSandboxes())
 	root.AddCommand(a.lifecycle()...)
+	root.AddCommand(a.rollbackCommand())
 	refuseRepeats(root)
 	return root
 }

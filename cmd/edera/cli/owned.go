@@ -88,9 +88,12 @@ func (a *app) ownPod(ctx context.Context, ref string, instead remedy) (record.Re
 		return pod, err
 	}
 	var owned bool
-	if pod.Kubelet {
+	switch {
+	case pod.Kubelet && pod.StandbyName != "":
+		owned = true // CRI still shows the labels of the standby pod.
+	case pod.Kubelet:
 		owned, err = a.hasSandboxLabel(ctx, pod, id)
-	} else {
+	default:
 		owned, err = a.hasSandbox(ctx, pod.Namespace, id)
 	}
 	if err != nil {

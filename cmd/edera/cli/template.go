@@ -120,12 +120,13 @@ func (a *app) listTemplates() *cobra.Command {
 		if err := a.resources().List(cmd.Context(), a.namespace, &list); err != nil {
 			return err
 		}
-		rows := [][]string{strings.Fields("NAME IMAGE MEMORY DEFAULT ALLOWED AGE")}
+		rows := [][]string{strings.Fields("NAME IMAGE MEMORY DEFAULT ALLOWED AGE STANDBY")}
 		for _, t := range list.Items {
 			_, limit := t.Spec.Memory.Bytes()
 			rows = append(rows, []string{
 				t.Name, t.Spec.Image, limit.String(),
 				brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), age(t.CreationTimestamp.Time),
+				fmt.Sprint(t.Spec.Standby),
 			})
 		}
 		return format.print(cmd.OutOrStdout(), list.Items, rows)

@@ -92,6 +92,25 @@ spec:
                 description: ResumeOnUse makes the gateway resume a suspended sandbox
                   when a request for it arrives.
                 type: boolean
+              rollback:
+                description: Rollback takes the running sandbox back to a snapshot.
+                  It is cleared once the status has its result.
+                properties:
+                  id:
+                    description: ID is any text that differs from that of the sandbox's
+                      previous rollback.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  snapshot:
+                    description: Snapshot names a Snapshot of the sandbox's namespace.
+                    maxLength: 200
+                    minLength: 1
+                    type: string
+                required:
+                - id
+                - snapshot
+                type: object
               snapshot:
                 maxLength: 200
                 minLength: 1
@@ -349,9 +368,27 @@ spec:
               phase:
                 description: Phase is the stage that an object has reached.
                 type: string
+              pod:
+                description: Pod is the name of the sandbox's pod, while it runs.
+                  That may have been a standby pod.
+                type: string
               reason:
                 description: Reason is the kind of the error that has led to Failed.
                 type: string
+              rollback:
+                description: Rollback is the result of the latest rollback.
+                properties:
+                  id:
+                    type: string
+                  message:
+                    type: string
+                  reason:
+                    description: Reason is the kind of the error, and is empty after
+                      a success.
+                    type: string
+                required:
+                - id
+                type: object
               saved:
                 description: Saved is the snapshot that the sandbox will resume from.
                 properties:

@@ -28,6 +28,9 @@ spec:
     - jsonPath: .spec.virtBackend
       name: Backend
       type: string
+    - jsonPath: .spec.standby
+      name: Standby
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -155,6 +158,14 @@ spec:
                   rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
                     == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
                     == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
+              standby:
+                description: |-
+                  Standby is the number of pods that are kept ready for this template's sandboxes, which then
+                  start, resume and fork without waiting for a new pod.
+                format: int32
+                maximum: 1000
+                minimum: 0
+                type: integer
               timeoutSeconds:
                 description: |-
                   TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request

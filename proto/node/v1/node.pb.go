@@ -254,6 +254,181 @@ func (x *SaveResponse) GetBytes() int64 {
 	return 0
 }
 
+type LoadRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	// The name of the snapshot, in the pod's namespace.
+	Snapshot string `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// A call with the same token as the pod's latest load changes nothing.
+	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadRequest) Reset() {
+	*x = LoadRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadRequest) ProtoMessage() {}
+
+func (x *LoadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadRequest.ProtoReflect.Descriptor instead.
+func (*LoadRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LoadRequest) GetPod() *Name {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *LoadRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+type ClaimRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pod, by the name that it has had as a standby pod.
+	Standby  *Name  `protobuf:"bytes,1,opt,name=standby,proto3" json:"standby,omitempty"`
+	Name     string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Hostname string `protobuf:"bytes,3,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	// These are added to the labels that the pod's snapshots keep.
+	Labels map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Grants []string          `protobuf:"bytes,5,rep,name=grants,proto3" json:"grants,omitempty"`
+	// The snapshot to which a stop suspends the pod.
+	SuspendTo string `protobuf:"bytes,6,opt,name=suspend_to,json=suspendTo,proto3" json:"suspend_to,omitempty"`
+	// A snapshot to load, and whether the pod goes on as the same sandbox.
+	Snapshot string `protobuf:"bytes,7,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Resume   bool   `protobuf:"varint,8,opt,name=resume,proto3" json:"resume,omitempty"`
+	// If this is set, the claim is refused unless the pod runs the image that has this name now.
+	Image         string `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimRequest) Reset() {
+	*x = ClaimRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimRequest) ProtoMessage() {}
+
+func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
+func (*ClaimRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ClaimRequest) GetStandby() *Name {
+	if x != nil {
+		return x.Standby
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetSuspendTo() string {
+	if x != nil {
+		return x.SuspendTo
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetResume() bool {
+	if x != nil {
+		return x.Resume
+	}
+	return false
+}
+
+func (x *ClaimRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
 type EndingRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
@@ -266,7 +441,7 @@ type EndingRequest struct {
 
 func (x *EndingRequest) Reset() {
 	*x = EndingRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +453,7 @@ func (x *EndingRequest) String() string {
 func (*EndingRequest) ProtoMessage() {}
 
 func (x *EndingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +466,7 @@ func (x *EndingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndingRequest.ProtoReflect.Descriptor instead.
 func (*EndingRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *EndingRequest) GetPod() *Name {
@@ -327,7 +502,7 @@ type EndingResponse struct {
 
 func (x *EndingResponse) Reset() {
 	*x = EndingResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +514,7 @@ func (x *EndingResponse) String() string {
 func (*EndingResponse) ProtoMessage() {}
 
 func (x *EndingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +527,7 @@ func (x *EndingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndingResponse.ProtoReflect.Descriptor instead.
 func (*EndingResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EndingResponse) GetSaved() *SaveResponse {
@@ -380,7 +555,7 @@ type ImageRequest struct {
 
 func (x *ImageRequest) Reset() {
 	*x = ImageRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +567,7 @@ func (x *ImageRequest) String() string {
 func (*ImageRequest) ProtoMessage() {}
 
 func (x *ImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +580,7 @@ func (x *ImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
 func (*ImageRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ImageRequest) GetSnapshot() *Name {
@@ -431,7 +606,7 @@ type ImageResponse struct {
 
 func (x *ImageResponse) Reset() {
 	*x = ImageResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +618,7 @@ func (x *ImageResponse) String() string {
 func (*ImageResponse) ProtoMessage() {}
 
 func (x *ImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +631,7 @@ func (x *ImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageResponse.ProtoReflect.Descriptor instead.
 func (*ImageResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ImageResponse) GetImage() string {
@@ -482,7 +657,7 @@ type TransferRequest struct {
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +669,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +682,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TransferRequest) GetSnapshot() *Name {
@@ -550,7 +725,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +737,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +750,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Login) GetUsername() string {
@@ -615,7 +790,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +802,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +815,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RemoveRequest) GetSnapshot() *Name {
@@ -660,7 +835,7 @@ type PodGrants struct {
 
 func (x *PodGrants) Reset() {
 	*x = PodGrants{}
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +847,7 @@ func (x *PodGrants) String() string {
 func (*PodGrants) ProtoMessage() {}
 
 func (x *PodGrants) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +860,7 @@ func (x *PodGrants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGrants.ProtoReflect.Descriptor instead.
 func (*PodGrants) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PodGrants) GetPod() *Name {
@@ -711,7 +886,7 @@ type DenialsRequest struct {
 
 func (x *DenialsRequest) Reset() {
 	*x = DenialsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +898,7 @@ func (x *DenialsRequest) String() string {
 func (*DenialsRequest) ProtoMessage() {}
 
 func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +911,7 @@ func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsRequest.ProtoReflect.Descriptor instead.
 func (*DenialsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DenialsRequest) GetPod() *Name {
@@ -755,7 +930,7 @@ type DenialsResponse struct {
 
 func (x *DenialsResponse) Reset() {
 	*x = DenialsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +942,7 @@ func (x *DenialsResponse) String() string {
 func (*DenialsResponse) ProtoMessage() {}
 
 func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +955,7 @@ func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsResponse.ProtoReflect.Descriptor instead.
 func (*DenialsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DenialsResponse) GetDenials() []*Denial {
@@ -803,7 +978,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +990,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +1003,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Denial) GetKind() string {
@@ -877,7 +1052,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1064,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1077,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Address) GetPod() *Name {
@@ -932,7 +1107,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1119,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1132,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DialRequest) GetContent() isDialRequest_Content {
@@ -1012,7 +1187,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1199,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1212,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DialResponse) GetData() []byte {
@@ -1064,7 +1239,7 @@ type MirrorRequest struct {
 
 func (x *MirrorRequest) Reset() {
 	*x = MirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1251,7 @@ func (x *MirrorRequest) String() string {
 func (*MirrorRequest) ProtoMessage() {}
 
 func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1264,7 @@ func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorRequest.ProtoReflect.Descriptor instead.
 func (*MirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *MirrorRequest) GetCapabilities() []*Capability {
@@ -1117,7 +1292,7 @@ type Capability struct {
 
 func (x *Capability) Reset() {
 	*x = Capability{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1304,7 @@ func (x *Capability) String() string {
 func (*Capability) ProtoMessage() {}
 
 func (x *Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1317,7 @@ func (x *Capability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capability.ProtoReflect.Descriptor instead.
 func (*Capability) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Capability) GetName() *Name {
@@ -1169,7 +1344,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1356,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1369,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Secret) GetName() *Name {
@@ -1221,7 +1396,7 @@ type MirrorResponse struct {
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1408,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1421,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -1273,7 +1448,25 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\fSaveResponse\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x120\n" +
 	"\x05taken\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05taken\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"\x88\x01\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"f\n" +
+	"\vLoadRequest\x12%\n" +
+	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x1a\n" +
+	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xea\x02\n" +
+	"\fClaimRequest\x12-\n" +
+	"\astandby\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\astandby\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\bhostname\x18\x03 \x01(\tR\bhostname\x12?\n" +
+	"\x06labels\x18\x04 \x03(\v2'.edera.node.v1.ClaimRequest.LabelsEntryR\x06labels\x12\x16\n" +
+	"\x06grants\x18\x05 \x03(\tR\x06grants\x12\x1d\n" +
+	"\n" +
+	"suspend_to\x18\x06 \x01(\tR\tsuspendTo\x12\x1a\n" +
+	"\bsnapshot\x18\a \x01(\tR\bsnapshot\x12\x16\n" +
+	"\x06resume\x18\b \x01(\bR\x06resume\x12\x14\n" +
+	"\x05image\x18\t \x01(\tR\x05image\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x01\n" +
 	"\rEndingRequest\x12%\n" +
 	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x124\n" +
@@ -1335,9 +1528,11 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xa9\x05\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xa3\x06\n" +
 	"\x04Node\x12?\n" +
-	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12E\n" +
+	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
+	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
+	"\x05Claim\x12\x1b.edera.node.v1.ClaimRequest\x1a\x16.google.protobuf.Empty\x12E\n" +
 	"\x06Ending\x12\x1c.edera.node.v1.EndingRequest\x1a\x1d.edera.node.v1.EndingResponse\x12B\n" +
 	"\x05Image\x12\x1b.edera.node.v1.ImageRequest\x1a\x1c.edera.node.v1.ImageResponse\x12B\n" +
 	"\bTransfer\x12\x1e.edera.node.v1.TransferRequest\x1a\x16.google.protobuf.Empty\x12>\n" +
@@ -1360,80 +1555,90 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
 	(*SaveRequest)(nil),           // 2: edera.node.v1.SaveRequest
 	(*SaveResponse)(nil),          // 3: edera.node.v1.SaveResponse
-	(*EndingRequest)(nil),         // 4: edera.node.v1.EndingRequest
-	(*EndingResponse)(nil),        // 5: edera.node.v1.EndingResponse
-	(*ImageRequest)(nil),          // 6: edera.node.v1.ImageRequest
-	(*ImageResponse)(nil),         // 7: edera.node.v1.ImageResponse
-	(*TransferRequest)(nil),       // 8: edera.node.v1.TransferRequest
-	(*Login)(nil),                 // 9: edera.node.v1.Login
-	(*RemoveRequest)(nil),         // 10: edera.node.v1.RemoveRequest
-	(*PodGrants)(nil),             // 11: edera.node.v1.PodGrants
-	(*DenialsRequest)(nil),        // 12: edera.node.v1.DenialsRequest
-	(*DenialsResponse)(nil),       // 13: edera.node.v1.DenialsResponse
-	(*Denial)(nil),                // 14: edera.node.v1.Denial
-	(*Address)(nil),               // 15: edera.node.v1.Address
-	(*DialRequest)(nil),           // 16: edera.node.v1.DialRequest
-	(*DialResponse)(nil),          // 17: edera.node.v1.DialResponse
-	(*MirrorRequest)(nil),         // 18: edera.node.v1.MirrorRequest
-	(*Capability)(nil),            // 19: edera.node.v1.Capability
-	(*Secret)(nil),                // 20: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 21: edera.node.v1.MirrorResponse
-	nil,                           // 22: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 24: google.protobuf.Empty
+	(*LoadRequest)(nil),           // 4: edera.node.v1.LoadRequest
+	(*ClaimRequest)(nil),          // 5: edera.node.v1.ClaimRequest
+	(*EndingRequest)(nil),         // 6: edera.node.v1.EndingRequest
+	(*EndingResponse)(nil),        // 7: edera.node.v1.EndingResponse
+	(*ImageRequest)(nil),          // 8: edera.node.v1.ImageRequest
+	(*ImageResponse)(nil),         // 9: edera.node.v1.ImageResponse
+	(*TransferRequest)(nil),       // 10: edera.node.v1.TransferRequest
+	(*Login)(nil),                 // 11: edera.node.v1.Login
+	(*RemoveRequest)(nil),         // 12: edera.node.v1.RemoveRequest
+	(*PodGrants)(nil),             // 13: edera.node.v1.PodGrants
+	(*DenialsRequest)(nil),        // 14: edera.node.v1.DenialsRequest
+	(*DenialsResponse)(nil),       // 15: edera.node.v1.DenialsResponse
+	(*Denial)(nil),                // 16: edera.node.v1.Denial
+	(*Address)(nil),               // 17: edera.node.v1.Address
+	(*DialRequest)(nil),           // 18: edera.node.v1.DialRequest
+	(*DialResponse)(nil),          // 19: edera.node.v1.DialResponse
+	(*MirrorRequest)(nil),         // 20: edera.node.v1.MirrorRequest
+	(*Capability)(nil),            // 21: edera.node.v1.Capability
+	(*Secret)(nil),                // 22: edera.node.v1.Secret
+	(*MirrorResponse)(nil),        // 23: edera.node.v1.MirrorResponse
+	nil,                           // 24: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 25: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 27: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	23, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
-	1,  // 2: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	23, // 3: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
-	3,  // 4: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
-	1,  // 5: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
-	1,  // 6: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
-	9,  // 7: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
-	1,  // 8: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
-	1,  // 9: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
-	1,  // 10: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
-	14, // 11: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	23, // 12: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	1,  // 13: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
-	15, // 14: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
-	19, // 15: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
-	20, // 16: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
-	1,  // 17: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
-	1,  // 18: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	22, // 19: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
-	2,  // 20: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 21: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
-	6,  // 22: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	8,  // 23: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	10, // 24: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	11, // 25: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	11, // 26: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	12, // 27: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	16, // 28: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	18, // 29: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 30: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	5,  // 31: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	7,  // 32: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	24, // 33: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	24, // 34: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	24, // 35: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	24, // 36: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	13, // 37: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	17, // 38: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	21, // 39: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	26, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
+	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
+	24, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
+	26, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
+	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
+	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
+	11, // 10: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
+	1,  // 11: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
+	1,  // 12: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
+	1,  // 13: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
+	16, // 14: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
+	26, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	1,  // 16: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
+	17, // 17: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
+	21, // 18: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
+	22, // 19: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
+	1,  // 20: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
+	1,  // 21: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
+	25, // 22: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	2,  // 23: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 24: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
+	5,  // 25: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
+	6,  // 26: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	8,  // 27: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	10, // 28: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	12, // 29: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	13, // 30: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	13, // 31: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	14, // 32: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	18, // 33: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	20, // 34: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 35: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	27, // 36: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	27, // 37: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 38: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 39: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	27, // 40: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	27, // 41: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	27, // 42: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	27, // 43: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	15, // 44: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	19, // 45: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	23, // 46: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	35, // [35:47] is the sub-list for method output_type
+	23, // [23:35] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1441,7 +1646,7 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[16].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[18].OneofWrappers = []any{
 		(*DialRequest_Address)(nil),
 		(*DialRequest_Data)(nil),
 	}
@@ -1451,7 +1656,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

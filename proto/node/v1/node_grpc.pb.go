@@ -29,6 +29,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Node_Save_FullMethodName      = "/edera.node.v1.Node/Save"
+	Node_Load_FullMethodName      = "/edera.node.v1.Node/Load"
+	Node_Claim_FullMethodName     = "/edera.node.v1.Node/Claim"
 	Node_Ending_FullMethodName    = "/edera.node.v1.Node/Ending"
 	Node_Image_FullMethodName     = "/edera.node.v1.Node/Image"
 	Node_Transfer_FullMethodName  = "/edera.node.v1.Node/Transfer"
@@ -46,6 +48,10 @@ const (
 type NodeClient interface {
 	// Save takes a snapshot of a pod, unless the store has one of that name.
 	Save(ctx context.Context, in *SaveRequest, opts ...grpc.CallOption) (*SaveResponse, error)
+	// Load replaces a pod's memory and disks by those of a snapshot in the store.
+	Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
+	// Claim gives a standby pod to a sandbox. From then on, the other calls know the pod by its new name.
+	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// Ending tells how a pod has ended. It fails with the kind "unavailable" while
 	// the pod still runs, which includes the time in which it is being suspended.
 	Ending(ctx context.Context, in *EndingRequest, opts ...grpc.CallOption) (*EndingResponse, error)
@@ -84,6 +90,26 @@ func (c *nodeClient) Save(ctx context.Context, in *SaveRequest, opts ...grpc.Cal
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SaveResponse)
 	err := c.cc.Invoke(ctx, Node_Save_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, Node_Load_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, Node_Claim_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -192,6 +218,10 @@ func (c *nodeClient) Mirror(ctx context.Context, in *MirrorRequest, opts ...grpc
 type NodeServer interface {
 	// Save takes a snapshot of a pod, unless the store has one of that name.
 	Save(context.Context, *SaveRequest) (*SaveResponse, error)
+	// Load replaces a pod's memory and disks by those of a snapshot in the store.
+	Load(context.Context, *LoadRequest) (*emptypb.Empty, error)
+	// Claim gives a standby pod to a sandbox. From then on, the other calls know the pod by its new name.
+	Claim(context.Context, *ClaimRequest) (*emptypb.Empty, error)
 	// Ending tells how a pod has ended. It fails with the kind "unavailable" while
 	// the pod still runs, which includes the time in which it is being suspended.
 	Ending(context.Context, *EndingRequest) (*EndingResponse, error)
@@ -228,6 +258,12 @@ type UnimplementedNodeServer struct{}
 
 func (UnimplementedNodeServer) Save(context.Context, *SaveRequest) (*SaveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Save not implemented")
+}
+func (UnimplementedNodeServer) Load(context.Context, *LoadRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Load not implemented")
+}
+func (UnimplementedNodeServer) Claim(context.Context, *ClaimRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Claim not implemented")
 }
 func (UnimplementedNodeServer) Ending(context.Context, *EndingRequest) (*EndingResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ending not implemented")
@@ -291,6 +327,42 @@ func _Node_Save_Handler(srv interface{}, ctx context.Context, dec func(interface
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).Save(ctx, req.(*SaveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Load_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LoadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Load(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Load_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Load(ctx, req.(*LoadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Claim_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClaimRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Claim(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Claim_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Claim(ctx, req.(*ClaimRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -445,6 +517,14 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Save",
 			Handler:    _Node_Save_Handler,
+		},
+		{
+			MethodName: "Load",
+			Handler:    _Node_Load_Handler,
+		},
+		{
+			MethodName: "Claim",
+			Handler:    _Node_Claim_Handler,
 		},
 		{
 			MethodName: "Ending",

@@ -20,8 +20,12 @@ var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 const (
 	// Finalizer delays an object's deletion until its pods and snapshots have left the nodes.
 	Finalizer = Group + "/cleanup"
-	// SandboxLabel is a label of a pod. It names the pod's sandbox.
+	// SandboxLabel is a label of a pod. It names the pod's sandbox, and is empty on a standby pod.
 	SandboxLabel = Group + "/sandbox"
+	// StandbyLabel is on a pod that was made as a standby pod. Pods with the same value are interchangeable.
+	StandbyLabel = Group + "/standby"
+	// TemplateAnnotation names the template for which such a pod was made.
+	TemplateAnnotation = Group + "/template"
 	// KeyLabel names the APIKey whose limits an object counts against.
 	KeyLabel = Group + "/key"
 	// ForkLabel names the Fork that has made a sandbox or a snapshot.

@@ -53,6 +53,41 @@ type SandboxSpec struct {
 	SuspendedBy Suspender `json:"suspendedBy,omitempty"`
 	// RenewedAt starts the timeout again.
 	RenewedAt *metav1.Time `json:"renewedAt,omitempty"`
+	// Rollback takes the running sandbox back to a snapshot. It is cleared once the status has its result.
+	Rollback *Rollback `json:"rollback,omitempty"`
+}
+
+// Rollback asks for a sandbox's memory and files to be replaced by those of a snapshot.
+type Rollback struct {
+	// Snapshot names a Snapshot of the sandbox's namespace.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=200
+	Snapshot string `json:"snapshot"`
+	// ID is any text that differs from that of the sandbox's previous rollback.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=64
+	ID string `json:"id"`
+}
+
+// RollbackResult says how a rollback has ended.
+type RollbackResult struct {
+	ID string `json:"id"`
+	// Reason is the kind of the error, and is empty after a success.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// RollingBack reports whether the spec asks for a rollback that has not ended.
+func (s *Sandbox) RollingBack() bool {
+	return s.Spec.Rollback != nil && s.RolledBack(s.Spec.Rollback.ID) == nil
+}
+
+// RolledBack returns the result of a rollback, or nil unless that is the latest one to have ended.
+func (s *Sandbox) RolledBack(id string) *RollbackResult {
+	if result := s.Status.Rollback; result != nil && result.ID == id {
+		return result
+	}
+	return nil
 }
 
 // Suspender is something that suspends a sandbox unasked.
@@ -120,12 +155,16 @@ type SandboxStatus struct {
 	Life int32 `json:"life,omitempty"`
 	// Node names the node that runs the sandbox's pod.
 	Node string `json:"node,omitempty"`
+	// Pod is the name of the sandbox's pod, while it runs. That may have been a standby pod.
+	Pod string `json:"pod,omitempty"`
 	// Started is when the sandbox's current pod began to run.
 	Started *metav1.Time `json:"started,omitempty"`
 	// Saved is the snapshot that the sandbox will resume from.
 	Saved *Stored `json:"saved,omitempty"`
 	// Obsolete lists the snapshots that the sandbox has resumed from and that have not been removed yet.
 	Obsolete []Stored `json:"obsolete,omitempty"`
+	// Rollback is the result of the latest rollback.
+	Rollback *RollbackResult `json:"rollback,omitempty"`
 }
 
 // Origin holds what a sandbox took from its template. Its snapshots and their children inherit it.
@@ -134,7 +173,8 @@ type Origin struct {
 	Machine  `json:",inline"`
 }
 
-// PodName returns the name of the sandbox's current pod or, if it has none, of its next pod.
+// PodName returns the name by which nodes know the sandbox's current pod or, if it has none, its next
+// pod. That is also the pod's own name, unless it was a standby pod.
 func (s *Sandbox) PodName() string { return fmt.Sprint(s.Name, "-", s.Status.Life) }
 
 // SuspendName returns the name of the snapshot to which the sandbox's current pod is suspended.

@@ -40,6 +40,8 @@ func (s *Sandbox) State() (state State, reason string) {
 		return activity + ": " + obstacle
 	}
 	switch phase := status.Phase; {
+	case phase == Running && s.RollingBack():
+		return StateRunning, doing("it is being rolled back")
 	case phase == Running && !s.Spec.Suspended:
 		return StateRunning, ""
 	case phase == Running, phase == Suspending && status.Saved.Taken == nil:

@@ -24,6 +24,7 @@ import (
 // +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.spec.image`
 // +kubebuilder:printcolumn:name=Limit,type=string,JSONPath=`.spec.memory.limit`
 // +kubebuilder:printcolumn:name=Backend,type=string,JSONPath=`.spec.virtBackend`
+// +kubebuilder:printcolumn:name=Standby,type=integer,JSONPath=`.spec.standby`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type SandboxTemplate struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -55,10 +56,17 @@ type SandboxTemplateSpec struct {
 	// that gives none. The default is 300.
 	// +kubebuilder:validation:Minimum=1
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty" yaml:"timeoutSeconds"`
+	// Standby is the number of pods that are kept ready for this template's sandboxes, which then
+	// start, resume and fork without waiting for a new pod.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	Standby int32 `json:"standby,omitempty" yaml:"standby"`
 	// KeepSuspended is how long a sandbox may stay suspended before it is deleted, such
 	// as 90m or 72h. By default, it stays until it is killed.
 	KeepSuspended Duration `json:"keepSuspended,omitempty" yaml:"keepSuspended"`
 }
+
+const maxStandby = 1000
 
 // SuspendedLimit returns how long a sandbox may stay suspended, or 0 if there is no limit.
 func (s *SandboxTemplateSpec) SuspendedLimit() time.Duration { return s.KeepSuspended.value() }
@@ -191,6 +199,8 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 		return document.At("cpus", "the value must not be negative")
 	case s.TimeoutSeconds < 0:
 		return document.At("timeoutSeconds", "the value must not be negative")
+	case s.Standby < 0 || s.Standby > maxStandby:
+		return document.At("standby", "the value must be from 0 to %d", maxStandby)
 	case s.KeepSuspended != "" && s.SuspendedLimit() == 0:
 		return document.At("keepSuspended", "%.40q is not a positive duration such as 90m or 72h", s.KeepSuspended)
 	}

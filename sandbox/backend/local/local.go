@@ -71,6 +71,7 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 	b := &Backend{
 		node: &service.Service{Machine: m, Config: c, Snapshots: snapshots},
 		pods: &pods{
+			config:    c,
 			cri:       client,
 			snapshots: snapshots,
 			removing:  semaphore.NewWeighted(int64(concurrency())),
@@ -78,6 +79,9 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 		queue: engine.NewQueue(),
 		lock:  lock,
 		ends:  cache.NewLRUExpireCache(maxEnds),
+	}
+	if err := b.pods.recallClaims(); err != nil {
+		return nil, errors.Join(err, client.Close(), lock.Close())
 	}
 	b.Files = resource.Files{
 		Dir:      c.ResourceDir(),
@@ -101,7 +105,7 @@ func (b *Backend) Run(ctx context.Context) error {
 			b.ends.Add(nodeapi.Name{Namespace: o.GetNamespace(), Name: o.GetName()}, message, keepEnd)
 		}
 	}
-	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Node: b.Node, Notify: notify})
+	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Standby: b.pods, Node: b.Node, Notify: notify})
 	background.Wait()
 	return errors.Join(b.pods.cri.Close(), b.lock.Close())
 }

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/criclient"
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
@@ -25,10 +27,14 @@ const (
 	ownLabel = api.Group + "/local"
 	// podLabel holds the pod's UID, because CRI can filter pods by label but not by UID.
 	podLabel = api.Group + "/pod"
+	// standbyLabel takes the place of ownLabel on a pod that was made as a standby pod, and on its container.
+	standbyLabel = api.Group + "/local-standby"
 )
 
-// pods implements engine.PodRunner. Create returns only after the pod has started.
+// pods implements engine.PodRunner and engine.StandbyRunner. Create returns only after the pod has started.
 type pods struct {
+	config    config.Config
+	reserved  reservations
 	cri       *criclient.Client
 	snapshots snapshot.Catalog
 	// removing limits concurrent removals. containerd allows ten seconds to handle each exit.
@@ -51,7 +57,23 @@ func metadata(s *api.Sandbox) *cri.PodSandboxMetadata {
 }
 
 func (p *pods) list(ctx context.Context, labels map[string]string) ([]*cri.PodSandbox, error) {
-	filter := &cri.PodSandboxFilter{LabelSelector: labels}
+	return p.filter(ctx, &cri.PodSandboxFilter{LabelSelector: labels})
+}
+
+// byID returns a pod, or nil if it does not exist.
+func (p *pods) byID(ctx context.Context, id string) (*cri.PodSandbox, error) {
+	list, err := p.filter(ctx, &cri.PodSandboxFilter{Id: id})
+	if len(list) == 0 {
+		return nil, err
+	}
+	return list[0], nil
+}
+
+func criRef(id string) record.PodRef {
+	return record.PodRef{ContainerdNamespace: criclient.Namespace, ID: id}
+}
+
+func (p *pods) filter(ctx context.Context, filter *cri.PodSandboxFilter) ([]*cri.PodSandbox, error) {
 	resp, err := p.cri.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: filter})
 	if err != nil {
 		return nil, problem.Unavailable.Errorf("containerd: %w", err)
@@ -61,6 +83,12 @@ func (p *pods) list(ctx context.Context, labels map[string]string) ([]*cri.PodSa
 
 // find returns a sandbox's current pod, or nil if it has none.
 func (p *pods) find(ctx context.Context, s *api.Sandbox) (*cri.PodSandbox, error) {
+	if id := p.reserved.podOf(s); id != "" {
+		if pod, err := p.byID(ctx, id); pod != nil || err != nil {
+			return pod, err
+		}
+		p.reserved.drop(id)
+	}
 	list, err := p.list(ctx, map[string]string{podLabel: podUID(s)})
 	for _, pod := range list {
 		if pod.GetMetadata().GetUid() == podUID(s) {
@@ -77,6 +105,7 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error
 	if pod == nil {
 		return absent, err
 	}
+	found := engine.PodStatus{Name: pod.GetMetadata().GetName(), Standby: pod.GetLabels()[standbyLabel] != "", Node: nodeName}
 	filter := &cri.ContainerFilter{PodSandboxId: pod.GetId()}
 	resp, err := p.cri.ListContainers(ctx, &cri.ListContainersRequest{Filter: filter})
 	if err != nil {
@@ -85,15 +114,17 @@ func (p *pods) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus, error
 	for _, c := range resp.GetContainers() {
 		switch c.GetState() {
 		case cri.ContainerState_CONTAINER_RUNNING, cri.ContainerState_CONTAINER_UNKNOWN:
-			return engine.PodStatus{State: engine.Started, Node: nodeName}, nil
+			found.State = engine.Started
+			return found, nil
 		case cri.ContainerState_CONTAINER_EXITED:
 			resp, err := p.cri.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.GetId()})
 			if err != nil {
 				return absent, problem.Unavailable.Errorf("containerd: %w", err)
 			}
 			if status := resp.GetStatus(); status.GetReason() != "StartError" {
-				message := fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())
-				return engine.PodStatus{State: engine.Ended, Node: nodeName, Message: message}, nil
+				found.State = engine.Ended
+				found.Message = fmt.Sprintf("%s, with the status %d", status.GetReason(), status.GetExitCode())
+				return found, nil
 			}
 		}
 	}
@@ -104,7 +135,10 @@ func (p *pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) err
 	if _, err := p.Delete(ctx, s); err != nil {
 		return err
 	}
-	pod, container := p.configure(s, from)
+	pod, container := p.configure(metadata(s), s.Status.Origin.Machine)
+	pod.Hostname = s.Name
+	pod.Labels = map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name}
+	pod.Annotations = engine.Annotations(s, from)
 	var err error
 	if from != nil {
 		err = p.restore(ctx, pod, from)
@@ -141,17 +175,14 @@ func (p *pods) restore(ctx context.Context, pod *cri.PodSandboxConfig, from *api
 	return err
 }
 
-func (p *pods) configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
-	_, limit := s.Status.Origin.Memory.Bytes()
-	resources := plan.Resources{MemoryLimit: limit, CPURequest: 1000 * uint64(s.Status.Origin.CPUs)}.ToCRI()
+// configure describes a pod for a machine, without its host name, labels and annotations.
+func (p *pods) configure(name *cri.PodSandboxMetadata, m api.Machine) (*cri.PodSandboxConfig, *cri.ContainerConfig) {
+	_, limit := m.Memory.Bytes()
+	resources := plan.Resources{MemoryLimit: limit, CPURequest: 1000 * uint64(m.CPUs)}.ToCRI()
 	namespaces := &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}
-	name := metadata(s)
 	pod := &cri.PodSandboxConfig{
 		Metadata:     name,
-		Hostname:     s.Name,
 		LogDirectory: p.cri.LogDirectory(name),
-		Labels:       map[string]string{ownLabel: "true", podLabel: podUID(s), api.SandboxLabel: s.Name},
-		Annotations:  engine.Annotations(s, from),
 		Linux: &cri.LinuxPodSandboxConfig{
 			Resources:       resources,
 			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces},
@@ -159,7 +190,7 @@ func (p *pods) configure(s *api.Sandbox, from *api.Stored) (*cri.PodSandboxConfi
 	}
 	container := &cri.ContainerConfig{
 		Metadata:   &cri.ContainerMetadata{Name: engine.ContainerName},
-		Image:      &cri.ImageSpec{Image: s.Status.Origin.Image},
+		Image:      &cri.ImageSpec{Image: m.Image},
 		Command:    []string{workspace.Path},
 		WorkingDir: "/",
 		LogPath:    engine.ContainerName + ".log",
@@ -194,5 +225,6 @@ func (p *pods) remove(ctx context.Context, pod *cri.PodSandbox) error {
 	if err := p.cri.Remove(ctx, pod.GetId()); err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
+	p.reserved.drop(pod.GetId())
 	return os.RemoveAll(p.cri.LogDirectory(pod.GetMetadata()))
 }

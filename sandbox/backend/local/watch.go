@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -64,11 +66,13 @@ func (b *Backend) followEvents(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if event.GetContainerEventType() != cri.ContainerEventType_CONTAINER_STOPPED_EVENT {
+			continue
+		}
 		pod := event.GetPodSandboxStatus()
-		namespace := pod.GetMetadata().GetNamespace()
-		name := pod.GetLabels()[api.SandboxLabel]
-		if name != "" && event.GetContainerEventType() == cri.ContainerEventType_CONTAINER_STOPPED_EVENT {
-			b.queue.Add(&api.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}})
+		name := cmp.Or(pod.GetLabels()[api.SandboxLabel], b.pods.reserved.holderOf(pod.GetId()).sandbox)
+		if name != "" {
+			b.queue.Add(&api.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: pod.GetMetadata().GetNamespace(), Name: name}})
 		}
 	}
 }
@@ -89,7 +93,7 @@ func (b *Backend) sweep(ctx context.Context) {
 				err = errors.Join(err, b.pods.remove(ctx, pod))
 			}
 		}
-		if err != nil && ctx.Err() == nil {
+		if err := errors.Join(err, b.sweepClaimed(ctx)); err != nil && ctx.Err() == nil {
 			log.G(ctx).WithError(err).Warn("look for pods without a sandbox")
 		}
 	}
@@ -107,4 +111,20 @@ func (b *Backend) orphaned(ctx context.Context, pod *cri.PodSandbox) bool {
 		return problem.NotFound.Is(err)
 	}
 	return podUID(s) != uid
+}
+
+// sweepClaimed removes the standby pods whose sandboxes have gone, or have moved on to other pods.
+func (b *Backend) sweepClaimed(ctx context.Context) error {
+	pods, err := b.pods.list(ctx, map[string]string{standbyLabel: "true"})
+	for _, pod := range pods {
+		r, readErr := record.Read(b.pods.config, criRef(pod.GetId()))
+		if readErr != nil || r.StandbyName == "" {
+			continue
+		}
+		s, getErr := resource.Get[api.Sandbox](ctx, b, r.Namespace, holderIn(r).sandbox)
+		if problem.NotFound.Is(getErr) || getErr == nil && holderFor(s) != holderIn(r) {
+			err = errors.Join(err, b.pods.remove(ctx, pod))
+		}
+	}
+	return err
 }

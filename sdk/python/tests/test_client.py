@@ -55,6 +55,14 @@ def test_partial_fork(gateway):
         assert caught.value.snapshot.snapshot_id == "snapshot"
 
 
+def test_rollback_takes_a_snapshot_or_its_name(gateway, api):
+    api.Sandbox("id").rollback("good")
+    asyncio.run(edera.AsyncSandbox("id").rollback(edera.AsyncSnapshot("saved")))
+    edera.Sandbox("id").rollback(edera.Snapshot("saved"))
+    sent = [(request.path, json.loads(request.body)["snapshotID"]) for request in gateway.requests]
+    assert sent == [("/sandboxes/id/rollback", name) for name in ("good", "saved", "saved")]
+
+
 def test_mistakes_say_what_to_do(gateway, api, monkeypatch):
     gateway.answers += [(502, b"<html>"), (404, {"error_code": "not_found", "message": "gone"})]
     with pytest.raises(edera.UnavailableError, match="not the gateway"):

@@ -209,6 +209,10 @@ class Sandbox(_Wrapper[AsyncSandbox]):
         """Saves the sandbox's memory and files, and leaves it running. It replaces a snapshot of the same name."""
         return _snapshot(complete(self._core.snapshot(name, ttl=ttl)))
 
+    def rollback(self, snapshot: Snapshot | str) -> None:
+        """Takes the sandbox's memory and files back to a snapshot. AsyncSandbox.rollback describes the details."""
+        complete(self._core.rollback(snapshot if isinstance(snapshot, str) else snapshot.snapshot_id))
+
     def fork(
         self,
         count: int = 1,

@@ -152,6 +152,15 @@ class AsyncSandbox:
         body = await self._gateway.call("POST", self._path + "/snapshots", {"name": name, "ttl": ttl})
         return AsyncSnapshot(body["snapshotID"], name, client=self.client)
 
+    async def rollback(self, snapshot: AsyncSnapshot | str) -> None:
+        """Takes the sandbox's memory and files back to a snapshot, which may be given by its id or name.
+
+        The sandbox keeps its id, URLs and capabilities. All that it has done since the snapshot is
+        lost. If the rollback fails, the sandbox goes on as it was.
+        """
+        snapshot_id = snapshot if isinstance(snapshot, str) else snapshot.snapshot_id
+        await self._gateway.call("POST", self._path + "/rollback", {"snapshotID": snapshot_id})
+
     async def fork(
         self,
         count: int = 1,
