@@ -59,9 +59,10 @@ func Init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	balloon := memory.NewBalloon(ctx, pod.Cgroup, frames, events)
 	s := &service{
 		Manager: containers, Volumes: volume.New(children), forwarder: forwarder,
-		balloon: memory.NewBalloon(ctx, pod.Cgroup, frames, events), layer: memory.Layer{Group: pod.Cgroup, Frames: frames},
+		balloon: balloon, layer: memory.Layer{Group: pod.Cgroup, Frames: frames, Balloon: balloon},
 	}
 	server, err := ttrpc.NewServer(ttrpc.WithUnaryServerInterceptor(s.session.Intercept))
 	if err != nil {

@@ -99,7 +99,7 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 	if err := errors.Join(detachErr, refreshErr); err != nil {
 		return nil, err
 	}
-	if err := s.layer.PageOut(ctx, s.balloon.AwaitRoom); err != nil {
+	if err := s.layer.PageOut(ctx); err != nil {
 		return nil, err
 	}
 	s.balloon.AllowPaging()
@@ -132,7 +132,7 @@ func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empt
 	logSharingFailure(s.layer.Frames.Reattach(r.GetLoan()))
 	// The workload's bounds were set while the zone was at its smallest, so they need a refresh.
 	refreshErr := s.balloon.Refresh()
-	s.layer.PrefetchAll(s.balloon.AwaitRoom)
+	s.layer.AfterSnapshot()
 	// The workload is thawed even if the refresh has failed.
 	thawErr := pod.Cgroup.Freeze(ctx, false)
 	return &emptypb.Empty{}, errors.Join(refreshErr, thawErr)
@@ -147,7 +147,7 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 		return nil, err
 	}
 	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))
-	s.layer.PrefetchWorkingSet(s.balloon.AwaitRoom)
+	s.layer.AfterRestore()
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
 }
 

@@ -42,8 +42,11 @@ func (g Group) Set(file, value string) error {
 }
 
 // Counter reads one line of a file such as memory.events. One that is absent is 0.
-func (g Group) Counter(file, key string) uint64 {
-	text, _ := os.ReadFile(g.Path(file))
+func (g Group) Counter(file, key string) uint64 { return Counter(g.Path(file), key) }
+
+// Counter is Group.Counter for any file of that form, such as /proc/vmstat.
+func Counter(path, key string) uint64 {
+	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
 		if value, ok := strings.CutPrefix(line, key+" "); ok {
 			n, _ := strconv.ParseUint(strings.TrimSpace(value), 10, 64)

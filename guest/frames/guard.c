@@ -106,7 +106,7 @@ static struct hook {
 	{ "get_user_pages_fast", guard_references_entry },
 };
 
-/* A zone that never borrows pays nothing. Nor may one borrow if this fails. */
+/* A zone that has had no snapshot pays nothing. None may borrow if this fails. */
 int guard_install(void)
 {
 	for (struct hook *hook = hooks; hook < hooks + ARRAY_SIZE(hooks); hook++) {

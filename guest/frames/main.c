@@ -86,6 +86,9 @@ static int __init frames_init(void)
 	/* Past this point the module cannot go, and sweep_on_reclaim reports a failure. */
 	if (!err && sweep_init())
 		pr_warn("no memory for a shrinker: nothing will be shared\n");
+	/* Finding the functions is slow, so it is done once for all children. ATTACH reports a failure. */
+	if (!err)
+		guard_install();
 	return err;
 }
 module_init(frames_init);

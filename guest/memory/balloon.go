@@ -233,7 +233,16 @@ func (b *Balloon) ShrinkNow() (*agent.MemoryWish, error) {
 func (b *Balloon) Bounds() (least, working uint64) {
 	u := measure(b.workload, b.frames)
 	used := minus(u.size, u.free)
-	return used + kernelMargin, fit(used)
+	return used + frozenMargin, fit(used)
+}
+
+// aboveRequest returns how much of its memory the zone could give back without taking from what the
+// workload has requested.
+func (b *Balloon) aboveRequest() uint64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := b.resources
+	return min(minus(b.workload.Number("memory.current"), r.GetRequestBytes()), minus(r.GetZoneBytes(), r.GetFloorBytes()))
 }
 
 // AwaitRoom waits until the zone has room for the given number of additional bytes, and asks the

@@ -10,7 +10,6 @@ import (
 	"log"
 	"os"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -20,9 +19,6 @@ import (
 	"github.com/edera-shim/edera/guest/cgroup"
 )
 
-// maxWorkingSet limits how much memory a restored zone prefetches from the swap disk.
-const maxWorkingSet = 16 * mib
-
 // Layer keeps a workload's anonymous memory on a swap disk. A snapshot of that
 // disk is shared by all copies of the zone, and a page that has been read but
 // not written keeps its place there, so the next snapshot need not write it.
@@ -31,13 +27,17 @@ const maxWorkingSet = 16 * mib
 type Layer struct {
 	Group   cgroup.Group
 	Frames  *FrameSharing
+	Balloon *Balloon
 	enabled bool
 	// resident is what the workload had in memory before PageOut. working is what the workload read
 	// back between PageOut and Seal.
 	resident, working []span
 
-	stopPrefetch func()
-	prefetcher   sync.WaitGroup
+	// restored is set in a zone that has been restored from a snapshot.
+	restored bool
+	// tending prefetches and sheds pages between snapshots, until stopTending is called.
+	tending     sync.WaitGroup
+	stopTending func()
 }
 
 // Enable starts swapping to a disk, unless the layer already has one. If share is set and the
@@ -62,23 +62,43 @@ func (l *Layer) Enable(disk string, share bool) error {
 
 // PageOut writes most of the running workload's memory to the swap disk.
 // Frames must have been detached.
-func (l *Layer) PageOut(ctx context.Context, room Room) error {
-	l.cancelPrefetch()
+func (l *Layer) PageOut(ctx context.Context) error {
+	l.rest()
 	l.resident = residentSpans(l.Group)
 	l.working = nil
-	if err := l.giveBack(ctx, room); err != nil {
+	if err := l.giveBack(ctx); err != nil {
 		return err
 	}
+	// This is quicker than reclaim, which finds each page's owner and gives it a second chance.
+	// It also keeps neighbours together on the disk, so they come back in large reads.
+	for _, s := range l.resident {
+		if ctx.Err() == nil {
+			s.pageOut()
+		}
+	}
 	// What a busy workload keeps touching is left for Seal.
-	return l.drain(ctx, 3)
+	if err := l.drain(ctx, 3); err != nil {
+		return err
+	}
+	return l.pageOutInitramfs()
+}
+
+// pageOutInitramfs moves the zone's own files to the swap disk, as far as no process has them mapped.
+// They are the oldest pages outside the workload, so reclaim takes them first.
+func (l *Layer) pageOutInitramfs() error {
+	const zone cgroup.Group = ""
+	own := func(counter string) uint64 {
+		return minus(zone.Counter("memory.stat", counter), l.Group.Counter("memory.stat", counter))
+	}
+	return reclaim(zone, minus(own("shmem"), own("file_mapped")), anonymousFirst)
 }
 
 // giveBack returns all borrowed frames to the keeper, because a zone that maps them cannot be
 // saved. Each page passes through the zone's own memory, so the work is done in pieces.
-func (l *Layer) giveBack(ctx context.Context, room Room) (err error) {
+func (l *Layer) giveBack(ctx context.Context) (err error) {
 	const piece = 8 * mib
 	for err == nil && l.Frames.Borrowed() > 0 {
-		room(ctx, piece) // If there is no room, the zone's reserve is enough for one piece.
+		l.Balloon.AwaitRoom(ctx, piece) // If there is no room, the zone's reserve is enough for one piece.
 		_, commandErr := l.Frames.command(giveBack, piece/pageSize)
 		reclaimErr := reclaim(l.Group, piece, anonymousFirst)
 		err = cmp.Or(commandErr, reclaimErr, ctx.Err())
@@ -174,48 +194,4 @@ func swapOn(path string) error {
 		return errno
 	}
 	return nil
-}
-
-// Room waits until the zone can take that many more bytes, and reports whether it can.
-type Room func(ctx context.Context, bytes uint64) bool
-
-// PrefetchAll reads back, in the background, all that was in memory.
-func (l *Layer) PrefetchAll(room Room) { l.prefetch(slices.Concat(l.working, l.resident), room) }
-
-// PrefetchWorkingSet reads back only what was in use during the snapshot.
-func (l *Layer) PrefetchWorkingSet(room Room) {
-	var total uint64
-	spans := slices.DeleteFunc(l.working, func(s span) bool {
-		total += s.length
-		return total > maxWorkingSet
-	})
-	l.prefetch(spans, room)
-}
-
-func (l *Layer) prefetch(spans []span, room Room) {
-	l.cancelPrefetch()
-	l.resident, l.working = nil, nil
-	ctx, cancel := context.WithCancel(context.Background())
-	l.stopPrefetch = cancel
-	l.prefetcher.Go(func() {
-		const batch = 8 * mib
-		var allowed uint64
-		for _, s := range spans {
-			if s.length > allowed {
-				allowed = batch
-				if !room(ctx, batch) || ctx.Err() != nil {
-					return
-				}
-			}
-			allowed -= s.length
-			s.willNeed()
-		}
-	})
-}
-
-func (l *Layer) cancelPrefetch() {
-	if l.stopPrefetch != nil {
-		l.stopPrefetch()
-		l.prefetcher.Wait()
-	}
 }

@@ -15,6 +15,8 @@ const (
 	mib = 1 << 20
 	// kernelMargin is the memory that is always kept for the kernel.
 	kernelMargin = 10 * mib
+	// frozenMargin is enough while the workload is frozen, since the kernel then has a swap disk too.
+	frozenMargin = 4 * mib
 	// overshoot is how far a workload may get beyond memory.high in a zone that cannot grow.
 	overshoot = 4 * mib
 	// pagingSlack is how much more than its snapshot had a workload may keep on the swap disk. It

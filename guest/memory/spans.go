@@ -2,7 +2,9 @@ package memory
 
 import (
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -47,11 +49,11 @@ func appendResident(spans []span, pid uint32) []span {
 		isFile, isPresent, isZeroPage = 1 << 2, 1 << 3, 1 << 5
 		userEnd                       = 1<<47 - pageSize
 	)
-	type region struct{ start, end, _ uint64 }
-	regions := make([]region, 512)
+	type pageRegion struct{ start, end, _ uint64 }
+	regions := make([]pageRegion, 512)
 	arg := struct {
 		size, _, start, end, walkEnd uint64
-		regions                      *region
+		regions                      *pageRegion
 		count, _                     uint64
 		inverted, required, _, _     uint64
 	}{
@@ -77,14 +79,42 @@ func appendResident(spans []span, pid uint32) []span {
 	return spans
 }
 
-// willNeed starts reading the span from swap.
-func (s span) willNeed() {
-	process, err := unix.PidfdOpen(int(s.pid), 0)
+// advise gives the kernel advice about spans of one process. Advice is only a hint, so a process that
+// has exited or changed its mappings is no error.
+func advise(spans []span, advice uintptr) {
+	if len(spans) == 0 {
+		return
+	}
+	process, err := unix.PidfdOpen(int(spans[0].pid), 0)
 	if err != nil {
 		return
 	}
 	defer unix.Close(process)
-	vector := unix.RemoteIovec{Base: uintptr(s.start), Len: int(s.length)}
-	_, _, _ = unix.Syscall6(unix.SYS_PROCESS_MADVISE,
-		uintptr(process), uintptr(unsafe.Pointer(&vector)), 1, unix.MADV_WILLNEED, 0, 0)
+	const mostVectors = 1024 // UIO_MAXIOV
+	for some := range slices.Chunk(spans, mostVectors) {
+		vectors := make([]unix.RemoteIovec, len(some))
+		for i, s := range some {
+			vectors[i] = unix.RemoteIovec{Base: uintptr(s.start), Len: int(s.length)}
+		}
+		_, _, _ = unix.Syscall6(unix.SYS_PROCESS_MADVISE,
+			uintptr(process), uintptr(unsafe.Pointer(&vectors[0])), uintptr(len(vectors)), advice, 0, 0)
+	}
+}
+
+// willNeed starts reading the span from swap.
+func (s span) willNeed() { advise([]span{s}, unix.MADV_WILLNEED) }
+
+// pageOut takes the span's pages from their process, and starts writing those that are not on the swap disk.
+func (s span) pageOut() { advise([]span{s}, unix.MADV_PAGEOUT) }
+
+// touch maps the span's pages into their process. The process's own faults would cost much more,
+// since each of them passes through Xen twice.
+func (s span) touch() {
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", s.pid))
+	if err != nil {
+		return
+	}
+	defer memory.Close()
+	buffer := make([]byte, min(s.length, 32*pageSize))
+	_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.NewSectionReader(memory, int64(s.start), int64(s.length)), buffer)
 }
