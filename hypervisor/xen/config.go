@@ -1,38 +1,21 @@
 package xen
 
 import (
-	"cmp"
 	"encoding/json"
-	"fmt"
-	"net"
-	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/quantity"
 )
-
-// noScript is a hotplug script that does nothing. libxl insists on running a script for each
-// device, but connectDisk and connectNIC write the few xenstore keys that are needed.
-const noScript = "/bin/true"
 
 // One frame holds this many entries of Xen's grant table and of its maptrack table.
 const refsPerFrame, mappingsPerFrame = 512, 256
 
 type object = map[string]any
 
-// domainJSON encodes spec in the format that libxl_domain_config_from_json reads.
+// domainJSON encodes spec, without its name and its devices, as libxl_domain_config_from_json reads it.
 func domainJSON(spec hypervisor.Spec) ([]byte, error) {
-	disks := []object{}
-	for _, d := range spec.Disks {
-		disks = append(disks, diskConfig(d))
-	}
-	nics := []object{}
-	for i, mac := range spec.NICs {
-		nics = append(nics, nicConfig(i, mac, spec.LinkRate))
-	}
 	vcpus := make([]int, spec.VCPUs)
 	affinity := [][]int{}
 	for i := range vcpus {
@@ -72,46 +55,10 @@ func domainJSON(spec hypervisor.Spec) ([]byte, error) {
 		build["max_maptrack_frames"] = int(spec.Borrowed/hypervisor.PageSize/mappingsPerFrame) + 1 + spec.VCPUs
 	}
 	return json.Marshal(object{
-		"c_info": object{"type": spec.Mode, "name": spec.Name, "uuid": spec.UUID, "run_hotplug_scripts": "True"},
+		// libxl would compare a name with that of each other domain, so it is set afterwards.
+		"c_info": object{"type": spec.Mode, "name": "", "uuid": spec.UUID},
 		"b_info": build,
-		"disks":  disks,
-		"nics":   nics,
 	})
-}
-
-func nicConfig(index int, mac net.HardwareAddr, rate quantity.Bytes) object {
-	nic := object{"devid": index, "mac": mac.String(), "nictype": "vif", "script": noScript}
-	if rate > 0 {
-		// netback counts in dom0's timer ticks, of which an interval should have several.
-		const interval = 40 * time.Millisecond
-		nic["rate_interval_usecs"] = interval.Microseconds()
-		nic["rate_bytes_per_interval"] = rate / quantity.Bytes(time.Second/interval)
-	}
-	return nic
-}
-
-func diskConfig(d hypervisor.Disk) object {
-	writable := 1
-	if d.ReadOnly {
-		writable = 0
-	}
-	return object{
-		"pdev_path": cmp.Or(d.Device, os.DevNull),
-		"vdev":      fmt.Sprint(diskDevID(d.Number)),
-		"backend":   "phy",
-		"format":    "raw",
-		"script":    noScript,
-		"readwrite": writable,
-	}
-}
-
-// diskDevID returns a disk's device number on the Xen bus, as xen-vbd-interface(7) defines it.
-func diskDevID(number uint32) uint32 {
-	const xvdMajor, extended = 202, 1 << 28
-	if number < 16 {
-		return xvdMajor<<8 | number<<4
-	}
-	return extended | number<<8
 }
 
 // dom0Mappings returns how many grants dom0 can map, given Xen's command line. The last setting counts.

@@ -1,7 +1,6 @@
 package xen
 
 import (
-	"net"
 	"strings"
 	"testing"
 
@@ -11,13 +10,12 @@ import (
 
 func TestDomainJSON(t *testing.T) {
 	text, err := domainJSON(hypervisor.Spec{
-		Name: `a"b`, Mode: hypervisor.PVH, VCPUs: 2, HostCPUs: []int{4, 5}, Memory: quantity.GiB,
+		Cmdline: `a"b`, Mode: hypervisor.PVH, VCPUs: 2, HostCPUs: []int{4, 5}, Memory: quantity.GiB,
 		Borrowed: 2 * quantity.GiB, LendablePages: 1 << 20,
-		Disks: []hypervisor.Disk{{Number: 2, Device: "/dev/loop1", ReadOnly: true}},
 	})
 	for _, want := range []string{
-		`"name":"a\"b"`, `"type.pvh":{}`, `"max_memkb":1048576`, `"target_memkb":1048576`,
-		`"vcpu_hard_affinity":[[4,5],[4,5]]`, `"readwrite":0`, `"script":"/bin/true"`, `"vdev":"51744"`,
+		`"cmdline":"a\"b"`, `"type.pvh":{}`, `"max_memkb":1048576`, `"target_memkb":1048576`,
+		`"vcpu_hard_affinity":[[4,5],[4,5]]`,
 		`"max_maptrack_frames":2051`, `"max_grant_frames":2049`, `"shadow_memkb":19456`,
 	} {
 		if err != nil || !strings.Contains(string(text), want) {
@@ -34,14 +32,6 @@ func TestPagingPoolHoldsEveryPage(t *testing.T) {
 	}
 }
 
-func TestDiskDevID(t *testing.T) {
-	for number, want := range map[uint32]uint32{0: 51712, 2: 51744, 15: 51952, 16: 268439552} {
-		if got := diskDevID(number); got != want {
-			t.Errorf("diskDevID(%d) = %d, want %d", number, got, want)
-		}
-	}
-}
-
 func TestLargeDomainsEndOffABlock(t *testing.T) {
 	for _, size := range []quantity.Bytes{64 * quantity.GiB, 64*quantity.GiB - 256*quantity.MiB, quantity.TiB} {
 		if booted := withSmallBlocks(size); booted%(64*quantity.MiB) == 0 || booted-size > quantity.MiB {
@@ -53,11 +43,9 @@ func TestLargeDomainsEndOffABlock(t *testing.T) {
 	}
 }
 
-func TestOnlyABorrowerHasMappingsAndEveryLinkItsRate(t *testing.T) {
-	text, err := domainJSON(hypervisor.Spec{VCPUs: 1, NICs: make([]net.HardwareAddr, 1), LinkRate: 25 * quantity.MiB})
-	for _, want := range []string{`"max_maptrack_frames":0`, `"rate_bytes_per_interval":1048576`, `"rate_interval_usecs":40000`} {
-		if err != nil || !strings.Contains(string(text), want) {
-			t.Errorf("%s lacks %s, %v", text, want, err)
-		}
+func TestOnlyABorrowerHasMappings(t *testing.T) {
+	text, err := domainJSON(hypervisor.Spec{VCPUs: 1})
+	if want := `"max_maptrack_frames":0`; err != nil || !strings.Contains(string(text), want) {
+		t.Errorf("%s lacks %s, %v", text, want, err)
 	}
 }

@@ -2,13 +2,11 @@
 
 package xen
 
-// #include <stdlib.h>
 // #include "glue.h"
 import "C"
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +15,6 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/containerd/errdefs"
 	"github.com/google/uuid"
@@ -57,10 +54,6 @@ func (d *domain) current() (C.edera_domain, error) {
 func (d *domain) op(verb string) string { return fmt.Sprintf("%s domain %d", verb, d.id) }
 
 func (d *domain) key(name string) string { return fmt.Sprintf("/local/domain/%d/%s", d.id, name) }
-
-func (d *domain) backendKey(kind string, devid uint32, name string) string {
-	return fmt.Sprintf("/local/domain/0/backend/%s/%d/%d/%s", kind, d.id, devid, name)
-}
 
 func (d *domain) Info() (hypervisor.Info, error) {
 	info, err := d.current()
@@ -145,59 +138,12 @@ func (d *domain) Unpause() error {
 	return d.check(d.op("unpause"), C.edera_unpause(d.x, d.id))
 }
 
-func (d *domain) AttachDisk(disk hypervisor.Disk) error {
-	if _, err := d.current(); err != nil {
+// setName gives the domain the name that xl shows.
+func (d *domain) setName(name string) error {
+	if err := d.write(d.key("name"), name); err != nil {
 		return err
 	}
-	if mode, err := d.read(d.backendKey("vbd", diskDevID(disk.Number), "mode")); err == nil {
-		// The disk exists and waits for its device. blkback will open the device in this mode.
-		if disk.ReadOnly && mode != "r" {
-			return fmt.Errorf("%s: the disk was created as writable: %w",
-				d.op("attach "+disk.Device+" read-only to"), errdefs.ErrFailedPrecondition)
-		}
-		return d.connectDisk(disk)
-	}
-	config, err := json.Marshal(diskConfig(disk))
-	if err != nil {
-		return err
-	}
-	text := C.CString(string(config))
-	defer C.free(unsafe.Pointer(text))
-	if err := d.check(d.op("attach "+disk.Device+" to"), C.edera_add_disk(d.x, d.id, text)); err != nil {
-		return err
-	}
-	return d.connectDisk(disk)
-}
-
-// connectDisk tells blkback which device to serve.
-func (d *domain) connectDisk(disk hypervisor.Disk) error {
-	if disk.Device == "" {
-		return nil
-	}
-	var st unix.Stat_t
-	if err := unix.Stat(disk.Device, &st); err != nil {
-		return &os.PathError{Op: "stat", Path: disk.Device, Err: err}
-	}
-	if err := limitDevice(st.Rdev, disk.Rate); err != nil {
-		return err
-	}
-	return d.write(d.backendKey("vbd", diskDevID(disk.Number), "physical-device"),
-		fmt.Sprintf("%x:%x", unix.Major(st.Rdev), unix.Minor(st.Rdev)))
-}
-
-func (d *domain) AwaitDisk(number uint32) error {
-	// blkback opens the device when it sees the physical-device key, but it reports nothing in
-	// xenstore until the guest connects. It creates this sysfs attribute just after the open.
-	attribute := fmt.Sprintf("/sys/bus/xen-backend/devices/vbd-%d-%d/physical_device", d.id, diskDevID(number))
-	return poll.Until(context.Background(), time.Minute, "blkback", func() (bool, error) {
-		_, err := os.Stat(attribute)
-		return err == nil, nil
-	})
-}
-
-// connectNIC tells netback that it may answer the guest.
-func (d *domain) connectNIC(index int) error {
-	return d.write(d.backendKey("vif", uint32(index), "hotplug-status"), "connected")
+	return d.write(fmt.Sprintf("/vm/%s/name", d.uuid), name)
 }
 
 func (d *domain) SetMemory(target, limit quantity.Bytes) error {

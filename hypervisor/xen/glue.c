@@ -28,11 +28,9 @@
 	X(libxl_list_domain) X(libxl_dominfo_list_free) \
 	X(libxl_dominfo_init) X(libxl_domain_info) X(libxl_dominfo_dispose) \
 	X(libxl_domain_config_init) X(libxl_domain_config_from_json) X(libxl_domain_config_dispose) \
-	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_rename) X(libxl_domain_destroy) \
+	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_destroy) \
 	X(libxl_domain_pause) X(libxl_domain_suspend) X(libxl_domain_resume) X(libxl_domain_create_restore) \
 	X(libxl_domain_restore_params_init) X(libxl_domain_restore_params_dispose) \
-	X(libxl_device_disk_init) X(libxl_device_disk_from_json) X(libxl_device_disk_add) \
-	X(libxl_device_disk_dispose) \
 	X(libxl_get_version_info) X(libxl_domain_sched_params_init) \
 	X(libxl_domain_sched_params_get) X(libxl_domain_sched_params_set) \
 	X(xc_maximum_ram_page) X(xc_domain_nr_gpfns) \
@@ -41,6 +39,7 @@
 	X(xc_get_paging_mempool_size) X(xc_set_paging_mempool_size) \
 	X(xenforeignmemory_open) X(xenforeignmemory_close) \
 	X(xenforeignmemory_map_resource) X(xenforeignmemory_unmap_resource) \
+	X(xs_transaction_start) X(xs_transaction_end) X(xs_rm) X(xs_mkdir) X(xs_set_permissions) \
 	X(xs_open) X(xs_close) X(xs_read) X(xs_write) X(xs_watch) X(xs_unwatch) X(xs_fileno) X(xs_check_watch)
 
 static struct {
@@ -66,7 +65,8 @@ struct edera_xen {
 	char log[1024];
 	libxl_ctx *ctx;
 	xc_interface *xc;
-	struct xs_handle *xs;
+	// A handle with a watch gets each reply through a thread of its own, which is slower.
+	struct xs_handle *xs, *watches;
 };
 
 // keep_error collects the first errors, which are the ones that name the cause.
@@ -107,12 +107,15 @@ int edera_open(edera_xen **out) {
 	lib.libxl_childproc_setmode(x->ctx, &hooks, NULL);
 	x->xc = lib.xc_interface_open(&x->logger, NULL, 0);
 	x->xs = lib.xs_open(0);
-	return x->xc && x->xs ? 0 : ERROR_FAIL;
+	x->watches = lib.xs_open(0);
+	return x->xc && x->xs && x->watches ? 0 : ERROR_FAIL;
 }
 
 void edera_close(edera_xen *x) {
 	if (x->xs)
 		lib.xs_close(x->xs);
+	if (x->watches)
+		lib.xs_close(x->watches);
 	if (x->xc)
 		lib.xc_interface_close(x->xc);
 	lib.libxl_ctx_free(x->ctx);
@@ -207,19 +210,7 @@ int edera_pause(edera_xen *x, uint32_t domid) { return lib.libxl_domain_pause(x-
 
 int edera_unpause(edera_xen *x, uint32_t domid) { return lib.libxl_domain_unpause(x->ctx, domid, NULL); }
 
-int edera_rename(edera_xen *x, uint32_t domid, const char *name) { return lib.libxl_domain_rename(x->ctx, domid, NULL, name); }
-
 int edera_destroy(edera_xen *x, uint32_t domid) { return lib.libxl_domain_destroy(x->ctx, domid, NULL); }
-
-int edera_add_disk(edera_xen *x, uint32_t domid, const char *json) {
-	libxl_device_disk disk;
-	lib.libxl_device_disk_init(&disk);
-	int rc = lib.libxl_device_disk_from_json(x->ctx, &disk, json);
-	if (!rc)
-		rc = lib.libxl_device_disk_add(x->ctx, domid, &disk, NULL);
-	lib.libxl_device_disk_dispose(&disk);
-	return rc;
-}
 
 int edera_set_max_memory(edera_xen *x, uint32_t domid, uint64_t kib) {
 	// The slack that libxl gives every domain for its grant tables and rings.
@@ -286,8 +277,19 @@ int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count) {
 	return mapped;
 }
 
-bool edera_write(edera_xen *x, const char *path, const char *value) {
-	return lib.xs_write(x->xs, XBT_NULL, path, value, strlen(value));
+uint32_t edera_begin(edera_xen *x) { return lib.xs_transaction_start(x->xs); }
+
+bool edera_end(edera_xen *x, uint32_t transaction, bool abort) { return lib.xs_transaction_end(x->xs, transaction, abort); }
+
+bool edera_new_directory(edera_xen *x, uint32_t transaction, const char *path, uint32_t owner, uint32_t reader) {
+	// The first entry names the owner, and says what all other domains may do.
+	struct xs_permissions permissions[] = {{owner, XS_PERM_NONE}, {reader, XS_PERM_READ}};
+	return (lib.xs_rm(x->xs, transaction, path) || errno == ENOENT) && lib.xs_mkdir(x->xs, transaction, path) &&
+		lib.xs_set_permissions(x->xs, transaction, path, permissions, 2);
+}
+
+bool edera_write(edera_xen *x, uint32_t transaction, const char *path, const char *value) {
+	return lib.xs_write(x->xs, transaction, path, value, strlen(value));
 }
 
 char *edera_read(edera_xen *x, const char *path) {
@@ -296,16 +298,16 @@ char *edera_read(edera_xen *x, const char *path) {
 }
 
 int edera_watch_domains(edera_xen *x) {
-	return lib.xs_watch(x->xs, "@releaseDomain", "edera") ? lib.xs_fileno(x->xs) : -1;
+	return lib.xs_watch(x->watches, "@releaseDomain", "edera") ? lib.xs_fileno(x->watches) : -1;
 }
 
-bool edera_watch_disks(edera_xen *x, const char *path) { return lib.xs_watch(x->xs, path, "disks"); }
+bool edera_watch_disks(edera_xen *x, const char *path) { return lib.xs_watch(x->watches, path, "disks"); }
 
-void edera_unwatch_disks(edera_xen *x, const char *path) { lib.xs_unwatch(x->xs, path, "disks"); }
+void edera_unwatch_disks(edera_xen *x, const char *path) { lib.xs_unwatch(x->watches, path, "disks"); }
 
 unsigned int edera_clear_watch(edera_xen *x) {
 	unsigned int of_disks = 0;
-	for (char **event; (event = lib.xs_check_watch(x->xs)); free(event))
+	for (char **event; (event = lib.xs_check_watch(x->watches)); free(event))
 		of_disks += !strcmp(event[XS_WATCH_TOKEN], "disks");
 	return of_disks;
 }

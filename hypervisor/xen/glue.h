@@ -45,9 +45,7 @@ int edera_save(edera_xen *x, uint32_t domid, int fd);
 int edera_resume(edera_xen *x, uint32_t domid);
 int edera_pause(edera_xen *x, uint32_t domid);
 int edera_unpause(edera_xen *x, uint32_t domid);
-int edera_rename(edera_xen *x, uint32_t domid, const char *name);
 int edera_destroy(edera_xen *x, uint32_t domid);
-int edera_add_disk(edera_xen *x, uint32_t domid, const char *json);
 int edera_set_max_memory(edera_xen *x, uint32_t domid, uint64_t kib);
 int edera_grow_paging_pool(edera_xen *x, uint32_t domid, uint64_t bytes);
 // A cap of -1 stays as it is.
@@ -60,7 +58,12 @@ int edera_cpuid(edera_xen *x, uint32_t domid, void *leaves, uint32_t *count);
 
 // These set errno instead. The caller frees what edera_read returns.
 int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count);
-bool edera_write(edera_xen *x, const char *path, const char *value);
+// edera_begin returns a transaction of xenstore, or 0. To the others, 0 means none.
+uint32_t edera_begin(edera_xen *x);
+bool edera_end(edera_xen *x, uint32_t transaction, bool abort);
+// edera_new_directory replaces what is at path. owner may write there, and reader may read.
+bool edera_new_directory(edera_xen *x, uint32_t transaction, const char *path, uint32_t owner, uint32_t reader);
+bool edera_write(edera_xen *x, uint32_t transaction, const char *path, const char *value);
 char *edera_read(edera_xen *x, const char *path);
 // edera_watch_domains returns a descriptor that is readable from the moment
 // some domain stops until edera_clear_watch.

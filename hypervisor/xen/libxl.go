@@ -7,6 +7,7 @@ package xen
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/signal"
@@ -211,6 +212,10 @@ func (l *libxl) Create(spec hypervisor.Spec) (hypervisor.Domain, error) {
 }
 
 func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
+	// Xen itself would let two domains have one UUID.
+	if _, err := l.lookup(spec.UUID); !errdefs.IsNotFound(err) {
+		return nil, cmp.Or(err, fmt.Errorf("create domain %s: %w", spec.Name, errdefs.ErrAlreadyExists))
+	}
 	config, err := domainJSON(spec)
 	if err != nil {
 		return nil, err
@@ -222,38 +227,13 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
 	if err := l.check("create domain "+spec.Name, C.edera_create(l.x, text, saved, &d.id)); err != nil {
 		return nil, err
 	}
-	for _, disk := range spec.Disks {
-		if err := d.connectDisk(disk); err != nil {
-			return nil, err
-		}
+	if err := d.setName(spec.Name); err != nil {
+		return nil, err
 	}
-	for i := range spec.NICs {
-		if err := d.connectNIC(i); err != nil {
-			return nil, err
-		}
+	if err := d.attachAll(spec); err != nil {
+		return nil, err
 	}
 	return d, nil
-}
-
-func (l *libxl) write(path, value string) error {
-	p, v := C.CString(path), C.CString(value)
-	defer C.free(unsafe.Pointer(p))
-	defer C.free(unsafe.Pointer(v))
-	if ok, err := C.edera_write(l.x, p, v); !ok {
-		return &os.PathError{Op: "write xenstore", Path: path, Err: err}
-	}
-	return nil
-}
-
-func (l *libxl) read(path string) (string, error) {
-	p := C.CString(path)
-	defer C.free(unsafe.Pointer(p))
-	value, err := C.edera_read(l.x, p)
-	if value == nil {
-		return "", &os.PathError{Op: "read xenstore", Path: path, Err: err}
-	}
-	defer C.free(unsafe.Pointer(value))
-	return C.GoString(value), nil
 }
 
 func kib(n C.uint64_t) quantity.Bytes { return quantity.Bytes(n) * quantity.KiB }

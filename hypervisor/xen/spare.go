@@ -2,14 +2,9 @@
 
 package xen
 
-// #include <stdlib.h>
-// #include "glue.h"
-import "C"
-
 import (
 	"context"
 	"io"
-	"unsafe"
 
 	"github.com/google/uuid"
 
@@ -37,7 +32,5 @@ func (s spare) Rename(name string) error {
 	if _, err := s.current(); err != nil {
 		return err
 	}
-	text := C.CString(name)
-	defer C.free(unsafe.Pointer(text))
-	return s.check(s.op("rename"), C.edera_rename(s.x, s.id, text))
+	return s.setName(name)
 }
