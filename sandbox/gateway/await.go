@@ -11,16 +11,33 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
+// A watcher is a Backend that says when an object has changed, which spares the gateway most reloads.
+type watcher interface {
+	Watch(api.Object) (written <-chan struct{}, stop func())
+}
+
 // watch reloads an object until done reports true or fails. If the object goes meanwhile, gone is
 // set and the error is NotFound.
 func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, error)) (gone bool, _ error) {
-	for began := time.Now(); ; {
+	const longestPause = time.Second
+	var written <-chan struct{}
+	if w, ok := t.backend.(watcher); ok {
+		var stop func()
+		written, stop = w.Watch(o)
+		defer stop()
+	}
+	for began, first := time.Now(), true; ; first = false {
 		if ok, err := done(); ok || err != nil {
 			return false, err
 		}
 		// The pause adds at most a twentieth to a wait that is not very short.
-		pause := min(max(time.Since(began)/20, 20*time.Millisecond), time.Second)
+		pause := min(max(time.Since(began)/20, 20*time.Millisecond), longestPause)
+		// The first reload finds what was written before the watch began.
+		if written != nil && !first {
+			pause = longestPause
+		}
 		select {
+		case <-written:
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return false, context.Cause(ctx)

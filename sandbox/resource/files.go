@@ -35,6 +35,8 @@ type Files struct {
 	Dir string
 	// Changed, if set, is called with each new generation of an object that this process writes.
 	Changed func(api.Object)
+	// Written, if set, is called after every write of this process, also of a status.
+	Written func(api.Object)
 	// Urgently, if set, runs each write, and may run it again after it has made room on a full disk.
 	Urgently func(write func() error) error
 }
@@ -161,6 +163,9 @@ func (f Files) write(ctx context.Context, o api.Object, edit func(old api.Object
 		return err
 	}
 	assign(o, next)
+	if f.Written != nil {
+		f.Written(o)
+	}
 	if f.Changed != nil && next.GetGeneration() != generation {
 		f.Changed(o)
 	}

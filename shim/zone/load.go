@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/containerd/log"
 
@@ -203,8 +204,10 @@ func (l *Loading) Close() error {
 	}
 	err := l.Next.inheritFloor()
 	l.old.Kill(ErrReplaced)
+	l.old.releaseClaim()
 	l.old.paging.Unlock()
 	go func() {
+		l.linger()
 		if err := l.old.retire(); err != nil {
 			log.G(l.old.lasting).WithError(err).Error("remove the zone that a load has replaced")
 		}
@@ -213,6 +216,30 @@ func (l *Loading) Close() error {
 		log.G(l.old.lasting).WithError(err).Error("promise the new zone its request")
 	}
 	return nil
+}
+
+// Destroying a domain takes dom0's CPU, which the new zone's first commands need. So the old zone
+// stays for lingerTime, unless the node has less than lingerRoom free.
+const (
+	lingerTime = 3 * time.Second
+	lingerRoom = quantity.GiB
+)
+
+func (l *Loading) linger() {
+	var room quantity.Bytes
+	// After an error there is no room, and no wait.
+	_ = l.Next.ifAlive(func() error {
+		own, node, err := l.Next.memory.claim.Look()
+		room = node.Room(own).Minus(own.Size)
+		return err
+	})
+	if room < lingerRoom {
+		return
+	}
+	select {
+	case <-time.After(lingerTime):
+	case <-l.Next.ctx.Done():
+	}
 }
 
 // inheritFloor promises a zone what the one that it has replaced had been promised. Until then it

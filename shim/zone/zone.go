@@ -70,7 +70,7 @@ type Zone struct {
 	// ctx is canceled, with the cause, when the zone is to be torn down.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// ended is closed after the teardown.
+	// ended is the channel of Done.
 	ended   chan struct{}
 	endedAt time.Time
 
@@ -104,7 +104,7 @@ type Zone struct {
 	lastPause atomic.Pointer[Phases]
 }
 
-// Done is closed once the domain is gone, for whatever cause.
+// Done is closed once the domain is gone, for whatever cause, or has been replaced and will never run again.
 func (z *Zone) Done() <-chan struct{} { return z.ended }
 
 // Ended returns when and why the zone ended. It may be called only after Done is closed.
@@ -142,8 +142,11 @@ func (z *Zone) supervise() {
 		log.G(z.ctx).WithError(cause).Error("the zone has ended")
 	}
 	z.Agent.Close(z.Err())
-	if err := z.teardown(); err != nil {
-		log.G(z.ctx).WithError(err).Error("tear down the zone")
+	// A zone that has been replaced stays paused until it is retired.
+	if !errors.Is(z.Err(), ErrReplaced) {
+		if err := z.teardown(); err != nil {
+			log.G(z.ctx).WithError(err).Error("tear down the zone")
+		}
 	}
 	z.endedAt = time.Now()
 	close(z.ended)

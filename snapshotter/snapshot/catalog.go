@@ -3,12 +3,10 @@ package snapshot
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
 
@@ -100,22 +98,6 @@ func open(root *os.Root) (_ *Snapshot, err error) {
 		}
 	}
 	return s, nil
-}
-
-// Checksum returns the size and the XXH64 of a file.
-func Checksum(f *os.File) (quantity.Bytes, uint64, error) {
-	sum := xxhash.New()
-	n, err := io.CopyBuffer(sum, io.NewSectionReader(f, 0, int64(maxFileSize)), make([]byte, 256<<10))
-	return quantity.Bytes(n), sum.Sum64(), err
-}
-
-// CheckRemainder reads the saved memory, and fails if it has changed.
-func (s *Snapshot) CheckRemainder() error {
-	_, sum, err := Checksum(s.File(MemoryFile))
-	if err == nil && sum != s.Zone.RemainderXXH64 {
-		err = damaged("its memory does not match its checksum")
-	}
-	return err
 }
 
 // Namespaces lists the namespaces that have, or have had, a snapshot.

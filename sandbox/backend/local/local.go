@@ -40,6 +40,7 @@ const (
 // Backend implements gateway.Backend.
 type Backend struct {
 	resource.Files
+	resource.Watchers
 	node  *service.Service
 	pods  *pods
 	queue engine.Queue
@@ -86,6 +87,7 @@ func Open(m host.Machine, c config.Config) (*Backend, error) {
 	b.Files = resource.Files{
 		Dir:      c.ResourceDir(),
 		Changed:  b.queue.Add,
+		Written:  b.Notify,
 		Urgently: func(write func() error) error { return ledger.Urgently(c, write) },
 	}
 	return b, nil
