@@ -69,8 +69,9 @@ help: ## List the targets
 
 demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
 	@packaging/devnode/host.sh python3-httpx python3-venv
-	@$(WITH_NODE) sh -ec 'bin/devnode run /usr/share/edera/examples/demo.sh $$1; eval "$$(bin/devnode env)"; \
-		/usr/bin/python3 examples/agent/demo.py $$1' demo $(if $(filter-out 0,$(KEEP)),keep)
+	@$(WITH_NODE) sh -ec 'examples=/usr/share/edera/examples; eval "$$(bin/devnode env)"; \
+		bin/devnode run $$examples/demo.sh $$1; bin/devnode run $$examples/standby.sh on; \
+		/usr/bin/python3 examples/agent/demo.py $$1; [ -n "$$1" ] || bin/devnode run $$examples/standby.sh off' demo $(if $(filter-out 0,$(KEEP)),keep)
 
 test: prepare lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
 

@@ -63,7 +63,7 @@ func diskDevID(number uint32) uint32 {
 
 // nicDevice describes a link. rate is how much the guest may send in a second, or 0 for no limit.
 func nicDevice(index int, mac net.HardwareAddr, rate quantity.Bytes) device {
-	backend := keys{"handle": fmt.Sprint(index), "type": "vif", "hotplug-status": "connected"}
+	backend := keys{"handle": fmt.Sprint(index), "mac": mac.String(), "type": "vif", "hotplug-status": "connected"}
 	if rate > 0 {
 		// netback counts in dom0's timer ticks, of which an interval should have several.
 		const interval = 40 * time.Millisecond

@@ -38,6 +38,15 @@ gateway:
   nodeSelector: {}
   tolerations: []
 
+baseTemplate:
+  # The chart creates a SandboxTemplate named base in each of these namespaces, which must exist.
+  namespaces: []
+  # The spec of those templates. "kubectl explain sandboxtemplate.spec" describes its fields.
+  spec:
+    image: python:3.13
+    # Each namespace keeps this many pods ready, so that a sandbox need not wait for a new one.
+    standby: 2
+
 tls:
   # Whether the chart creates the certificates. If this is false, create the Secrets
   # edera-node-tls and edera-control-tls yourself, and set gateway.tlsSecret.

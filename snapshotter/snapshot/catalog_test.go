@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/containerd/errdefs"
 
@@ -94,4 +95,20 @@ func FuzzParseManifest(f *testing.F) {
 		_, err = snapshot.ParseManifest(again)
 		check(t, err, snapshot.CheckName(m.Name), snapshot.CheckName(m.Zone.Kernel))
 	})
+}
+
+func TestRemainderThatChangesAfterItsCheckIsDamaged(t *testing.T) {
+	catalog := snapshottest.Catalog(t)
+	snapshottest.Put(t, catalog, "saved", nil)
+	s := assert.Must(catalog.Open("default", "saved"))(t)
+	defer s.Close()
+	memory := assert.Must(os.OpenFile(s.File(snapshot.MemoryFile).Name(), os.O_WRONLY, 0))(t)
+	defer memory.Close()
+	time.Sleep(50 * time.Millisecond) // The check of a file that is newer than this is not noted.
+	check(t, s.CheckRemainder(), s.CheckRemainder())
+	assert.Must(memory.WriteAt([]byte{0xa5}, 0))(t)
+	for range 2 {
+		assert.Fails(t, s.CheckRemainder(), "checksum")
+		time.Sleep(50 * time.Millisecond)
+	}
 }

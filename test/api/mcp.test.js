@@ -38,6 +38,9 @@ test('every tool', async (t) => {
   const [child] = (await call('fork_sandbox', { sandbox })).sandboxes
   assert.deepEqual(await call('read_file', { sandbox: child, path: 'a/text' }), { content: 'é' })
   await call('delete_sandbox', { sandbox: child })
+  await call('write_file', { sandbox, path: 'a/text', content: 'a mistake' })
+  await call('rollback_sandbox', { sandbox, snapshot: 'kept' })
+  assert.deepEqual(await call('read_file', { sandbox, path: 'a/text' }), { content: 'é' })
   await call('suspend_sandbox', { sandbox })
   assert.deepEqual(await call('list_sandboxes', {}), { sandboxes: [{ sandbox, state: 'suspended', capabilities: ['package-index'] }], snapshots: [snapshot] })
   assert.equal((await call('resume_sandbox', { sandbox })).state, 'running')

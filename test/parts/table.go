@@ -57,7 +57,8 @@ var parts = []part{
 	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
-	{"rollback", "rollbacks and standby pods", e2e, []string{"load_test.go"}, plainNode},
+	{"rollback", "rollbacks and standby pods", e2e, []string{"TestRollback*", "TestSandboxesFromStandbyPods"}, plainNode},
+	{"rollback-hundred", "a hundred rollbacks of one pod", e2e, []string{"TestHundredRollbacks"}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
 	}, plainNode},
@@ -85,6 +86,7 @@ var parts = []part{
 
 	{"api", "the Python SDK, and the clients of E2B and MCP", api, apiClients, plainNode},
 	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
+	{"api-standby", "standby pods and rollbacks, through the SDK", api, []string{"test_standby.py"}, plainNode},
 	{"api-resources", "Java, Node.js and OOM kills in sandboxes", api, []string{"test_resources.py"}, suitesNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
@@ -92,6 +94,7 @@ var parts = []part{
 	{"kubernetes", "workloads under a real kubelet", kubernetes, everything, clusterNode},
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
 	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
+	{"kubernetes-standby", "the part api-standby, on a cluster", api, []string{"test_standby.py"}, clusterNode},
 	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
 	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
 	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{

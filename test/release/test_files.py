@@ -48,3 +48,12 @@ def test_chart_refuses(release, values, complaint):
     result = release.attempt(f'{helm} template "$1" --set "$2"', release.file("*.tgz"), values)
     assert result.returncode != 0
     assert complaint in result.stderr
+
+
+def test_chart_makes_templates_with_standby_pods(release):
+    helm = 'PATH="$(bin/devnode helm):$PATH" helm'
+    values = "image.repository=r,baseTemplate.namespaces={one,two}"
+    script = f'{helm} template "$1" --set "$2" --show-only templates/base-template.yaml'
+    output = release.sh(script, release.file("*.tgz"), values)
+    assert output.count('"standby":2') == 2
+    assert 'namespace: "two"' in output
