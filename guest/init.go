@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 
+	ttrpclog "github.com/containerd/log"
 	"github.com/containerd/ttrpc"
 
 	"github.com/edera-shim/edera/guest/cgroup"
@@ -64,6 +65,8 @@ func Init(ctx context.Context) error {
 		Manager: containers, Volumes: volume.New(children), forwarder: forwarder,
 		balloon: balloon, layer: memory.Layer{Group: pod.Cgroup, Frames: frames, Balloon: balloon},
 	}
+	// ttrpc would report each connection that a restore has broken, and the console is slow.
+	ttrpclog.L.Logger.SetLevel(ttrpclog.FatalLevel)
 	server, err := ttrpc.NewServer(ttrpc.WithUnaryServerInterceptor(s.session.Intercept))
 	if err != nil {
 		return err

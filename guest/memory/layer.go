@@ -76,21 +76,9 @@ func (l *Layer) PageOut(ctx context.Context) error {
 			s.pageOut()
 		}
 	}
+	pageOutInitramfs()
 	// What a busy workload keeps touching is left for Seal.
-	if err := l.drain(ctx, 3); err != nil {
-		return err
-	}
-	return l.pageOutInitramfs()
-}
-
-// pageOutInitramfs moves the zone's own files to the swap disk, as far as no process has them mapped.
-// They are the oldest pages outside the workload, so reclaim takes them first.
-func (l *Layer) pageOutInitramfs() error {
-	const zone cgroup.Group = ""
-	own := func(counter string) uint64 {
-		return minus(zone.Counter("memory.stat", counter), l.Group.Counter("memory.stat", counter))
-	}
-	return reclaim(zone, minus(own("shmem"), own("file_mapped")), anonymousFirst)
+	return l.drain(ctx, 3)
 }
 
 // giveBack returns all borrowed frames to the keeper, because a zone that maps them cannot be

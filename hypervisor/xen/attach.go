@@ -103,6 +103,7 @@ func (d *domain) AttachDisk(disk hypervisor.Disk) error {
 	backend := v.backendPath(uint32(d.id))
 	mode, err := d.read(backend + "/mode")
 	if errors.Is(err, fs.ErrNotExist) {
+		defer d.noteDiskChanges(1)
 		return d.attach(v)
 	}
 	if err != nil || number == "" {

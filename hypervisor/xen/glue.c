@@ -39,7 +39,7 @@
 	X(xc_get_paging_mempool_size) X(xc_set_paging_mempool_size) \
 	X(xenforeignmemory_open) X(xenforeignmemory_close) \
 	X(xenforeignmemory_map_resource) X(xenforeignmemory_unmap_resource) \
-	X(xs_transaction_start) X(xs_transaction_end) X(xs_rm) X(xs_mkdir) X(xs_set_permissions) \
+	X(xs_directory) X(xs_transaction_start) X(xs_transaction_end) X(xs_rm) X(xs_mkdir) X(xs_set_permissions) \
 	X(xs_open) X(xs_close) X(xs_read) X(xs_write) X(xs_watch) X(xs_unwatch) X(xs_fileno) X(xs_check_watch)
 
 static struct {
@@ -295,6 +295,10 @@ bool edera_write(edera_xen *x, uint32_t transaction, const char *path, const cha
 char *edera_read(edera_xen *x, const char *path) {
 	unsigned int length;
 	return lib.xs_read(x->xs, XBT_NULL, path, &length);
+}
+
+char **edera_directory(edera_xen *x, const char *path, unsigned int *count) {
+	return lib.xs_directory(x->xs, XBT_NULL, path, count);
 }
 
 int edera_watch_domains(edera_xen *x) {

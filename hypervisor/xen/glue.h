@@ -56,7 +56,7 @@ int edera_count_frames(edera_xen *x, uint32_t domid, uint64_t *frames);
 // leaves has room for *count of Xen's xen_cpuid_leaf_t, and *count says how many it then has.
 int edera_cpuid(edera_xen *x, uint32_t domid, void *leaves, uint32_t *count);
 
-// These set errno instead. The caller frees what edera_read returns.
+// These set errno instead. The caller frees what edera_read and edera_directory return.
 int64_t edera_count_mapped(uint32_t domid, uint32_t first, uint32_t count);
 // edera_begin returns a transaction of xenstore, or 0. To the others, 0 means none.
 uint32_t edera_begin(edera_xen *x);
@@ -65,10 +65,11 @@ bool edera_end(edera_xen *x, uint32_t transaction, bool abort);
 bool edera_new_directory(edera_xen *x, uint32_t transaction, const char *path, uint32_t owner, uint32_t reader);
 bool edera_write(edera_xen *x, uint32_t transaction, const char *path, const char *value);
 char *edera_read(edera_xen *x, const char *path);
+char **edera_directory(edera_xen *x, const char *path, unsigned int *count);
 // edera_watch_domains returns a descriptor that is readable from the moment
 // some domain stops until edera_clear_watch.
 int edera_watch_domains(edera_xen *x);
-// With this, that descriptor is also readable when a disk's state below path changes.
+// With this, that descriptor is also readable when path, which is a disk's state, changes.
 bool edera_watch_disks(edera_xen *x, const char *path);
 void edera_unwatch_disks(edera_xen *x, const char *path);
 // It returns how many of the events were those of disks.

@@ -105,10 +105,7 @@ func (l *libxl) watchDomains() error {
 	l.workers.Go(func() {
 		// The callback runs for each event. Read returns only when Close closes the file.
 		_ = raw.Read(func(uintptr) bool {
-			l.diskChanges.Add(uint64(C.edera_clear_watch(l.x)))
-			l.events.Lock()
-			defer l.events.Unlock()
-			l.events.Notify()
+			l.noteDiskChanges(uint64(C.edera_clear_watch(l.x)))
 			return false
 		})
 	})

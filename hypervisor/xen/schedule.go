@@ -8,7 +8,9 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 	"unsafe"
 
@@ -30,18 +32,22 @@ const (
 )
 
 func (d *domain) Throttle(ctx context.Context) error {
-	backends := C.CString(fmt.Sprintf("/local/domain/0/backend/vbd/%d", d.id))
-	defer C.free(unsafe.Pointer(backends))
-	if ok, err := C.edera_watch_disks(d.x, backends); !ok {
-		return fmt.Errorf("%s: %w", d.op("watch the disks of"), err)
-	}
-	defer func() { C.edera_unwatch_disks(d.x, backends) }()
+	watched := map[string]*C.char{}
+	defer func() {
+		for _, path := range watched {
+			C.edera_unwatch_disks(d.x, path)
+			C.free(unsafe.Pointer(path))
+		}
+	}()
 
 	threads := diskThreads{domain: uint32(d.id)}
 	for pause := firstSweep; ctx.Err() == nil; {
 		// A guest can cause any number of changes, but no more sweeps than this allows.
 		time.Sleep(firstSweep)
 		seen := d.diskChanges.Load()
+		if err := d.watchDisks(watched); err != nil {
+			return err
+		}
 		if err := threads.sweep(); err != nil {
 			return fmt.Errorf("%s: %w", d.op("limit the disks of"), err)
 		}
@@ -52,6 +58,33 @@ func (d *domain) Throttle(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// watchDisks watches the state of each disk that is not in watched yet, and adds it there. A watch on
+// a whole directory would also report each of the many keys that blkback writes as it connects.
+func (d *domain) watchDisks(watched map[string]*C.char) error {
+	disks, err := d.directory(fmt.Sprintf("/local/domain/0/backend/vbd/%d", d.id))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, disk := range disks {
+		if watched[disk] != nil {
+			continue
+		}
+		watched[disk] = C.CString(fmt.Sprintf("/local/domain/0/backend/vbd/%d/%s/state", d.id, disk))
+		if ok, err := C.edera_watch_disks(d.x, watched[disk]); !ok {
+			return fmt.Errorf("%s: %w", d.op("watch the disks of"), err)
+		}
+	}
+	return nil
+}
+
+// noteDiskChanges wakes each Throttle. count is how many changes there have been.
+func (l *libxl) noteDiskChanges(count uint64) {
+	l.diskChanges.Add(count)
+	l.events.Lock()
+	defer l.events.Unlock()
+	l.events.Notify()
 }
 
 // awaitDiskChange reports whether there have been more changes than seen. It waits for at most

@@ -40,6 +40,22 @@ func (l *libxl) read(path string) (string, error) {
 	return C.GoString(value), nil
 }
 
+// directory returns the names in a directory.
+func (l *libxl) directory(path string) (names []string, err error) {
+	p := C.CString(path)
+	defer C.free(unsafe.Pointer(p))
+	var count C.uint
+	list, err := C.edera_directory(l.x, p, &count)
+	if list == nil {
+		return nil, &os.PathError{Op: "list xenstore", Path: path, Err: err}
+	}
+	defer C.free(unsafe.Pointer(list))
+	for _, name := range unsafe.Slice(list, count) {
+		names = append(names, C.GoString(name))
+	}
+	return names, nil
+}
+
 // writeDirectories writes all of the directories or none. Each replaces what is at its path.
 func (l *libxl) writeDirectories(directories []directory) error {
 	for {

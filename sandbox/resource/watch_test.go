@@ -26,7 +26,7 @@ func TestWatchersHearOfEachWriteToTheirOwnObject(t *testing.T) {
 	expect("another kind", false, files.Create(t.Context(), &api.Snapshot{ObjectMeta: name}))
 	expect("the creation", true, files.Create(t.Context(), sandbox))
 	sandbox.Status.Phase = api.Running
-	expect("a new status", true, files.UpdateStatus(t.Context(), sandbox))
+	expect("a new status", true, files.SetStatus(t.Context(), sandbox))
 	expect("the removal", true, files.Delete(t.Context(), sandbox))
 	stop()
 	expect("a write after its stop", false, files.Create(t.Context(), &api.Sandbox{ObjectMeta: name}))

@@ -96,3 +96,28 @@ func TestCloseUndoesARouteThatFailedHalfway(t *testing.T) {
 	assert.Check(t, opened.Close())
 	p.Pod.CheckState(t, before)
 }
+
+func TestAddressesGoToTheZoneThatWasActivatedLast(t *testing.T) {
+	old := nt.NewPodNetwork(t)
+	before := old.Pod.State(t)
+	opened := assert.Must(network.OpenNamespace(old.Pod.Path()))(t)
+	old.Connect(t, opened)
+	next := old.WithAnotherZone(t)
+	next.Connect(t, opened)
+	old.Zone.ServeEcho(t, nt.At(nt.Pod4, 80), nt.At(nt.Pod6, 80))
+	next.Zone.ServeEcho(t, nt.At(nt.Pod4, 81), nt.At(nt.Pod6, 81))
+	reaches := func(port int) {
+		old.Outside.Reaches(t, nt.At(nt.Pod4, port), nt.Gateway4)
+		old.Outside.Reaches(t, nt.At(nt.Pod6, port), nt.Gateway6)
+	}
+	reaches(81)
+	assert.Check(t, old.Link.Activate())
+	reaches(80)
+	assert.Check(t, next.Link.Activate())
+	old.DestroyZone(t)
+	reaches(81)
+
+	next.DestroyZone(t)
+	assert.Check(t, opened.Close())
+	old.Pod.CheckState(t, before)
+}

@@ -26,11 +26,14 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
+// awaitOldZone lets a zone that a load has replaced end, which it does in the background.
+func awaitOldZone() { time.Sleep(5 * time.Second) }
+
 // load loads a snapshot, and points the pod at its new guest and record.
 func load(t *testing.T, c *ct.Containerd, p *ct.Pod, name string) {
 	t.Helper()
 	assert.Must(p.Client.Load(t.Context(), name, ""))(t)
-	time.Sleep(time.Second) // The old zone ends in the background.
+	awaitOldZone()
 	*p = *c.Pod(p.ID)
 }
 
@@ -132,7 +135,7 @@ func TestLoadFailsCleanlyAtEachStep(t *testing.T) {
 		p := runWorkload(t, c, "capabilities", "", "identity", "spiffe")
 		saveAndChange(t, p)
 		run := func() error {
-			defer time.Sleep(time.Second)
+			defer awaitOldZone()
 			_, err := p.Client.Load(t.Context(), "saved", "")
 			return err
 		}

@@ -165,7 +165,7 @@ func TestClaimWithASnapshotFailsCleanlyAtEachStep(t *testing.T) {
 		request := claimFor("child", "database")
 		request.Snapshot = "saved"
 		run := func() error {
-			defer time.Sleep(time.Second) // The old zone ends in the background.
+			defer awaitOldZone()
 			_, err := p.Client.Claim(t.Context(), request)
 			return err
 		}

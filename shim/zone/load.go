@@ -226,14 +226,7 @@ const (
 )
 
 func (l *Loading) linger() {
-	var room quantity.Bytes
-	// After an error there is no room, and no wait.
-	_ = l.Next.ifAlive(func() error {
-		own, node, err := l.Next.memory.claim.Look()
-		room = node.Room(own).Minus(own.Size)
-		return err
-	})
-	if room < lingerRoom {
+	if l.Next.memory.spareAtStart < lingerRoom {
 		return
 	}
 	select {

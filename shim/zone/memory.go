@@ -37,6 +37,8 @@ type memory struct {
 	// shared is how much of a keeper's memory the zone may map in addition to size.
 	// It does not change after the boot.
 	shared quantity.Bytes
+	// spareAtStart is what the node had left beside the zone when that started.
+	spareAtStart quantity.Bytes
 
 	// mu guards the fields below. It is held for a whole change, including the call that
 	// reports the change to the guest, but never while another zone is waited for.

@@ -147,6 +147,9 @@ func (d demand) enter() (short quantity.Bytes, node ledger.Node, err error) {
 	err = d.z.memory.claim.Change(func(own *ledger.Holding, now ledger.Node) error {
 		node = now
 		short = want.Minus(node.Room(*own))
+		if d.start != 0 {
+			d.z.memory.spareAtStart = node.Room(*own).Minus(want)
+		}
 		if d.start == 0 && want <= own.Size {
 			short = 0 // The zone has that much already.
 		}

@@ -94,6 +94,14 @@ func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
 	return opened
 }
 
+// WithAnotherZone returns the same pod with a second zone, which is not connected yet.
+func (p *PodNetwork) WithAnotherZone(t testing.TB) *PodNetwork {
+	t.Helper()
+	other := &PodNetwork{Pod: p.Pod, Outside: p.Outside, Zone: New(t)}
+	other.NIC = other.Zone.AddVif(t, "eth0")
+	return other
+}
+
 // Connect routes the pod's addresses to the zone, and configures the zone as its agent would.
 func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 	t.Helper()
