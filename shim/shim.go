@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/edera-shim/edera/host"
+	"github.com/edera-shim/edera/internal/timerslack"
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/shim/confine"
 	"github.com/edera-shim/edera/shim/egress"
@@ -45,6 +46,7 @@ func Run(ctx context.Context, machine host.Machine) {
 			if err != nil {
 				return nil, err
 			}
+			timerslack.Widen()
 			// ttrpc logs each stray message, and a zone can send any number.
 			log.L.Logger.SetOutput(throttled{log.L.Logger.Out, rate.NewLimiter(20, 200)})
 			return NewService(ic.Context, Options{

@@ -19,6 +19,7 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/timerslack"
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
@@ -71,6 +72,7 @@ func onNode(ctx context.Context, o gateway.Options) error {
 	if err != nil {
 		return err
 	}
+	timerslack.Widen()
 	backend, err := local.Open(host.Native(), c)
 	if err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/edera-shim/edera/guest/cgroup"
 )
 
 // pageOutInitramfs moves crun, its libraries and the kernel's modules to the swap disk. Few children of
@@ -19,6 +21,14 @@ func pageOutInitramfs() {
 		}
 		return nil
 	})
+}
+
+// forgetInitramfs frees the pages that pageOutInitramfs has had written. Linux has put them first in
+// line for reclaim. A few are left, so that reclaim does not go on to edera-init.
+func forgetInitramfs(workload cgroup.Group) error {
+	const zone cgroup.Group = ""
+	written := minus(zone.Counter("memory.stat", "swapcached"), workload.Counter("memory.stat", "swapcached"))
+	return reclaim(zone, written-written/8, anonymousFirst)
 }
 
 // pageOutFile pages out a file of a tmpfs.

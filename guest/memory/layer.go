@@ -69,6 +69,7 @@ func (l *Layer) PageOut(ctx context.Context) error {
 	if err := l.giveBack(ctx); err != nil {
 		return err
 	}
+	pageOutInitramfs()
 	// This is quicker than reclaim, which finds each page's owner and gives it a second chance.
 	// It also keeps neighbours together on the disk, so they come back in large reads.
 	for _, s := range l.resident {
@@ -76,9 +77,11 @@ func (l *Layer) PageOut(ctx context.Context) error {
 			s.pageOut()
 		}
 	}
-	pageOutInitramfs()
 	// What a busy workload keeps touching is left for Seal.
-	return l.drain(ctx, 3)
+	if err := l.drain(ctx, 3); err != nil {
+		return err
+	}
+	return forgetInitramfs(l.Group)
 }
 
 // giveBack returns all borrowed frames to the keeper, because a zone that maps them cannot be

@@ -33,6 +33,9 @@ type domain struct {
 	borrowed quantity.Bytes
 	// peak is the most that this process has let the domain have, including what it borrows.
 	peak atomic.Uint64
+	// olderThreads has threads of the kernel that were there before the domain first ran, so Throttle
+	// need not look at them. Like borrowed, it is set only in the process that created the domain.
+	olderThreads map[string]bool
 }
 
 // current returns the domain's state, after checking that its id still belongs to it. Xen

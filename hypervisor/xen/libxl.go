@@ -230,6 +230,7 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
 	if err := d.attachAll(spec); err != nil {
 		return nil, err
 	}
+	d.olderThreads, _ = kernelThreads() // Without the list, Throttle looks at all.
 	return d, nil
 }
 

@@ -40,7 +40,7 @@ func (d *domain) Throttle(ctx context.Context) error {
 		}
 	}()
 
-	threads := diskThreads{domain: uint32(d.id)}
+	threads := diskThreads{domain: uint32(d.id), known: d.olderThreads}
 	for pause := firstSweep; ctx.Err() == nil; {
 		// A guest can cause any number of changes, but no more sweeps than this allows.
 		time.Sleep(firstSweep)

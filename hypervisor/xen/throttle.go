@@ -68,17 +68,26 @@ func (t *diskThreads) sweep() error {
 	if _, err := os.Stat(diskGroup("")); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	// All threads of the kernel are children of the second.
-	children, err := os.ReadFile(filepath.Join(procfs, "2/task/2/children"))
+	threads, err := kernelThreads()
 	if err != nil {
 		return err
 	}
-	known := map[string]bool{}
-	defer func() { t.known = known }()
-	for pid := range strings.FieldsSeq(string(children)) {
-		known[pid] = t.known[pid] || t.adopt(pid)
+	for pid := range threads {
+		threads[pid] = t.known[pid] || t.adopt(pid)
 	}
+	t.known = threads
 	return nil
+}
+
+// kernelThreads returns the set of the ids of the kernel's threads.
+func kernelThreads() (map[string]bool, error) {
+	// All threads of the kernel are children of the second.
+	children, err := os.ReadFile(filepath.Join(procfs, "2/task/2/children"))
+	threads := map[string]bool{}
+	for pid := range strings.FieldsSeq(string(children)) {
+		threads[pid] = true
+	}
+	return threads, err
 }
 
 // adopt moves a thread if it is the domain's. It returns false if the thread must be looked at again.
