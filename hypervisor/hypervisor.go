@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -27,6 +28,10 @@ type Hypervisor interface {
 	// vCPUs and devices as the saved domain. Their names and backing devices may differ.
 	// It refuses a state that is out of proportion to the spec, or that needs another CPU.
 	Restore(spec Spec, saved *os.File) (Domain, error)
+	// Prepare does ahead the part of a Restore that needs no saved state. It takes only PV, and ignores
+	// spec.Memory. spec.Peak is the most that the saved guest may have had, and the disks have no devices.
+	// After a failure a partly built domain may remain, as with Create.
+	Prepare(spec Spec) (Blank, error)
 	// Lookup finds a domain, or fails with errdefs.ErrNotFound.
 	Lookup(id uuid.UUID) (Domain, error)
 	// Lender is like Lookup, for a domain that shares its memory through grant references.
@@ -74,6 +79,19 @@ type Domain interface {
 	// Destroy frees the domain and its devices. It succeeds if the domain is already gone.
 	Destroy() error
 }
+
+// A Blank is a paused domain that has its devices, and no memory yet. Lookup finds it like any other.
+type Blank interface {
+	// Info describes the domain as it is now.
+	Info() (Info, error)
+	// Restore is Hypervisor.Restore into this domain, whose own spec must hold this one. It may be called once.
+	Restore(spec Spec, saved *os.File) (Domain, error)
+	// Close frees what this process has for a Restore. The caller must also destroy the domain.
+	Close() error
+}
+
+// BlankMemory is what a Blank may take of the host's memory.
+const BlankMemory = quantity.MiB
 
 // Lender is a domain that shares its memory with other domains through grant references.
 // It has no network, so the host communicates with it through xenstore.
@@ -159,6 +177,17 @@ type Spec struct {
 	NICs []net.HardwareAddr
 	// LinkRate is how much the domain may send on each interface in a second. Zero means no limit.
 	LinkRate quantity.Bytes
+}
+
+// Holds reports whether a Blank that was prepared with s can be restored with other.
+func (s Spec) Holds(other Spec) bool {
+	for _, disk := range s.Disks {
+		if !slices.ContainsFunc(other.Disks, func(d Disk) bool { return d.Number == disk.Number }) {
+			return false
+		}
+	}
+	same := s.UUID == other.UUID && s.Mode == other.Mode && s.VCPUs == other.VCPUs && len(s.NICs) == len(other.NICs)
+	return same && other.Borrowed == 0 && max(other.Memory, other.Peak) <= s.Peak
 }
 
 // The weights of a vCPU that is to get a whole CPU, and of one of dom0's.

@@ -54,6 +54,7 @@ func Contract(t *testing.T, s Subject) {
 	saved := c.save(domain)
 	c.destroy(spec, domain)
 	c.restore(saved, domain)
+	c.blanks(saved, domain)
 	c.damagedStreams(saved)
 	c.eventually("the memory to be free again", func() bool { return c.available()+slack >= before })
 }
@@ -304,6 +305,43 @@ func (c contract) restore(saved *os.File, original hypervisor.Domain) {
 	spec.Peak = spec.Memory
 	domain, err := c.Restore(spec, saved)
 	c.check("Restore", err)
+	c.useRestored(spec, domain, original)
+}
+
+// blanks restores into one blank, and gives up another.
+func (c contract) blanks(saved *os.File, original hypervisor.Domain) {
+	if c.Spec.Mode != hypervisor.PV {
+		return
+	}
+	prepare := func() (hypervisor.Spec, hypervisor.Blank) {
+		spec, before := c.newSpec(), c.available()
+		spec.Peak = spec.Memory
+		empty := spec
+		empty.Disks = []hypervisor.Disk{{Number: 0}}
+		blank, err := c.Prepare(empty)
+		c.check("Prepare", err)
+		if after := c.available(); after+slack < before {
+			c.Errorf("a blank has taken %v", before-after)
+		}
+		return spec, blank
+	}
+	spec, blank := prepare()
+	_, err := saved.Seek(0, io.SeekStart)
+	c.check("rewind", err)
+	domain, err := blank.Restore(spec, saved)
+	c.check("Restore into a blank", err)
+	c.check("Close", blank.Close())
+	c.useRestored(spec, domain, original)
+
+	spec, blank = prepare()
+	spec.Peak *= 2
+	_, err = blank.Restore(spec, saved)
+	c.wantError("Restore of a guest that has been larger", err, errdefs.ErrInvalidArgument)
+	c.removeRemains(spec)
+	c.check("Close", blank.Close())
+}
+
+func (c contract) useRestored(spec hypervisor.Spec, domain, original hypervisor.Domain) {
 	c.wantState(domain, hypervisor.Paused)
 	c.check("Run", domain.Run())
 

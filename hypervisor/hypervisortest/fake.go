@@ -139,6 +139,11 @@ func (f *Fake) create(spec hypervisor.Spec, memory []byte) (hypervisor.Domain, e
 	if err := f.step("ConnectDevices"); err != nil {
 		return nil, err
 	}
+	return f.populate(d, memory)
+}
+
+// populate gives a domain its guest.
+func (f *Fake) populate(d *Domain, memory []byte) (hypervisor.Domain, error) {
 	guest, err := f.load(d, memory)
 	if err != nil {
 		return nil, err

@@ -20,8 +20,8 @@ import (
 // backendTimeout is how long a driver in dom0 may take to notice a device.
 const backendTimeout = time.Minute
 
-// attachAll gives a new domain the disks and links of its specification.
-func (d *domain) attachAll(spec hypervisor.Spec) error {
+// equip gives a new domain the disks, the links and the name of its specification.
+func (d *domain) equip(spec hypervisor.Spec) error {
 	var devices []device
 	for _, disk := range spec.Disks {
 		number, err := prepareDisk(disk)
@@ -33,7 +33,11 @@ func (d *domain) attachAll(spec hypervisor.Spec) error {
 	for i, mac := range spec.NICs {
 		devices = append(devices, nicDevice(i, mac, spec.LinkRate))
 	}
-	return d.attach(devices...)
+	if err := d.attach(devices...); err != nil {
+		return err
+	}
+	d.olderThreads, _ = kernelThreads() // Without the list, Throttle looks at all.
+	return d.setName(spec.Name)
 }
 
 // attach adds devices to the domain, and waits until dom0's drivers have taken them on.

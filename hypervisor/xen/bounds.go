@@ -16,7 +16,9 @@ type bounds struct {
 	frames uint64
 	// memory is what the helper may allocate, and file what it may write.
 	memory, file quantity.Bytes
-	time         time.Duration
+	// time is how long it may take. If it waits for its stream, only its CPU time counts.
+	time  time.Duration
+	waits bool
 }
 
 // boundsFor returns the bounds for a domain that has size now and has had peak, on a host of the given size.

@@ -31,8 +31,9 @@ __attribute__((constructor)) static void become_helper(int argc, char **argv) {
 	const char *terms = getenv("EDERA_SAVE_HELPER");
 	unsigned long memory, addresses, file;
 	unsigned int seconds;
+	char clock[5];
 	int path = 0;
-	if (!terms || sscanf(terms, "%lu %lu %lu %u %n", &memory, &addresses, &file, &seconds, &path) != 4)
+	if (!terms || sscanf(terms, "%lu %lu %lu %u %4s %n", &memory, &addresses, &file, &seconds, clock, &path) != 5)
 		return;
 
 	// A shim is all but exempt from the OOM killer. This is to be its first victim.
@@ -46,7 +47,10 @@ __attribute__((constructor)) static void become_helper(int argc, char **argv) {
 	sigset_t none;
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	alarm(seconds);
+	if (strcmp(clock, "cpu") == 0)
+		limit(RLIMIT_CPU, seconds);
+	else
+		alarm(seconds);
 	argv[0] = (char *)terms + path;
 	execv(argv[0], argv);
 	fail(argv[0]);

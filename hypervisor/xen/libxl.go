@@ -209,6 +209,15 @@ func (l *libxl) Create(spec hypervisor.Spec) (hypervisor.Domain, error) {
 }
 
 func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
+	d, err := l.build(spec, saved)
+	if err != nil {
+		return nil, err
+	}
+	return d, d.equip(spec)
+}
+
+// build has libxl make a domain without devices. saved is -1 for one that is to boot.
+func (l *libxl) build(spec hypervisor.Spec, saved C.int) (*domain, error) {
 	// Xen itself would let two domains have one UUID.
 	if _, err := l.lookup(spec.UUID); !errdefs.IsNotFound(err) {
 		return nil, cmp.Or(err, fmt.Errorf("create domain %s: %w", spec.Name, errdefs.ErrAlreadyExists))
@@ -221,17 +230,7 @@ func (l *libxl) create(spec hypervisor.Spec, saved C.int) (*domain, error) {
 	defer C.free(unsafe.Pointer(text))
 	d := &domain{libxl: l, uuid: spec.UUID, borrowed: spec.Borrowed}
 	d.peak.Store(uint64(max(spec.Memory+spec.Borrowed, spec.Peak)))
-	if err := l.check("create domain "+spec.Name, C.edera_create(l.x, text, saved, &d.id)); err != nil {
-		return nil, err
-	}
-	if err := d.setName(spec.Name); err != nil {
-		return nil, err
-	}
-	if err := d.attachAll(spec); err != nil {
-		return nil, err
-	}
-	d.olderThreads, _ = kernelThreads() // Without the list, Throttle looks at all.
-	return d, nil
+	return d, l.check("create domain "+spec.Name, C.edera_create(l.x, text, saved, &d.id))
 }
 
 func kib(n C.uint64_t) quantity.Bytes { return quantity.Bytes(n) * quantity.KiB }

@@ -29,7 +29,7 @@ const (
 	realHelper     = "/usr/lib/xen-" + Release + "/bin/libxl-save-helper"
 )
 
-// helperMu lets one helper run at a time, since the process has only one environment.
+// helperMu lets one helper start at a time, since the process has only one environment.
 var helperMu sync.Mutex
 
 // interposeHelper adds both variables. Their values may change later, while other threads
@@ -42,7 +42,11 @@ func interposeHelper() error {
 func withHelper(b bounds, host C.edera_host, call func() error) error {
 	// The helper also maps its libraries, a batch of the guest's pages and, for PV, Xen's table of all frames.
 	addresses := b.memory + 64*quantity.MiB + quantity.Bytes(host.last_frame)*8
-	terms := fmt.Sprintf("%d %d %d %.0f %s", b.memory, addresses, b.file, b.time.Seconds(), realHelper)
+	clock := "wall"
+	if b.waits {
+		clock = "cpu"
+	}
+	terms := fmt.Sprintf("%d %d %d %.0f %s %s", b.memory, addresses, b.file, b.time.Seconds(), clock, realHelper)
 	helperMu.Lock()
 	defer helperMu.Unlock()
 	if err := os.Setenv(termsVariable, terms); err != nil {
@@ -95,7 +99,12 @@ func (l *libxl) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain
 	if err != nil {
 		return nil, err
 	}
-	is, err := l.cpuid(d.id)
+	return d.finishRestore(was)
+}
+
+// finishRestore returns the restored domain, unless it lacks a CPU feature that it has had.
+func (d *domain) finishRestore(was savedDomain) (hypervisor.Domain, error) {
+	is, err := d.cpuid(d.id)
 	if err != nil {
 		return nil, err
 	}

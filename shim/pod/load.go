@@ -41,6 +41,7 @@ func (p *Pod) Load(ctx context.Context, name, token string) error {
 		return err
 	}
 	p.loadToken = token
+	p.Zone().ExpectLoad()
 	return nil
 }
 

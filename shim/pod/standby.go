@@ -15,8 +15,12 @@ import (
 func (c *Container) standBy(ctx context.Context) error {
 	request := &agent.StandByRequest{}
 	c.pod.update(func() { request.Workspace = c.isWorkspace() })
-	_, err := channel.Call(ctx, c.pod.Zone().Agent, agent.AgentService.StandBy, request)
-	return err
+	z := c.pod.Zone()
+	if _, err := channel.Call(ctx, z.Agent, agent.AgentService.StandBy, request); err != nil {
+		return err
+	}
+	z.ExpectLoad()
+	return nil
 }
 
 // Claim gives a standby pod to a sandbox, and thaws it. If name is not empty, the pod loads that
@@ -48,6 +52,10 @@ func (p *Pod) Claim(ctx context.Context, claim plan.Claim, name string, resume b
 	}
 	for _, c := range p.list() {
 		c.First.noteStart()
+	}
+	// Many children of a fork live only briefly, so they are not worth a blank.
+	if resume {
+		p.Zone().ExpectLoad()
 	}
 	return nil
 }

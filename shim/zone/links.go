@@ -16,11 +16,14 @@ import (
 // connect sets up the host's ends of the domain's interfaces, and starts the servers
 // that use them. The zone's teardown undoes all of it, even after a failure.
 func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (err error) {
-	z.control, err = z.node.Links.Control(ctx, info.NIC(agent.ControlNIC))
-	if err != nil {
-		return err
+	// A blank has both of its links already.
+	if z.prepared == nil {
+		z.control, err = z.node.Links.Control(ctx, info.NIC(agent.ControlNIC))
+		if err != nil {
+			return err
+		}
+		z.resources.Push(z.control.Close)
 	}
-	z.resources.Push(z.control.Close)
 	if err := z.serve(ctx, agent.ShareEndpoint, z.Shares.Serve); err != nil {
 		return err
 	}
@@ -32,7 +35,7 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (err error) {
 			return err
 		}
 	}
-	if z.guestNetwork() == nil {
+	if z.guestNetwork() == nil || z.prepared != nil {
 		return nil
 	}
 	z.link, err = z.podLink.Attach(ctx, info.NIC(agent.PodNIC), z.node.Config.Zone.LinkRate)
@@ -49,6 +52,7 @@ func (z *Zone) connect(ctx context.Context, info hypervisor.Info) (err error) {
 // connectSite starts the filter and the forwarding of ports, which serve all zones of the pod.
 func (z *Zone) connectSite(ctx context.Context) error {
 	s := z.site
+	s.common.Push(s.discardBlank)
 	ports, err := z.node.Sockets.Listen(ctx, record.PortSocket(z.node.Config, z.Plan().Pod.UUID()))
 	if err != nil {
 		return err

@@ -96,17 +96,15 @@ func (l *Loading) addNext(ctx context.Context, p plan.Plan, m *snapshot.Manifest
 	if err := old.retireOther(); err != nil {
 		return fmt.Errorf("remove the pod's previous zone: %w", err)
 	}
-	var generation *record.Generation
-	err := old.change(func() (err error) {
-		generation, err = record.NewGeneration(old.node.Config, p.Pod.UUID())
-		return err
-	})
+	b, err := old.nextGeneration(m)
 	if err != nil {
 		return err
 	}
-	p.Domain = plan.DomainName(p.Pod.ID, old.number+1)
+	p.Domain = plan.DomainName(p.Pod.ID, b.number)
 	next := old.newZone(p, m)
-	next.id, next.generation, next.number = generation.ID, generation, old.number+1
+	next.id, next.generation, next.number = b.generation.ID, b.generation, b.number
+	next.prepared, next.control, next.link = b.Blank, b.control, b.link
+	next.resources.Push(b.resources.Run)
 	next.Authority = old.Authority
 	next.memory.budget = old.Budget().Renumbered(handles)
 	next.tentative.Store(true)
@@ -116,7 +114,7 @@ func (l *Loading) addNext(ctx context.Context, p plan.Plan, m *snapshot.Manifest
 		}
 	})
 	if err != nil {
-		return errors.Join(err, generation.Remove())
+		return errors.Join(err, old.removeBlank(b))
 	}
 	l.Next = next
 	l.rollback.Push(next.retire)

@@ -73,7 +73,11 @@ func (z *Zone) restoreDomain(spec hypervisor.Spec, s *snapshot.Snapshot) (hyperv
 	}
 	checked := make(chan error, 1)
 	go func() { checked <- s.CheckRemainder() }()
-	domain, err := z.node.Hypervisor.Restore(spec, s.File(snapshot.MemoryFile))
+	restore := z.node.Hypervisor.Restore
+	if z.prepared != nil {
+		restore = z.prepared.Restore
+	}
+	domain, err := restore(spec, s.File(snapshot.MemoryFile))
 	if damage := <-checked; damage != nil {
 		err = damage
 	}

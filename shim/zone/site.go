@@ -47,6 +47,8 @@ type site struct {
 	zonesMu broadcast.Mutex
 	// current is the pod's zone. other is the one that is to replace it, or that it has replaced, or nil.
 	current, other *Zone
+	// blank is nil unless the pod has one that no load has taken.
+	blank *blank
 	// switching is set while current is paused for other.
 	switching bool
 	// unclaimed is set for a standby pod, until a claim begins.

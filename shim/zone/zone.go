@@ -53,6 +53,8 @@ type Zone struct {
 	// number counts the pod's earlier zones. generation is nil if there were none.
 	number     int
 	generation *record.Generation
+	// prepared is nil unless the zone is restored into a blank.
+	prepared hypervisor.Blank
 	// tentative is set until the zone has replaced the pod's previous one.
 	tentative atomic.Bool
 	// beforeRestore, if set, is called just before the domain is restored.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/containerd/ttrpc"
@@ -34,7 +33,7 @@ type Guest struct {
 	server           *ttrpc.Server
 	disk             *os.File
 	store            *Store
-	network          atomic.Pointer[podLink]
+	links            *Links
 	started          sync.Once
 	// alive ends when the domain is destroyed.
 	alive context.Context

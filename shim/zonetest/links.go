@@ -11,6 +11,7 @@ import (
 
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/hypervisor"
+	"github.com/edera-shim/edera/hypervisor/hypervisortest"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -24,6 +25,9 @@ import (
 // Links implements zone.Links in memory.
 type Links struct {
 	node *Node
+
+	// attached has the *podLink of each *hypervisortest.Domain that has one.
+	attached sync.Map
 
 	mu   sync.Mutex
 	pods int
@@ -44,12 +48,11 @@ func (c closer) Close() error {
 	return nil
 }
 
-// guestAt finds the guest at the other end of an interface.
-func (l *Links) guestAt(nic string, index int) (*Guest, error) {
+// domainAt finds the domain at the other end of an interface. A blank has no guest yet.
+func (l *Links) domainAt(nic string, index int) (*hypervisortest.Domain, error) {
 	for _, d := range l.node.Xen.Domains() {
-		guest, ok := d.Guest().(*Guest)
-		if ok && index < len(d.Spec.NICs) && (hypervisor.Info{ID: d.ID}).NIC(index) == nic {
-			return guest, nil
+		if index < len(d.Spec.NICs) && (hypervisor.Info{ID: d.ID}).NIC(index) == nic {
+			return d, nil
 		}
 	}
 	return nil, fmt.Errorf("no zone has %s as its interface %d", nic, index)
@@ -57,7 +60,7 @@ func (l *Links) guestAt(nic string, index int) (*Guest, error) {
 
 // Control implements zone.Links.
 func (l *Links) Control(_ context.Context, nic string) (zone.ControlLink, error) {
-	guest, err := l.guestAt(nic, agent.ControlNIC)
+	domain, err := l.domainAt(nic, agent.ControlNIC)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +68,7 @@ func (l *Links) Control(_ context.Context, nic string) (zone.ControlLink, error)
 	if err != nil {
 		return nil, err
 	}
-	return &controlLink{closer, l, guest}, nil
+	return &controlLink{closer, l, domain}, nil
 }
 
 // Shares implements zone.Links, with a server in this process.
@@ -78,21 +81,25 @@ func (*Links) ServeIdentity(ctx context.Context, listener net.Listener, issuer i
 
 type controlLink struct {
 	closer
-	links *Links
-	guest *Guest
+	links  *Links
+	domain *hypervisortest.Domain
 }
 
+func (c *controlLink) guest() *Guest { return c.domain.Guest().(*Guest) }
+
 func (c *controlLink) dial(ctx context.Context, to *listener) (net.Conn, error) {
-	if c.guest.Domain.State() != hypervisor.Running {
+	if c.domain.State() != hypervisor.Running {
 		return nil, syscall.EHOSTUNREACH
 	}
 	return to.dial(ctx)
 }
 
-func (c *controlLink) Dial(ctx context.Context) (net.Conn, error) { return c.dial(ctx, c.guest.agent) }
+func (c *controlLink) Dial(ctx context.Context) (net.Conn, error) {
+	return c.dial(ctx, c.guest().agent)
+}
 
 func (c *controlLink) DialForwarder(ctx context.Context) (net.Conn, error) {
-	return c.dial(ctx, c.guest.forwarder)
+	return c.dial(ctx, c.guest().forwarder)
 }
 
 func (c *controlLink) Listen(ctx context.Context, _ netip.AddrPort) (net.Listener, error) {
@@ -121,8 +128,8 @@ type podLink struct {
 	links   *Links
 	address netip.Addr
 
-	// active is the guest that has the pod's address. policy and authority are nil unless the pod is restricted.
-	active    atomic.Pointer[Guest]
+	// active is the domain that has the pod's address. policy and authority are nil unless the pod is restricted.
+	active    atomic.Pointer[hypervisortest.Domain]
 	policy    atomic.Pointer[policy.Policy]
 	authority atomic.Pointer[pki.Authority]
 }
@@ -142,7 +149,7 @@ func (p *podLink) Restrict(ctx context.Context, o egress.Options) (zone.Filter, 
 }
 
 func (p *podLink) Attach(ctx context.Context, nic string, _ quantity.Bytes) (zone.ZoneLink, error) {
-	guest, err := p.links.guestAt(nic, agent.PodNIC)
+	domain, err := p.links.domainAt(nic, agent.PodNIC)
 	if err != nil {
 		return nil, err
 	}
@@ -150,8 +157,8 @@ func (p *podLink) Attach(ctx context.Context, nic string, _ quantity.Bytes) (zon
 	if err != nil {
 		return nil, err
 	}
-	guest.network.Store(p)
-	return zoneLink{closer, p, guest}, nil
+	p.links.attached.Store(domain, p)
+	return zoneLink{closer, p, domain}, nil
 }
 
 func (p *podLink) Forward(network.Destination) (stop func() error, err error) {
@@ -161,14 +168,14 @@ func (p *podLink) Forward(network.Destination) (stop func() error, err error) {
 
 type zoneLink struct {
 	closer
-	pod   *podLink
-	guest *Guest
+	pod    *podLink
+	domain *hypervisortest.Domain
 }
 
 func (l zoneLink) Activate() error {
 	// As with a real link, a failure may come after the addresses have moved.
-	l.pod.active.Store(l.guest)
-	return l.guest.faults.Reach(context.Background(), "link.Activate")
+	l.pod.active.Store(l.domain)
+	return l.pod.links.node.Faults.Reach(context.Background(), "link.Activate")
 }
 
 // filter keeps its policy with the pod's link, for Guest.CanReach.
@@ -192,8 +199,8 @@ func (filter) Denials() ([]egress.Denial, uint64) { return nil, 0 }
 
 // Connected reports whether the zone is the one that has its pod's address.
 func (g *Guest) Connected() bool {
-	pod := g.network.Load()
-	return pod != nil && pod.active.Load() == g
+	pod := g.network()
+	return pod != nil && pod.active.Load() == g.Domain
 }
 
 // CanReach reports whether the host would route the zone's packets to an address.
@@ -201,9 +208,16 @@ func (g *Guest) CanReach(address string) bool {
 	if !g.Connected() {
 		return false
 	}
-	p := g.network.Load().policy.Load()
+	p := g.network().policy.Load()
 	return p == nil || p.Routes(netip.MustParseAddrPort(address))
 }
 
 // ProxyAuthority returns the certificate authority with which the proxy of the zone's pod signs.
-func (g *Guest) ProxyAuthority() *pki.Authority { return g.network.Load().authority.Load() }
+func (g *Guest) ProxyAuthority() *pki.Authority { return g.network().authority.Load() }
+
+// network returns the link of the guest's pod, or nil.
+func (g *Guest) network() *podLink {
+	attached, _ := g.links.attached.Load(g.Domain)
+	pod, _ := attached.(*podLink)
+	return pod
+}

@@ -164,6 +164,7 @@ func (n *Node) load(d *hypervisortest.Domain, memory []byte) (hypervisortest.Gue
 		return nil, fmt.Errorf("load the guest: %w", err)
 	}
 	guest.store = n.Store
+	guest.links = n.Links
 	return guest, nil
 }
 

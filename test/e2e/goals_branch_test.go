@@ -72,6 +72,12 @@ func (s *samples) branch(b *testing.B) {
 		child := s.claimed(b, api, "child", func() sandbox { return api.start(saved) })
 		childPod, _ := child.pod()
 		s.phases(b, "Parts of a load", childPod, "phases")
+		// A child has no blank domain before its first rollback.
+		api.rested(1)
+		s.time(firstCommand, "rollback, unprepared", func() {
+			child.rollback(saved)
+			child.answer()
+		})
 		child.kill()
 
 		parent.post("pause", "")
@@ -80,12 +86,15 @@ func (s *samples) branch(b *testing.B) {
 			return parent
 		})
 
+		parentPod, _ := parent.pod()
+		awaitBlank(b, parentPod.id)
 		api.rested(1)
 		s.time(firstCommand, "rollback", func() {
 			parent.rollback(saved)
 			parent.answer()
 		})
 
+		awaitBlank(b, parentPod.id)
 		api.rested(1)
 		var restored *pod
 		s.time(firstCommand, "child by annotation", func() {

@@ -49,6 +49,7 @@ var goals = []figures.Goal{
 	ratio("A child into a standby pod, in starts", firstCommand, "child", "runc", 0.6),
 	ratio("A resume into a standby pod, in starts", firstCommand, "resume", "runc", 0.6),
 	ratio("A rollback, in starts", firstCommand, "rollback", "runc", 0.6),
+	ratio("A rollback without a blank domain, in starts", firstCommand, "rollback, unprepared", "runc", 0.6),
 	ratio("A child by annotation, in starts", firstCommand, "child by annotation", "runc", 1.2),
 	ratio("A fork of ten into standby pods, over runc with CRIU", tenChildren, "into standby pods", "runc with CRIU", 0.5),
 	ratio("The same, over runsc", tenChildren, "into standby pods", "runsc", 0.5),

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -47,11 +48,20 @@ func TestRollback(t *testing.T) {
 			equal(t, "the restores that it has seen", p.ask(t, "restores"), "1")
 			p.ask(t, "print", "after", round)
 			app.awaitLog(t, fmt.Sprint("after", round))
+			if mode == "pv" {
+				awaitBlank(t, p.id)
+			}
 		}
 		equal(t, "the log", strings.Join(strings.Fields(app.log(t, "stdout")), " "), "serving before0 after0 before1 after1")
 		p.ask(t, "exit", 3)
 		equal(t, "the exit code", app.wait(t).GetExitCode(), 3)
 	})
+}
+
+// awaitBlank waits until a pod has an empty domain for its next load.
+func awaitBlank(t testing.TB, pod string) {
+	blank := regexp.MustCompile(fmt.Sprintf(`(?m)^edera-%.13s-\d+ +\d+ +0 `, pod))
+	eventually(t, "a blank domain", func() bool { return blank.MatchString(host(t, "xl", "list")) })
 }
 
 // shimUsage returns the anonymous memory of a pod's shim in KiB, and the number of its descriptors.
@@ -76,6 +86,7 @@ func TestHundredRollbacks(t *testing.T) {
 			equal(t, "the count", p.ask(t, "count"), "2")
 		}
 		eventually(t, "the old zone to go", func() bool { return len(must(filepath.Glob(storeDir+"/zones/*"))(t)) == 1 })
+		awaitBlank(t, p.id)
 		time.Sleep(10 * time.Second)
 		u := usage{items: len(inventory(t)), xenMiB: -int(xenFreeMiB(t)), storeMiB: int(storeUsed(t) / mib)}
 		u.shimKiB, u.descriptors = p.shimUsage(t)
@@ -126,6 +137,9 @@ func (a sandboxAPI) awaitStandby(count int) (pods []record.Record) {
 		}
 		return true
 	})
+	for _, r := range pods {
+		awaitBlank(a, r.ID)
+	}
 	return pods
 }
 
