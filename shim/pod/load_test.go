@@ -33,7 +33,7 @@ func awaitOldZone() { time.Sleep(5 * time.Second) }
 func load(t *testing.T, c *ct.Containerd, p *ct.Pod, name string) {
 	t.Helper()
 	assert.Must(p.Client.Load(t.Context(), name, ""))(t)
-	awaitOldZone()
+	time.Sleep(time.Minute) // The old zone ends in the background, and then the pod makes a blank.
 	*p = *c.Pod(p.ID)
 }
 
@@ -72,7 +72,7 @@ func TestLoadRollsAPodBack(t *testing.T) {
 
 		load(t, c, p, "saved")
 		wantRunning(t, p)
-		assert.Equal(t, "the domains", len(c.Node.Xen.Domains()), 1)
+		assert.Equal(t, "the domains with the blank", len(c.Node.Xen.Domains()), 2)
 		assert.Equal(t, "the addresses", p.Guest.Identity().GetNetwork().GetAddresses(), before.GetNetwork().GetAddresses())
 		assert.Equal(t, "whether the zone has them", p.Guest.Connected(), true)
 		assert.Equal(t, "whether its entropy is new", string(p.Guest.Identity().GetEntropy()) != string(before.GetEntropy()), true)
@@ -146,7 +146,7 @@ func TestLoadFailsCleanlyAtEachStep(t *testing.T) {
 			}
 			load(t, c, p, "saved")
 			wantRunning(t, p)
-			assert.Equal(t, "the domains", len(c.Node.Xen.Domains()), 1)
+			assert.Equal(t, "the domains with the blank", len(c.Node.Xen.Domains()), 2)
 		}}
 	})
 }

@@ -162,6 +162,7 @@ func TestClaimWithASnapshotFailsCleanlyAtEachStep(t *testing.T) {
 		node.AddCapability("database", "10.20.0.0/24")
 		saveAndChange(t, runWorkload(t, c))
 		p, _ := standBy(t, c, "standby")
+		assert.Equal(t, "its blanks", len(blanks(c)), 1)
 		request := claimFor("child", "database")
 		request.Snapshot = "saved"
 		run := func() error {

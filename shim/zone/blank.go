@@ -56,9 +56,13 @@ func (z *Zone) ExpectLoad() {
 // keepBlank gives the pod a blank for zones of up to a size. The zone's teardown waits for it, so it
 // must take neither mu nor memory.mu.
 func (z *Zone) keepBlank(ctx context.Context, size quantity.Bytes) error {
-	for busy := true; busy; {
+	pause := firstWork
+	if z.Plan().Standby {
+		pause = quietPoll
+	}
+	for busy := true; busy; pause = quietPoll {
 		select {
-		case <-time.After(quietPoll):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return nil
 		}
