@@ -128,7 +128,7 @@ func WorkloadIn(size quantity.Bytes) quantity.Bytes {
 func DeviceMemory(vcpus, disks int) quantity.Bytes {
 	const (
 		freeVCPUs, perVCPU = 2, 2 * quantity.MiB
-		// A disk has one queue, which keeps 1,056 pages granted to dom0.
+		// A disk has one queue, which keeps up to 1,056 pages granted to dom0.
 		freeDisks, perDisk = 4, 5 * quantity.MiB
 	)
 	return quantity.Bytes(max(vcpus-freeVCPUs, 0))*perVCPU + quantity.Bytes(max(disks-freeDisks, 0))*perDisk

@@ -17,9 +17,11 @@ const (
 	// restores a PV guest address by address, up to the highest address that the guest has ever
 	// had.
 	addMemoryLow = "reserve=0xffe00000,0x200000"
-	// Each queue takes a thread and mappings of dom0, and each of a disk's takes 4 MiB of the zone.
+	// Each queue takes a thread and mappings of dom0, and each of a disk's takes buffers in the zone.
 	// By default a device would have one for each vCPU.
 	oneQueue = "xen_blkfront.max_queues=1 xen_netfront.max_queues=1"
+	// A disk keeps buffers for 32 requests. With requests of 64 KiB, they take 2 MiB in place of 4.
+	smallRequests = "xen_blkfront.max_indirect_segments=16"
 )
 
 // smallPerCPU keeps Linux from rounding each CPU's variables up to a large page, which costs 4 MiB
@@ -41,7 +43,7 @@ func configured(c config.ZoneSettings) Plan {
 // is capped at the number of CPUs that the host has for zones.
 func (p *Plan) Spec(c config.ZoneSettings, host hypervisor.Host, podNetwork bool) hypervisor.Spec {
 	kernel := filepath.Join(c.KernelDir, p.Kernel)
-	args := onlineAddedMemory + " " + addMemoryLow + " " + oneQueue
+	args := onlineAddedMemory + " " + addMemoryLow + " " + oneQueue + " " + smallRequests
 	if p.Mode == hypervisor.PV {
 		args += " " + smallPerCPU
 	}

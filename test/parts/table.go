@@ -57,7 +57,9 @@ var parts = []part{
 	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
-	{"rollback", "rollbacks and standby pods", e2e, []string{"TestRollback*", "TestSandboxesFromStandbyPods"}, plainNode},
+	{"rollback", "rollbacks, standby pods and children that shed memory", e2e, []string{
+		"TestRollback*", "TestSandboxesFromStandbyPods", "shed_test.go",
+	}, plainNode},
 	{"rollback-hundred", "a hundred rollbacks of one pod", e2e, []string{"TestHundredRollbacks"}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
