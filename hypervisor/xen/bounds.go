@@ -1,6 +1,7 @@
 package xen
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/edera-shim/edera/hypervisor"
@@ -44,4 +45,15 @@ func boundsFor(size, peak, host quantity.Bytes) bounds {
 		file:   size + fixed/4 + frames*streamBytes,
 		time:   2*time.Minute + time.Duration(size/slowestDisk)*time.Second,
 	}
+}
+
+// terms returns the bounds as helper.c reads them. lastFrame is the host's.
+func (b bounds) terms(lastFrame uint64) string {
+	// The helper also maps its libraries, a batch of the guest's pages and, for PV, Xen's table of all frames.
+	addresses := b.memory + 64*quantity.MiB + quantity.Bytes(lastFrame)*8
+	clock := "wall"
+	if b.waits {
+		clock = "cpu"
+	}
+	return fmt.Sprintf("%d %d %d %.0f %s", b.memory, addresses, b.file, b.time.Seconds(), clock)
 }

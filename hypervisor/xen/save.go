@@ -40,13 +40,7 @@ func interposeHelper() error {
 
 // withHelper runs a call of libxl whose helper must keep within b.
 func withHelper(b bounds, host C.edera_host, call func() error) error {
-	// The helper also maps its libraries, a batch of the guest's pages and, for PV, Xen's table of all frames.
-	addresses := b.memory + 64*quantity.MiB + quantity.Bytes(host.last_frame)*8
-	clock := "wall"
-	if b.waits {
-		clock = "cpu"
-	}
-	terms := fmt.Sprintf("%d %d %d %.0f %s %s", b.memory, addresses, b.file, b.time.Seconds(), clock, realHelper)
+	terms := b.terms(uint64(host.last_frame)) + " " + realHelper
 	helperMu.Lock()
 	defer helperMu.Unlock()
 	if err := os.Setenv(termsVariable, terms); err != nil {

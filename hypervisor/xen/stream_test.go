@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/containerd/errdefs"
 
@@ -131,4 +132,11 @@ func TestBoundsFollowTheDomain(t *testing.T) {
 	if hostile.frames >= 1<<32 || hostile.memory > 200*mib || hostile.file > 400*mib {
 		t.Errorf("a small guest that claims a peak of 64 TiB gets %+v", hostile)
 	}
+}
+
+func TestHelperThatWaitsIsBoundedByItsCPUTime(t *testing.T) {
+	b := bounds{memory: 1, file: 2, time: time.Minute}
+	assert.Equal(t, "the terms", b.terms(0), "1 67108865 2 60 wall")
+	b.waits = true
+	assert.Equal(t, "the terms of a blank", b.terms(0), "1 67108865 2 60 cpu")
 }

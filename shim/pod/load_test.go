@@ -264,7 +264,7 @@ func TestLoadRefuses(t *testing.T) {
 				assert.Must(start("source", test.saved).Client.Snapshot(t.Context(), "foreign"))(t)
 				p := start("pod", test.loader)
 				saveAndChange(t, p)
-				wantRefusal(t, c, p, "foreign", test.want)
+				_ = wantRefusal(t, c, p, "foreign", test.want)
 			})
 		})
 	}

@@ -95,7 +95,7 @@ func (z *Zone) restrict(ctx context.Context) (err error) {
 		Catalog:   z.capabilities(),
 		Namespace: p.Pod.Namespace,
 		Filter:    z.Filter,
-		Changed:   z.site.grantsChanged,
+		Changed:   z.grantsChanged,
 	}
 	if err := z.Grants.Begin(ctx, p.Grants); err != nil {
 		return err

@@ -31,7 +31,7 @@ type blank struct {
 	generation *record.Generation
 	number     int
 	control    ControlLink
-	link       ZoneLink // nil if the pod has only loopback.
+	link       Link // nil if the pod has only loopback.
 	// resources are freed after the domain.
 	resources undo.Stack
 }

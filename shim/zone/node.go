@@ -66,7 +66,7 @@ type PodLink interface {
 	// be called before Attach. It ignores o.Network.
 	Restrict(ctx context.Context, o egress.Options) (Filter, error)
 	// Attach takes a zone's interface, to which the pod's network may send rate bytes a second.
-	Attach(ctx context.Context, nic string, rate quantity.Bytes) (ZoneLink, error)
+	Attach(ctx context.Context, nic string, rate quantity.Bytes) (Link, error)
 	// Forward passes connections to the pod's loopback on to the zone's, until
 	// stop is called.
 	Forward(zone network.Destination) (stop func() error, err error)
@@ -74,8 +74,8 @@ type PodLink interface {
 	Close() error
 }
 
-// ZoneLink is a zone's interface in its pod's namespace, as network.ZoneLink describes.
-type ZoneLink interface {
+// Link is a zone's interface in its pod's namespace, as network.ZoneLink describes.
+type Link interface {
 	// Activate makes this the interface that has the pod's addresses. No packet passes before.
 	Activate() error
 	Close() error
@@ -123,7 +123,7 @@ type nativePodLink struct{ *network.Namespace }
 
 func (l nativePodLink) Mirror() (*agent.Network, []netip.Addr) { return l.Guest, l.Addresses }
 
-func (l nativePodLink) Attach(ctx context.Context, nic string, rate quantity.Bytes) (ZoneLink, error) {
+func (l nativePodLink) Attach(ctx context.Context, nic string, rate quantity.Bytes) (Link, error) {
 	link, err := l.Namespace.Attach(ctx, nic, rate)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ type Zone struct {
 
 	domain  hypervisor.Domain
 	control ControlLink
-	link    ZoneLink        // nil if the pod has only loopback.
+	link    Link            // nil if the pod has only loopback.
 	issuer  identity.Issuer // nil unless the zone has an identity.
 	// vcpus is how many the zone has, and hostCPUs how many it could have had.
 	vcpus, hostCPUs int
@@ -190,7 +190,7 @@ func (z *Zone) removeGeneration() error {
 func (z *Zone) ifAlive(step func() error) error {
 	err := z.change(step)
 	if z.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // The zone's end is no failure of the step.
 	}
 	return err
 }

@@ -148,7 +148,7 @@ func (p *podLink) Restrict(ctx context.Context, o egress.Options) (zone.Filter, 
 	return filter{closer, p}, nil
 }
 
-func (p *podLink) Attach(ctx context.Context, nic string, _ quantity.Bytes) (zone.ZoneLink, error) {
+func (p *podLink) Attach(ctx context.Context, nic string, _ quantity.Bytes) (zone.Link, error) {
 	domain, err := p.links.domainAt(nic, agent.PodNIC)
 	if err != nil {
 		return nil, err

@@ -88,7 +88,7 @@ func TestHundredRollbacks(t *testing.T) {
 		eventually(t, "the old zone to go", func() bool { return len(must(filepath.Glob(storeDir+"/zones/*"))(t)) == 1 })
 		awaitBlank(t, p.id)
 		time.Sleep(10 * time.Second)
-		u := usage{items: len(inventory(t)), xenMiB: -int(xenFreeMiB(t)), storeMiB: int(storeUsed(t) / mib)}
+		u := usage{items: len(inventory(t)), xenMiB: -xenFreeMiB(t), storeMiB: int(storeUsed(t) / mib)}
 		u.shimKiB, u.descriptors = p.shimUsage(t)
 		t.Logf("after %d more rollbacks: %+v", rollbacks, u)
 		return u
