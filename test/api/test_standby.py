@@ -53,3 +53,17 @@ def test_creates_forks_and_resumes_claim_standby_pods(tenant, request):
     parent.rollback(snapshot)
     assert parent.files.read("/dev/shm/note") == "kept\n"
     assert parent.exec("hostname").stdout.strip() == parent.sandbox_id
+
+
+@pytest.mark.skipif(not CLUSTER, reason="needs a cluster")
+def test_standby_pod_gives_way_in_a_quota(new_tenant, request):
+    tenant = new_tenant()
+    tenant.kubectl("create", "quota", "one", "--hard=pods=1")
+    tenant.apply_template("ready", standby=1)
+    request.addfinalizer(lambda: tenant.delete_template("ready"))
+    tenant.apply_template("larger", memory={"request": "16Mi", "limit": "300Mi"})
+    eventually("a standby pod", lambda: standing_by(tenant))
+
+    sandbox = Sandbox.create("larger", client=tenant.client)
+    assert sandbox.exec("echo hello").stdout == "hello\n"
+    assert not standing_by(tenant)
