@@ -54,10 +54,13 @@ func heldNames(held map[*string]bool) (names []string) {
 	return slices.Compact(names)
 }
 
-// Begin puts the pod's first grants in force. They need not exist.
+// Begin puts the first grants of a pod, or of the sandbox that claims it, in force. They need not exist.
 func (g *GrantSet) Begin(ctx context.Context, names []string) error {
-	g.held = map[*string]bool{}
-	return g.change(ctx, widen, func() error { g.granted = slices.Clone(names); return nil })
+	return g.change(ctx, widen, func() error {
+		g.granted = slices.Clone(names)
+		g.held = map[*string]bool{}
+		return nil
+	})
 }
 
 // Grant adds a capability, until Revoke.

@@ -57,9 +57,8 @@ var parts = []part{
 	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
-	{"rollback", "rollbacks, standby pods and children that shed memory", e2e, []string{
-		"TestRollback*", "TestSandboxesFromStandbyPods", "shed_test.go",
-	}, plainNode},
+	{"rollback", "rollbacks, and children that shed memory", e2e, []string{"TestRollback*", "shed_test.go"}, plainNode},
+	{"standby", "sandboxes from standby pods", e2e, []string{"TestSandboxesFromStandbyPods"}, plainNode},
 	{"rollback-hundred", "a hundred rollbacks of one pod", e2e, []string{"TestHundredRollbacks"}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
 		"travel_test.go", "TestFullStore", "TestInterrupted*",
