@@ -6,11 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"slices"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sync/errgroup"
 )
 
 // A peer is a runtime that forks a container by its own command line, without containerd.
@@ -18,13 +17,11 @@ type peer struct {
 	name string
 	// command begins each of its command lines.
 	command []string
-	// checkpoint and restore have the flags of those commands, besides the image's path.
-	checkpoint, restore []string
 }
 
 var peers = []peer{
-	{"runc with CRIU", []string{"runc"}, []string{"--leave-running"}, []string{"--detach"}},
-	{"runsc", []string{"runsc", "--network=host"}, []string{"--leave-running"}, []string{"--detach"}},
+	{"runc with CRIU", []string{"runc"}},
+	{"runsc", []string{"runsc", "--network=host"}},
 }
 
 // A peerRun has a peer's containers for one benchmark.
@@ -41,7 +38,7 @@ func (r peerRun) run(args ...string) error {
 		return err
 	}
 	defer log.Close()
-	argv := append(append(r.command[1:len(r.command):len(r.command)], "--root", r.dir+"/state"), args...)
+	argv := slices.Concat(r.command[1:], []string{"--root", r.dir + "/state"}, args)
 	cmd := exec.CommandContext(ctx, r.command[0], argv...)
 	cmd.Stderr = log
 	if args[0] == "run" || args[0] == "restore" {
@@ -77,25 +74,21 @@ func newPeerRun(b *testing.B, p peer) peerRun {
 
 func (r peerRun) remove(name string) { check(r.b, r.run("delete", "--force", name)) }
 
-// forkOfTen saves the container "parent", and returns once ten copies of it have run a command.
-func (r peerRun) forkOfTen() (children []string) {
+// forkOfTen saves the container "parent", and returns how long that and ten copies of it have taken,
+// each up to the end of a command. dom0 has no room for ten copies of the heap. So each copy is
+// removed before the next starts, and that time does not count.
+func (r peerRun) forkOfTen() (took float64) {
 	image := []string{"--image-path", r.dir + "/image"}
-	check(r.b, r.run(append(append(append([]string{"checkpoint"}, r.checkpoint...), image...), "parent")...))
-	var group errgroup.Group
-	group.SetLimit(2) // This is what the gateway does with dom0's one CPU.
-	for i := range 10 {
-		name := fmt.Sprint("child-", i)
-		children = append(children, name)
-		group.Go(func() error {
-			restore := strings.Fields(fmt.Sprint("restore --bundle ", r.dir, " ", strings.Join(r.restore, " ")))
-			if err := r.run(append(append(restore, image...), name)...); err != nil {
-				return err
-			}
-			return r.run("exec", name, "/usr/bin/sh", "-c", "echo hello")
-		})
+	timed := func(args ...[]string) {
+		took += seconds(func() { check(r.b, r.run(slices.Concat(args...)...)) })
 	}
-	check(r.b, group.Wait())
-	return children
+	timed([]string{"checkpoint", "--leave-running"}, image, []string{"parent"})
+	for range 10 {
+		timed([]string{"restore", "--detach", "--bundle", r.dir}, image, []string{"child"})
+		timed([]string{"exec", "child", "/usr/bin/sh", "-c", "echo hello"})
+		r.remove("child")
+	}
+	return took
 }
 
 // peers measures a fork of ten by each peer.
@@ -109,11 +102,7 @@ func (s *samples) peers(b *testing.B) {
 				return r.run("exec", "parent", "/usr/bin/grep", "-q", "holding", "/dev/shm/log") == nil
 			})
 			for range *longRounds {
-				var children []string
-				s.time(tenChildren, p.name, func() { children = r.forkOfTen() })
-				for _, child := range children {
-					r.remove(child)
-				}
+				s.add(tenChildren, p.name, r.forkOfTen(), "s")
 				check(b, os.RemoveAll(r.dir+"/image"))
 				settle()
 			}
