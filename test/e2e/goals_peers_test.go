@@ -21,7 +21,7 @@ type peer struct {
 
 var peers = []peer{
 	{"runc with CRIU", []string{"runc"}},
-	{"runsc", []string{"runsc", "--network=host"}},
+	{"runsc", []string{"runsc", "--network=none"}},
 }
 
 // A peerRun has a peer's containers for one benchmark.
