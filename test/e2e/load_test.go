@@ -48,8 +48,8 @@ func TestRollback(t *testing.T) {
 			equal(t, "the restores that it has seen", p.ask(t, "restores"), "1")
 			p.ask(t, "print", "after", round)
 			app.awaitLog(t, fmt.Sprint("after", round))
-			if mode == "pv" {
-				awaitBlank(t, p.id)
+			if mode == "pv" && round == 0 {
+				awaitBlank(t, p.id) // The second rollback goes into it.
 			}
 		}
 		equal(t, "the log", strings.Join(strings.Fields(app.log(t, "stdout")), " "), "serving before0 after0 before1 after1")
