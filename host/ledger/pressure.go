@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"time"
 
@@ -51,6 +52,9 @@ func nodeOf(host hypervisor.Host, others []Holding) Node {
 	}
 	return n
 }
+
+// Busy reports whether there is a start for each of dom0's CPUs. Work that nobody waits for would slow them.
+func (n Node) Busy() bool { return n.Awaited >= runtime.NumCPU() }
 
 // Room returns the largest size that a domain can have without taking what others have been promised.
 func (n Node) Room(own Holding) quantity.Bytes {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 	"time"
 
 	"github.com/containerd/log"
@@ -68,11 +67,11 @@ func (f *filler) step(ctx context.Context) (_ time.Duration, err error) {
 	if f.shortSince.IsZero() {
 		f.shortSince = time.Now()
 	}
-	// The refill must not compete with the starts of pods, so it waits until one of dom0's CPUs is free of them.
 	if left := f.Config.Pool.RefillDelay - time.Since(f.shortSince); left > 0 {
 		return min(left, interval), nil
 	}
-	if node, err := f.memory().Node(); err != nil || node.Awaited >= runtime.NumCPU() {
+	// The refill must not compete with the starts of pods, so it waits until one of dom0's CPUs is free of them.
+	if node, err := f.memory().Node(); err != nil || node.Busy() {
 		return time.Second, err
 	}
 	if err = f.add(ctx); err != nil {

@@ -2,7 +2,6 @@ package hypervisortest
 
 import (
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/containerd/errdefs"
@@ -42,11 +41,7 @@ func (b blank) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain,
 	if err != nil {
 		return nil, err
 	}
-	stream, err := io.ReadAll(saved)
-	if err != nil {
-		return nil, err
-	}
-	memory, err := decodeSaved(spec, stream)
+	memory, err := readSaved(spec, saved)
 	if err != nil {
 		return nil, err
 	}

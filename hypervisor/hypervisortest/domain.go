@@ -174,7 +174,11 @@ func savedHeader(spec hypervisor.Spec) []byte {
 	return fmt.Appendf(nil, "%s guest with %d vCPUs and %d NICs\n", spec.Mode, spec.VCPUs, len(spec.NICs))
 }
 
-func decodeSaved(spec hypervisor.Spec, stream []byte) (memory []byte, err error) {
+func readSaved(spec hypervisor.Spec, saved io.Reader) (memory []byte, err error) {
+	stream, err := io.ReadAll(saved)
+	if err != nil {
+		return nil, err
+	}
 	memory, ok := bytes.CutPrefix(stream, savedHeader(spec))
 	if !ok {
 		return nil, fmt.Errorf("the stream is not that of a %s", bytes.TrimSpace(savedHeader(spec)))

@@ -9,7 +9,6 @@ package hypervisortest
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 
@@ -119,11 +118,7 @@ func (f *Fake) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain,
 	if err := f.step("Restore"); err != nil {
 		return nil, err
 	}
-	stream, err := io.ReadAll(saved)
-	if err != nil {
-		return nil, err
-	}
-	memory, err := decodeSaved(spec, stream)
+	memory, err := readSaved(spec, saved)
 	if err != nil {
 		return nil, err
 	}

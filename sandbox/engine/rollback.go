@@ -65,10 +65,8 @@ func (e *Engine) load(ctx context.Context, s *api.Sandbox, request api.Rollback)
 			return err
 		}
 	}
-	if stored.Reference != "" {
-		if err := e.pull(ctx, s.Namespace, stored, s.Status.Node); err != nil {
-			return err
-		}
+	if err := e.pull(ctx, s.Namespace, stored, s.Status.Node); err != nil {
+		return err
 	}
 	node, err := e.Node(ctx, s.Status.Node)
 	if err != nil {

@@ -110,7 +110,7 @@ func (e *Engine) claim(ctx context.Context, s *api.Sandbox, pod PodStatus, from 
 		request.Snapshot, request.Resume = from.Name, s.Status.Saved != nil
 	}
 	node, err := e.Node(ctx, pod.Node)
-	if err == nil && from != nil && from.Reference != "" {
+	if err == nil {
 		err = e.pull(ctx, s.Namespace, from, pod.Node)
 	}
 	if err == nil {

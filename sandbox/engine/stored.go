@@ -58,8 +58,11 @@ func (e *Engine) push(ctx context.Context, o api.Reconciled, stored *api.Stored)
 	return err
 }
 
-// pull has a node fetch the snapshot that a pod starts from.
+// pull has a node fetch the snapshot that a pod starts from, if there is one and the registry has it.
 func (e *Engine) pull(ctx context.Context, namespace string, from *api.Stored, node string) error {
+	if from == nil || from.Reference == "" {
+		return nil
+	}
 	snapshot := nodeapi.Name{Namespace: namespace, Name: from.Name}
 	return e.transfer(ctx, node, nodeapi.Transfer{Snapshot: snapshot, Reference: from.Reference, Pull: true})
 }

@@ -67,16 +67,11 @@ func TestLoadRemovesABlankThatDoesNotFit(t *testing.T) {
 }
 
 func TestLoadIntoABlankFailsCleanlyAtEachStep(t *testing.T) {
-	zt.FailEachStep(t, []string{"xen.Lookup", "xen.Destroy"}, func(t *testing.T, node *zt.Node) zt.Operation {
+	zt.FailEachStep(t, oldZoneSteps, func(t *testing.T, node *zt.Node) zt.Operation {
 		c := ct.Start(t, node)
 		p, _ := withBlank(t, c)
 		saveAndChange(t, p)
-		run := func() error {
-			defer awaitOldZone()
-			_, err := p.Client.Load(t.Context(), "saved", "")
-			return err
-		}
-		return zt.Operation{Run: run, Verify: func(failed bool) {
+		return zt.Operation{Run: loadOfSaved(t, p), Verify: func(failed bool) {
 			if failed {
 				wantUnchanged(t, c, p)
 			}

@@ -127,19 +127,24 @@ func TestHundredLoadsLeaveNothingBehind(t *testing.T) {
 	})
 }
 
+// oldZoneSteps also belong to the end of the old zone, which is made good when the pod is removed.
+var oldZoneSteps = []string{"xen.Lookup", "xen.Destroy"}
+
+// loadOfSaved returns an operation that loads the snapshot "saved", and lets the old zone end.
+func loadOfSaved(t *testing.T, p *ct.Pod) func() error {
+	return func() error {
+		defer awaitOldZone()
+		_, err := p.Client.Load(t.Context(), "saved", "")
+		return err
+	}
+}
+
 func TestLoadFailsCleanlyAtEachStep(t *testing.T) {
-	// These steps also belong to the end of the old zone, which is made good when the pod is removed.
-	tolerated := []string{"xen.Lookup", "xen.Destroy"}
-	zt.FailEachStep(t, tolerated, func(t *testing.T, node *zt.Node) zt.Operation {
+	zt.FailEachStep(t, oldZoneSteps, func(t *testing.T, node *zt.Node) zt.Operation {
 		c := ct.Start(t, node)
 		p := runWorkload(t, c, "capabilities", "", "identity", "spiffe")
 		saveAndChange(t, p)
-		run := func() error {
-			defer awaitOldZone()
-			_, err := p.Client.Load(t.Context(), "saved", "")
-			return err
-		}
-		return zt.Operation{Run: run, Verify: func(failed bool) {
+		return zt.Operation{Run: loadOfSaved(t, p), Verify: func(failed bool) {
 			if failed {
 				wantUnchanged(t, c, p)
 				return

@@ -157,7 +157,7 @@ func TestClaimRefuses(t *testing.T) {
 }
 
 func TestClaimWithASnapshotFailsCleanlyAtEachStep(t *testing.T) {
-	zt.FailEachStep(t, []string{"xen.Lookup", "xen.Destroy"}, func(t *testing.T, node *zt.Node) zt.Operation {
+	zt.FailEachStep(t, oldZoneSteps, func(t *testing.T, node *zt.Node) zt.Operation {
 		c := ct.Start(t, node)
 		node.AddCapability("database", "10.20.0.0/24")
 		saveAndChange(t, runWorkload(t, c))

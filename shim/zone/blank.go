@@ -3,7 +3,6 @@ package zone
 import (
 	"context"
 	"errors"
-	"runtime"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -18,7 +17,7 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// A third of a load goes to making a domain, its devices and its links. A pod that is likely to load
+// Part of a load goes to making a domain, its devices and its links. A pod that is likely to load
 // a snapshot does that ahead. It is an optimization, so no error in making a blank fails a pod.
 
 // quietPoll is how often a pod that wants a blank looks whether the node has time for it.
@@ -36,8 +35,8 @@ type blank struct {
 	resources undo.Stack
 }
 
-// ExpectLoad has the pod make a blank in the background, unless it has one. That waits until nobody
-// waits for a start on the node.
+// ExpectLoad has the pod make a blank in the background, unless it has one. That waits until the node
+// is not busy with starts.
 func (z *Zone) ExpectLoad() {
 	if z.Plan().Mode != hypervisor.PV {
 		return // A PVH domain's tables depend on its snapshot.
@@ -70,7 +69,7 @@ func (z *Zone) keepBlank(ctx context.Context, size quantity.Bytes) error {
 		if err != nil {
 			return err
 		}
-		busy = node.Awaited >= runtime.NumCPU()
+		busy = node.Busy()
 	}
 	// A load holds this lock too, so it finds a whole blank or none.
 	if err := z.paging.LockContext(ctx); err != nil {

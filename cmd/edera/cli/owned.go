@@ -49,16 +49,6 @@ func (r remedy) refuse(what, id string, inCluster bool) error {
 // inCluster reports whether this node serves a cluster, whose resources the command cannot read.
 func (a *app) inCluster() bool { return a.config.NodeAPI.Listen != "" }
 
-var sandboxPodName = regexp.MustCompile(`^(.+)-[0-9]+$`)
-
-// sandboxInName returns the id of the sandbox that a pod of this name would run, or "".
-func sandboxInName(pod string) string {
-	if match := sandboxPodName.FindStringSubmatch(pod); match != nil {
-		return match[1]
-	}
-	return ""
-}
-
 // hasSandbox reports whether this node's own gateway has a sandbox that runs, or can run again.
 func (a *app) hasSandbox(ctx context.Context, namespace, id string) (bool, error) {
 	s, err := resource.Get[api.Sandbox](ctx, a.resources(), namespace, id)
@@ -83,7 +73,7 @@ func (a *app) hasSandboxLabel(ctx context.Context, pod record.Record, id string)
 // ownPod finds a pod, and refuses it if it runs a sandbox of the API.
 func (a *app) ownPod(ctx context.Context, ref string, instead remedy) (record.Record, error) {
 	pod, err := a.pod(ref)
-	id := sandboxInName(pod.Name)
+	id := api.SandboxInPodName(pod.Name)
 	if err != nil || id == "" {
 		return pod, err
 	}
@@ -110,7 +100,7 @@ func (a *app) ownPod(ctx context.Context, ref string, instead remedy) (record.Re
 func (a *app) checkResumable(ctx context.Context, m *snapshot.Manifest) error {
 	pod := m.Pod.Config.Value
 	id := pod.GetLabels()[api.SandboxLabel]
-	if id == "" || id != sandboxInName(pod.GetMetadata().GetName()) {
+	if id == "" || id != api.SandboxInPodName(pod.GetMetadata().GetName()) {
 		return nil
 	}
 	owned, err := a.hasSandbox(ctx, m.Namespace, id)

@@ -58,7 +58,7 @@ func (a *app) podOrSandbox(ref string) (record.Record, error) {
 		return !apiSnapshotName.MatchString(r.SuspendTo) || r.Ended(a.config)
 	})
 	for i := range records {
-		records[i].Name = sandboxInName(records[i].Name)
+		records[i].Name = api.SandboxInPodName(records[i].Name)
 	}
 	pod, err = a.find(records, ref)
 	if errdefs.IsNotFound(err) {

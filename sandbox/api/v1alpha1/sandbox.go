@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -176,6 +177,16 @@ type Origin struct {
 // PodName returns the name by which nodes know the sandbox's current pod or, if it has none, its next
 // pod. That is also the pod's own name, unless it was a standby pod.
 func (s *Sandbox) PodName() string { return fmt.Sprint(s.Name, "-", s.Status.Life) }
+
+var podName = regexp.MustCompile(`^(.+)-[0-9]+$`)
+
+// SandboxInPodName returns the name of the sandbox whose PodName this would be, or "".
+func SandboxInPodName(pod string) string {
+	if match := podName.FindStringSubmatch(pod); match != nil {
+		return match[1]
+	}
+	return ""
+}
 
 // SuspendName returns the name of the snapshot to which the sandbox's current pod is suspended.
 func (s *Sandbox) SuspendName() string { return fmt.Sprintf("sandbox-%s-%d", s.UID, s.Status.Life) }

@@ -31,9 +31,7 @@ var beingDeleted = holder{suspendName: "-"}
 func holderFor(s *api.Sandbox) holder { return holder{s.Name, s.SuspendName()} }
 
 // holderIn returns the holder of a pod that has been claimed under a sandbox's PodName.
-func holderIn(r record.Record) holder {
-	return holder{r.Name[:max(strings.LastIndex(r.Name, "-"), 0)], r.SuspendTo}
-}
+func holderIn(r record.Record) holder { return holder{api.SandboxInPodName(r.Name), r.SuspendTo} }
 
 // reservations knows which standby pod is whose, by the pods' ids. It is safe for concurrent use.
 type reservations struct {

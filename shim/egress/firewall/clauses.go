@@ -10,9 +10,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/edera-shim/edera/shim/network"
-
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/shim/network"
 )
 
 // A builder adds chains to a table, in the connection's next batch.
