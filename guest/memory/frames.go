@@ -33,6 +33,8 @@ type FrameSharing struct {
 	device atomic.Pointer[os.File]
 	// attached is true from a successful Attach or Reattach until Detach.
 	attached atomic.Bool
+	// listed is true if the latest Attach has succeeded, so that the module knows what the keeper holds.
+	listed bool
 }
 
 // Load puts the module in front of a disk, and returns the device to swap to.
@@ -77,11 +79,20 @@ func (f *FrameSharing) Borrowed() uint64 {
 
 // Attach starts borrowing frames from the keeper of the snapshot that this zone was just restored
 // from. The workload must be frozen. If mapping is nil, Attach does nothing.
-func (f *FrameSharing) Attach(mapping *agent.Loan) error { return f.borrow(attach, mapping) }
+func (f *FrameSharing) Attach(mapping *agent.Loan) error {
+	err := f.borrow(attach, mapping)
+	f.listed = mapping != nil && err == nil
+	return err
+}
 
 // Reattach continues borrowing after a snapshot of this zone. The keeper must hold the same
-// contents as the previous one.
-func (f *FrameSharing) Reattach(mapping *agent.Loan) error { return f.borrow(reattach, mapping) }
+// contents as the previous one. If there was none, Reattach does nothing.
+func (f *FrameSharing) Reattach(mapping *agent.Loan) error {
+	if !f.listed {
+		return nil
+	}
+	return f.borrow(reattach, mapping)
+}
 
 // Detach stops borrowing more frames. Frames that are already borrowed remain borrowed.
 func (f *FrameSharing) Detach() error {

@@ -33,7 +33,7 @@ type Holding struct {
 	LeastUntil int64
 	// ColdAt is the Unix time from which the zone may have cold memory.
 	ColdAt int64
-	// AwaitedUntil is the Unix time until which somebody is taken to wait for the zone's start.
+	// AwaitedUntil is the Unix time until which somebody is taken to wait for the zone's start or snapshot.
 	AwaitedUntil int64
 	// Standby is set for the zone of a standby pod that no sandbox has claimed.
 	Standby bool

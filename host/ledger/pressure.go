@@ -25,7 +25,7 @@ type Node struct {
 	Free quantity.Bytes
 	// Promised is how much of that the other claims have been promised.
 	Promised quantity.Bytes
-	// Awaited counts the other zones that are starting, or have just started, and are no standby pods'.
+	// Awaited counts the other zones that somebody waits for. See Holding.AwaitedUntil.
 	Awaited int
 
 	held map[uuid.UUID]quantity.Bytes
@@ -53,7 +53,7 @@ func nodeOf(host hypervisor.Host, others []Holding) Node {
 	return n
 }
 
-// Busy reports whether there is a start for each of dom0's CPUs. Work that nobody waits for would slow them.
+// Busy reports whether there is an awaited zone for each of dom0's CPUs. Work that nobody waits for would slow them.
 func (n Node) Busy() bool { return n.Awaited >= runtime.NumCPU() }
 
 // Room returns the largest size that a domain can have without taking what others have been promised.

@@ -50,6 +50,7 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		return nil
 	})
 
+	p.Zone().GiveWay(ctx)
 	root := r.rootPath() // This comes first, because newContainer rewrites the path in the spec.
 	needs, err := volume.Describe(r.Spec, r.Bundle, p.Zone().Plan().Config.GetMetadata().GetUid())
 	if err != nil {

@@ -2,6 +2,7 @@ package pod_test
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -387,5 +388,22 @@ func TestPodCanBeRemovedDuringASaveThatNeverEnds(t *testing.T) {
 			t.Errorf("the removal has taken %v", took)
 		}
 		assert.Fails(t, <-saved, "cancelled its snapshot")
+	})
+}
+
+// Such a guest may still know which frames an ancestor's keeper held, and would map the wrong ones.
+func TestChildThatStartedWithoutItsKeeperGetsNoneAfterASnapshot(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		parent := c.RunPod("parent", "virt-backend", "pvh")
+		parent.Start("app")
+		assert.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
+		c.Node.Faults.Fail("xen.Ask")
+		for i, shares := range []bool{false, true} {
+			child := c.RunPod(fmt.Sprint("child-", i), "restore-from", "saved")
+			child.Start("app")
+			assert.Equal(t, "whether it shares frames at first", child.Guest.SharesFrames(), shares)
+			assert.Must(child.Client.Snapshot(t.Context(), "again"))(t)
+			assert.Equal(t, "whether it does after a snapshot", child.Guest.SharesFrames(), shares)
+		}
 	})
 }

@@ -2,6 +2,7 @@ package pod_test
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -222,5 +223,40 @@ func TestStandbyPodGivesWayInTheStore(t *testing.T) {
 		}
 		c.RunPod("wanted")
 		assert.Equal(t, "the domains", len(c.Node.Xen.Domains()) <= len(pods), true)
+	})
+}
+
+func TestStandbyPodStartsBehindSnapshotsForABoundedTime(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		var parents []*ct.Pod
+		for i := range runtime.NumCPU() {
+			parent := c.RunPod(fmt.Sprint("parent-", i))
+			parent.Start("app")
+			parents = append(parents, parent)
+		}
+		time.Sleep(time.Minute)
+		startTime := func(name string) time.Duration {
+			began := time.Now()
+			standBy(t, c, name)
+			return time.Since(began).Truncate(time.Second)
+		}
+		assert.Equal(t, "the start on a quiet node", startTime("first"), 0)
+
+		release := c.Node.Faults.Stall("agent.PageOut")
+		var done []<-chan error
+		for i, parent := range parents {
+			done = append(done, zt.Background(func() error {
+				_, err := parent.Client.Snapshot(t.Context(), fmt.Sprint("saved-", i))
+				return err
+			}))
+		}
+		synctest.Wait()
+		assert.Equal(t, "the start on a busy node", startTime("second"), c.Node.Config().Zone.BootTimeout/4)
+		release()
+		for _, d := range done {
+			assert.Check(t, <-d)
+		}
+		time.Sleep(time.Minute)
+		assert.Equal(t, "the start after the snapshots", startTime("third"), 0)
 	})
 }

@@ -20,9 +20,6 @@ import (
 // Part of a load goes to making a domain, its devices and its links. A pod that is likely to load
 // a snapshot does that ahead. It is an optimization, so no error in making a blank fails a pod.
 
-// quietPoll is how often a pod that wants a blank looks whether the node has time for it.
-const quietPoll = time.Second
-
 // A blank is a generation of a pod's zone that has a domain with no memory yet.
 type blank struct {
 	hypervisor.Blank
@@ -59,17 +56,13 @@ func (z *Zone) keepBlank(ctx context.Context, size quantity.Bytes) error {
 	if z.Plan().Standby {
 		pause = quietPoll
 	}
-	for busy := true; busy; pause = quietPoll {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
-		node, err := z.memoryLedger().Node()
-		if err != nil {
-			return err
-		}
-		busy = node.Busy()
+	select {
+	case <-time.After(pause):
+	case <-ctx.Done():
+		return nil
+	}
+	if err := z.awaitQuiet(ctx); err != nil {
+		return err
 	}
 	// A load holds this lock too, so it finds a whole blank or none.
 	if err := z.paging.LockContext(ctx); err != nil {

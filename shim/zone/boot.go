@@ -13,7 +13,6 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/edera-shim/edera/host/console"
-	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/pool"
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -173,6 +172,7 @@ func (s *site) guestNetwork() *agent.Network {
 // build adopts a spare or creates the domain, connects its links, and lets it run.
 // from is nil unless the zone is restored.
 func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.Snapshot) (err error) {
+	z.GiveWay(ctx)
 	z.Phases.end("checks")
 	if err := z.makeDiskDir(); err != nil {
 		return err
@@ -210,6 +210,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 	// A booting kernel has run no workload yet, so it may start before its links are
 	// secured. A restored kernel may be hostile and must wait.
 	if z.Origin == nil {
+		z.GiveWay(ctx)
 		if err := z.domain.Run(); err != nil {
 			return err
 		}
@@ -283,7 +284,7 @@ func (z *Zone) setUp(ctx context.Context) error {
 	if err := z.shareCPU(func(c *cpu) { c.chores-- }); err != nil {
 		return err
 	}
-	if err := z.editClaimIfAlive(func(own *ledger.Holding) { noteAwaited(own, firstWork) }); err != nil {
+	if err := z.awaitedFor(firstWork); err != nil {
 		return err
 	}
 	return z.serveYields(ctx)

@@ -67,3 +67,13 @@ func (z *Zone) sharedMapping(ctx context.Context, limit time.Duration) *agent.Lo
 	}
 	return mapping
 }
+
+// renewedMapping is sharedMapping for a zone that goes on after a snapshot. A guest learns which frames
+// its keeper holds only at its start. If it had no keeper then, it may still know an ancestor's, and
+// would map the wrong frames.
+func (z *Zone) renewedMapping(ctx context.Context) *agent.Loan {
+	if !z.borrows {
+		return nil
+	}
+	return z.sharedMapping(ctx, 0)
+}

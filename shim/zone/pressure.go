@@ -42,16 +42,6 @@ func (z *Zone) openClaim() (err error) {
 	})
 }
 
-// firstWork is the time in which a zone that has started gets its containers and its first commands.
-const firstWork = 8 * time.Second
-
-// noteAwaited keeps the pool's refill from competing with the zone for some time.
-func noteAwaited(own *ledger.Holding, d time.Duration) {
-	if !own.Standby {
-		own.AwaitedUntil = time.Now().Add(d).Unix()
-	}
-}
-
 // editClaimIfAlive edits the zone's entry in the ledger, unless the zone has ended.
 func (z *Zone) editClaimIfAlive(edit func(*ledger.Holding)) error {
 	return z.ifAlive(func() error { return z.memory.claim.Edit(edit) })

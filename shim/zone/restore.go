@@ -107,6 +107,7 @@ func (z *Zone) setUpRestored(ctx context.Context) error {
 	// A quarter of the remaining time is kept for starting without the keeper.
 	deadline, _ := ctx.Deadline()
 	request.Loan = z.sharedMapping(ctx, time.Until(deadline)*3/4)
+	z.borrows = request.Loan != nil
 	if err := z.claimDomain(hypervisor.Spec{Borrowed: z.memory.shared}.LaterTables()); err != nil {
 		return err
 	}

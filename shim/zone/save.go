@@ -107,7 +107,12 @@ func (s *Saving) begin(ctx context.Context) error {
 		end()
 		return nil
 	})
-	return nil
+	// Children or a resume are likely to follow, so the node is not quiet as soon as the snapshot ends.
+	s.held.Push(func() error {
+		_ = z.awaitedFor(firstWork) // The earlier note ends by itself.
+		return nil
+	})
+	return z.awaitedFor(z.pageOutTimeout())
 }
 
 func (s *Saving) pageOut(ctx context.Context) error {
@@ -314,7 +319,7 @@ func (s *Saving) thaw(ctx context.Context) error {
 	z.memory.mu.Unlock()
 	if err == nil {
 		z.setClock(ctx)
-		request := &agent.ThawRequest{Loan: z.sharedMapping(ctx, 0)}
+		request := &agent.ThawRequest{Loan: z.renewedMapping(ctx)}
 		_, err = callSlowly(z, agent.AgentService.Thaw, request)
 	}
 	if err != nil {

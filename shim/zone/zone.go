@@ -57,6 +57,10 @@ type Zone struct {
 	prepared hypervisor.Blank
 	// tentative is set until the zone has replaced the pod's previous one.
 	tentative atomic.Bool
+	// borrows is set during the start, if the guest has been given a keeper's frames.
+	borrows bool
+	// gaveWay is how long the start of a standby pod has waited for others, in nanoseconds.
+	gaveWay atomic.Int64
 	// beforeRestore, if set, is called just before the domain is restored.
 	beforeRestore func() error
 
