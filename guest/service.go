@@ -131,6 +131,7 @@ func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, 
 func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empty, error) {
 	logSharingFailure(s.layer.Frames.Reattach(r.GetLoan()))
 	// The workload's bounds were set while the zone was at its smallest, so they need a refresh.
+	s.balloon.Wake()
 	refreshErr := s.balloon.Refresh()
 	s.layer.AfterSnapshot()
 	// The workload is thawed even if the refresh has failed.
@@ -147,6 +148,7 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 		return nil, err
 	}
 	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))
+	s.balloon.Wake()
 	s.layer.AfterRestore()
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, false)
 }

@@ -30,6 +30,8 @@
 #include <xen/grant_table.h>
 #include <xen/xen.h>
 
+#include "walk.h"
+
 /* How many pages go into one hypercall. */
 #define BATCH 32
 
@@ -62,7 +64,6 @@ int disk_write_list(void);
 
 /* mark.c */
 long mark_slots(void);
-int walk_ptes(struct mm_struct *mm, unsigned long start, unsigned long end, pte_fn_t visit, void *data);
 
 /* borrow.c */
 enum readers { NO_READERS, LIVE_READERS };

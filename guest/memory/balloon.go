@@ -28,7 +28,10 @@ const (
 func Prepare() error {
 	return errors.Join(
 		setPaging(false),
-		os.WriteFile("/proc/sys/vm/page-cluster", []byte("5"), 0),
+		// Neighbours in memory are neighbours on the swap disk, so Linux may read ahead by their place
+		// there. That way it reads up to 1 MiB at a time, where by address it would stop at 128 KiB.
+		os.WriteFile("/sys/kernel/mm/swap/vma_ra_enabled", []byte("false"), 0),
+		os.WriteFile("/proc/sys/vm/page-cluster", []byte("8"), 0),
 		// Free pages that a CPU keeps to itself do not count as free.
 		os.WriteFile("/proc/sys/vm/percpu_pagelist_high_fraction", []byte("256"), 0),
 		// No device needs low addresses. The pages kept for one would count as free, yet
@@ -94,7 +97,10 @@ type Balloon struct {
 	// refaultedBefore is usage.refaulted from before the kernel was let page.
 	refaultedBefore uint64
 	// latest is what adjust has last measured.
-	latest usage
+	latest   usage
+	activity activity
+	// rests is set while the zone keeps the margins of a resting one.
+	rests bool
 }
 
 // NewBalloon starts watching the workload, until ctx ends.
@@ -125,6 +131,13 @@ func (b *Balloon) Refresh() error {
 	return b.adjust()
 }
 
+// Wake says that the workload is about to run. A zone that rests then grows at the next Refresh.
+func (b *Balloon) Wake() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.activity = activity{}
+}
+
 // SetResources records what the host has given the pod, which answers any open resize request.
 func (b *Balloon) SetResources(r *agent.Resources) error {
 	b.mu.Lock()
@@ -150,6 +163,14 @@ func (b *Balloon) adjust() error {
 	u := measure(b.workload, b.frames)
 	b.latest = u
 	size := b.resources.GetZoneBytes()
+	used := time.Duration(b.workload.Counter("cpu.stat", "usage_usec")) * time.Microsecond
+	b.activity.sample(time.Now(), used)
+	if u.with(resting).tight(size) {
+		b.activity = activity{}
+	}
+	if b.activity.quiet() {
+		u = u.with(resting)
+	}
 	if !u.roomy(size) || size <= b.resources.GetFloorBytes() {
 		b.roomySince = time.Time{}
 	} else if b.roomySince.IsZero() {
@@ -160,7 +181,13 @@ func (b *Balloon) adjust() error {
 	case u.tight(size) && (!b.resources.GetCapped() || time.Since(b.answeredAt) >= retry):
 		b.requested = u.grown(size, time.Since(b.grewAt) < burst)
 	case !b.roomySince.IsZero() && time.Since(b.roomySince) >= tick:
-		b.requested = max(fit(u.need()), b.resources.GetFloorBytes())
+		b.requested = max(u.fit(u.need()), b.resources.GetFloorBytes())
+	}
+	// A zone that wakes keeps the smaller reserve until it has grown. The larger one would have to be
+	// taken from the workload.
+	b.rests = b.activity.quiet() || b.rests && b.requested > size
+	if b.rests {
+		u = u.with(resting)
 	}
 	return b.bound(u)
 }
@@ -233,7 +260,7 @@ func (b *Balloon) ShrinkNow() (*agent.MemoryWish, error) {
 func (b *Balloon) Bounds() (least, working uint64) {
 	u := measure(b.workload, b.frames)
 	used := minus(u.size, u.free)
-	return used + frozenMargin, fit(used)
+	return used + frozenMargin, awake.fit(used)
 }
 
 // aboveRequest returns how much of its memory the zone could give back without taking from what the
@@ -250,6 +277,9 @@ func (b *Balloon) aboveRequest() uint64 {
 func (b *Balloon) AwaitRoom(ctx context.Context, more uint64) (room bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	// The room is about to be used, so none of it is given back.
+	b.activity = activity{}
+	b.roomySince = time.Time{}
 	_ = b.mu.Await(ctx, func() bool {
 		u := measure(b.workload, b.frames)
 		size := b.resources.GetZoneBytes()

@@ -42,12 +42,8 @@ func (f *FrameSharing) Load(disk string, workload cgroup.Group) (string, error) 
 	if f.device.Load() != nil {
 		return framesDevice, nil
 	}
-	image, err := os.ReadFile(framesModule)
-	if err != nil {
+	if err := loadModule(framesModule, fmt.Sprintf("disk=%s cgroup=%s", disk, workload)); err != nil {
 		return "", err
-	}
-	if err := unix.InitModule(image, fmt.Sprintf("disk=%s cgroup=%s", disk, workload)); err != nil {
-		return "", &os.PathError{Op: "load", Path: framesModule, Err: err}
 	}
 	device, err := os.Open(framesDevice)
 	if err != nil {

@@ -57,6 +57,9 @@ func (l *Layer) Enable(disk string, share bool) error {
 		return fmt.Errorf("use %s for swap: %w", disk, err)
 	}
 	l.enabled = true
+	if err := loadModule(swapInModule, ""); err != nil {
+		log.Printf("pages will come back from the swap disk one by one: %v", err)
+	}
 	return nil
 }
 

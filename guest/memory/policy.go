@@ -44,7 +44,26 @@ type usage struct {
 	paged uint64
 	// refaulted is how much the workload has ever read back from there.
 	refaulted uint64
+	// margins are those that the zone keeps now.
+	margins
 }
+
+// margins say how much free memory a zone keeps.
+type margins struct {
+	// kept, with a sixteenth of the zone, is the reserve.
+	kept uint64
+	// A zone is sized to leave its workload room, and grows if less than least of that is left.
+	room, least uint64
+	// surplus, with 1/32 of the zone, is how much more it may have before it shrinks.
+	surplus uint64
+}
+
+var (
+	awake = margins{kept: 22 * mib, room: 16 * mib, least: 8 * mib, surplus: 24 * mib}
+	// resting is for a workload that has done next to nothing for a while. If it wakes and
+	// allocates, it waits for one growth.
+	resting = margins{kept: kernelMargin, room: 4 * mib, least: mib, surplus: 2 * mib}
+)
 
 func measure(workload cgroup.Group, frames *FrameSharing) usage {
 	size, _ := os.ReadFile("/sys/bus/xen_memory/devices/xen_memory0/info/current_kb")
@@ -54,6 +73,7 @@ func measure(workload cgroup.Group, frames *FrameSharing) usage {
 		idle:      workload.Counter("memory.stat", "inactive_file"),
 		borrowed:  frames.Borrowed(),
 		borrowing: frames.attached.Load(),
+		margins:   awake,
 	}
 	if swapped := workload.Number("memory.swap.current"); swapped > 0 {
 		u.paged = minus(swapped, workload.Counter("memory.stat", "swapcached"))
@@ -79,7 +99,12 @@ func minus(a, b uint64) uint64 { return a - min(a, b) }
 // reserve is the memory that is kept from the workload while the zone can grow. It covers the
 // kernel's tables for the next growth, and the amount by which a fast allocator overshoots
 // memory.high.
-func reserve(size uint64) uint64 { return 22*mib + size/16 }
+func (m margins) reserve(size uint64) uint64 { return m.kept + size/16 }
+
+func (u usage) with(m margins) usage {
+	u.margins = m
+	return u
+}
 
 // need is the memory that the zone uses, not counting idle cache.
 func (u usage) need() uint64 { return minus(u.size, u.free+u.idle) }
@@ -91,25 +116,25 @@ func (u usage) level(size, margin uint64) uint64 {
 }
 
 // fit returns a zone size that holds need and leaves the workload some room to grow.
-func fit(need uint64) uint64 {
-	size := need + 16*mib + need/16
-	return (size + reserve(size+reserve(size)) + mib - 1) / mib * mib
+func (m margins) fit(need uint64) uint64 {
+	size := need + m.room + need/16
+	return (size + m.reserve(size+m.reserve(size)) + mib - 1) / mib * mib
 }
 
 // tight reports whether the workload is close to its level.
-func (u usage) tight(size uint64) bool { return u.need()+reserve(size)+8*mib > size }
+func (u usage) tight(size uint64) bool { return u.need()+u.reserve(size)+u.least > size }
 
 // grown is the size to request when the zone is tight. If again is set, the zone has just grown,
 // and the step is larger because the workload is likely to keep allocating.
 func (u usage) grown(size uint64, again bool) uint64 {
 	if again {
-		return max(fit(u.need()), (size+size/2)/mib*mib)
+		return max(awake.fit(u.need()), (size+size/2)/mib*mib)
 	}
-	return max(fit(u.need()), size+32*mib)
+	return max(awake.fit(u.need()), size+32*mib)
 }
 
 // roomy reports whether the zone has enough to spare to be worth shrinking.
-func (u usage) roomy(size uint64) bool { return size > fit(u.need())+24*mib+size/32 }
+func (u usage) roomy(size uint64) bool { return size > u.fit(u.need())+u.surplus+size/32 }
 
 // thrashing reports whether paging has failed for a workload that had read back since when it began.
 func (u usage) thrashing(since uint64) bool {
@@ -144,7 +169,7 @@ func (u usage) bounds(r *agent.Resources, requested, saved uint64) bounds {
 	case shrinking || !r.GetCapped():
 		// The reserve gives way to the request, so that no wait for growth begins below that.
 		requested := min(r.GetRequestBytes(), u.level(size, kernelMargin+overshoot))
-		b.high = max(u.level(size, reserve(size)), requested)
+		b.high = max(u.level(size, u.reserve(size)), requested)
 	case b.paging:
 		// Unlike memory.max, memory.high does not kill when the swap disk is slow.
 		b.high = u.level(size, kernelMargin+overshoot)

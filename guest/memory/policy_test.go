@@ -12,9 +12,11 @@ func TestPolicy(t *testing.T) {
 	random := rand.New(rand.NewPCG(9, 9))
 	for range 10000 {
 		kernel, anon, cache := 60*mib+random.Uint64N(200*mib), random.Uint64N(64<<30)>>random.IntN(16), random.Uint64N(64*mib)
+		m := []margins{awake, resting}[random.IntN(2)]
+		fit, reserve := m.fit, m.reserve
 		at := func(size uint64) usage {
 			idle := min(cache, minus(size, kernel+anon))
-			return usage{size: size, free: minus(size, kernel+anon+idle), idle: idle, workload: anon + idle}
+			return usage{size: size, free: minus(size, kernel+anon+idle), idle: idle, workload: anon + idle, margins: m}
 		}
 		if size := fit(kernel + anon); at(size).tight(size) || at(size).roomy(size) {
 			t.Fatalf("a zone that needs %d would not rest at %d", kernel+anon, size)
@@ -76,7 +78,7 @@ func TestStarvedZonePagesUpToWhatTheHostAllows(t *testing.T) {
 
 func TestRequestIsNeitherThrottledNorPagedOut(t *testing.T) {
 	// The kernel has 100 MiB of this zone.
-	u := usage{size: 392 * mib, free: 42 * mib, workload: 250 * mib}
+	u := usage{size: 392 * mib, free: 42 * mib, workload: 250 * mib, margins: awake}
 	r := &agent.Resources{ZoneBytes: u.size, RequestBytes: 256 * mib}
 	assert.Equal(t, "where the throttle begins", u.bounds(r, 0, 0).high, 256*mib)
 	assert.Equal(t, "what is paged out", u.reclaimable(128*mib, 256*mib), 0)

@@ -54,7 +54,7 @@ func (b *Balloon) Reclaim(ctx context.Context, most uint64, coldOnly bool) (*age
 // reclaimable returns how much to page out next, so that the zone will fit into goal.
 func (u usage) reclaimable(goal, request uint64) uint64 {
 	aboveRequest := minus(u.workload, u.idle+request)
-	return min(minus(fit(u.need()), goal), aboveRequest, reclaimStep)
+	return min(minus(awake.fit(u.need()), goal), aboveRequest, reclaimStep)
 }
 
 // wantsBack reports whether the workload has read back a notable part of what it has lost since before.
@@ -68,7 +68,7 @@ func (b *Balloon) shrinkTo(goal uint64) (*agent.MemoryWish, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	u := measure(b.workload, b.frames)
-	size := max(fit(u.need()), goal, b.resources.GetFloorBytes())
+	size := max(awake.fit(u.need()), goal, b.resources.GetFloorBytes())
 	if size >= b.resources.GetZoneBytes() {
 		return &agent.MemoryWish{FromBytes: b.resources.GetZoneBytes(), PagedBytes: u.paged}, nil
 	}

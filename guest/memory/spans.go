@@ -2,7 +2,6 @@ package memory
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"unsafe"
@@ -106,15 +105,3 @@ func (s span) willNeed() { advise([]span{s}, unix.MADV_WILLNEED) }
 
 // pageOut takes the span's pages from their process, and starts writing those that are not on the swap disk.
 func (s span) pageOut() { advise([]span{s}, unix.MADV_PAGEOUT) }
-
-// touch maps the span's pages into their process. The process's own faults would cost much more,
-// since each of them passes through Xen twice.
-func (s span) touch() {
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", s.pid))
-	if err != nil {
-		return
-	}
-	defer memory.Close()
-	buffer := make([]byte, min(s.length, 32*pageSize))
-	_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.NewSectionReader(memory, int64(s.start), int64(s.length)), buffer)
-}

@@ -15,6 +15,7 @@ build_frames() {
 # busybox and any drivers that are in $OUT/keeper/modules.
 pack_frames() {
 	install -D -m644 "$OUT/build/edera-frames.ko" "$OUT/zone/edera-frames.ko"
+	install -D -m644 "$OUT/build/edera-swapin.ko" "$OUT/zone/edera-swapin.ko"
 	install -D -m644 "$OUT/build/edera-limit.ko" "$OUT/zone/modules/99-edera-limit.ko"
 	pack_cpio "$OUT/zone" >"$OUT/zone.cpio"
 

@@ -51,6 +51,21 @@ func TestElasticMemory(t *testing.T) {
 	}
 }
 
+func TestIdleZoneRestsAndWakes(t *testing.T) {
+	long(t)
+	leavesNothing(t)
+	p, _ := runWorkload(t)
+	var awake int64
+	eventually(t, "the busy zone to give back what it has booted with", func() bool {
+		p.ask(t, "spin", 200)
+		awake = p.zone(t).MemoryBytes
+		return awake < 200*mib
+	})
+	p.awaitMemoryBelow(t, awake-16*mib)
+	sum := p.ask(t, "fill", 64)
+	equal(t, "the heap that it has allocated on waking", p.ask(t, "sum"), sum)
+}
+
 func TestLimitsHoldAfterASnapshot(t *testing.T) {
 	long(t)
 	leavesNothing(t)

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -74,6 +75,20 @@ func newPeerRun(b *testing.B, p peer) peerRun {
 
 func (r peerRun) remove(name string) { check(r.b, r.run("delete", "--force", name)) }
 
+// restore returns the time of a restore that has succeeded. On a CPU without xsave, such as the
+// emulator's, each runsc process believes at random that it has it, and refuses about one restore in five.
+func (r peerRun) restore(args []string) float64 {
+	for tries := 10; ; tries-- {
+		var err error
+		took := seconds(func() { err = r.run(args...) })
+		if err == nil || tries == 1 || !strings.Contains(err.Error(), "missing features") {
+			check(r.b, err)
+			return took
+		}
+		_ = r.run("delete", "--force", "child") // runsc may have removed it.
+	}
+}
+
 // forkOfTen saves the container "parent", and returns how long that and ten copies of it have taken,
 // each up to the end of a command. dom0 has no room for ten copies of the heap. So each copy is
 // removed before the next starts, and that time does not count.
@@ -84,7 +99,7 @@ func (r peerRun) forkOfTen() (took float64) {
 	}
 	timed([]string{"checkpoint", "--leave-running"}, image, []string{"parent"})
 	for range 10 {
-		timed([]string{"restore", "--detach", "--bundle", r.dir}, image, []string{"child"})
+		took += r.restore(slices.Concat([]string{"restore", "--detach", "--bundle", r.dir}, image, []string{"child"}))
 		timed([]string{"exec", "child", "/usr/bin/sh", "-c", "echo hello"})
 		r.remove("child")
 	}
