@@ -96,8 +96,8 @@ func swapFile(s *snapshot.Snapshot) *os.File { return s.File(snapshot.DiskFile(s
 type Create func(hypervisor.Spec) error
 
 // Join gives a child a slot at a keeper of its snapshot, and starts the keeper if necessary.
-// The caller must call Leave later, even if Join fails.
-func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, domain uint32, create Create) error {
+// The child's domain need not exist yet. The caller must call Leave later, even if Join fails.
+func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, create Create) error {
 	held, err := k.lock()
 	if err != nil {
 		return err
@@ -107,7 +107,7 @@ func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, domain uint32, crea
 	if err != nil {
 		return err
 	}
-	if err := k.writeSlot(id, child, slot{Domain: domain, Size: s.Zone.Shareable}); err != nil {
+	if err := k.writeSlot(id, child, slot{Size: s.Zone.Shareable}); err != nil {
 		return err
 	}
 	keeper, err := k.live(id)
@@ -121,6 +121,32 @@ func (k Keepers) Join(s *snapshot.Snapshot, child uuid.UUID, domain uint32, crea
 		return err
 	}
 	return keeper.Run()
+}
+
+// Admit has the keeper that a child has joined grant its frames to the child's domain.
+func (k Keepers) Admit(child uuid.UUID, domain uint32) error {
+	held, err := k.lock()
+	if err != nil {
+		return err
+	}
+	defer held.Close()
+	id, err := k.keeperOf(child)
+	if err != nil {
+		return err
+	}
+	s, err := k.readSlot(id, child)
+	if err != nil {
+		return err
+	}
+	s.Domain = domain
+	if err := k.writeSlot(id, child, s); err != nil {
+		return err
+	}
+	keeper, err := k.live(id)
+	if err != nil {
+		return err
+	}
+	return k.publish(keeper, id, uuid.Nil)
 }
 
 // withFreeSlot returns the UUID of a snapshot's first keeper that is not full. That keeper
@@ -224,7 +250,7 @@ func (k Keepers) publish(keeper hypervisor.Lender, id, except uuid.UUID) error {
 	var domains []string
 	for _, child := range children {
 		// An unreadable slot was left by a shim that died while writing it.
-		if s, err := k.readSlot(id, child); err == nil && child != except {
+		if s, err := k.readSlot(id, child); err == nil && s.Domain != 0 && child != except {
 			domains = append(domains, strconv.Itoa(int(s.Domain)))
 		}
 	}

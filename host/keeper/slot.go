@@ -25,9 +25,10 @@ const slotVersion = 1
 
 // A slot records that a child uses a keeper. It is a JSON file in the keeper's directory.
 type slot struct {
-	Version int            `json:"version"`
-	Domain  uint32         `json:"domainId"`
-	Size    quantity.Bytes `json:"bytes"`
+	Version int `json:"version"`
+	// Domain is 0 until the child has been admitted.
+	Domain uint32         `json:"domainId"`
+	Size   quantity.Bytes `json:"bytes"`
 }
 
 func (k Keepers) slotFile(keeper, child uuid.UUID) string {

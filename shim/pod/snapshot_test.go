@@ -2,7 +2,6 @@ package pod_test
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -397,9 +396,10 @@ func TestChildThatStartedWithoutItsKeeperGetsNoneAfterASnapshot(t *testing.T) {
 		parent := c.RunPod("parent", "virt-backend", "pvh")
 		parent.Start("app")
 		assert.Must(parent.Client.Snapshot(t.Context(), "saved"))(t)
-		c.Node.Faults.Fail("xen.Ask")
-		for i, shares := range []bool{false, true} {
-			child := c.RunPod(fmt.Sprint("child-", i), "restore-from", "saved")
+		c.Node.Faults.Fail("xen.Run") // The keeper stays paused until the second child starts.
+		alone := c.RunPod("first", "restore-from", "saved")
+		sharing := c.RunPod("second", "restore-from", "saved")
+		for child, shares := range map[*ct.Pod]bool{alone: false, sharing: true} {
 			child.Start("app")
 			assert.Equal(t, "whether it shares frames at first", child.Guest.SharesFrames(), shares)
 			assert.Must(child.Client.Snapshot(t.Context(), "again"))(t)

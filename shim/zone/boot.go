@@ -205,7 +205,7 @@ func (z *Zone) build(ctx context.Context, spec hypervisor.Spec, from *snapshot.S
 		return err
 	}
 	if spec.Borrowed > 0 {
-		z.joinKeeper(ctx, from, info.ID)
+		z.admitToKeeper(ctx, info.ID)
 	}
 	// A booting kernel has run no workload yet, so it may start before its links are
 	// secured. A restored kernel may be hostile and must wait.

@@ -20,6 +20,9 @@ func (z *Zone) createDomain(ctx context.Context, spec hypervisor.Spec, from *sna
 	}
 	z.memory.size = spec.Memory
 	z.memory.peak = max(spec.Memory+spec.Borrowed, spec.Peak)
+	if spec.Borrowed > 0 {
+		z.joinKeeper(ctx, from)
+	}
 	if err := z.createDisks(ctx, &spec, from); err != nil {
 		return err
 	}

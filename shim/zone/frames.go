@@ -41,9 +41,9 @@ func (z *Zone) sizeToShare() quantity.Bytes {
 }
 
 // joinKeeper registers the zone with the keeper of its snapshot, and starts that
-// keeper if there is none. The keeper loads its frames while the zone resumes.
-func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot, domain uint32) {
-	err := z.keepers().Join(from, z.id, domain, func(spec hypervisor.Spec) error {
+// keeper if there is none. The keeper boots and loads its frames while the zone is restored.
+func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot) {
+	err := z.keepers().Join(from, z.id, func(spec hypervisor.Spec) error {
 		// A keeper saves memory only in the long run, so no zone gives way to it.
 		if err := z.yieldSpares(spec.Memory + spec.Tables()); err != nil {
 			return err
@@ -52,6 +52,13 @@ func (z *Zone) joinKeeper(ctx context.Context, from *snapshot.Snapshot, domain u
 	})
 	if err != nil {
 		log.G(ctx).WithError(err).Warn("start the keeper")
+	}
+}
+
+// admitToKeeper tells the zone's keeper, if it has one, of the zone's domain.
+func (z *Zone) admitToKeeper(ctx context.Context, domain uint32) {
+	if err := z.keepers().Admit(z.id, domain); err != nil {
+		log.G(ctx).WithError(err).Warn("ask the keeper for its frames")
 	}
 }
 
