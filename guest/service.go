@@ -58,6 +58,11 @@ func (s *service) SetResources(_ context.Context, r *agent.Resources) (*emptypb.
 	return &emptypb.Empty{}, errors.Join(memoryErr, viewErr, cpuErr)
 }
 
+func (s *service) Exec(ctx context.Context, r *agent.ExecRequest) (*agent.Started, error) {
+	s.balloon.Wake()
+	return s.Manager.Exec(ctx, r)
+}
+
 func (s *service) WaitMemory(ctx context.Context, _ *emptypb.Empty) (*agent.MemoryWish, error) {
 	return s.balloon.AwaitResizeRequest(ctx)
 }
@@ -130,8 +135,8 @@ func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, 
 
 func (s *service) Thaw(ctx context.Context, r *agent.ThawRequest) (*emptypb.Empty, error) {
 	logSharingFailure(s.layer.Frames.Reattach(r.GetLoan()))
-	// The workload's bounds were set while the zone was at its smallest, so they need a refresh.
 	s.balloon.Wake()
+	// The workload's bounds were set while the zone was at its smallest, so they need a refresh.
 	refreshErr := s.balloon.Refresh()
 	s.layer.AfterSnapshot()
 	// The workload is thawed even if the refresh has failed.
@@ -162,7 +167,8 @@ func (*service) StandBy(ctx context.Context, r *agent.StandByRequest) (*emptypb.
 	return &emptypb.Empty{}, pod.Cgroup.Freeze(ctx, true)
 }
 
-func (*service) Claim(ctx context.Context, id *agent.Identity) (*emptypb.Empty, error) {
+func (s *service) Claim(ctx context.Context, id *agent.Identity) (*emptypb.Empty, error) {
+	s.balloon.Wake()
 	if err := pod.Become(ctx, id); err != nil {
 		return nil, err
 	}

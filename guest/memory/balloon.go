@@ -131,11 +131,17 @@ func (b *Balloon) Refresh() error {
 	return b.adjust()
 }
 
-// Wake says that the workload is about to run. A zone that rests then grows at the next Refresh.
+// Wake says that the workload is about to run. A zone that rests then asks to grow.
 func (b *Balloon) Wake() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.activity = activity{}
+	if !b.rests {
+		return
+	}
+	if err := b.adjust(); err != nil {
+		log.Printf("wake the zone: %v", err)
+	}
 }
 
 // SetResources records what the host has given the pod, which answers any open resize request.
@@ -145,6 +151,9 @@ func (b *Balloon) SetResources(r *agent.Resources) error {
 	now := time.Now()
 	if r.GetZoneBytes() > b.resources.GetZoneBytes() && b.requested != 0 {
 		b.grewAt = now
+	}
+	if b.requested == 0 {
+		b.activity = activity{} // The pod is changing, and a new container or disk needs room.
 	}
 	b.resources = r
 	b.requested = 0
