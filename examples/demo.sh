@@ -48,14 +48,13 @@ crictl start "$container" >/dev/null
 visit "$parent" warm
 visit "$parent" warmer
 
-heading "It is forked three ways"
-children=$(timed edera fork counter --count 3)
-read -rd '' first second third <<<"$children" || true
+heading "It is forked two ways"
+children=$(timed edera fork counter --count 2)
+read -rd '' first second <<<"$children" || true
 
 heading "Each child goes on from the same count, with its own address and its own writes"
 visit "$first" red
 visit "$second" green
-visit "$third" blue
 visit "$parent" parent
 show edera ls
 
