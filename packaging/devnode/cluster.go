@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -34,6 +35,7 @@ const (
 	clusterState = clusterDir + "/state.json"
 	clusterLog   = clusterDir + "/log"
 	keyManifest  = clusterDir + "/key.json"
+	baseTemplate = clusterDir + "/template.yaml"
 	kubeconfig   = clusterDir + "/super-admin.conf"
 	serviceIPs   = "10.96.0.0/16"
 	// nodeAddress is the one that QEMU gives its guest.
@@ -178,6 +180,8 @@ func (n *Node) planCluster(ctx context.Context) (c cluster, err error) {
 	return c, err
 }
 
+var standbyLine = regexp.MustCompile(`(?m)^  standby:.*\n`)
+
 func (n *Node) newCluster(ctx context.Context) error {
 	c, err := n.planCluster(ctx)
 	if err != nil {
@@ -190,13 +194,16 @@ func (n *Node) newCluster(ctx context.Context) error {
 		return err
 	}
 	example := filepath.Join(n.checkout, "examples/agent")
-	err = n.await(ctx, "the example", "apply",
-		"-f", example+"/capabilities.yaml", "-f", example+"/template.yaml", "-f", n.path(keyManifest))
+	template, err := os.ReadFile(example + "/template.yaml")
 	if err != nil {
 		return err
 	}
 	// As on one node, the tests need the node to themselves.
-	err = n.await(ctx, "the template", "patch", "sandboxtemplate/base", "--type=merge", "-p", `{"spec":{"standby":0}}`)
+	if err := os.WriteFile(n.path(baseTemplate), standbyLine.ReplaceAll(template, nil), 0o600); err != nil {
+		return err
+	}
+	err = n.await(ctx, "the example", "apply",
+		"-f", example+"/capabilities.yaml", "-f", n.path(baseTemplate), "-f", n.path(keyManifest))
 	if err != nil {
 		return err
 	}
