@@ -128,7 +128,8 @@ func TestHundredLoadsLeaveNothingBehind(t *testing.T) {
 }
 
 // oldZoneSteps also belong to the end of the old zone, which is made good when the pod is removed.
-var oldZoneSteps = []string{"xen.Lookup", "xen.Destroy"}
+// The third call of Host is the look at whether it should stay.
+var oldZoneSteps = []string{"xen.Lookup", "xen.Destroy", "xen.Host#3"}
 
 // loadOfSaved returns an operation that loads the snapshot "saved", and lets the old zone end.
 func loadOfSaved(t *testing.T, p *ct.Pod) func() error {

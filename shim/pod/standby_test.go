@@ -3,6 +3,7 @@ package pod_test
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -226,37 +227,53 @@ func TestStandbyPodGivesWayInTheStore(t *testing.T) {
 	})
 }
 
+// keepBusy stalls a snapshot for each of dom0's CPUs, until finish is called.
+func keepBusy(t *testing.T, c *ct.Containerd) (finish func()) {
+	release := c.Node.Faults.Stall("agent.PageOut")
+	var done []<-chan error
+	for i := range runtime.NumCPU() {
+		parent := c.RunPod(fmt.Sprint("busy-", i))
+		parent.Start("app")
+		done = append(done, zt.Background(func() error {
+			_, err := parent.Client.Snapshot(t.Context(), fmt.Sprint("busy-", i))
+			return err
+		}))
+	}
+	time.Sleep(20 * time.Second) // After this, the pods' starts no longer count.
+	return func() {
+		release()
+		for _, d := range done {
+			assert.Check(t, <-d)
+		}
+		time.Sleep(20 * time.Second)
+	}
+}
+
 func TestStandbyPodStartsBehindSnapshotsForABoundedTime(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
-		var parents []*ct.Pod
-		for i := range runtime.NumCPU() {
-			parent := c.RunPod(fmt.Sprint("parent-", i))
-			parent.Start("app")
-			parents = append(parents, parent)
-		}
-		time.Sleep(time.Minute)
 		startTime := func(name string) time.Duration {
 			began := time.Now()
 			standBy(t, c, name)
 			return time.Since(began).Truncate(time.Second)
 		}
-		assert.Equal(t, "the start on a quiet node", startTime("first"), 0)
+		finish := keepBusy(t, c)
+		assert.Equal(t, "the start on a busy node", startTime("first"), c.Node.Config().Zone.BootTimeout/4)
+		finish()
+		assert.Equal(t, "the start on a quiet one", startTime("second"), 0)
+	})
+}
 
-		release := c.Node.Faults.Stall("agent.PageOut")
-		var done []<-chan error
-		for i, parent := range parents {
-			done = append(done, zt.Background(func() error {
-				_, err := parent.Client.Snapshot(t.Context(), fmt.Sprint("saved-", i))
-				return err
-			}))
-		}
-		synctest.Wait()
-		assert.Equal(t, "the start on a busy node", startTime("second"), c.Node.Config().Zone.BootTimeout/4)
-		release()
-		for _, d := range done {
-			assert.Check(t, <-d)
-		}
-		time.Sleep(time.Minute)
-		assert.Equal(t, "the start after the snapshots", startTime("third"), 0)
+func TestReplacedZoneIsDestroyedOnceTheNodeIsQuiet(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		p := runWorkload(t, c)
+		saveAndChange(t, p)
+		old := p.Guest.Domain
+		exists := func() bool { return slices.Contains(c.Node.Xen.Domains(), old) }
+		finish := keepBusy(t, c)
+		assert.Must(p.Client.Load(t.Context(), "saved", ""))(t)
+		time.Sleep(30 * time.Second)
+		assert.Equal(t, "whether the old zone exists on a busy node", exists(), true)
+		finish()
+		assert.Equal(t, "whether it exists on a quiet one", exists(), false)
 	})
 }

@@ -15,11 +15,13 @@ import (
 const (
 	// clockVersion is the first version of the protocol in which the guest's clock can be read.
 	clockVersion = 2
-	// clockPeriod separates two checks of a running guest's clock. clockRetry takes its place after
-	// a measurement that was not precise.
+	// clockPeriod separates two checks of a running guest's clock. clockRetry takes its place while
+	// the clock is known to be off by an amount that is not known precisely.
 	clockPeriod, clockRetry = 15 * time.Second, 3 * time.Second
 	// clockPrecision is the error at which a measurement is good enough.
 	clockPrecision = 10 * time.Millisecond
+	// clockTolerance is how far off a running guest's clock may be without a closer look.
+	clockTolerance = 35 * time.Millisecond
 	// maxClockReadings bounds the round trips of one measurement.
 	maxClockReadings = 8
 	// maxGradual is the largest offset that a running guest makes up without a jump.
@@ -32,6 +34,9 @@ type clockLag struct{ least, most time.Duration }
 // margin returns how far the lag may be from the middle of the range.
 func (l clockLag) margin() time.Duration { return (l.most - l.least) / 2 }
 
+// tolerable reports whether all of the range is close to zero.
+func (l clockLag) tolerable() bool { return max(-l.least, l.most) <= clockTolerance }
+
 // correction returns an offset that cannot make the clock worse. That is the middle of the range if
 // the range is narrow for its distance from zero, and otherwise its point nearest to zero.
 func (l clockLag) correction() time.Duration {
@@ -43,9 +48,10 @@ func (l clockLag) correction() time.Duration {
 }
 
 // measureClock reads the guest's clock until it knows the lag precisely, or has tried often enough.
+// If the workload is running, it is enough to know that the lag is tolerable.
 // Each reading was taken between the start and the end of its call, however long either way took.
 // So the result has the error of the quickest way there and the quickest way back.
-func (z *Zone) measureClock(ctx context.Context) (clockLag, error) {
+func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error) {
 	lag := clockLag{least: math.MinInt64, most: math.MaxInt64}
 	for range maxClockReadings {
 		sent := time.Now()
@@ -60,7 +66,7 @@ func (z *Zone) measureClock(ctx context.Context) (clockLag, error) {
 		if lag.least > lag.most {
 			lag = latest // One of the clocks has jumped, so the earlier readings no longer hold.
 		}
-		if lag.margin() <= clockPrecision {
+		if lag.margin() <= clockPrecision || running && lag.tolerable() {
 			break
 		}
 	}
@@ -68,24 +74,24 @@ func (z *Zone) measureClock(ctx context.Context) (clockLag, error) {
 }
 
 // correctClock brings the guest's clock to dom0's. If the workload is running, a small offset is made
-// up without a jump. It reports whether it could measure the offset precisely.
-func (z *Zone) correctClock(ctx context.Context, running bool) (precise bool, err error) {
+// up without a jump. It reports whether there is no sign that the clock is still off. Slow calls are
+// no such sign: they show a busy node, which more of them would slow further.
+func (z *Zone) correctClock(ctx context.Context, running bool) (settled bool, err error) {
 	if err := z.clockMu.LockContext(ctx); err != nil {
 		return false, err
 	}
 	defer z.clockMu.Unlock()
-	lag, err := z.measureClock(ctx)
+	lag, err := z.measureClock(ctx, running)
 	if err != nil {
 		return false, err
 	}
-	precise = lag.margin() <= clockPrecision
 	offset := lag.correction()
 	if offset == 0 {
-		return precise, nil
+		return true, nil
 	}
 	adjustment := &agent.ClockAdjustment{OffsetNanos: int64(offset), Gradual: running && offset.Abs() <= maxGradual}
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.AdjustClock, adjustment)
-	return precise, err
+	return lag.margin() <= clockPrecision || lag.tolerable(), err
 }
 
 // setClock corrects the guest's clock while its workload does not run. A failure is only logged,
@@ -112,12 +118,12 @@ func (z *Zone) keepClock() {
 		case <-z.ctx.Done():
 			return
 		}
-		precise, err := z.correctClock(z.ctx, true)
+		settled, err := z.correctClock(z.ctx, true)
 		if err != nil && z.ctx.Err() == nil {
 			log.G(z.ctx).WithError(err).Warn("correct the zone's clock")
 		}
 		wait = clockPeriod
-		if err == nil && !precise {
+		if err == nil && !settled {
 			wait = clockRetry
 		}
 	}

@@ -17,6 +17,15 @@ func wantClockWithin(t *testing.T, guest *zt.Guest, most time.Duration) {
 	}
 }
 
+func clockReadings(node *zt.Node, during func()) (count int) {
+	for _, step := range node.Faults.Trace(during) {
+		if step.Name == "agent.ReadClock" {
+			count++
+		}
+	}
+	return count
+}
+
 func TestClockIsSetBeforeTheWorkloadGoesOn(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		parent := containerdtest.Start(t, node).RunPod("parent")
@@ -69,14 +78,24 @@ func TestSlowCallsDoNotSpoilTheClock(t *testing.T) {
 func TestOldGuestKeepsItsClock(t *testing.T) {
 	zt.Run(t, func(t *testing.T, node *zt.Node) {
 		suspendHeap(t, node, 1)
-		steps := node.Faults.Trace(func() {
+		readings := clockReadings(node, func() {
 			boot(t, node, "resumed", "resume-from", "saved")
 			time.Sleep(time.Minute)
 		})
-		for _, step := range steps {
-			if step.Name == "agent.ReadClock" {
-				t.Fatal("a guest of version 1 was asked for its clock")
-			}
-		}
+		assert.Equal(t, "the readings of a guest of version 1", readings, 0)
 	})
+}
+
+// Each reading takes dom0's CPU, so a node with many pods would otherwise keep itself busy.
+func TestSlowCallsDoNotMultiplyTheReadingsOfAGoodClock(t *testing.T) {
+	for oneWay, most := range map[time.Duration]int{20 * time.Millisecond: 4, 200 * time.Millisecond: 32} {
+		zt.Run(t, func(t *testing.T, node *zt.Node) {
+			_, guest := boot(t, node, "pod")
+			guest.DelayClockCalls(func() time.Duration { return oneWay })
+			time.Sleep(10 * time.Second)
+			if readings := clockReadings(node, func() { time.Sleep(time.Minute) }); readings == 0 || readings > most {
+				t.Errorf("with %v each way, a minute has had %d readings, want 1 to %d", oneWay, readings, most)
+			}
+		})
+	}
 }

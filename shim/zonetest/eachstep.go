@@ -27,6 +27,7 @@ var background = []string{
 //
 // The operation must report the failure, and leave nothing more on the node than
 // it has found there. Only the steps that are named in tolerated may fail unreported.
+// A name such as "xen.Host#3" stands for one call alone.
 func FailEachStep(t *testing.T, tolerated []string, prepare func(*testing.T, *Node) Operation) {
 	t.Helper()
 	var steps []faulttest.Step
@@ -41,9 +42,10 @@ func FailEachStep(t *testing.T, tolerated []string, prepare func(*testing.T, *No
 		t.Fatal("the operation has no steps")
 	}
 	for _, step := range steps {
+		isTolerated := slices.Contains(tolerated, step.Name) || slices.Contains(tolerated, step.String())
 		t.Run(step.String(), func(t *testing.T) {
 			Run(t, func(t *testing.T, node *Node) {
-				failStep(t, node, step, slices.Contains(tolerated, step.Name), prepare(t, node))
+				failStep(t, node, step, isTolerated, prepare(t, node))
 			})
 		})
 	}
