@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/flock"
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
@@ -147,4 +148,10 @@ func (s *Share[E]) lockEntry(command int, offset int64) (unix.Flock_t, error) {
 
 func (s *Share[E]) write(entry E) error {
 	return binary.Write(io.NewOffsetWriter(s.table, s.offset), binary.LittleEndian, entry)
+}
+
+// TakeIdleTurn lets one process at a time do heavy work that nobody waits for. It fails with
+// flock.ErrHeld while another has the turn. Closing the result ends the turn.
+func TakeIdleTurn(c config.Config) (*os.File, error) {
+	return flock.Try(filepath.Join(c.StateDir, "ledger"))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -273,7 +274,11 @@ func TestReplacedZoneIsDestroyedOnceTheNodeIsQuiet(t *testing.T) {
 		assert.Must(p.Client.Load(t.Context(), "saved", ""))(t)
 		time.Sleep(30 * time.Second)
 		assert.Equal(t, "whether the old zone exists on a busy node", exists(), true)
+		turn := assert.Must(ledger.TakeIdleTurn(c.Node.Config()))(t)
 		finish()
-		assert.Equal(t, "whether it exists on a quiet one", exists(), false)
+		assert.Equal(t, "whether it exists while another is being destroyed", exists(), true)
+		assert.Check(t, turn.Close())
+		awaitOldZone()
+		assert.Equal(t, "whether it exists on a quiet node", exists(), false)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/containerd/log"
 
@@ -205,7 +204,8 @@ func (l *Loading) Close() error {
 	l.old.releaseClaim()
 	l.old.paging.Unlock()
 	go func() {
-		l.linger()
+		endTurn := l.linger()
+		defer endTurn()
 		if err := l.old.retire(); err != nil {
 			log.G(l.old.lasting).WithError(err).Error("remove the zone that a load has replaced")
 		}
@@ -214,44 +214,6 @@ func (l *Loading) Close() error {
 		log.G(l.old.lasting).WithError(err).Error("promise the new zone its request")
 	}
 	return nil
-}
-
-// Destroying a domain takes dom0's CPU, which the first commands of the new zone and the loads of its
-// siblings need. So the old zone stays for lingerStep, and longer while other zones keep the node busy.
-// It does not stay if the node has less than lingerRoom free.
-const (
-	lingerStep    = 3 * time.Second
-	longestLinger = 2 * time.Minute
-	lingerRoom    = quantity.GiB
-)
-
-func (l *Loading) linger() {
-	end := time.Now().Add(longestLinger)
-	for stay := l.Next.memory.spareAtStart >= lingerRoom; stay; {
-		select {
-		case <-time.After(lingerStep):
-		case <-l.Next.ctx.Done():
-			return
-		}
-		stay = time.Now().Before(end) && l.old.isOther() && l.Next.othersAreAwaited()
-	}
-}
-
-// othersAreAwaited reports whether other zones keep the node busy, and it has lingerRoom for them.
-func (z *Zone) othersAreAwaited() (awaited bool) {
-	_ = z.ifAlive(func() error { // After a failure the old zone just goes sooner.
-		return z.memory.claim.Change(func(_ *ledger.Holding, node ledger.Node) error {
-			awaited = node.Busy() && node.Room(ledger.Holding{}) >= lingerRoom
-			return nil
-		})
-	})
-	return awaited
-}
-
-// isOther reports whether a zone that has been replaced has yet to be removed.
-func (z *Zone) isOther() (is bool) {
-	z.changeZones(func() { is = z.other == z })
-	return is
 }
 
 // inheritFloor promises a zone what the one that it has replaced had been promised. Until then it
