@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/guest/cgroup"
+	"github.com/edera-shim/edera/guest/module"
 	"github.com/edera-shim/edera/guest/pod"
 )
 
@@ -45,14 +46,10 @@ func loadModules() error {
 	}
 	paths, _ := filepath.Glob("/modules/*.ko") // The pattern is valid.
 	for _, path := range paths {
-		image, err := os.ReadFile(path)
-		if err != nil {
-			return err
-		}
 		// ENODEV is a driver for a feature that this CPU lacks.
-		err = unix.InitModule(image, moduleArguments(string(cmdline), path))
+		err := module.Load(path, moduleArguments(string(cmdline), path))
 		if err != nil && !errors.Is(err, unix.ENODEV) {
-			return &os.PathError{Op: "load", Path: path, Err: err}
+			return err
 		}
 	}
 	return os.RemoveAll("/modules")

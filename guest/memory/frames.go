@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/guest/cgroup"
+	"github.com/edera-shim/edera/guest/module"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -42,7 +43,7 @@ func (f *FrameSharing) Load(disk string, workload cgroup.Group) (string, error) 
 	if f.device.Load() != nil {
 		return framesDevice, nil
 	}
-	if err := loadModule(framesModule, fmt.Sprintf("disk=%s cgroup=%s", disk, workload)); err != nil {
+	if err := module.Load(framesModule, fmt.Sprintf("disk=%s cgroup=%s", disk, workload)); err != nil {
 		return "", err
 	}
 	device, err := os.Open(framesDevice)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edera-shim/edera/guest/cgroup"
+	"github.com/edera-shim/edera/guest/module"
 )
 
 // Layer keeps a workload's anonymous memory on a swap disk. A snapshot of that
@@ -57,7 +58,7 @@ func (l *Layer) Enable(disk string, share bool) error {
 		return fmt.Errorf("use %s for swap: %w", disk, err)
 	}
 	l.enabled = true
-	if err := loadModule(swapInModule, ""); err != nil {
+	if err := module.Load(swapInModule, ""); err != nil {
 		log.Printf("pages will come back from the swap disk one by one: %v", err)
 	}
 	return nil

@@ -10,9 +10,9 @@ import (
 
 func TestPolicy(t *testing.T) {
 	random := rand.New(rand.NewPCG(9, 9))
-	for range 10000 {
+	for i := range 2 * 10000 {
 		kernel, anon, cache := 60*mib+random.Uint64N(200*mib), random.Uint64N(64<<30)>>random.IntN(16), random.Uint64N(64*mib)
-		m := []margins{awake, resting}[random.IntN(2)]
+		m := []margins{awake, resting}[i%2]
 		fit, reserve := m.fit, m.reserve
 		at := func(size uint64) usage {
 			idle := min(cache, minus(size, kernel+anon))

@@ -3,23 +3,10 @@ package memory
 import (
 	"fmt"
 	"os"
-
-	"golang.org/x/sys/unix"
 )
 
 // swapInModule is guest/frames/swapin.c. It only saves time, so a zone also works without it.
 const swapInModule = "/edera-swapin.ko"
-
-func loadModule(path, arguments string) error {
-	image, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := unix.InitModule(image, arguments); err != nil {
-		return &os.PathError{Op: "load", Path: path, Err: err}
-	}
-	return nil
-}
 
 // touch maps the span's pages into their process, unless that has exited. The process's own faults
 // would cost much more.

@@ -34,8 +34,10 @@ type clockLag struct{ least, most time.Duration }
 // margin returns how far the lag may be from the middle of the range.
 func (l clockLag) margin() time.Duration { return (l.most - l.least) / 2 }
 
-// tolerable reports whether all of the range is close to zero.
-func (l clockLag) tolerable() bool { return max(-l.least, l.most) <= clockTolerance }
+// goodEnough reports whether the range is narrow or, for a running workload, all close to zero.
+func (l clockLag) goodEnough(running bool) bool {
+	return l.margin() <= clockPrecision || running && max(-l.least, l.most) <= clockTolerance
+}
 
 // correction returns an offset that cannot make the clock worse. That is the middle of the range if
 // the range is narrow for its distance from zero, and otherwise its point nearest to zero.
@@ -47,8 +49,7 @@ func (l clockLag) correction() time.Duration {
 	return l.least + l.margin()
 }
 
-// measureClock reads the guest's clock until it knows the lag precisely, or has tried often enough.
-// If the workload is running, it is enough to know that the lag is tolerable.
+// measureClock reads the guest's clock until it knows the lag well enough, or has tried often enough.
 // Each reading was taken between the start and the end of its call, however long either way took.
 // So the result has the error of the quickest way there and the quickest way back.
 func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error) {
@@ -66,7 +67,7 @@ func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error)
 		if lag.least > lag.most {
 			lag = latest // One of the clocks has jumped, so the earlier readings no longer hold.
 		}
-		if lag.margin() <= clockPrecision || running && lag.tolerable() {
+		if lag.goodEnough(running) {
 			break
 		}
 	}
@@ -91,7 +92,7 @@ func (z *Zone) correctClock(ctx context.Context, running bool) (settled bool, er
 	}
 	adjustment := &agent.ClockAdjustment{OffsetNanos: int64(offset), Gradual: running && offset.Abs() <= maxGradual}
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.AdjustClock, adjustment)
-	return lag.margin() <= clockPrecision || lag.tolerable(), err
+	return lag.goodEnough(running), err
 }
 
 // setClock corrects the guest's clock while its workload does not run. A failure is only logged,
