@@ -25,15 +25,13 @@
 	X(libxl_ctx_alloc) X(libxl_ctx_free) \
 	X(libxl_childproc_setmode) X(libxl_childproc_sigchld_occurred) \
 	X(libxl_physinfo_init) X(libxl_get_physinfo) X(libxl_physinfo_dispose) \
-	X(libxl_list_domain) X(libxl_dominfo_list_free) \
-	X(libxl_dominfo_init) X(libxl_domain_info) X(libxl_dominfo_dispose) \
 	X(libxl_domain_config_init) X(libxl_domain_config_from_json) X(libxl_domain_config_dispose) \
 	X(libxl_domain_create_new) X(libxl_domain_unpause) X(libxl_domain_destroy) \
 	X(libxl_domain_pause) X(libxl_domain_suspend) X(libxl_domain_resume) X(libxl_domain_create_restore) \
 	X(libxl_domain_restore_params_init) X(libxl_domain_restore_params_dispose) \
 	X(libxl_get_version_info) X(libxl_domain_sched_params_init) \
 	X(libxl_domain_sched_params_get) X(libxl_domain_sched_params_set) \
-	X(xc_maximum_ram_page) X(xc_domain_nr_gpfns) \
+	X(xc_domain_getinfolist) X(xc_domain_getinfo_single) X(xc_maximum_ram_page) X(xc_domain_nr_gpfns) \
 	X(xc_cpu_policy_init) X(xc_cpu_policy_destroy) X(xc_cpu_policy_get_domain) X(xc_cpu_policy_serialise) \
 	X(xc_interface_open) X(xc_interface_close) X(xc_domain_setmaxmem) \
 	X(xc_get_paging_mempool_size) X(xc_set_paging_mempool_size) \
@@ -83,6 +81,15 @@ static void keep_error(xentoollog_logger *logger, xentoollog_level level, int er
 	snprintf(x->log + used, sizeof x->log - used, "%s%s%s%s", used ? "; " : "", message,
 		errnoval > 0 ? ": " : "", errnoval > 0 ? strerror(errnoval) : "");
 	pthread_mutex_unlock(&x->log_mutex);
+}
+
+// fail logs errno, for a call that has not done so itself.
+static int fail(edera_xen *x, const char *format, ...) {
+	va_list args;
+	va_start(args, format);
+	keep_error(&x->logger, XTL_ERROR, errno, NULL, format, args);
+	va_end(args);
+	return ERROR_FAIL;
 }
 
 void edera_take_log(edera_xen *x, char *buf, size_t size) {
@@ -144,43 +151,55 @@ int edera_host_info(edera_xen *x, edera_host *host) {
 	return rc;
 }
 
-static edera_domain flatten(const libxl_dominfo *info) {
+static edera_domain flatten(const xc_domaininfo_t *info) {
+	bool shutdown = info->flags & XEN_DOMINF_shutdown;
+	unsigned int reason = info->flags >> XEN_DOMINF_shutdownshift & XEN_DOMINF_shutdownmask;
 	edera_domain d = {
-		.domid = info->domid,
-		.vcpus = info->vcpu_max_id + 1,
-		.current_kib = info->current_memkb,
-		.max_kib = info->max_memkb,
+		.domid = info->domain,
+		.vcpus = info->max_vcpu_id + 1,
+		.current_kib = info->tot_pages * (XC_PAGE_SIZE / 1024),
+		.max_kib = info->max_pages * (XC_PAGE_SIZE / 1024),
 		.cpu_nanos = info->cpu_time,
-		.pv = info->domain_type == LIBXL_DOMAIN_TYPE_PV,
-		.paused = info->paused,
-		.dying = info->dying,
-		.shutdown = info->shutdown,
-		.crashed = info->shutdown && info->shutdown_reason == LIBXL_SHUTDOWN_REASON_CRASH,
-		.suspended = info->shutdown && info->shutdown_reason == LIBXL_SHUTDOWN_REASON_SUSPEND,
+		.pv = !(info->flags & XEN_DOMINF_hvm_guest),
+		.paused = info->flags & XEN_DOMINF_paused,
+		.dying = info->flags & XEN_DOMINF_dying,
+		.shutdown = shutdown,
+		.crashed = shutdown && reason == SHUTDOWN_crash,
+		.suspended = shutdown && reason == SHUTDOWN_suspend,
 	};
-	memcpy(d.uuid, info->uuid.uuid, sizeof d.uuid);
+	memcpy(d.uuid, info->handle, sizeof d.uuid);
 	return d;
 }
 
+// These two do not use libxl, which would make one more hypercall for each domain, to ask for its
+// security label. A batch fits into one page, since libxc reuses only buffers of that size.
 int edera_list(edera_xen *x, edera_domain **list, int *count) {
-	libxl_dominfo *infos = lib.libxl_list_domain(x->ctx, count);
-	if (!infos)
-		return ERROR_FAIL;
-	*list = calloc(*count, sizeof **list);
-	for (int i = 0; *list && i < *count; i++)
-		(*list)[i] = flatten(&infos[i]);
-	lib.libxl_dominfo_list_free(infos, *count);
-	return *list ? 0 : ERROR_NOMEM;
+	enum { BATCH = XC_PAGE_SIZE / sizeof(xc_domaininfo_t) };
+	xc_domaininfo_t infos[BATCH];
+	*list = NULL;
+	*count = 0;
+	for (uint32_t next = 0;; next = infos[BATCH - 1].domain + 1) {
+		int got = lib.xc_domain_getinfolist(x->xc, next, BATCH, infos);
+		edera_domain *longer = got < 0 ? NULL : reallocarray(*list, *count + BATCH, sizeof **list);
+		if (!longer) {
+			int rc = fail(x, got < 0 ? "ask Xen" : "make the list");
+			free(*list);
+			return rc;
+		}
+		*list = longer;
+		for (int i = 0; i < got; i++)
+			longer[(*count)++] = flatten(&infos[i]);
+		if (got < BATCH)
+			return 0;
+	}
 }
 
 int edera_info(edera_xen *x, uint32_t domid, edera_domain *domain, bool *found) {
-	libxl_dominfo info;
-	lib.libxl_dominfo_init(&info);
-	int rc = lib.libxl_domain_info(x->ctx, &info, domid);
-	if ((*found = rc == 0))
+	xc_domaininfo_t info;
+	*found = lib.xc_domain_getinfo_single(x->xc, domid, &info) == 0;
+	if (*found)
 		*domain = flatten(&info);
-	lib.libxl_dominfo_dispose(&info);
-	return rc == ERROR_DOMAIN_NOTFOUND ? 0 : rc;
+	return *found || errno == ESRCH ? 0 : fail(x, "ask Xen");
 }
 
 int edera_create(edera_xen *x, const char *json, int saved_fd, uint32_t *domid) {
