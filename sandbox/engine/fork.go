@@ -13,6 +13,10 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
+// forkPatience is how often a fork looks at its snapshot and its children unasked. It is woken each
+// time that one of them enters a phase, so this is only for those that stall or are killed.
+const forkPatience = 5 * time.Second
+
 // Forks returns the Reconciler of forks. A fork derives the names of its snapshot and
 // its children from its own name, so a repeated step creates nothing twice.
 func (e *Engine) Forks() Reconciler { return reconciler(e, e.advanceFork, e.dropSnapshot) }
@@ -103,7 +107,7 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 		return 0, problem.Kind(stalled.Reason).Errorf("%s", stalled.Message)
 	}
 	if p.Phase != api.Saved {
-		return soon, nil
+		return forkPatience, nil
 	}
 	var children []api.Child
 	for _, name := range f.ChildNames() {
@@ -143,7 +147,7 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	}
 	f.Status.Started = started
 	if waiting > 0 {
-		return soon, nil
+		return forkPatience, nil
 	}
 	if err := e.startTimeouts(ctx, f); err != nil {
 		return 0, err
