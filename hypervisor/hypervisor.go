@@ -120,8 +120,9 @@ const PageSize = 4 * quantity.KiB
 type Host struct {
 	CPUs   int
 	Memory quantity.Bytes
-	// Dom0 is the part of Memory that dom0 has.
-	Dom0 quantity.Bytes
+	// Dom0 is the part of Memory that dom0 has, and Dom0CPUs the number of its vCPUs.
+	Dom0     quantity.Bytes
+	Dom0CPUs int
 	// Available is the free memory minus what existing domains are still allowed to take.
 	Available quantity.Bytes
 	// Held is what Available leaves out for each domain other than dom0.

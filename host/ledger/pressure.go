@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"cmp"
-	"runtime"
 	"slices"
 	"time"
 
@@ -28,13 +27,14 @@ type Node struct {
 	// Awaited counts the other zones that somebody waits for. See Holding.AwaitedUntil.
 	Awaited int
 
-	held map[uuid.UUID]quantity.Bytes
+	dom0CPUs int
+	held     map[uuid.UUID]quantity.Bytes
 	// zones has the other zones.
 	zones []Holding
 }
 
 func nodeOf(host hypervisor.Host, others []Holding) Node {
-	n := Node{Free: host.Available, held: host.Held}
+	n := Node{Free: host.Available, dom0CPUs: host.Dom0CPUs, held: host.Held}
 	for _, h := range others {
 		held := host.Held[h.Domain]
 		n.Promised += max(h.Size, h.Floor).Minus(held) + h.Tables
@@ -54,7 +54,7 @@ func nodeOf(host hypervisor.Host, others []Holding) Node {
 }
 
 // Busy reports whether there is an awaited zone for each of dom0's CPUs. Work that nobody waits for would slow them.
-func (n Node) Busy() bool { return n.Awaited >= runtime.NumCPU() }
+func (n Node) Busy() bool { return n.Awaited >= n.dom0CPUs }
 
 // Room returns the largest size that a domain can have without taking what others have been promised.
 func (n Node) Room(own Holding) quantity.Bytes {

@@ -31,7 +31,7 @@ type fakeDomain struct {
 }
 
 func (x *fakeXen) Host() (hypervisor.Host, error) {
-	return hypervisor.Host{CPUs: 2, Available: x.free}, nil
+	return hypervisor.Host{CPUs: 2, Dom0CPUs: 2, Available: x.free}, nil
 }
 
 func (x *fakeXen) Lookup(id uuid.UUID) (hypervisor.Domain, error) { return x.Spare(id) }

@@ -90,7 +90,7 @@ func (c contract) available() quantity.Bytes {
 	c.Helper()
 	host, err := c.Host()
 	c.check("Host", err)
-	if host.CPUs < 1 || host.Dom0 == 0 || host.Dom0+host.Available > host.Memory {
+	if host.CPUs < 1 || host.Dom0CPUs < 1 || host.Dom0 == 0 || host.Dom0+host.Available > host.Memory {
 		c.Errorf("no machine is like %+v", host)
 	}
 	return host.Available

@@ -19,7 +19,7 @@ func (greeter) Stop()           {}
 // TestHypervisorContract in test/e2e runs the same suite on Xen.
 func TestFakeMeetsTheContract(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		host := hypervisor.Host{CPUs: 2, Memory: 4 * quantity.GiB, Dom0: quantity.GiB, Mappings: 1 << 18}
+		host := hypervisor.Host{CPUs: 2, Memory: 4 * quantity.GiB, Dom0: quantity.GiB, Dom0CPUs: 1, Mappings: 1 << 18}
 		load := func(d *Domain, _ []byte) (Guest, error) { return greeter{d}, nil }
 		Contract(t, Subject{
 			Hypervisor: New(host, &faulttest.Injector{}, load),

@@ -2,7 +2,6 @@ package pod_test
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -232,7 +231,7 @@ func TestStandbyPodGivesWayInTheStore(t *testing.T) {
 func keepBusy(t *testing.T, c *ct.Containerd) (finish func()) {
 	release := c.Node.Faults.Stall("agent.PageOut")
 	var done []<-chan error
-	for i := range runtime.NumCPU() {
+	for i := range zt.Dom0CPUs {
 		parent := c.RunPod(fmt.Sprint("busy-", i))
 		parent.Start("app")
 		done = append(done, zt.Background(func() error {

@@ -51,10 +51,8 @@ func (l *Loading) linger() (endTurn func()) {
 // restOfNode returns the node as the zone's entry in the ledger sees it.
 func (z *Zone) restOfNode() (node ledger.Node, err error) {
 	err = z.ifAlive(func() error {
-		return z.memory.claim.Change(func(_ *ledger.Holding, now ledger.Node) error {
-			node = now
-			return nil
-		})
+		_, node, err = z.memory.claim.Look()
+		return err
 	})
 	return node, err
 }

@@ -35,6 +35,9 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
+// Dom0CPUs is how many vCPUs the dom0 of each Node has.
+const Dom0CPUs = 2
+
 // Node is one machine.
 type Node struct {
 	Faults  *faulttest.Injector
@@ -73,7 +76,9 @@ func New(t *testing.T) *Node {
 	n.config.Store.Reserve = 0
 	n.install()
 
-	xen := hypervisor.Host{CPUs: 4, Memory: 16 * quantity.GiB, Dom0: 2 * quantity.GiB, Mappings: 1 << 24, PVH: true}
+	xen := hypervisor.Host{
+		CPUs: 4, Memory: 16 * quantity.GiB, Dom0: 2 * quantity.GiB, Dom0CPUs: Dom0CPUs, Mappings: 1 << 24, PVH: true,
+	}
 	n.Xen = hypervisortest.New(xen, n.Faults, n.load)
 	n.Links = &Links{node: n}
 	n.Store = &Store{node: n}
