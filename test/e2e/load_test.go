@@ -64,12 +64,23 @@ func awaitBlank(t testing.TB, pod string) {
 	eventually(t, "a blank domain", func() bool { return blank.MatchString(host(t, "xl", "list")) })
 }
 
-// shimUsage returns the anonymous memory of a pod's shim in KiB, and the number of its descriptors.
-func (p *pod) shimUsage(t testing.TB) (kib, descriptors int) {
+// shimUsage returns the anonymous memory of a pod's shim in KiB, and counts its descriptors: those
+// of unnamed pipes, and the others.
+func (p *pod) shimUsage(t testing.TB) (kib, pipes, others int) {
 	pid := host(t, "sh", "-c", `cat /run/containerd/io.containerd.*/*/"$0"/shim.pid`, p.id)
 	_, rest, _ := strings.Cut(readFile(t, "/proc/"+pid+"/status"), "RssAnon:")
 	must(fmt.Sscan(rest, &kib))(t)
-	return kib, len(must(os.ReadDir("/proc/" + pid + "/fd"))(t))
+	for _, fd := range must(filepath.Glob("/proc/" + pid + "/fd/*"))(t) {
+		target, err := os.Readlink(fd)
+		switch {
+		case err != nil: // It has just been closed.
+		case strings.HasPrefix(target, "pipe:"):
+			pipes++
+		default:
+			others++
+		}
+	}
+	return kib, pipes, others
 }
 
 func TestHundredRollbacks(t *testing.T) {
@@ -79,7 +90,7 @@ func TestHundredRollbacks(t *testing.T) {
 	p, _ := runWorkload(t, identified)
 	p.ask(t, "count")
 	name := p.snapshot(t)
-	type usage struct{ items, descriptors, shimKiB, xenMiB, storeMiB int }
+	type usage struct{ items, pipes, descriptors, shimKiB, xenMiB, storeMiB int }
 	after := func(rollbacks int) usage {
 		for range rollbacks {
 			must(p.shim(t).Load(ctx, name, ""))(t)
@@ -89,13 +100,18 @@ func TestHundredRollbacks(t *testing.T) {
 		awaitBlank(t, p.id)
 		time.Sleep(10 * time.Second)
 		u := usage{items: len(inventory(t)), xenMiB: -xenFreeMiB(t), storeMiB: int(storeUsed(t) / mib)}
-		u.shimKiB, u.descriptors = p.shimUsage(t)
+		u.shimKiB, u.pipes, u.descriptors = p.shimUsage(t)
 		t.Logf("after %d more rollbacks: %+v", rollbacks, u)
 		return u
 	}
 	first, last := after(10), after(100)
 	equal(t, "what the node holds", last.items, first.items)
 	equal(t, "the shim's descriptors", last.descriptors, first.descriptors)
+	// libxl keeps both ends of a pipe for each of its calls that have ever run at once. A rollback has
+	// at most three: the old zone's destruction, the blank's restore, and a call for the running zone.
+	if growth := last.pipes - first.pipes; growth > 4 {
+		t.Errorf("the shim has %d more ends of pipes", growth)
+	}
 	for what, growth := range map[string]int{
 		"the shim": (last.shimKiB - first.shimKiB) / 1024, "Xen": last.xenMiB - first.xenMiB, "the store": last.storeMiB - first.storeMiB,
 	} {
@@ -125,6 +141,7 @@ func (a sandboxAPI) awaitStandby(count int) (pods []record.Record) {
 	eventually(a, fmt.Sprint(count, " standby pods"), func() bool {
 		pods = a.records(func(r record.Record) bool { return r.Standby })
 		if len(pods) != count {
+			time.Sleep(time.Second) // Reading the records takes dom0's CPU from the refill.
 			return false
 		}
 		for _, r := range pods {
