@@ -107,7 +107,7 @@ func (s *samples) branch(b *testing.B) {
 	api.call(http.MethodDelete, "/templates/"+saved, "")
 }
 
-// forkOfTen returns once ten children of a sandbox have answered, and then kills them.
+// forkOfTen times a fork until its ten children have answered. It leaves neither them nor standby pods.
 func (s *samples) forkOfTen(parent sandbox, subject string) {
 	var children []sandbox
 	s.time(tenChildren, subject, func() {
@@ -118,9 +118,11 @@ func (s *samples) forkOfTen(parent sandbox, subject string) {
 		}
 		answers.Wait()
 	})
+	parent.applyTemplate(probeTemplate(0))
 	for _, child := range children {
 		child.kill()
 	}
+	parent.rested(0)
 }
 
 // ten measures a fork of ten, with standby pods and without, and what those pods cost.
@@ -138,9 +140,6 @@ func (s *samples) ten(b *testing.B) {
 		rest()
 		s.add(idleMemory, "standby pod", (hostMiB(b)-before)/10, "MiB")
 		s.forkOfTen(parent, "into standby pods")
-
-		api.applyTemplate(probeTemplate(0))
-		api.rested(0)
 		s.forkOfTen(parent, "into new pods")
 	}
 	parent.kill()
