@@ -22,8 +22,9 @@ const (
 	clockPrecision = 10 * time.Millisecond
 	// clockTolerance is how far off a running guest's clock may be without a closer look.
 	clockTolerance = 35 * time.Millisecond
-	// maxClockReadings bounds the round trips of one measurement.
-	maxClockReadings = 8
+	// maxClockReadings bounds the round trips of one measurement. routineReadings does so while
+	// nothing shows that a running guest's clock is off.
+	maxClockReadings, routineReadings = 8, 2
 	// maxGradual is the largest offset that a running guest makes up without a jump.
 	maxGradual = 25 * time.Millisecond
 )
@@ -39,12 +40,18 @@ func (l clockLag) goodEnough(running bool) bool {
 	return l.margin() <= clockPrecision || running && max(-l.least, l.most) <= clockTolerance
 }
 
+// nearest returns the point of the range that is nearest to zero. The clock is off by at least that.
+func (l clockLag) nearest() time.Duration { return min(max(0, l.least), l.most) }
+
+// suspect reports whether the clock is certainly off by more than a measurement may be. Slow calls
+// are no such sign: they show a busy node, which more of them would slow further.
+func (l clockLag) suspect() bool { return l.nearest().Abs() > clockPrecision }
+
 // correction returns an offset that cannot make the clock worse. That is the middle of the range if
 // the range is narrow for its distance from zero, and otherwise its point nearest to zero.
 func (l clockLag) correction() time.Duration {
-	nearest := min(max(0, l.least), l.most)
-	if nearest.Abs() < l.margin() {
-		return nearest
+	if l.nearest().Abs() < l.margin() {
+		return l.nearest()
 	}
 	return l.least + l.margin()
 }
@@ -54,7 +61,7 @@ func (l clockLag) correction() time.Duration {
 // So the result has the error of the quickest way there and the quickest way back.
 func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error) {
 	lag := clockLag{least: math.MinInt64, most: math.MaxInt64}
-	for range maxClockReadings {
+	for readings := 1; ; readings++ {
 		sent := time.Now()
 		reading, err := channel.Query(ctx, z.Agent, agent.AgentService.ReadClock, &emptypb.Empty{})
 		received := time.Now()
@@ -67,16 +74,15 @@ func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error)
 		if lag.least > lag.most {
 			lag = latest // One of the clocks has jumped, so the earlier readings no longer hold.
 		}
-		if lag.goodEnough(running) {
-			break
+		routine := running && !lag.suspect()
+		if lag.goodEnough(running) || readings == maxClockReadings || routine && readings >= routineReadings {
+			return lag, nil
 		}
 	}
-	return lag, nil
 }
 
 // correctClock brings the guest's clock to dom0's. If the workload is running, a small offset is made
-// up without a jump. It reports whether there is no sign that the clock is still off. Slow calls are
-// no such sign: they show a busy node, which more of them would slow further.
+// up without a jump. It reports whether there is no sign that the clock is still off.
 func (z *Zone) correctClock(ctx context.Context, running bool) (settled bool, err error) {
 	if err := z.clockMu.LockContext(ctx); err != nil {
 		return false, err
@@ -92,7 +98,7 @@ func (z *Zone) correctClock(ctx context.Context, running bool) (settled bool, er
 	}
 	adjustment := &agent.ClockAdjustment{OffsetNanos: int64(offset), Gradual: running && offset.Abs() <= maxGradual}
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.AdjustClock, adjustment)
-	return lag.goodEnough(running), err
+	return lag.goodEnough(running) || !lag.suspect(), err
 }
 
 // setClock corrects the guest's clock while its workload does not run. A failure is only logged,

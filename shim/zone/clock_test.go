@@ -88,7 +88,7 @@ func TestOldGuestKeepsItsClock(t *testing.T) {
 
 // Each reading takes dom0's CPU, so a node with many pods would otherwise keep itself busy.
 func TestSlowCallsDoNotMultiplyTheReadingsOfAGoodClock(t *testing.T) {
-	for oneWay, most := range map[time.Duration]int{20 * time.Millisecond: 4, 200 * time.Millisecond: 32} {
+	for oneWay, most := range map[time.Duration]int{20 * time.Millisecond: 4, 200 * time.Millisecond: 8} {
 		zt.Run(t, func(t *testing.T, node *zt.Node) {
 			_, guest := boot(t, node, "pod")
 			guest.DelayClockCalls(func() time.Duration { return oneWay })
