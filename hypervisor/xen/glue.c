@@ -180,12 +180,11 @@ int edera_list(edera_xen *x, edera_domain **list, int *count) {
 	*count = 0;
 	for (uint32_t next = 0;; next = infos[BATCH - 1].domain + 1) {
 		int got = lib.xc_domain_getinfolist(x->xc, next, BATCH, infos);
-		edera_domain *longer = got < 0 ? NULL : reallocarray(*list, *count + BATCH, sizeof **list);
-		if (!longer) {
-			int rc = fail(x, got < 0 ? "ask Xen" : "make the list");
-			free(*list);
-			return rc;
-		}
+		if (got < 0)
+			return fail(x, "ask Xen");
+		edera_domain *longer = reallocarray(*list, *count + BATCH, sizeof **list);
+		if (!longer)
+			return fail(x, "make the list");
 		*list = longer;
 		for (int i = 0; i < got; i++)
 			longer[(*count)++] = flatten(&infos[i]);

@@ -34,7 +34,7 @@ void edera_take_log(edera_xen *x, char *buf, size_t size);
 void edera_sigchld(edera_xen *x);
 
 int edera_host_info(edera_xen *x, edera_host *host);
-// The caller frees *list.
+// The caller frees *list, also after a failure.
 int edera_list(edera_xen *x, edera_domain **list, int *count);
 // *found is false for a number that is not in use.
 int edera_info(edera_xen *x, uint32_t domid, edera_domain *domain, bool *found);

@@ -136,10 +136,11 @@ func (l *libxl) list() ([]C.edera_domain, error) {
 		first *C.edera_domain
 		count C.int
 	)
-	if err := l.check("list domains", C.edera_list(l.x, &first, &count)); err != nil {
+	rc := C.edera_list(l.x, &first, &count)
+	defer C.free(unsafe.Pointer(first))
+	if err := l.check("list domains", rc); err != nil {
 		return nil, err
 	}
-	defer C.free(unsafe.Pointer(first))
 	return append([]C.edera_domain(nil), unsafe.Slice(first, count)...), nil
 }
 

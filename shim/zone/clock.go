@@ -47,6 +47,14 @@ func (l clockLag) nearest() time.Duration { return min(max(0, l.least), l.most) 
 // are no such sign: they show a busy node, which more of them would slow further.
 func (l clockLag) suspect() bool { return l.nearest().Abs() > clockPrecision }
 
+// mostReadings returns how many readings a measurement may take that has found this range so far.
+func (l clockLag) mostReadings(running bool) int {
+	if running && !l.suspect() {
+		return routineReadings
+	}
+	return maxClockReadings
+}
+
 // correction returns an offset that cannot make the clock worse. That is the middle of the range if
 // the range is narrow for its distance from zero, and otherwise its point nearest to zero.
 func (l clockLag) correction() time.Duration {
@@ -74,8 +82,7 @@ func (z *Zone) measureClock(ctx context.Context, running bool) (clockLag, error)
 		if lag.least > lag.most {
 			lag = latest // One of the clocks has jumped, so the earlier readings no longer hold.
 		}
-		routine := running && !lag.suspect()
-		if lag.goodEnough(running) || readings == maxClockReadings || routine && readings >= routineReadings {
+		if lag.goodEnough(running) || readings >= lag.mostReadings(running) {
 			return lag, nil
 		}
 	}
