@@ -62,6 +62,10 @@ func (p pods) spec(m api.Machine, hostname string) corev1.PodSpec {
 	if m.CPUs > 0 {
 		requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(m.CPUs), resource.DecimalSI)
 	}
+	security := &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))}
+	if m.Privileged {
+		security.Privileged = new(true)
+	}
 	return corev1.PodSpec{
 		RuntimeClassName: &p.runtimeClass, Hostname: hostname, RestartPolicy: corev1.RestartPolicyNever,
 		AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
@@ -75,7 +79,7 @@ func (p pods) spec(m api.Machine, hostname string) corev1.PodSpec {
 			WorkingDir:               "/",
 			ImagePullPolicy:          corev1.PullIfNotPresent,
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-			SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))},
+			SecurityContext:          security,
 			Resources: corev1.ResourceRequirements{
 				Requests: requests,
 				Limits:   memory(int64(limit)),

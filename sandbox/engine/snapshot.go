@@ -134,7 +134,7 @@ func (e *Engine) needed(ctx context.Context, s *api.Snapshot) (bool, error) {
 	var list api.SandboxList
 	err := e.Resources.List(ctx, s.Namespace, &list)
 	return slices.ContainsFunc(list.Items, func(child api.Sandbox) bool {
-		starting := child.Spec.Snapshot == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
+		starting := child.StartsFrom() == s.Name && (child.Status.Phase == "" || child.Status.Phase == api.Pending)
 		return starting || child.RollingBack() && child.Spec.Rollback.Snapshot == s.Name
 	}), err
 }

@@ -51,6 +51,9 @@ var ErrNoQuota = errors.New("the namespace has no room for another pod")
 func Shape(m api.Machine) string {
 	request, limit := m.Memory.Bytes()
 	fields := fmt.Appendf(nil, "%q %d %d %d %q", m.Image, request, limit, m.CPUs, m.VirtBackend)
+	if m.Privileged {
+		fields = append(fields, " privileged"...)
+	}
 	return fmt.Sprintf("%.10x", sha256.Sum256(fields))
 }
 

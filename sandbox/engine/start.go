@@ -142,7 +142,8 @@ func (e *Engine) source(
 	if fault := template.Spec.Check(); fault != nil {
 		return nil, nil, problem.Invalid.Errorf("the template %q: spec.%w", template.Name, fault)
 	}
-	return &api.Origin{Template: template.Name, Machine: template.Spec.Machine}, template, nil
+	machine, err := template.Choose(s.Spec.Choice)
+	return &api.Origin{Template: template.Name, Machine: machine}, template, err
 }
 
 // resolve copies the settings of the source into the sandbox's status, because the

@@ -18,7 +18,7 @@ func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.S
 // then it may be waiting for that node already.
 func (t *tenant) kill(ctx context.Context, id string) error {
 	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if problem.NotFound.Is(err) {
+	if problem.NotFound.Is(err) || err == nil && api.OfBuild(s) {
 		return t.missing(ctx, id)
 	}
 	if err != nil {

@@ -20,7 +20,7 @@ func errEnded(id, cause string) error {
 // find returns a sandbox that has not ended, although it may have failed.
 func (t *tenant) find(ctx context.Context, id string) (*api.Sandbox, error) {
 	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if problem.NotFound.Is(err) {
+	if problem.NotFound.Is(err) || err == nil && api.OfBuild(s) {
 		return nil, t.missing(ctx, id)
 	}
 	if err != nil {
@@ -118,6 +118,6 @@ func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) 
 func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
 	var list api.SandboxList
 	err := t.backend.List(ctx, t.namespace, &list)
-	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return api.EndOf(&s) != "" })
+	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return api.EndOf(&s) != "" || api.OfBuild(&s) })
 	return newestFirst(items), err
 }

@@ -168,6 +168,9 @@ components:
         autoPause: {type: boolean, description: "Suspend the sandbox at its timeout instead of killing it"}
         autoResume: {type: object, properties: {enabled: {type: boolean}}, description: Resume the sandbox when a request uses it. This implies renewOnUse.}
         wakeAfterTimeout: {type: boolean, description: "With autoPause, resume the sandbox when a request uses it, but only if its timeout has suspended it"}
+        image: {type: string, description: "An image that the template allows, in place of its own"}
+        cpuCount: {type: integer, minimum: 1}
+        memory: {type: [string, integer], description: "The limit on memory, in bytes or as a size such as 2Gi"}
         renewOnUse: {type: boolean, description: Count the timeout from the sandbox's last use}
         allow_internet_access: {type: boolean, default: true, description: Give the sandbox the template's default grants}
         network: {$ref: "#/components/schemas/Network"}

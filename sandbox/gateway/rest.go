@@ -54,7 +54,7 @@ var routes = map[string]func(call) (any, error){
 	"DELETE /sandboxes/{id}/capabilities/{name}": revokeCapability,
 	"GET /sandboxes/{id}/denials":                listDenials,
 	"GET /snapshots":                             listSnapshots,
-	"DELETE /templates/{id}":                     removeSnapshot,
+	"DELETE /templates/{id}":                     deleteTemplate,
 }
 
 func (g *Gateway) controlRoutes() http.Handler {
@@ -74,8 +74,10 @@ func (g *Gateway) controlRoutes() http.Handler {
 			}
 		})
 	}
-	for pattern, route := range routes {
-		handle(pattern, func(c call) error { return respond(c, route) })
+	for _, table := range []map[string]func(call) (any, error){routes, templateRoutes} {
+		for pattern, route := range table {
+			handle(pattern, func(c call) error { return respond(c, route) })
+		}
 	}
 	handle("/mcp", newMCP())
 	handle("GET /openapi.yaml", func(c call) error {
@@ -147,8 +149,6 @@ func createSandbox(c call, r createRequest) (any, error) {
 }
 
 func killSandbox(c call) (any, error) { return nil, c.kill(c.Context(), c.id()) }
-
-func removeSnapshot(c call) (any, error) { return nil, c.deleteSnapshot(c.Context(), c.id()) }
 
 func getSandbox(c call) (any, error) {
 	withFailed, err := wantsFailed(c.URL.Query())

@@ -13,8 +13,6 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -46,6 +44,9 @@ type createRequest struct {
 	MCP          any   `json:"mcp"`
 	VolumeMounts []any `json:"volumeMounts"`
 
+	Image            string   `json:"image"`
+	CPUCount         int32    `json:"cpuCount"`
+	Memory           api.Size `json:"memory"`
 	Capabilities     []string `json:"capabilities"`
 	RenewOnUse       bool     `json:"renewOnUse"`
 	WakeAfterTimeout bool     `json:"wakeAfterTimeout"`
@@ -109,33 +110,14 @@ func (t *tenant) newObject() metav1.ObjectMeta {
 	}
 }
 
-// source finds a template or a snapshot. The template of a snapshot is empty if it has been deleted.
-func (t *tenant) source(ctx context.Context, id string) (api.Source, *api.SandboxTemplate, error) {
-	template, err := resource.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, id)
-	if !problem.NotFound.Is(err) {
-		return api.Source{Template: id}, template, err
-	}
-	snapshot, err := t.findSnapshot(ctx, id)
-	if problem.NotFound.Is(err) {
-		err = problem.NotFound.Errorf(
-			`there is no template or snapshot %.200q in the namespace %s: `+
-				`"edera template apply" or kubectl makes a template`,
-			id, t.namespace)
-	}
-	if err != nil {
-		return api.Source{}, nil, err
-	}
-	template, err = engine.TemplateOf(ctx, t.backend, t.namespace, snapshot.Status.Origin)
-	return api.Source{Snapshot: snapshot.Name}, template, err
-}
-
 // create starts a sandbox and waits until it runs. If the client goes away meanwhile,
 // the sandbox stays until its timeout.
 func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	source, template, err := t.source(ctx, cmp.Or(r.TemplateID, defaultTemplate))
+	choice := api.Choice{Image: r.Image, CPUs: r.CPUCount, Memory: r.Memory}
+	source, template, err := t.source(ctx, cmp.Or(r.TemplateID, defaultTemplate), choice)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +145,7 @@ func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, err
 			return nil, err
 		}
 	}
-	s := &api.Sandbox{ObjectMeta: t.newObject(), Spec: api.SandboxSpec{Source: source, Settings: settings}}
+	s := &api.Sandbox{ObjectMeta: t.newObject(), Spec: api.SandboxSpec{Source: source, Settings: settings, Choice: choice}}
 	if err := t.createWithin(ctx, s, 1); err != nil {
 		return nil, err
 	}

@@ -34,9 +34,7 @@ func (t *tenant) keep(ctx context.Context, r snapshotRequest) (*api.Keep, error)
 	if !validAlias.MatchString(r.Name) {
 		return nil, problem.Invalid.Errorf("%.140q is not a name of up to 128 letters, digits and ._:/-", r.Name)
 	}
-	if _, err := resource.Get[api.SandboxTemplate](ctx, t.backend, t.namespace, r.Name); err == nil {
-		return nil, problem.Invalid.Errorf("%q is the name of a template: choose another for the snapshot", r.Name)
-	} else if !problem.NotFound.Is(err) {
+	if err := t.checkSnapshotName(ctx, r.Name); err != nil {
 		return nil, err
 	}
 	return &api.Keep{Alias: r.Name, TTLSeconds: ttl}, nil
@@ -50,7 +48,9 @@ func (t *tenant) snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	return newestFirst(items), err
 }
 
-func usable(s *api.Snapshot) bool { return s.Status.Phase == api.Saved && api.EndOf(s) == "" }
+func usable(s *api.Snapshot) bool {
+	return s.Status.Phase == api.Saved && api.EndOf(s) == "" && !api.OfBuild(s)
+}
 
 // findSnapshot finds a snapshot by its ID, or else by its name.
 func (t *tenant) findSnapshot(ctx context.Context, id string) (*api.Snapshot, error) {

@@ -54,7 +54,7 @@ func (t *tenant) view(s *api.Sandbox) *sandboxView {
 	_, memory := origin.Memory.Bytes()
 	v := &sandboxView{
 		SandboxID:    s.Name,
-		TemplateID:   origin.Template,
+		TemplateID:   cmp.Or(origin.Built, origin.Template),
 		ClientID:     "edera",
 		EnvdVersion:  envdVersion,
 		State:        e2bState(s),

@@ -69,11 +69,29 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              cpus:
+                format: int32
+                minimum: 1
+                type: integer
               env:
                 additionalProperties:
                   type: string
                 description: Env is added to the source's environment for each command.
                 type: object
+              image:
+                maxLength: 1024
+                type: string
+              memory:
+                description: Memory is the limit on memory.
+                maxLength: 32
+                pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: the value must be a size of at most 1Ei, such as 512Mi
+                    or 1.5Gi
+                  rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                    q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                    && !q.isGreaterThan(quantity(''1Ei'')))'
               metadata:
                 additionalProperties:
                   type: string
@@ -300,6 +318,10 @@ spec:
                 description: Origin holds what a sandbox took from its template. Its
                   snapshots and their children inherit it.
                 properties:
+                  built:
+                    description: Built is the name of the template that a key has
+                      built under that one, if the sandbox comes from such.
+                    type: string
                   cpus:
                     description: CPUs is the number of vCPUs.
                     format: int32
@@ -309,6 +331,15 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
+                  followImage:
+                    description: FollowImage takes the user and the working directory
+                      from the image, where the template names none.
+                    type: boolean
+                  home:
+                    description: Home is the home directory of the template's user.
+                    maxLength: 4096
+                    pattern: ^/[^\x00]*$
+                    type: string
                   image:
                     description: Image may be any container image. Its entry point
                       is not run.
@@ -350,6 +381,10 @@ spec:
                       rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
                         == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
                         == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
+                  privileged:
+                    description: Privileged gives root all rights within the sandbox's
+                      own kernel, so that it can run containers.
+                    type: boolean
                   template:
                     type: string
                   user:
@@ -360,6 +395,12 @@ spec:
                     enum:
                     - pv
                     - pvh
+                    type: string
+                  workdir:
+                    description: Workdir is where commands run, and where relative
+                      paths begin.
+                    maxLength: 4096
+                    pattern: ^/[^\x00]*$
                     type: string
                 required:
                 - image
@@ -431,6 +472,10 @@ spec:
               started:
                 description: Started is when the sandbox's current pod began to run.
                 format: date-time
+                type: string
+              warm:
+                description: Warm names the snapshot that the sandbox starts from,
+                  if its template starts warm.
                 type: string
             type: object
         required:

@@ -61,6 +61,43 @@ spec:
             description: SandboxTemplateSpec describes a template. A change affects
               only new sandboxes and new grants.
             properties:
+              allowed:
+                description: Allowed says what the holder of a key may choose in place
+                  of a template's own settings.
+                properties:
+                  builds:
+                    description: Builds lets keys build templates of their own, within
+                      these limits and with this template's capabilities.
+                    type: boolean
+                  cpus:
+                    description: CPUs is the most vCPUs. The default is the template's
+                      own number, or 1.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  images:
+                    description: |-
+                      Images lists patterns for the names of images, such as registry.example.org/team/*. A star
+                      stands for any text. A pattern without a tag or a digest allows all tags and digests.
+                    items:
+                      maxLength: 1024
+                      pattern: ^[A-Za-z0-9*][A-Za-z0-9*._:/@-]*$
+                      type: string
+                    maxItems: 100
+                    type: array
+                  memory:
+                    description: Memory is the highest limit on memory. The default
+                      is the template's own limit.
+                    maxLength: 32
+                    pattern: ^[+]?([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: the value must be a size of at most 1Ei, such as 512Mi
+                        or 1.5Gi
+                      rule: '[type(self) == int ? quantity(''0'').add(self) : quantity(self)].all(q,
+                        q.compareTo(quantity(''0'')) == 0 || !q.isLessThan(quantity(''1''))
+                        && !q.isGreaterThan(quantity(''1Ei'')))'
+                type: object
               capabilities:
                 description: GrantPolicy names capabilities of the template's namespace.
                 properties:
@@ -108,6 +145,15 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              followImage:
+                description: FollowImage takes the user and the working directory
+                  from the image, where the template names none.
+                type: boolean
+              home:
+                description: Home is the home directory of the template's user.
+                maxLength: 4096
+                pattern: ^/[^\x00]*$
+                type: string
               image:
                 description: Image may be any container image. Its entry point is
                   not run.
@@ -158,6 +204,23 @@ spec:
                   rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
                     == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
                     == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
+              privileged:
+                description: Privileged gives root all rights within the sandbox's
+                  own kernel, so that it can run containers.
+                type: boolean
+              ready:
+                description: Ready is a shell command that is repeated until it succeeds.
+                  The snapshot is taken then.
+                type: string
+              setup:
+                description: |-
+                  Setup lists shell commands that run once, as root, after the files have been written. With
+                  setup, start or ready, each sandbox starts from a snapshot of the result.
+                items:
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                type: array
               standby:
                 description: |-
                   Standby is the number of pods that are kept ready for this template's sandboxes, which then
@@ -166,6 +229,10 @@ spec:
                 maximum: 1000
                 minimum: 0
                 type: integer
+              start:
+                description: Start is a shell command that runs after the setup, and
+                  is left running.
+                type: string
               timeoutSeconds:
                 description: |-
                   TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
@@ -181,6 +248,12 @@ spec:
                 enum:
                 - pv
                 - pvh
+                type: string
+              workdir:
+                description: Workdir is where commands run, and where relative paths
+                  begin.
+                maxLength: 4096
+                pattern: ^/[^\x00]*$
                 type: string
             required:
             - image

@@ -163,6 +163,10 @@ spec:
                 description: Origin holds what a sandbox took from its template. Its
                   snapshots and their children inherit it.
                 properties:
+                  built:
+                    description: Built is the name of the template that a key has
+                      built under that one, if the sandbox comes from such.
+                    type: string
                   cpus:
                     description: CPUs is the number of vCPUs.
                     format: int32
@@ -172,6 +176,15 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
+                  followImage:
+                    description: FollowImage takes the user and the working directory
+                      from the image, where the template names none.
+                    type: boolean
+                  home:
+                    description: Home is the home directory of the template's user.
+                    maxLength: 4096
+                    pattern: ^/[^\x00]*$
+                    type: string
                   image:
                     description: Image may be any container image. Its entry point
                       is not run.
@@ -213,6 +226,10 @@ spec:
                       rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
                         == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
                         == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
+                  privileged:
+                    description: Privileged gives root all rights within the sandbox's
+                      own kernel, so that it can run containers.
+                    type: boolean
                   template:
                     type: string
                   user:
@@ -223,6 +240,12 @@ spec:
                     enum:
                     - pv
                     - pvh
+                    type: string
+                  workdir:
+                    description: Workdir is where commands run, and where relative
+                      paths begin.
+                    maxLength: 4096
+                    pattern: ^/[^\x00]*$
                     type: string
                 required:
                 - image

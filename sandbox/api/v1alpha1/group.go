@@ -30,6 +30,8 @@ const (
 	KeyLabel = Group + "/key"
 	// ForkLabel names the Fork that has made a sandbox or a snapshot.
 	ForkLabel = Group + "/fork"
+	// BuildLabel is on the sandboxes and snapshots that builds make for their own use. Keys cannot see those.
+	BuildLabel = Group + "/build"
 	// CopiesAnnotation lists the nodes that may have pulled a snapshot.
 	CopiesAnnotation = Group + "/copies"
 	// RecordAnnotation holds the part of an object's status that cannot be found again,

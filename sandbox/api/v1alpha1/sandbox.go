@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -47,6 +48,8 @@ type SandboxList struct {
 type SandboxSpec struct {
 	Source   `json:",inline"`
 	Settings `json:",inline"`
+	// Choice replaces the template's image and size, as far as the template allows.
+	Choice `json:",inline"`
 	// Suspended saves the sandbox and frees its memory. Clearing it resumes the sandbox.
 	Suspended bool `json:"suspended,omitempty"`
 	// SuspendedBy says what has set Suspended, if that was not the sandbox's owner. It is
@@ -148,6 +151,8 @@ type SandboxStatus struct {
 	Progress `json:",inline"`
 
 	Origin *Origin `json:"origin,omitempty"`
+	// Warm names the snapshot that the sandbox starts from, if its template starts warm.
+	Warm string `json:"warm,omitempty"`
 	// Defaults are the template's default grants, as they were when the sandbox started.
 	Defaults []string `json:"defaults,omitempty"`
 	// Granted lists the grants that are in force.
@@ -171,8 +176,13 @@ type SandboxStatus struct {
 // Origin holds what a sandbox took from its template. Its snapshots and their children inherit it.
 type Origin struct {
 	Template string `json:"template"`
-	Machine  `json:",inline"`
+	// Built is the name of the template that a key has built under that one, if the sandbox comes from such.
+	Built   string `json:"built,omitempty"`
+	Machine `json:",inline"`
 }
+
+// StartsFrom returns the name of the snapshot that the sandbox starts from, or "" for a cold start.
+func (s *Sandbox) StartsFrom() string { return cmp.Or(s.Spec.Snapshot, s.Status.Warm) }
 
 // PodName returns the name by which nodes know the sandbox's current pod or, if it has none, its next
 // pod. That is also the pod's own name, unless it was a standby pod.

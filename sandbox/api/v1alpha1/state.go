@@ -76,3 +76,6 @@ func EndOf(o Object) string {
 	}
 	return cmp.Or(cause, "it was deleted")
 }
+
+// OfBuild reports whether a sandbox or a snapshot belongs to a build, and so is hidden from keys.
+func OfBuild(o Object) bool { return o.GetLabels()[BuildLabel] != "" }

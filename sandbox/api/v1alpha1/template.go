@@ -50,6 +50,17 @@ type SandboxTemplateSpec struct {
 	// Files are written before the sandbox is ready.
 	// +kubebuilder:validation:MaxItems=100
 	Files []File `json:"files,omitempty" yaml:"files"`
+	// Setup lists shell commands that run once, as root, after the files have been written. With
+	// setup, start or ready, each sandbox starts from a snapshot of the result.
+	// +kubebuilder:validation:MaxItems=100
+	// +kubebuilder:validation:items:MinLength=1
+	Setup []string `json:"setup,omitempty" yaml:"setup"`
+	// Start is a shell command that runs after the setup, and is left running.
+	Start string `json:"start,omitempty" yaml:"start"`
+	// Ready is a shell command that is repeated until it succeeds. The snapshot is taken then.
+	Ready string `json:"ready,omitempty" yaml:"ready"`
+	// +optional
+	Allowed Allowed `json:"allowed,omitzero" yaml:"allowed"`
 	// +optional
 	Capabilities GrantPolicy `json:"capabilities,omitzero" yaml:"capabilities"`
 	// TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
@@ -66,7 +77,13 @@ type SandboxTemplateSpec struct {
 	KeepSuspended Duration `json:"keepSuspended,omitempty" yaml:"keepSuspended"`
 }
 
-const maxStandby = 1000
+const (
+	maxStandby = 1000
+	maxSetup   = 100
+)
+
+// Warm reports whether the template's sandboxes start from a snapshot.
+func (s *SandboxTemplateSpec) Warm() bool { return len(s.Setup) > 0 || s.Start != "" || s.Ready != "" }
 
 // SuspendedLimit returns how long a sandbox may stay suspended, or 0 if there is no limit.
 func (s *SandboxTemplateSpec) SuspendedLimit() time.Duration { return s.KeepSuspended.value() }
@@ -101,6 +118,18 @@ type Machine struct {
 	// User runs each command that does not name a user. The default is root.
 	User string            `json:"user,omitempty" yaml:"user"`
 	Env  map[string]string `json:"env,omitempty" yaml:"env"`
+	// Workdir is where commands run, and where relative paths begin.
+	// +kubebuilder:validation:MaxLength=4096
+	// +kubebuilder:validation:Pattern=`^/[^\x00]*$`
+	Workdir string `json:"workdir,omitempty" yaml:"workdir"`
+	// Home is the home directory of the template's user.
+	// +kubebuilder:validation:MaxLength=4096
+	// +kubebuilder:validation:Pattern=`^/[^\x00]*$`
+	Home string `json:"home,omitempty" yaml:"home"`
+	// FollowImage takes the user and the working directory from the image, where the template names none.
+	FollowImage bool `json:"followImage,omitempty" yaml:"followImage"`
+	// Privileged gives root all rights within the sandbox's own kernel, so that it can run containers.
+	Privileged bool `json:"privileged,omitempty" yaml:"privileged"`
 }
 
 // Memory is the memory request and limit for a sandbox's processes.
@@ -201,13 +230,27 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 		return document.At("timeoutSeconds", "the value must not be negative")
 	case s.Standby < 0 || s.Standby > maxStandby:
 		return document.At("standby", "the value must be from 0 to %d", maxStandby)
+	case !isDirectory(s.Workdir):
+		return document.At("workdir", "%.100q is not an absolute path", s.Workdir)
+	case !isDirectory(s.Home):
+		return document.At("home", "%.100q is not an absolute path", s.Home)
+	case len(s.Setup) > maxSetup || slices.Contains(s.Setup, ""):
+		return document.At("setup", "the list may have %d commands, none of which is empty", maxSetup)
 	case s.KeepSuspended != "" && s.SuspendedLimit() == 0:
 		return document.At("keepSuspended", "%.40q is not a positive duration such as 90m or 72h", s.KeepSuspended)
 	}
 	if fault := s.Memory.Check(); fault != nil {
 		return document.At("memory."+fault.Field, "%s", fault.Text)
 	}
+	if fault := s.Allowed.Check(); fault != nil {
+		return document.At("allowed."+fault.Field, "%s", fault.Text)
+	}
 	return CheckEnv("env", s.Env)
+}
+
+// isDirectory reports whether an optional field has a path that can name a directory.
+func isDirectory(name string) bool {
+	return name == "" || path.IsAbs(name) && len(name) <= 4096 && !strings.Contains(name, "\x00")
 }
 
 func isImageName(name string) bool {

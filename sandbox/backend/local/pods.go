@@ -185,7 +185,7 @@ func (p *pods) configure(name *cri.PodSandboxMetadata, m api.Machine) (*cri.PodS
 		LogDirectory: p.cri.LogDirectory(name),
 		Linux: &cri.LinuxPodSandboxConfig{
 			Resources:       resources,
-			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces},
+			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces, Privileged: m.Privileged},
 		},
 	}
 	container := &cri.ContainerConfig{
@@ -198,6 +198,7 @@ func (p *pods) configure(name *cri.PodSandboxMetadata, m api.Machine) (*cri.PodS
 			Resources: resources,
 			SecurityContext: &cri.LinuxContainerSecurityContext{
 				NamespaceOptions: namespaces,
+				Privileged:       m.Privileged,
 				RunAsUser:        &cri.Int64Value{},
 				RunAsGroup:       &cri.Int64Value{},
 			},
