@@ -89,6 +89,7 @@ var parts = []part{
 	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
 	{"api-standby", "standby pods and rollbacks, through the SDK", api, []string{"test_standby.py"}, plainNode},
 	{"api-resources", "Java, Node.js and OOM kills in sandboxes", api, []string{"test_resources.py"}, suitesNode},
+	{"api-work", "commands, files, builds, the interpreter and the examples", api, []string{"test_work_*"}, plainNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
