@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os/user"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,8 @@ import (
 // An account is whom a call acts as.
 type account struct {
 	name string
+	// home is that of the passwd entry. It is empty if there is none.
+	home string
 	// credential is nil for our own user.
 	credential *syscall.Credential
 }
@@ -24,25 +27,75 @@ func number(id string) uint32 {
 	return uint32(n)
 }
 
-func lookUp(name string) (account, error) {
-	if name == "" || name == "root" || name == "0" {
-		return account{name: "root"}, nil
-	}
-	u, err := user.Lookup(name)
-	if _, failure := strconv.ParseUint(name, 10, 31); failure == nil {
-		if u, err = user.LookupId(name); err != nil {
-			u, err = &user.User{Username: name, Uid: name, Gid: name}, nil
-		}
-	}
+func isNumber(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 31)
+	return err == nil
+}
+
+// lookUp finds the account for USER or USER:GROUP, each of which is a name or a number.
+func lookUp(text string) (account, error) {
+	name, group, hasGroup := strings.Cut(text, ":")
+	u, err := findUser(name)
 	if err != nil {
 		return account{}, problem.Invalid.Errorf("the image has no user %.60q", name)
 	}
-	credential := &syscall.Credential{Uid: number(u.Uid), Gid: number(u.Gid)}
+	a := account{name: u.Username, home: u.HomeDir}
+	if u.Uid == "0" && !hasGroup {
+		return a, nil
+	}
+	a.credential = &syscall.Credential{Uid: number(u.Uid), Gid: number(u.Gid)}
+	if hasGroup {
+		a.credential.Gid, err = findGroup(group)
+		return a, err
+	}
 	groups, _ := u.GroupIds() // An image need not have /etc/group.
 	for _, group := range groups {
-		credential.Groups = append(credential.Groups, number(group))
+		a.credential.Groups = append(a.credential.Groups, number(group))
 	}
-	return account{name: u.Username, credential: credential}, nil
+	return a, nil
+}
+
+// findUser needs no passwd entry for root, or for a number.
+func findUser(name string) (*user.User, error) {
+	if name == "" || name == "root" {
+		name = "0"
+	}
+	if !isNumber(name) {
+		return user.Lookup(name)
+	}
+	if u, err := user.LookupId(name); err == nil {
+		return u, nil
+	}
+	if name == "0" {
+		return &user.User{Username: "root", Uid: name, Gid: name}, nil
+	}
+	return &user.User{Username: name, Uid: name, Gid: name}, nil
+}
+
+func findGroup(name string) (uint32, error) {
+	if isNumber(name) {
+		return number(name), nil
+	}
+	group, err := user.LookupGroup(name)
+	if err != nil {
+		return 0, problem.Invalid.Errorf("the image has no group %.60q", name)
+	}
+	return number(group.Gid), nil
+}
+
+func (a account) uid() uint32 {
+	if a.credential == nil {
+		return 0
+	}
+	return a.credential.Uid
+}
+
+// give makes the account the owner of a file that we have made, by a function such as os.Lchown.
+func (a account) give(chown func(name string, uid, gid int) error, name string) error {
+	if a.credential == nil {
+		return nil
+	}
+	return chown(name, int(a.credential.Uid), int(a.credential.Gid))
 }
 
 // act runs fn with the account's rights to files.
@@ -56,7 +109,10 @@ func (a account) act(fn func() error) error {
 	}
 	// These three change the calling thread alone.
 	return nsenter.Do(func() error {
-		if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(int(a.credential.Gid)), unix.Setfsuid(int(a.credential.Uid))); err != nil {
+		groupsErr := unix.Setgroups(groups)
+		groupErr := unix.Setfsgid(int(a.credential.Gid))
+		userErr := unix.Setfsuid(int(a.credential.Uid))
+		if err := errors.Join(groupsErr, groupErr, userErr); err != nil {
 			return err
 		}
 		return fn()

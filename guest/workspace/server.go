@@ -61,6 +61,8 @@ func New(o Options) *Server {
 	serve(s, api.ListDir, f.list)
 	unary(s, api.Upload, f.upload)
 	serve(s, api.Download, f.download)
+	unary(s, api.Extract, f.extract)
+	serve(s, api.Archive, f.archive)
 	serve(s, api.Watch, w.watch)
 	unary(s, api.AddWatcher, w.add)
 	serve(s, api.PollWatcher, w.poll)
@@ -127,7 +129,7 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	upload := request.GetMethod() == string(api.Upload)
+	upload := request.Name() == string(api.Upload) || request.Name() == string(api.Extract)
 	if !upload {
 		go func() {
 			_, _ = io.Copy(io.Discard, conn) // This returns when the client or Serve's caller closes conn.
@@ -147,9 +149,9 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 }
 
 func (s *Server) dispatch(c *call, request *api.Call) (err error) {
-	method, ok := s.methods[request.GetMethod()]
+	method, ok := s.methods[request.Name()]
 	if !ok {
-		return problem.Unsupported.Errorf("this sandbox was created by a release that does not have the method %.40q",
+		return problem.Unsupported.Errorf("this sandbox was created by a release that does not have the method %.80q",
 			request.GetMethod())
 	}
 	if c.user, err = lookUp(request.GetUser()); err != nil {

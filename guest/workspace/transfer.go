@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -111,15 +112,50 @@ func replace(conn io.Reader, path string) (err error) {
 	return errors.Join(copyErr, truncateErr)
 }
 
-// receive writes chunks from conn to file. An empty chunk ends the upload.
+// receive writes the client's chunks to a file.
 func receive(conn io.Reader, file *os.File) error {
-	for {
+	_, err := io.Copy(file, &chunkReader{conn: conn})
+	return err
+}
+
+// A chunkReader reads the data of a client's chunks. Only an empty chunk is a proper end.
+type chunkReader struct {
+	conn  io.Reader
+	rest  []byte
+	ended bool
+}
+
+func (r *chunkReader) Read(into []byte) (int, error) {
+	if len(r.rest) == 0 && !r.ended {
 		var chunk api.Chunk
-		if err := wire.Read(conn, &chunk, api.MaxCall); err != nil || len(chunk.GetData()) == 0 {
-			return err
+		if err := wire.Read(r.conn, &chunk, api.MaxCall); err != nil {
+			return 0, problem.Invalid.Errorf("the upload has broken off: %v", err)
 		}
-		if _, err := file.Write(chunk.GetData()); err != nil {
-			return err
+		r.rest = chunk.GetData()
+		r.ended = len(r.rest) == 0
+	}
+	if r.ended {
+		return 0, io.EOF
+	}
+	n := copy(into, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+// A chunkWriter sends what is written to it as chunks.
+type chunkWriter func(*api.Chunk) error
+
+func (send chunkWriter) Write(data []byte) (int, error) {
+	for part := range slices.Chunk(data, api.MaxChunk) {
+		if err := send(&api.Chunk{Data: part}); err != nil {
+			return 0, err
 		}
 	}
+	return len(data), nil
+}
+
+// isVirtual reports whether a file is on a filesystem such as /proc, whose sizes mean nothing.
+func isVirtual(file *os.File) bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &stat) == nil && stat.Blocks == 0
 }

@@ -62,7 +62,11 @@ func envdRoutes() http.Handler {
 	forwardStream(mux, filesystemService+"WatchDir", wire.Watch, watchAlive)
 
 	for pattern, serve := range map[string]func(*sandboxRequest, http.ResponseWriter, *http.Request) error{
-		"GET /files": (*sandboxRequest).download, "POST /files": (*sandboxRequest).upload,
+		"GET /files":          (*sandboxRequest).download,
+		"POST /files":         (*sandboxRequest).upload,
+		"GET /files/archive":  (*sandboxRequest).downloadArchive,
+		"POST /files/archive": (*sandboxRequest).uploadArchive,
+		"GET /changes":        (*sandboxRequest).serveChanges,
 		"/": func(_ *sandboxRequest, _ http.ResponseWriter, r *http.Request) error {
 			return problem.Unsupported.Errorf("%.10s %.100q is not supported in a sandbox", r.Method, r.URL.Path)
 		},

@@ -91,13 +91,13 @@ func (req *sandboxRequest) decoded(w http.ResponseWriter, r *http.Request) (io.R
 	}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
-		return r.Body, nil
+		return clientBody{r.Body}, nil
 	case "gzip":
 		plain, err := gzip.NewReader(r.Body)
 		if err != nil {
 			return nil, problem.Invalid.Errorf("the request's body: %w", err)
 		}
-		return http.MaxBytesReader(w, plain, req.maxUpload()), nil
+		return clientBody{http.MaxBytesReader(w, plain, req.maxUpload())}, nil
 	default:
 		return nil, problem.Invalid.Errorf("the encoding %.20q is not gzip", encoding)
 	}

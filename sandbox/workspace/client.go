@@ -166,3 +166,8 @@ func Upload(ctx context.Context, c Client, request *api.UploadRequest, contents 
 	err := c.exchange(ctx, string(api.Upload), request, contents, merging(result))
 	return result.GetEntry(), err
 }
+
+// Extract unpacks a tar archive into a directory. If it fails, the directory is left as it was.
+func Extract(ctx context.Context, c Client, request *api.ExtractRequest, archive io.Reader) error {
+	return c.exchange(ctx, string(api.Extract), request, archive, merging(&api.Nothing{}))
+}

@@ -3,7 +3,11 @@
 // meaning once released. A method that an old one lacks fails as unsupported.
 package workspace
 
-import "google.golang.org/protobuf/proto"
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+)
 
 const (
 	// Path is the command of a container that is to be a workspace. The zone
@@ -13,7 +17,7 @@ const (
 	Port = 0
 	// Socket is where it listens, in the pod's network namespace.
 	Socket = "@edera-workspace"
-	// Home is where commands run, and is on their PATH.
+	// Home is the working directory, and root's home, in a sandbox whose template names none.
 	Home = "/home/sandbox"
 )
 
@@ -47,6 +51,8 @@ const (
 	Remove      Method[*PathRequest, *Nothing]       = "Remove"
 	ListDir     Method[*ListDirRequest, *Entries]    = "ListDir"
 	Upload      Method[*UploadRequest, *EntryResult] = "Upload"
+	Extract     Method[*ExtractRequest, *Nothing]    = "Extract"
+	Logs        Method[*Nothing, *Log]               = "Logs"
 	AddWatcher  Method[*WatchRequest, *Watcher]      = "AddWatcher"
 	PollWatcher Method[*Watcher, *Changes]           = "PollWatcher"
 	DropWatcher Method[*Watcher, *Nothing]           = "DropWatcher"
@@ -59,7 +65,34 @@ const (
 	Attach   Method[*CommandRequest, *CommandEvent] = "Attach"
 	Download Method[*PathRequest, *Chunk]           = "Download"
 	Watch    Method[*WatchRequest, *WatchEvent]     = "Watch"
+	// Archive sends a tar archive of a directory's contents.
+	Archive Method[*PathRequest, *Chunk]       = "Archive"
+	Diff    Method[*DiffRequest, *Differences] = "Diff"
 )
+
+// A Feature is a field that an old workspace would ignore. A call that depends on one adds it to
+// the name of its method. An old workspace does not know that name, and so refuses the call.
+type Feature string
+
+// The features.
+const (
+	Timeouts Feature = " with timeoutSeconds"
+	Layouts  Feature = " with workdir or home"
+)
+
+// Needing returns the method for a call that depends on a feature.
+func (m Method[Request, Result]) Needing(f Feature) Method[Request, Result] {
+	return m + Method[Request, Result](f)
+}
+
+// Name returns the call's method without the features that this release has.
+func (c *Call) Name() string {
+	name := c.GetMethod()
+	for _, feature := range []Feature{Timeouts, Layouts} {
+		name = strings.Replace(name, string(feature), "", 1)
+	}
+	return name
+}
 
 // New returns an empty message.
 func New[M proto.Message]() (m M) { return m.ProtoReflect().New().Interface().(M) }

@@ -9,7 +9,8 @@
 //
 // Each call has a connection of its own, with a Call, then for an upload some
 // Chunks, and then Replies. Most requests and results have the fields of E2B's
-// envd, so that the gateway can take them from E2B's clients as they are.
+// envd, so that the gateway can take them from E2B's clients as they are. Our own
+// fields in such messages have numbers from 100.
 
 package workspace
 
@@ -188,12 +189,124 @@ func (EventType) EnumDescriptor() ([]byte, []int) {
 	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{2}
 }
 
+type LogEntry_Source int32
+
+const (
+	LogEntry_SOURCE_UNSPECIFIED LogEntry_Source = 0
+	LogEntry_SOURCE_COMMAND     LogEntry_Source = 1
+	LogEntry_SOURCE_STDOUT      LogEntry_Source = 2
+	LogEntry_SOURCE_STDERR      LogEntry_Source = 3
+	LogEntry_SOURCE_EXIT        LogEntry_Source = 4
+)
+
+// Enum value maps for LogEntry_Source.
+var (
+	LogEntry_Source_name = map[int32]string{
+		0: "SOURCE_UNSPECIFIED",
+		1: "SOURCE_COMMAND",
+		2: "SOURCE_STDOUT",
+		3: "SOURCE_STDERR",
+		4: "SOURCE_EXIT",
+	}
+	LogEntry_Source_value = map[string]int32{
+		"SOURCE_UNSPECIFIED": 0,
+		"SOURCE_COMMAND":     1,
+		"SOURCE_STDOUT":      2,
+		"SOURCE_STDERR":      3,
+		"SOURCE_EXIT":        4,
+	}
+)
+
+func (x LogEntry_Source) Enum() *LogEntry_Source {
+	p := new(LogEntry_Source)
+	*p = x
+	return p
+}
+
+func (x LogEntry_Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LogEntry_Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_workspace_v1_workspace_proto_enumTypes[3].Descriptor()
+}
+
+func (LogEntry_Source) Type() protoreflect.EnumType {
+	return &file_workspace_v1_workspace_proto_enumTypes[3]
+}
+
+func (x LogEntry_Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LogEntry_Source.Descriptor instead.
+func (LogEntry_Source) EnumDescriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{18, 0}
+}
+
+type Difference_Kind int32
+
+const (
+	Difference_KIND_UNSPECIFIED Difference_Kind = 0
+	Difference_KIND_ADDED       Difference_Kind = 1
+	Difference_KIND_MODIFIED    Difference_Kind = 2
+	Difference_KIND_DELETED     Difference_Kind = 3
+)
+
+// Enum value maps for Difference_Kind.
+var (
+	Difference_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_ADDED",
+		2: "KIND_MODIFIED",
+		3: "KIND_DELETED",
+	}
+	Difference_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_ADDED":       1,
+		"KIND_MODIFIED":    2,
+		"KIND_DELETED":     3,
+	}
+)
+
+func (x Difference_Kind) Enum() *Difference_Kind {
+	p := new(Difference_Kind)
+	*p = x
+	return p
+}
+
+func (x Difference_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Difference_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_workspace_v1_workspace_proto_enumTypes[4].Descriptor()
+}
+
+func (Difference_Kind) Type() protoreflect.EnumType {
+	return &file_workspace_v1_workspace_proto_enumTypes[4]
+}
+
+func (x Difference_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Difference_Kind.Descriptor instead.
+func (Difference_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{35, 0}
+}
+
 type Call struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Method string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
-	// A name or a number; root if empty.
-	User          string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	Request       []byte `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of a method, as protocol.go extends it for a call that needs a later feature.
+	Method string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	// A name or a number, and optionally a colon and a group. It is root if empty.
+	User    string  `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Request []byte  `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	Layout  *Layout `protobuf:"bytes,4,opt,name=layout,proto3" json:"layout,omitempty"`
+	// True once the sandbox has been handed to its owner. What the calls before that write is
+	// part of how the sandbox started.
+	HandedOut     bool `protobuf:"varint,5,opt,name=handed_out,json=handedOut,proto3" json:"handed_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +362,92 @@ func (x *Call) GetRequest() []byte {
 	return nil
 }
 
+func (x *Call) GetLayout() *Layout {
+	if x != nil {
+		return x.Layout
+	}
+	return nil
+}
+
+func (x *Call) GetHandedOut() bool {
+	if x != nil {
+		return x.HandedOut
+	}
+	return false
+}
+
+// Layout is what a sandbox's template says about users and directories. Each call has it,
+// because a pod may be started before its template is known.
+type Layout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The template's user, which need not be that of the call.
+	User    string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir string `protobuf:"bytes,2,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	Home    string `protobuf:"bytes,3,opt,name=home,proto3" json:"home,omitempty"`
+	// Gives even root the home of its passwd entry, unless home is set.
+	FollowImage   bool `protobuf:"varint,4,opt,name=follow_image,json=followImage,proto3" json:"follow_image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Layout) Reset() {
+	*x = Layout{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Layout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Layout) ProtoMessage() {}
+
+func (x *Layout) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Layout.ProtoReflect.Descriptor instead.
+func (*Layout) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Layout) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Layout) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *Layout) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Layout) GetFollowImage() bool {
+	if x != nil {
+		return x.FollowImage
+	}
+	return false
+}
+
 // Reply is a result, or the end of the call. A method that does not stream may
 // still send its result in several parts, to be merged.
 type Reply struct {
@@ -264,7 +463,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[1]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +475,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[1]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +488,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{1}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Reply) GetResult() []byte {
@@ -322,15 +521,17 @@ func (x *Reply) GetError() string {
 
 // Chunk is a piece of a file. An empty one ends an upload.
 type Chunk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The first chunk of a download has it, if the file has a size and the workspace honours offsets.
+	Extent        *Chunk_Extent `protobuf:"bytes,2,opt,name=extent,proto3" json:"extent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[2]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +543,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[2]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,12 +556,19 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{2}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Chunk) GetData() []byte {
 	if x != nil {
 		return x.Data
+	}
+	return nil
+}
+
+func (x *Chunk) GetExtent() *Chunk_Extent {
+	if x != nil {
+		return x.Extent
 	}
 	return nil
 }
@@ -373,7 +581,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[3]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -385,7 +593,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[3]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -398,7 +606,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{3}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{4}
 }
 
 type Program struct {
@@ -413,7 +621,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[4]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +633,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[4]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +646,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{4}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Program) GetCmd() string {
@@ -478,7 +686,7 @@ type Terminal struct {
 
 func (x *Terminal) Reset() {
 	*x = Terminal{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[5]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +698,7 @@ func (x *Terminal) String() string {
 func (*Terminal) ProtoMessage() {}
 
 func (x *Terminal) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[5]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +711,7 @@ func (x *Terminal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
 func (*Terminal) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{5}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Terminal) GetSize() *Terminal_Size {
@@ -526,7 +734,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[6]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +746,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[6]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +759,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{6}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Selector) GetSelector() isSelector_Selector {
@@ -602,14 +810,16 @@ type StartRequest struct {
 	// No two running commands have the same.
 	Tag *string `protobuf:"bytes,3,opt,name=tag,proto3,oneof" json:"tag,omitempty"`
 	// True if absent.
-	Stdin         *bool `protobuf:"varint,4,opt,name=stdin,proto3,oneof" json:"stdin,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Stdin *bool `protobuf:"varint,4,opt,name=stdin,proto3,oneof" json:"stdin,omitempty"`
+	// If it is above 0, the command and all that it has started are killed after that long.
+	TimeoutSeconds float64 `protobuf:"fixed64,100,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[7]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +831,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[7]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +844,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{7}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StartRequest) GetProcess() *Program {
@@ -665,6 +875,13 @@ func (x *StartRequest) GetStdin() bool {
 	return false
 }
 
+func (x *StartRequest) GetTimeoutSeconds() float64 {
+	if x != nil {
+		return x.TimeoutSeconds
+	}
+	return 0
+}
+
 type CommandRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Process       *Selector              `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -674,7 +891,7 @@ type CommandRequest struct {
 
 func (x *CommandRequest) Reset() {
 	*x = CommandRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[8]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +903,7 @@ func (x *CommandRequest) String() string {
 func (*CommandRequest) ProtoMessage() {}
 
 func (x *CommandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[8]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +916,7 @@ func (x *CommandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandRequest.ProtoReflect.Descriptor instead.
 func (*CommandRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{8}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CommandRequest) GetProcess() *Selector {
@@ -719,7 +936,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[9]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +948,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[9]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +961,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{9}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResizeRequest) GetProcess() *Selector {
@@ -771,7 +988,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[10]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +1000,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[10]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +1013,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{10}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SignalRequest) GetProcess() *Selector {
@@ -826,7 +1043,7 @@ type Input struct {
 
 func (x *Input) Reset() {
 	*x = Input{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[11]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +1055,7 @@ func (x *Input) String() string {
 func (*Input) ProtoMessage() {}
 
 func (x *Input) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[11]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +1068,7 @@ func (x *Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Input.ProtoReflect.Descriptor instead.
 func (*Input) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{11}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Input) GetInput() isInput_Input {
@@ -905,7 +1122,7 @@ type InputRequest struct {
 
 func (x *InputRequest) Reset() {
 	*x = InputRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[12]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1134,7 @@ func (x *InputRequest) String() string {
 func (*InputRequest) ProtoMessage() {}
 
 func (x *InputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[12]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1147,7 @@ func (x *InputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRequest.ProtoReflect.Descriptor instead.
 func (*InputRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{12}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *InputRequest) GetProcess() *Selector {
@@ -962,7 +1179,7 @@ type InputStream struct {
 
 func (x *InputStream) Reset() {
 	*x = InputStream{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[13]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1191,7 @@ func (x *InputStream) String() string {
 func (*InputStream) ProtoMessage() {}
 
 func (x *InputStream) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[13]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1204,7 @@ func (x *InputStream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputStream.ProtoReflect.Descriptor instead.
 func (*InputStream) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{13}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InputStream) GetEvent() isInputStream_Event {
@@ -1055,7 +1272,7 @@ type Commands struct {
 
 func (x *Commands) Reset() {
 	*x = Commands{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[14]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1284,7 @@ func (x *Commands) String() string {
 func (*Commands) ProtoMessage() {}
 
 func (x *Commands) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[14]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1297,7 @@ func (x *Commands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands.ProtoReflect.Descriptor instead.
 func (*Commands) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{14}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Commands) GetProcesses() []*Commands_Command {
@@ -1105,7 +1322,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[15]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1334,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[15]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1347,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetEvent() isEvent_Event {
@@ -1213,7 +1430,7 @@ type CommandEvent struct {
 
 func (x *CommandEvent) Reset() {
 	*x = CommandEvent{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[16]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1442,7 @@ func (x *CommandEvent) String() string {
 func (*CommandEvent) ProtoMessage() {}
 
 func (x *CommandEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[16]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,12 +1455,134 @@ func (x *CommandEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandEvent.ProtoReflect.Descriptor instead.
 func (*CommandEvent) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{16}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CommandEvent) GetEvent() *Event {
 	if x != nil {
 		return x.Event
+	}
+	return nil
+}
+
+// LogEntry is something that a command has done.
+type LogEntry struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	UnixNanos int64                  `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	Pid       uint32                 `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
+	Source    LogEntry_Source        `protobuf:"varint,3,opt,name=source,proto3,enum=edera.workspace.v1.LogEntry_Source" json:"source,omitempty"`
+	Text      []byte                 `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	// True for the exit of a command whose status is not 0.
+	Failed        bool `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogEntry) Reset() {
+	*x = LogEntry{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogEntry) ProtoMessage() {}
+
+func (x *LogEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
+func (*LogEntry) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *LogEntry) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *LogEntry) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *LogEntry) GetSource() LogEntry_Source {
+	if x != nil {
+		return x.Source
+	}
+	return LogEntry_SOURCE_UNSPECIFIED
+}
+
+func (x *LogEntry) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+func (x *LogEntry) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+type Log struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*LogEntry            `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Log) Reset() {
+	*x = Log{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Log) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Log) ProtoMessage() {}
+
+func (x *Log) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Log.ProtoReflect.Descriptor instead.
+func (*Log) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Log) GetEntries() []*LogEntry {
+	if x != nil {
+		return x.Entries
 	}
 	return nil
 }
@@ -1257,7 +1596,7 @@ type PathRequest struct {
 
 func (x *PathRequest) Reset() {
 	*x = PathRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[17]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1608,7 @@ func (x *PathRequest) String() string {
 func (*PathRequest) ProtoMessage() {}
 
 func (x *PathRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[17]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1621,7 @@ func (x *PathRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathRequest.ProtoReflect.Descriptor instead.
 func (*PathRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{17}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PathRequest) GetPath() string {
@@ -1290,6 +1629,122 @@ func (x *PathRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+type DownloadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadRequest) Reset() {
+	*x = DownloadRequest{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadRequest) ProtoMessage() {}
+
+func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
+func (*DownloadRequest) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *DownloadRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DownloadRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// ExtractRequest is followed by the Chunks of a tar archive.
+type ExtractRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The directory, which is made if necessary.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// USER or USER:GROUP. The default is the user of the call.
+	Owner string `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// If it is above 0, it bounds the total size of the files.
+	MaxBytes      int64 `protobuf:"varint,3,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtractRequest) Reset() {
+	*x = ExtractRequest{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtractRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtractRequest) ProtoMessage() {}
+
+func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtractRequest.ProtoReflect.Descriptor instead.
+func (*ExtractRequest) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ExtractRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ExtractRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ExtractRequest) GetMaxBytes() int64 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
 }
 
 type MoveRequest struct {
@@ -1302,7 +1757,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[18]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1769,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[18]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1782,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{18}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MoveRequest) GetSource() string {
@@ -1354,7 +1809,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[19]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1821,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[19]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1834,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{19}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListDirRequest) GetPath() string {
@@ -1408,7 +1863,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[20]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1875,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[20]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1888,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{20}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UploadRequest) GetPath() string {
@@ -1476,7 +1931,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1943,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1956,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{21}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Entry) GetName() string {
@@ -1590,7 +2045,7 @@ type EntryResult struct {
 
 func (x *EntryResult) Reset() {
 	*x = EntryResult{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +2057,7 @@ func (x *EntryResult) String() string {
 func (*EntryResult) ProtoMessage() {}
 
 func (x *EntryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +2070,7 @@ func (x *EntryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntryResult.ProtoReflect.Descriptor instead.
 func (*EntryResult) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{22}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *EntryResult) GetEntry() *Entry {
@@ -1634,7 +2089,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +2101,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +2114,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{23}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -1681,7 +2136,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +2148,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +2161,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{24}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchRequest) GetPath() string {
@@ -1749,7 +2204,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +2216,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +2229,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{25}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Change) GetName() string {
@@ -1812,7 +2267,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +2279,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +2292,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{26}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -1905,7 +2360,7 @@ type Watcher struct {
 
 func (x *Watcher) Reset() {
 	*x = Watcher{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2372,7 @@ func (x *Watcher) String() string {
 func (*Watcher) ProtoMessage() {}
 
 func (x *Watcher) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2385,7 @@ func (x *Watcher) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watcher.ProtoReflect.Descriptor instead.
 func (*Watcher) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{27}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Watcher) GetWatcherId() string {
@@ -1949,7 +2404,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2416,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,12 +2429,171 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{28}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Changes) GetEvents() []*Change {
 	if x != nil {
 		return x.Events
+	}
+	return nil
+}
+
+type DiffRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of a snapshot in the node's store. If it is empty, the files are compared with those
+	// of the latest snapshot that the sandbox was restored from, or else with those at its start.
+	Since         string `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffRequest) Reset() {
+	*x = DiffRequest{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffRequest) ProtoMessage() {}
+
+func (x *DiffRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffRequest.ProtoReflect.Descriptor instead.
+func (*DiffRequest) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *DiffRequest) GetSince() string {
+	if x != nil {
+		return x.Since
+	}
+	return ""
+}
+
+func (x *DiffRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// Difference is a path at which the files differ from those of a snapshot.
+type Difference struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Kind          Difference_Kind        `protobuf:"varint,2,opt,name=kind,proto3,enum=edera.workspace.v1.Difference_Kind" json:"kind,omitempty"`
+	Type          FileType               `protobuf:"varint,3,opt,name=type,proto3,enum=edera.workspace.v1.FileType" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Difference) Reset() {
+	*x = Difference{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Difference) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Difference) ProtoMessage() {}
+
+func (x *Difference) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Difference.ProtoReflect.Descriptor instead.
+func (*Difference) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Difference) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Difference) GetKind() Difference_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Difference_KIND_UNSPECIFIED
+}
+
+func (x *Difference) GetType() FileType {
+	if x != nil {
+		return x.Type
+	}
+	return FileType_FILE_TYPE_UNSPECIFIED
+}
+
+type Differences struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Differences   []*Difference          `protobuf:"bytes,1,rep,name=differences,proto3" json:"differences,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Differences) Reset() {
+	*x = Differences{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Differences) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Differences) ProtoMessage() {}
+
+func (x *Differences) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Differences.ProtoReflect.Descriptor instead.
+func (*Differences) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Differences) GetDifferences() []*Difference {
+	if x != nil {
+		return x.Differences
 	}
 	return nil
 }
@@ -2001,7 +2615,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2627,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2640,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{29}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Usage) GetCpus() uint32 {
@@ -2078,6 +2692,58 @@ func (x *Usage) GetDiskLimit() uint64 {
 	return 0
 }
 
+type Chunk_Extent struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	ModifiedTime  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=modified_time,json=modifiedTime,proto3" json:"modified_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Chunk_Extent) Reset() {
+	*x = Chunk_Extent{}
+	mi := &file_workspace_v1_workspace_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chunk_Extent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chunk_Extent) ProtoMessage() {}
+
+func (x *Chunk_Extent) ProtoReflect() protoreflect.Message {
+	mi := &file_workspace_v1_workspace_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chunk_Extent.ProtoReflect.Descriptor instead.
+func (*Chunk_Extent) Descriptor() ([]byte, []int) {
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Chunk_Extent) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Chunk_Extent) GetModifiedTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ModifiedTime
+	}
+	return nil
+}
+
 type Terminal_Size struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cols          uint32                 `protobuf:"varint,1,opt,name=cols,proto3" json:"cols,omitempty"`
@@ -2088,7 +2754,7 @@ type Terminal_Size struct {
 
 func (x *Terminal_Size) Reset() {
 	*x = Terminal_Size{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2766,7 @@ func (x *Terminal_Size) String() string {
 func (*Terminal_Size) ProtoMessage() {}
 
 func (x *Terminal_Size) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2779,7 @@ func (x *Terminal_Size) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terminal_Size.ProtoReflect.Descriptor instead.
 func (*Terminal_Size) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{5, 0}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Terminal_Size) GetCols() uint32 {
@@ -2141,7 +2807,7 @@ type Commands_Command struct {
 
 func (x *Commands_Command) Reset() {
 	*x = Commands_Command{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2819,7 @@ func (x *Commands_Command) String() string {
 func (*Commands_Command) ProtoMessage() {}
 
 func (x *Commands_Command) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2832,7 @@ func (x *Commands_Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commands_Command.ProtoReflect.Descriptor instead.
 func (*Commands_Command) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{14, 0}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Commands_Command) GetConfig() *Program {
@@ -2191,15 +2857,17 @@ func (x *Commands_Command) GetTag() string {
 }
 
 type Event_Start struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Pid           uint32                 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pid   uint32                 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	// True if the events that follow lack the command's earliest output.
+	Truncated     bool `protobuf:"varint,100,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event_Start) Reset() {
 	*x = Event_Start{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2879,7 @@ func (x *Event_Start) String() string {
 func (*Event_Start) ProtoMessage() {}
 
 func (x *Event_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2892,7 @@ func (x *Event_Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Start.ProtoReflect.Descriptor instead.
 func (*Event_Start) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15, 0}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Event_Start) GetPid() uint32 {
@@ -2232,6 +2900,13 @@ func (x *Event_Start) GetPid() uint32 {
 		return x.Pid
 	}
 	return 0
+}
+
+func (x *Event_Start) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
 }
 
 type Event_Data struct {
@@ -2248,7 +2923,7 @@ type Event_Data struct {
 
 func (x *Event_Data) Reset() {
 	*x = Event_Data{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2935,7 @@ func (x *Event_Data) String() string {
 func (*Event_Data) ProtoMessage() {}
 
 func (x *Event_Data) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2948,7 @@ func (x *Event_Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Data.ProtoReflect.Descriptor instead.
 func (*Event_Data) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15, 1}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{16, 1}
 }
 
 func (x *Event_Data) GetOutput() isEvent_Data_Output {
@@ -2335,17 +3010,20 @@ func (*Event_Data_Pty) isEvent_Data_Output() {}
 type Event_End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 128 plus the signal, for one that was killed.
-	ExitCode      int32   `protobuf:"zigzag32,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
-	Exited        bool    `protobuf:"varint,2,opt,name=exited,proto3" json:"exited,omitempty"`
-	Status        string  `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
-	Error         *string `protobuf:"bytes,4,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	ExitCode int32   `protobuf:"zigzag32,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	Exited   bool    `protobuf:"varint,2,opt,name=exited,proto3" json:"exited,omitempty"`
+	Status   string  `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
+	Error    *string `protobuf:"bytes,4,opt,name=error,proto3,oneof" json:"error,omitempty"`
+	TimedOut bool    `protobuf:"varint,100,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	// True if the kernel has killed one of the command's processes for lack of memory.
+	OomKilled     bool `protobuf:"varint,101,opt,name=oom_killed,json=oomKilled,proto3" json:"oom_killed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event_End) Reset() {
 	*x = Event_End{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +3035,7 @@ func (x *Event_End) String() string {
 func (*Event_End) ProtoMessage() {}
 
 func (x *Event_End) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +3048,7 @@ func (x *Event_End) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_End.ProtoReflect.Descriptor instead.
 func (*Event_End) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{15, 2}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{16, 2}
 }
 
 func (x *Event_End) GetExitCode() int32 {
@@ -2401,23 +3079,49 @@ func (x *Event_End) GetError() string {
 	return ""
 }
 
+func (x *Event_End) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+func (x *Event_End) GetOomKilled() bool {
+	if x != nil {
+		return x.OomKilled
+	}
+	return false
+}
+
 var File_workspace_v1_workspace_proto protoreflect.FileDescriptor
 
 const file_workspace_v1_workspace_proto_rawDesc = "" +
 	"\n" +
-	"\x1cworkspace/v1/workspace.proto\x12\x12edera.workspace.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"L\n" +
+	"\x1cworkspace/v1/workspace.proto\x12\x12edera.workspace.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x01\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
-	"\arequest\x18\x03 \x01(\fR\arequest\"h\n" +
+	"\arequest\x18\x03 \x01(\fR\arequest\x122\n" +
+	"\x06layout\x18\x04 \x01(\v2\x1a.edera.workspace.v1.LayoutR\x06layout\x12\x1d\n" +
+	"\n" +
+	"handed_out\x18\x05 \x01(\bR\thandedOut\"m\n" +
+	"\x06Layout\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
+	"\aworkdir\x18\x02 \x01(\tR\aworkdir\x12\x12\n" +
+	"\x04home\x18\x03 \x01(\tR\x04home\x12!\n" +
+	"\ffollow_image\x18\x04 \x01(\bR\vfollowImage\"h\n" +
 	"\x05Reply\x12\x16\n" +
 	"\x06result\x18\x01 \x01(\fR\x06result\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\bR\x04done\x12\x1d\n" +
 	"\n" +
 	"error_kind\x18\x03 \x01(\tR\terrorKind\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\x1b\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xb4\x01\n" +
 	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\t\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x128\n" +
+	"\x06extent\x18\x02 \x01(\v2 .edera.workspace.v1.Chunk.ExtentR\x06extent\x1a]\n" +
+	"\x06Extent\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12?\n" +
+	"\rmodified_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\fmodifiedTime\"\t\n" +
 	"\aNothing\"\xc2\x01\n" +
 	"\aProgram\x12\x10\n" +
 	"\x03cmd\x18\x01 \x01(\tR\x03cmd\x12\x12\n" +
@@ -2437,12 +3141,13 @@ const file_workspace_v1_workspace_proto_rawDesc = "" +
 	"\x03pid\x18\x01 \x01(\rH\x00R\x03pid\x12\x12\n" +
 	"\x03tag\x18\x02 \x01(\tH\x00R\x03tagB\n" +
 	"\n" +
-	"\bselector\"\xc6\x01\n" +
+	"\bselector\"\xef\x01\n" +
 	"\fStartRequest\x125\n" +
 	"\aprocess\x18\x01 \x01(\v2\x1b.edera.workspace.v1.ProgramR\aprocess\x123\n" +
 	"\x03pty\x18\x02 \x01(\v2\x1c.edera.workspace.v1.TerminalH\x00R\x03pty\x88\x01\x01\x12\x15\n" +
 	"\x03tag\x18\x03 \x01(\tH\x01R\x03tag\x88\x01\x01\x12\x19\n" +
-	"\x05stdin\x18\x04 \x01(\bH\x02R\x05stdin\x88\x01\x01B\x06\n" +
+	"\x05stdin\x18\x04 \x01(\bH\x02R\x05stdin\x88\x01\x01\x12'\n" +
+	"\x0ftimeout_seconds\x18d \x01(\x01R\x0etimeoutSecondsB\x06\n" +
 	"\x04_ptyB\x06\n" +
 	"\x04_tagB\b\n" +
 	"\x06_stdin\"H\n" +
@@ -2473,30 +3178,56 @@ const file_workspace_v1_workspace_proto_rawDesc = "" +
 	"\x06config\x18\x01 \x01(\v2\x1b.edera.workspace.v1.ProgramR\x06config\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x15\n" +
 	"\x03tag\x18\x03 \x01(\tH\x00R\x03tag\x88\x01\x01B\x06\n" +
-	"\x04_tag\"\xdd\x03\n" +
+	"\x04_tag\"\xb8\x04\n" +
 	"\x05Event\x127\n" +
 	"\x05start\x18\x01 \x01(\v2\x1f.edera.workspace.v1.Event.StartH\x00R\x05start\x124\n" +
 	"\x04data\x18\x02 \x01(\v2\x1e.edera.workspace.v1.Event.DataH\x00R\x04data\x121\n" +
 	"\x03end\x18\x03 \x01(\v2\x1d.edera.workspace.v1.Event.EndH\x00R\x03end\x12;\n" +
-	"\tkeepalive\x18\x04 \x01(\v2\x1b.edera.workspace.v1.NothingH\x00R\tkeepalive\x1a\x19\n" +
+	"\tkeepalive\x18\x04 \x01(\v2\x1b.edera.workspace.v1.NothingH\x00R\tkeepalive\x1a7\n" +
 	"\x05Start\x12\x10\n" +
-	"\x03pid\x18\x01 \x01(\rR\x03pid\x1aX\n" +
+	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x1c\n" +
+	"\ttruncated\x18d \x01(\bR\ttruncated\x1aX\n" +
 	"\x04Data\x12\x18\n" +
 	"\x06stdout\x18\x01 \x01(\fH\x00R\x06stdout\x12\x18\n" +
 	"\x06stderr\x18\x02 \x01(\fH\x00R\x06stderr\x12\x12\n" +
 	"\x03pty\x18\x03 \x01(\fH\x00R\x03ptyB\b\n" +
-	"\x06output\x1aw\n" +
+	"\x06output\x1a\xb3\x01\n" +
 	"\x03End\x12\x1b\n" +
 	"\texit_code\x18\x01 \x01(\x11R\bexitCode\x12\x16\n" +
 	"\x06exited\x18\x02 \x01(\bR\x06exited\x12\x16\n" +
 	"\x06status\x18\x03 \x01(\tR\x06status\x12\x19\n" +
-	"\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01B\b\n" +
+	"\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01\x12\x1b\n" +
+	"\ttimed_out\x18d \x01(\bR\btimedOut\x12\x1d\n" +
+	"\n" +
+	"oom_killed\x18e \x01(\bR\toomKilledB\b\n" +
 	"\x06_errorB\a\n" +
 	"\x05event\"?\n" +
 	"\fCommandEvent\x12/\n" +
-	"\x05event\x18\x01 \x01(\v2\x19.edera.workspace.v1.EventR\x05event\"!\n" +
+	"\x05event\x18\x01 \x01(\v2\x19.edera.workspace.v1.EventR\x05event\"\x91\x02\n" +
+	"\bLogEntry\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\rR\x03pid\x12;\n" +
+	"\x06source\x18\x03 \x01(\x0e2#.edera.workspace.v1.LogEntry.SourceR\x06source\x12\x12\n" +
+	"\x04text\x18\x04 \x01(\fR\x04text\x12\x16\n" +
+	"\x06failed\x18\x05 \x01(\bR\x06failed\"k\n" +
+	"\x06Source\x12\x16\n" +
+	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSOURCE_COMMAND\x10\x01\x12\x11\n" +
+	"\rSOURCE_STDOUT\x10\x02\x12\x11\n" +
+	"\rSOURCE_STDERR\x10\x03\x12\x0f\n" +
+	"\vSOURCE_EXIT\x10\x04\"=\n" +
+	"\x03Log\x126\n" +
+	"\aentries\x18\x01 \x03(\v2\x1c.edera.workspace.v1.LogEntryR\aentries\"!\n" +
 	"\vPathRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"G\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"=\n" +
+	"\x0fDownloadRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"W\n" +
+	"\x0eExtractRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
+	"\tmax_bytes\x18\x03 \x01(\x03R\bmaxBytes\"G\n" +
 	"\vMoveRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\":\n" +
@@ -2555,7 +3286,23 @@ const file_workspace_v1_workspace_proto_rawDesc = "" +
 	"\n" +
 	"watcher_id\x18\x01 \x01(\tR\twatcherId\"=\n" +
 	"\aChanges\x122\n" +
-	"\x06events\x18\x01 \x03(\v2\x1a.edera.workspace.v1.ChangeR\x06events\"\xc0\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x1a.edera.workspace.v1.ChangeR\x06events\"7\n" +
+	"\vDiffRequest\x12\x14\n" +
+	"\x05since\x18\x01 \x01(\tR\x05since\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"\xde\x01\n" +
+	"\n" +
+	"Difference\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x127\n" +
+	"\x04kind\x18\x02 \x01(\x0e2#.edera.workspace.v1.Difference.KindR\x04kind\x120\n" +
+	"\x04type\x18\x03 \x01(\x0e2\x1c.edera.workspace.v1.FileTypeR\x04type\"Q\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"KIND_ADDED\x10\x01\x12\x11\n" +
+	"\rKIND_MODIFIED\x10\x02\x12\x10\n" +
+	"\fKIND_DELETED\x10\x03\"O\n" +
+	"\vDifferences\x12@\n" +
+	"\vdifferences\x18\x01 \x03(\v2\x1e.edera.workspace.v1.DifferenceR\vdifferences\"\xc0\x01\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1f\n" +
 	"\vcpu_percent\x18\x02 \x01(\x01R\n" +
@@ -2595,91 +3342,110 @@ func file_workspace_v1_workspace_proto_rawDescGZIP() []byte {
 	return file_workspace_v1_workspace_proto_rawDescData
 }
 
-var file_workspace_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_workspace_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_workspace_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_workspace_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_workspace_v1_workspace_proto_goTypes = []any{
 	(Signal)(0),                   // 0: edera.workspace.v1.Signal
 	(FileType)(0),                 // 1: edera.workspace.v1.FileType
 	(EventType)(0),                // 2: edera.workspace.v1.EventType
-	(*Call)(nil),                  // 3: edera.workspace.v1.Call
-	(*Reply)(nil),                 // 4: edera.workspace.v1.Reply
-	(*Chunk)(nil),                 // 5: edera.workspace.v1.Chunk
-	(*Nothing)(nil),               // 6: edera.workspace.v1.Nothing
-	(*Program)(nil),               // 7: edera.workspace.v1.Program
-	(*Terminal)(nil),              // 8: edera.workspace.v1.Terminal
-	(*Selector)(nil),              // 9: edera.workspace.v1.Selector
-	(*StartRequest)(nil),          // 10: edera.workspace.v1.StartRequest
-	(*CommandRequest)(nil),        // 11: edera.workspace.v1.CommandRequest
-	(*ResizeRequest)(nil),         // 12: edera.workspace.v1.ResizeRequest
-	(*SignalRequest)(nil),         // 13: edera.workspace.v1.SignalRequest
-	(*Input)(nil),                 // 14: edera.workspace.v1.Input
-	(*InputRequest)(nil),          // 15: edera.workspace.v1.InputRequest
-	(*InputStream)(nil),           // 16: edera.workspace.v1.InputStream
-	(*Commands)(nil),              // 17: edera.workspace.v1.Commands
-	(*Event)(nil),                 // 18: edera.workspace.v1.Event
-	(*CommandEvent)(nil),          // 19: edera.workspace.v1.CommandEvent
-	(*PathRequest)(nil),           // 20: edera.workspace.v1.PathRequest
-	(*MoveRequest)(nil),           // 21: edera.workspace.v1.MoveRequest
-	(*ListDirRequest)(nil),        // 22: edera.workspace.v1.ListDirRequest
-	(*UploadRequest)(nil),         // 23: edera.workspace.v1.UploadRequest
-	(*Entry)(nil),                 // 24: edera.workspace.v1.Entry
-	(*EntryResult)(nil),           // 25: edera.workspace.v1.EntryResult
-	(*Entries)(nil),               // 26: edera.workspace.v1.Entries
-	(*WatchRequest)(nil),          // 27: edera.workspace.v1.WatchRequest
-	(*Change)(nil),                // 28: edera.workspace.v1.Change
-	(*WatchEvent)(nil),            // 29: edera.workspace.v1.WatchEvent
-	(*Watcher)(nil),               // 30: edera.workspace.v1.Watcher
-	(*Changes)(nil),               // 31: edera.workspace.v1.Changes
-	(*Usage)(nil),                 // 32: edera.workspace.v1.Usage
-	nil,                           // 33: edera.workspace.v1.Program.EnvsEntry
-	(*Terminal_Size)(nil),         // 34: edera.workspace.v1.Terminal.Size
-	(*Commands_Command)(nil),      // 35: edera.workspace.v1.Commands.Command
-	(*Event_Start)(nil),           // 36: edera.workspace.v1.Event.Start
-	(*Event_Data)(nil),            // 37: edera.workspace.v1.Event.Data
-	(*Event_End)(nil),             // 38: edera.workspace.v1.Event.End
-	nil,                           // 39: edera.workspace.v1.UploadRequest.MetadataEntry
-	nil,                           // 40: edera.workspace.v1.Entry.MetadataEntry
-	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
+	(LogEntry_Source)(0),          // 3: edera.workspace.v1.LogEntry.Source
+	(Difference_Kind)(0),          // 4: edera.workspace.v1.Difference.Kind
+	(*Call)(nil),                  // 5: edera.workspace.v1.Call
+	(*Layout)(nil),                // 6: edera.workspace.v1.Layout
+	(*Reply)(nil),                 // 7: edera.workspace.v1.Reply
+	(*Chunk)(nil),                 // 8: edera.workspace.v1.Chunk
+	(*Nothing)(nil),               // 9: edera.workspace.v1.Nothing
+	(*Program)(nil),               // 10: edera.workspace.v1.Program
+	(*Terminal)(nil),              // 11: edera.workspace.v1.Terminal
+	(*Selector)(nil),              // 12: edera.workspace.v1.Selector
+	(*StartRequest)(nil),          // 13: edera.workspace.v1.StartRequest
+	(*CommandRequest)(nil),        // 14: edera.workspace.v1.CommandRequest
+	(*ResizeRequest)(nil),         // 15: edera.workspace.v1.ResizeRequest
+	(*SignalRequest)(nil),         // 16: edera.workspace.v1.SignalRequest
+	(*Input)(nil),                 // 17: edera.workspace.v1.Input
+	(*InputRequest)(nil),          // 18: edera.workspace.v1.InputRequest
+	(*InputStream)(nil),           // 19: edera.workspace.v1.InputStream
+	(*Commands)(nil),              // 20: edera.workspace.v1.Commands
+	(*Event)(nil),                 // 21: edera.workspace.v1.Event
+	(*CommandEvent)(nil),          // 22: edera.workspace.v1.CommandEvent
+	(*LogEntry)(nil),              // 23: edera.workspace.v1.LogEntry
+	(*Log)(nil),                   // 24: edera.workspace.v1.Log
+	(*PathRequest)(nil),           // 25: edera.workspace.v1.PathRequest
+	(*DownloadRequest)(nil),       // 26: edera.workspace.v1.DownloadRequest
+	(*ExtractRequest)(nil),        // 27: edera.workspace.v1.ExtractRequest
+	(*MoveRequest)(nil),           // 28: edera.workspace.v1.MoveRequest
+	(*ListDirRequest)(nil),        // 29: edera.workspace.v1.ListDirRequest
+	(*UploadRequest)(nil),         // 30: edera.workspace.v1.UploadRequest
+	(*Entry)(nil),                 // 31: edera.workspace.v1.Entry
+	(*EntryResult)(nil),           // 32: edera.workspace.v1.EntryResult
+	(*Entries)(nil),               // 33: edera.workspace.v1.Entries
+	(*WatchRequest)(nil),          // 34: edera.workspace.v1.WatchRequest
+	(*Change)(nil),                // 35: edera.workspace.v1.Change
+	(*WatchEvent)(nil),            // 36: edera.workspace.v1.WatchEvent
+	(*Watcher)(nil),               // 37: edera.workspace.v1.Watcher
+	(*Changes)(nil),               // 38: edera.workspace.v1.Changes
+	(*DiffRequest)(nil),           // 39: edera.workspace.v1.DiffRequest
+	(*Difference)(nil),            // 40: edera.workspace.v1.Difference
+	(*Differences)(nil),           // 41: edera.workspace.v1.Differences
+	(*Usage)(nil),                 // 42: edera.workspace.v1.Usage
+	(*Chunk_Extent)(nil),          // 43: edera.workspace.v1.Chunk.Extent
+	nil,                           // 44: edera.workspace.v1.Program.EnvsEntry
+	(*Terminal_Size)(nil),         // 45: edera.workspace.v1.Terminal.Size
+	(*Commands_Command)(nil),      // 46: edera.workspace.v1.Commands.Command
+	(*Event_Start)(nil),           // 47: edera.workspace.v1.Event.Start
+	(*Event_Data)(nil),            // 48: edera.workspace.v1.Event.Data
+	(*Event_End)(nil),             // 49: edera.workspace.v1.Event.End
+	nil,                           // 50: edera.workspace.v1.UploadRequest.MetadataEntry
+	nil,                           // 51: edera.workspace.v1.Entry.MetadataEntry
+	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
 }
 var file_workspace_v1_workspace_proto_depIdxs = []int32{
-	33, // 0: edera.workspace.v1.Program.envs:type_name -> edera.workspace.v1.Program.EnvsEntry
-	34, // 1: edera.workspace.v1.Terminal.size:type_name -> edera.workspace.v1.Terminal.Size
-	7,  // 2: edera.workspace.v1.StartRequest.process:type_name -> edera.workspace.v1.Program
-	8,  // 3: edera.workspace.v1.StartRequest.pty:type_name -> edera.workspace.v1.Terminal
-	9,  // 4: edera.workspace.v1.CommandRequest.process:type_name -> edera.workspace.v1.Selector
-	9,  // 5: edera.workspace.v1.ResizeRequest.process:type_name -> edera.workspace.v1.Selector
-	8,  // 6: edera.workspace.v1.ResizeRequest.pty:type_name -> edera.workspace.v1.Terminal
-	9,  // 7: edera.workspace.v1.SignalRequest.process:type_name -> edera.workspace.v1.Selector
-	0,  // 8: edera.workspace.v1.SignalRequest.signal:type_name -> edera.workspace.v1.Signal
-	9,  // 9: edera.workspace.v1.InputRequest.process:type_name -> edera.workspace.v1.Selector
-	14, // 10: edera.workspace.v1.InputRequest.input:type_name -> edera.workspace.v1.Input
-	11, // 11: edera.workspace.v1.InputStream.start:type_name -> edera.workspace.v1.CommandRequest
-	15, // 12: edera.workspace.v1.InputStream.data:type_name -> edera.workspace.v1.InputRequest
-	6,  // 13: edera.workspace.v1.InputStream.keepalive:type_name -> edera.workspace.v1.Nothing
-	35, // 14: edera.workspace.v1.Commands.processes:type_name -> edera.workspace.v1.Commands.Command
-	36, // 15: edera.workspace.v1.Event.start:type_name -> edera.workspace.v1.Event.Start
-	37, // 16: edera.workspace.v1.Event.data:type_name -> edera.workspace.v1.Event.Data
-	38, // 17: edera.workspace.v1.Event.end:type_name -> edera.workspace.v1.Event.End
-	6,  // 18: edera.workspace.v1.Event.keepalive:type_name -> edera.workspace.v1.Nothing
-	18, // 19: edera.workspace.v1.CommandEvent.event:type_name -> edera.workspace.v1.Event
-	39, // 20: edera.workspace.v1.UploadRequest.metadata:type_name -> edera.workspace.v1.UploadRequest.MetadataEntry
-	1,  // 21: edera.workspace.v1.Entry.type:type_name -> edera.workspace.v1.FileType
-	41, // 22: edera.workspace.v1.Entry.modified_time:type_name -> google.protobuf.Timestamp
-	40, // 23: edera.workspace.v1.Entry.metadata:type_name -> edera.workspace.v1.Entry.MetadataEntry
-	24, // 24: edera.workspace.v1.EntryResult.entry:type_name -> edera.workspace.v1.Entry
-	24, // 25: edera.workspace.v1.Entries.entries:type_name -> edera.workspace.v1.Entry
-	2,  // 26: edera.workspace.v1.Change.type:type_name -> edera.workspace.v1.EventType
-	24, // 27: edera.workspace.v1.Change.entry:type_name -> edera.workspace.v1.Entry
-	6,  // 28: edera.workspace.v1.WatchEvent.start:type_name -> edera.workspace.v1.Nothing
-	28, // 29: edera.workspace.v1.WatchEvent.filesystem:type_name -> edera.workspace.v1.Change
-	6,  // 30: edera.workspace.v1.WatchEvent.keepalive:type_name -> edera.workspace.v1.Nothing
-	28, // 31: edera.workspace.v1.Changes.events:type_name -> edera.workspace.v1.Change
-	7,  // 32: edera.workspace.v1.Commands.Command.config:type_name -> edera.workspace.v1.Program
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	6,  // 0: edera.workspace.v1.Call.layout:type_name -> edera.workspace.v1.Layout
+	43, // 1: edera.workspace.v1.Chunk.extent:type_name -> edera.workspace.v1.Chunk.Extent
+	44, // 2: edera.workspace.v1.Program.envs:type_name -> edera.workspace.v1.Program.EnvsEntry
+	45, // 3: edera.workspace.v1.Terminal.size:type_name -> edera.workspace.v1.Terminal.Size
+	10, // 4: edera.workspace.v1.StartRequest.process:type_name -> edera.workspace.v1.Program
+	11, // 5: edera.workspace.v1.StartRequest.pty:type_name -> edera.workspace.v1.Terminal
+	12, // 6: edera.workspace.v1.CommandRequest.process:type_name -> edera.workspace.v1.Selector
+	12, // 7: edera.workspace.v1.ResizeRequest.process:type_name -> edera.workspace.v1.Selector
+	11, // 8: edera.workspace.v1.ResizeRequest.pty:type_name -> edera.workspace.v1.Terminal
+	12, // 9: edera.workspace.v1.SignalRequest.process:type_name -> edera.workspace.v1.Selector
+	0,  // 10: edera.workspace.v1.SignalRequest.signal:type_name -> edera.workspace.v1.Signal
+	12, // 11: edera.workspace.v1.InputRequest.process:type_name -> edera.workspace.v1.Selector
+	17, // 12: edera.workspace.v1.InputRequest.input:type_name -> edera.workspace.v1.Input
+	14, // 13: edera.workspace.v1.InputStream.start:type_name -> edera.workspace.v1.CommandRequest
+	18, // 14: edera.workspace.v1.InputStream.data:type_name -> edera.workspace.v1.InputRequest
+	9,  // 15: edera.workspace.v1.InputStream.keepalive:type_name -> edera.workspace.v1.Nothing
+	46, // 16: edera.workspace.v1.Commands.processes:type_name -> edera.workspace.v1.Commands.Command
+	47, // 17: edera.workspace.v1.Event.start:type_name -> edera.workspace.v1.Event.Start
+	48, // 18: edera.workspace.v1.Event.data:type_name -> edera.workspace.v1.Event.Data
+	49, // 19: edera.workspace.v1.Event.end:type_name -> edera.workspace.v1.Event.End
+	9,  // 20: edera.workspace.v1.Event.keepalive:type_name -> edera.workspace.v1.Nothing
+	21, // 21: edera.workspace.v1.CommandEvent.event:type_name -> edera.workspace.v1.Event
+	3,  // 22: edera.workspace.v1.LogEntry.source:type_name -> edera.workspace.v1.LogEntry.Source
+	23, // 23: edera.workspace.v1.Log.entries:type_name -> edera.workspace.v1.LogEntry
+	50, // 24: edera.workspace.v1.UploadRequest.metadata:type_name -> edera.workspace.v1.UploadRequest.MetadataEntry
+	1,  // 25: edera.workspace.v1.Entry.type:type_name -> edera.workspace.v1.FileType
+	52, // 26: edera.workspace.v1.Entry.modified_time:type_name -> google.protobuf.Timestamp
+	51, // 27: edera.workspace.v1.Entry.metadata:type_name -> edera.workspace.v1.Entry.MetadataEntry
+	31, // 28: edera.workspace.v1.EntryResult.entry:type_name -> edera.workspace.v1.Entry
+	31, // 29: edera.workspace.v1.Entries.entries:type_name -> edera.workspace.v1.Entry
+	2,  // 30: edera.workspace.v1.Change.type:type_name -> edera.workspace.v1.EventType
+	31, // 31: edera.workspace.v1.Change.entry:type_name -> edera.workspace.v1.Entry
+	9,  // 32: edera.workspace.v1.WatchEvent.start:type_name -> edera.workspace.v1.Nothing
+	35, // 33: edera.workspace.v1.WatchEvent.filesystem:type_name -> edera.workspace.v1.Change
+	9,  // 34: edera.workspace.v1.WatchEvent.keepalive:type_name -> edera.workspace.v1.Nothing
+	35, // 35: edera.workspace.v1.Changes.events:type_name -> edera.workspace.v1.Change
+	4,  // 36: edera.workspace.v1.Difference.kind:type_name -> edera.workspace.v1.Difference.Kind
+	1,  // 37: edera.workspace.v1.Difference.type:type_name -> edera.workspace.v1.FileType
+	40, // 38: edera.workspace.v1.Differences.differences:type_name -> edera.workspace.v1.Difference
+	52, // 39: edera.workspace.v1.Chunk.Extent.modified_time:type_name -> google.protobuf.Timestamp
+	10, // 40: edera.workspace.v1.Commands.Command.config:type_name -> edera.workspace.v1.Program
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_workspace_v1_workspace_proto_init() }
@@ -2687,49 +3453,49 @@ func file_workspace_v1_workspace_proto_init() {
 	if File_workspace_v1_workspace_proto != nil {
 		return
 	}
-	file_workspace_v1_workspace_proto_msgTypes[4].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[6].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[5].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[7].OneofWrappers = []any{
 		(*Selector_Pid)(nil),
 		(*Selector_Tag)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[7].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[9].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[11].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[8].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[10].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[12].OneofWrappers = []any{
 		(*Input_Stdin)(nil),
 		(*Input_Pty)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[13].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[14].OneofWrappers = []any{
 		(*InputStream_Start)(nil),
 		(*InputStream_Data)(nil),
 		(*InputStream_Keepalive)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[15].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[16].OneofWrappers = []any{
 		(*Event_Start_)(nil),
 		(*Event_Data_)(nil),
 		(*Event_End_)(nil),
 		(*Event_Keepalive)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[21].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[25].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[26].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[26].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[30].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[31].OneofWrappers = []any{
 		(*WatchEvent_Start)(nil),
 		(*WatchEvent_Filesystem)(nil),
 		(*WatchEvent_Keepalive)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[32].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[34].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[41].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[43].OneofWrappers = []any{
 		(*Event_Data_Stdout)(nil),
 		(*Event_Data_Stderr)(nil),
 		(*Event_Data_Pty)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[35].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[44].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_workspace_v1_workspace_proto_rawDesc), len(file_workspace_v1_workspace_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   38,
+			NumEnums:      5,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
