@@ -16,6 +16,7 @@ Start and stop the node:
   up               boot the node, or give a running one the current runtime
     --kubernetes   also make it the node of a new cluster, for kubectl on this machine
     --suites       also install the programs and images that only the long tests need
+    --templates    also import the images of the shipped templates
     --peers        also install gVisor, for the benchmarks
     --realistic    boot it with two vCPUs in dom0, oxenstored, the default clocks and all mitigations
     --runtime DIR  install the runtime in DIR instead, such as another checkout's bin/root
@@ -43,6 +44,7 @@ Build:
     --tuned        also build the tuned kernel
   dist             build a release; "make dist" installs what this needs and runs it
   images           print the directory of the test images
+  interpreter      print the directory of a Debian in which the code interpreter can run
   helm             print the directory of helm
   headers          print the directory of libxl's headers
   programs         print the directory of etcd, kube-apiserver and kubectl
@@ -72,6 +74,7 @@ func Main(ctx context.Context, args []string) int {
 var afterUp = map[string]func(*Node, context.Context) error{
 	"--kubernetes": (*Node).UpCluster,
 	"--suites":     (*Node).InstallSuites,
+	"--templates":  (*Node).InstallTemplates,
 	"--peers":      (*Node).InstallPeers,
 }
 
@@ -124,6 +127,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Dist(ctx)
 	case "images":
 		return show(n.locate(ctx, images, ""))
+	case "interpreter":
+		return show(n.locate(ctx, jupyter, "root"))
 	case "helm":
 		return show(n.locate(ctx, helm, ""))
 	case "status":

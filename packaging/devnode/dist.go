@@ -69,7 +69,7 @@ func (n *Node) Dist(ctx context.Context) error {
 	if err := os.MkdirAll(n.dist(), 0o755); err != nil {
 		return err
 	}
-	if err := n.build(ctx, guest, frames, tuned, system, firmware, kubernetes, python, helm); err != nil {
+	if err := n.build(ctx, guest, frames, tuned, system, firmware, kubernetes, python, interpreter, helm); err != nil {
 		return err
 	}
 	if err := n.runStage(ctx, tunedRuntime, work+"/runtime", n.path("runtime.log")); err != nil {
@@ -81,29 +81,38 @@ func (n *Node) Dist(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := n.writeReleaseImages(work, version); err != nil {
+	if err := n.writeReleaseImages(ctx, work, version); err != nil {
 		return err
 	}
 	return writeChecksums(n.dist())
 }
 
-func (n *Node) writeReleaseImages(layers, version string) error {
-	sandbox, err := n.stageDir(python)
-	if err != nil {
-		return err
-	}
-	write := func(name string, config ocispec.ImageConfig, layer string) error {
-		config.Labels = map[string]string{ocispec.AnnotationVersion: version}
-		image := ociarchive.Image{Name: fmt.Sprintf("edera.local/%s:%s", name, version), Config: config}
-		return writeArchive(filepath.Join(n.dist(), fmt.Sprintf("%s-%s.oci.tar", name, version)), image, layer)
+func (n *Node) writeReleaseImages(ctx context.Context, work, version string) error {
+	write := func(name string, image ociarchive.Image, layers ...string) error {
+		image.Name = releaseName(name, version)
+		image.Config.Labels = map[string]string{ocispec.AnnotationVersion: version}
+		return writeArchive(filepath.Join(n.dist(), fmt.Sprintf("%s-%s.oci.tar", name, version)), image, layers...)
 	}
 	for _, program := range ownPrograms {
 		config := ocispec.ImageConfig{Entrypoint: []string{"/" + program}, User: "65532:65532"}
-		if err := write(program, config, filepath.Join(layers, program+".tar")); err != nil {
+		if err := write(program, ociarchive.Image{Config: config}, filepath.Join(work, program+".tar")); err != nil {
 			return err
 		}
 	}
-	return write("edera-sandbox", commandImage("python3"), filepath.Join(sandbox, layerFile))
+	for _, shipped := range templateImages {
+		image, err := n.stack(ctx, shipped.layers...)
+		if err != nil {
+			return err
+		}
+		if err := write(shipped.name, image); err != nil {
+			return err
+		}
+	}
+	layer, err := n.locate(ctx, python, layerFile)
+	if err != nil {
+		return err
+	}
+	return write("edera-sandbox", ociarchive.Image{Config: commandImage("python3")}, layer)
 }
 
 func writeChecksums(dir string) error {

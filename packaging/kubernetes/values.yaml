@@ -2,7 +2,7 @@ image:
   # The registry path that you pushed the images to, as HOST/PATH.
   # The chart uses HOST/PATH/edera-controller and HOST/PATH/edera-gateway.
   repository: ""
-  # The tag of both images. If it is empty, the chart's version is used.
+  # The tag of the images. If it is empty, the chart's version is used.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -38,8 +38,18 @@ gateway:
   nodeSelector: {}
   tolerations: []
 
+shippedTemplates:
+  # The chart creates the templates base and code-interpreter-v1 in each of these namespaces, which must exist.
+  # Their images are HOST/PATH/edera-base and HOST/PATH/edera-code-interpreter.
+  namespaces: []
+  # Fields that are merged into the spec of each. "kubectl explain sandboxtemplate.spec" describes them.
+  specs:
+    base: {standby: 2}
+    code-interpreter-v1: {}
+
 baseTemplate:
-  # The chart creates a SandboxTemplate named base in each of these namespaces, which must exist.
+  # The chart creates a base of your own design in each of these namespaces, which must exist.
+  # It takes the place of the shipped one there.
   namespaces: []
   # The spec of those templates. "kubectl explain sandboxtemplate.spec" describes its fields.
   spec:

@@ -11,6 +11,8 @@ install -D -t "$tree/usr/bin" "$RUNTIME"/usr/bin/{containerd-shim-edera-v2,edera
 mkdir -p "$tree"/{etc/edera,etc/containerd/conf.d,usr/share/doc/edera}
 cp -r "$RUNTIME"/usr/lib/{edera,modprobe.d} "$tree/usr/lib"
 cp -r "$RUNTIME/usr/share/edera" "$tree/usr/share"
+install -D -m644 -t "$tree/usr/share/edera/templates" "$here"/../../templates/*.yaml
+sed -i "s/:dev\$/:$VERSION/" "$tree"/usr/share/edera/templates/*.yaml
 cp -r "$here/../../docs/." "$tree/usr/share/doc/edera"
 
 # Not a conffile, which would outlive a removal and send containerd to a differ that is gone.

@@ -1,0 +1,1 @@
+../../../templates/code-interpreter-v1.yaml

@@ -1,0 +1,1 @@
+"""A server that runs code in long-lived kernels, and speaks the protocol of E2B's code interpreter."""
