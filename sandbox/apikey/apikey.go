@@ -51,9 +51,14 @@ const (
 	Ports    Scope = "ports"
 )
 
+// Derive returns 32 bytes that depend on a key and a text, and that nobody can guess from the text alone.
+func Derive(resource *api.APIKey, text string) []byte {
+	mac := hmac.New(sha256.New, []byte(resource.Spec.SHA256))
+	fmt.Fprint(mac, text)
+	return mac.Sum(nil)
+}
+
 // Token returns a credential for one scope of one sandbox. It is valid for as long as the key is.
 func Token(resource *api.APIKey, sandbox string, scope Scope) string {
-	mac := hmac.New(sha256.New, []byte(resource.Spec.SHA256))
-	fmt.Fprint(mac, scope, "/", sandbox)
-	return fmt.Sprintf("%x_%x", resource.Namespace+"/"+resource.Name, mac.Sum(nil))
+	return fmt.Sprintf("%x_%x", resource.Namespace+"/"+resource.Name, Derive(resource, string(scope)+"/"+sandbox))
 }

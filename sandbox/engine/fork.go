@@ -24,11 +24,7 @@ func (e *Engine) Forks() Reconciler { return reconciler(e, e.advanceFork, e.drop
 func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	switch f.Status.Phase {
 	case "":
-		snapshot := &api.Snapshot{ObjectMeta: madeBy(f, f.Name), Spec: api.SnapshotSpec{Sandbox: f.Spec.Sandbox}}
-		if keep := f.Spec.Keep; keep != nil {
-			snapshot.Spec.Alias, snapshot.Spec.TTLSeconds = keep.Alias, keep.TTLSeconds
-		}
-		if err := e.ensure(ctx, f, snapshot); err != nil {
+		if err := e.snapshotParent(ctx, f); err != nil {
 			return fail(f, err)
 		}
 		enter(f, api.Saving)
@@ -94,6 +90,19 @@ func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
 	return err
 }
 
+// snapshotParent creates the fork's Snapshot.
+func (e *Engine) snapshotParent(ctx context.Context, f *api.Fork) error {
+	parent, err := resource.Get[api.Sandbox](ctx, e.Resources, f.Namespace, f.Spec.Sandbox)
+	if err != nil {
+		return err
+	}
+	spec := api.SnapshotSpec{Sandbox: parent.Name, Metadata: parent.Spec.Metadata}
+	if keep := f.Spec.Keep; keep != nil {
+		spec.Alias, spec.TTLSeconds = keep.Alias, keep.TTLSeconds
+	}
+	return e.ensure(ctx, f, &api.Snapshot{ObjectMeta: madeBy(f, f.Name), Spec: spec})
+}
+
 func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
 	if err != nil {
@@ -110,12 +119,14 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 		return forkPatience, nil
 	}
 	var children []api.Child
-	for _, name := range f.ChildNames() {
+	for i, name := range f.ChildNames() {
 		child := api.Child{Name: name}
-		err := e.ensure(ctx, f, &api.Sandbox{
+		s := &api.Sandbox{
 			ObjectMeta: madeBy(f, name),
-			Spec:       api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.Spec.Child},
-		})
+			Spec:       api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.ChildSettings(i)},
+		}
+		s.MarkCreated()
+		err := e.ensure(ctx, f, s)
 		if transient(err) {
 			return 0, err
 		}
@@ -160,7 +171,7 @@ func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) 
 }
 
 // startTimeouts renews the children of a fork that is about to finish. None of them has
-// timed out so far, since their owner has not been able to use them.
+// timed out so far, since their owner may have been waiting for all of them.
 func (e *Engine) startTimeouts(ctx context.Context, f *api.Fork) error {
 	for _, child := range f.Status.Children {
 		if !child.Started || f.Spec.Child.TimeoutSeconds == 0 {

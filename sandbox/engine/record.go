@@ -36,6 +36,7 @@ type record struct {
 	Message string    `json:"message,omitempty"`
 
 	Origin   *api.Origin `json:"origin,omitempty"`
+	Parent   string      `json:"parent,omitempty"`
 	Defaults []string    `json:"defaults,omitempty"`
 	Life     int32       `json:"life,omitempty"`
 	// Stored is the object's snapshot. For a running sandbox, it is where that would be saved.
@@ -71,7 +72,7 @@ func (r *record) describeSandbox(s *api.Sandbox) {
 	if status.Phase == "" || status.Phase == api.Pending {
 		return
 	}
-	r.Origin, r.Defaults, r.Life = status.Origin, status.Defaults, status.Life
+	r.Origin, r.Parent, r.Defaults, r.Life = status.Origin, status.Parent, status.Defaults, status.Life
 	if status.Saved == nil || status.Saved.Taken == nil {
 		r.Phase, r.Stored = api.Running, stopSnapshot(s)
 		return
@@ -193,7 +194,7 @@ func (e *Engine) recallSandbox(ctx context.Context, s *api.Sandbox, r record) er
 	if err := e.checkStored(r, "sandbox-"); err != nil {
 		return err
 	}
-	status := api.SandboxStatus{Origin: r.Origin, Defaults: r.Defaults, Life: r.Life}
+	status := api.SandboxStatus{Origin: r.Origin, Parent: r.Parent, Defaults: r.Defaults, Life: r.Life}
 	switch {
 	case r.Phase != api.Running:
 		status.Saved = r.Stored

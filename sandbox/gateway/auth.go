@@ -27,11 +27,17 @@ const (
 var errCredential = problem.Unauthenticated.Errorf(
 	`the API key or token is missing or wrong: "edera key create" makes a key`)
 
+// errPrivatePort is a 403 and not a 401, as in E2B.
+var errPrivatePort = problem.Denied.Errorf(
+	"the port is private: send the sandbox's trafficAccessToken in the header %s, or an API key", trafficHeader)
+
 // A tenant is an API key during one request. It can act only within the key's namespace.
 type tenant struct {
 	*Gateway
 	key       *api.APIKey
 	namespace string
+	// byToken is set if the request has only the token or the signature of one sandbox.
+	byToken bool
 	*activity
 }
 
@@ -89,21 +95,25 @@ func (g *Gateway) admit(r *http.Request) (*tenant, error) {
 
 // admitToSandbox authenticates a request to a sandbox's port. It also returns the
 // sandbox's ID, because a signed URL need not contain it.
-func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (*tenant, string, error) {
+func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (t *tenant, _ string, err error) {
 	token, scope := r.Header.Get(trafficHeader), apikey.Ports
 	if port == envdPort {
 		token, scope = r.Header.Get(accessHeader), apikey.Commands
 	}
-	if token != "" {
-		t, err := g.check(r.Context(), token, func(key *api.APIKey) bool {
+	switch {
+	case token != "":
+		t, err = g.check(r.Context(), token, func(key *api.APIKey) bool {
 			return apikey.Equal(token, apikey.Token(key, id, scope))
 		})
+	case port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
+		t, id, err = g.admitSigned(r, id)
+	default:
+		t, err = g.checkKey(r.Context(), r.Header.Get(keyHeader))
 		return t, id, err
 	}
-	if port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
-		return g.admitSigned(r, id)
+	if err == nil {
+		t.byToken = true
 	}
-	t, err := g.checkKey(r.Context(), r.Header.Get(keyHeader))
 	return t, id, err
 }
 

@@ -53,6 +53,7 @@ func (t *tenant) watch(ctx context.Context, o api.Object, done func() (bool, err
 // engine stalls on the caller's change for a reason that is not temporary.
 func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duration, done func() bool) error {
 	name := o.GetName() // A failed reload may clear o.
+	_, isSandbox := o.(*api.Sandbox)
 	generation := o.GetGeneration()
 	deadline := time.Now().Add(limit)
 	gone, err := t.watch(ctx, o, func() (bool, error) {
@@ -66,7 +67,10 @@ func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duratio
 		case done():
 			return true, nil
 		case api.EndOf(o) != "":
-			return false, problem.NotFound.Errorf("%s has ended: %s", o.GetName(), api.EndOf(o))
+			if isSandbox {
+				return false, errEnded(name, api.EndOf(o))
+			}
+			return false, problem.NotFound.Errorf("%s has ended: %s", name, api.EndOf(o))
 		case p.Phase == api.Failed:
 			return false, problem.Kind(p.Reason).Errorf("%s", p.Message)
 		case stalled != nil && stalled.ObservedGeneration >= generation &&
@@ -78,7 +82,7 @@ func (t *tenant) await(ctx context.Context, o api.Reconciled, limit time.Duratio
 		}
 		return false, nil
 	})
-	if _, isSandbox := o.(*api.Sandbox); isSandbox && gone {
+	if isSandbox && gone {
 		return t.vanished(ctx, name)
 	}
 	return err

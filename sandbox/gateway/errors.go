@@ -12,6 +12,10 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 )
 
+// endedHeader is on each error which says that a sandbox has ended, has failed or has never existed.
+// The status cannot tell that, because E2B's clients expect a different one on each route.
+const endedHeader = "Edera-Sandbox-Ended"
+
 var statuses = map[problem.Kind]int{
 	problem.Invalid:         http.StatusBadRequest,
 	problem.Unauthenticated: http.StatusUnauthorized,
@@ -19,6 +23,7 @@ var statuses = map[problem.Kind]int{
 	problem.NotFound:        http.StatusNotFound,
 	problem.Exists:          http.StatusConflict,
 	problem.Conflict:        http.StatusConflict,
+	otherRequest:            http.StatusConflict,
 	problem.WrongState:      http.StatusConflict,
 	problem.Exhausted:       http.StatusTooManyRequests,
 	problem.NoSpace:         http.StatusInsufficientStorage,
@@ -57,13 +62,25 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	if body.Code == http.StatusInternalServerError && r.Context().Err() == nil {
 		log.G(r.Context()).WithError(err).Errorf("%.10q %.200q", r.Method, r.URL.Path)
 	}
+	if body.Kind == problem.TimedOut {
+		// E2B's clients would repeat the request, although it has had all of its time and may still take effect.
+		w.Header().Set("Should-Retry", "false")
+	}
+	markEnded(w.Header(), err)
 	writeJSON(w, body.Code, body)
+}
+
+func markEnded(header http.Header, err error) {
+	if _, ended := errors.AsType[endError](err); ended {
+		header.Set(endedHeader, "true")
+	}
 }
 
 // writeSandboxError answers a failed request to a sandbox. A Connect call gets a Connect error.
 func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
+	markEnded(w.Header(), err)
 	if strings.HasPrefix(r.URL.Path, processService) || strings.HasPrefix(r.URL.Path, filesystemService) {
-		_ = connect.NewErrorWriter().Write(w, r, toConnect(err)) // The client has gone.
+		_ = connect.NewErrorWriter().Write(w, r, connect.NewError(connectCode(err), err)) // The client has gone.
 		return
 	}
 	body := describeError(err)
@@ -77,13 +94,19 @@ func toConnect(err error) error {
 	if err == nil {
 		return nil
 	}
+	result := connect.NewError(connectCode(err), err)
+	markEnded(result.Meta(), err)
+	return result
+}
+
+func connectCode(err error) connect.Code {
 	code := connect.CodeResourceExhausted
 	kind := problem.KindOf(err)
 	// Every kind but NoSpace is spelt like a Connect code.
 	if kind != problem.NoSpace && code.UnmarshalText([]byte(kind)) != nil {
 		code = connect.CodeInternal
 	}
-	return connect.NewError(code, err)
+	return code
 }
 
 // unsupported returns the error for a feature of E2B that the gateway lacks.

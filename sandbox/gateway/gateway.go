@@ -138,6 +138,9 @@ func (g *Gateway) address(r *http.Request) (sandbox, port string) {
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	sandbox, text := g.address(r)
+	if (text != "" || r.URL.Path != "/mcp") && allowBrowsers(w, r) {
+		return
+	}
 	if text == "" {
 		g.control.ServeHTTP(w, r)
 		return
@@ -155,6 +158,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id string, port uint16) error {
 	t, id, err := g.admitToSandbox(r, id, port)
+	if port != envdPort && problem.Unauthenticated.Is(err) {
+		return errPrivatePort
+	}
 	if err != nil {
 		return err
 	}

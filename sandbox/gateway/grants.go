@@ -16,19 +16,24 @@ import (
 
 // network is E2B's description of what a sandbox may reach.
 type network struct {
-	AllowOut           []string       `json:"allowOut,omitempty"`
-	DenyOut            []string       `json:"denyOut,omitempty"`
+	AllowOut []string `json:"allowOut,omitempty"`
+	DenyOut  []string `json:"denyOut,omitempty"`
+	// AllowPublicTraffic has no effect in a request, because ports are always private. It is not
+	// refused, since some of E2B's clients add it to every network without being asked.
 	AllowPublicTraffic bool           `json:"allowPublicTraffic"`
+	DNSServers         []string       `json:"dnsServers,omitempty"`
 	Rules              map[string]any `json:"rules,omitempty"`
 	EgressProxy        any            `json:"egressProxy,omitempty"`
 	MaskRequestHost    string         `json:"maskRequestHost,omitempty"`
 	HTTPSPorts         []int          `json:"httpsPorts,omitempty"`
 }
 
+func (network) restricts() {}
+
 func (n network) check() error {
 	switch {
-	case n.AllowPublicTraffic:
-		return unsupported("allowPublicTraffic", "a request to a port needs the sandbox's trafficAccessToken")
+	case len(n.DNSServers) > 0:
+		return unsupported("dnsServers", "the node resolves the names that the sandbox may reach")
 	case len(n.Rules) > 0:
 		return unsupported("network.rules", "a capability can add a credential to requests")
 	case n.EgressProxy != nil:
@@ -187,6 +192,7 @@ func (t *tenant) regrant(ctx context.Context, id string, edit func(*api.Sandbox,
 	if err != nil {
 		return err
 	}
+	id = s.Name
 	generation := s.Generation
 	wanted := s.Wanted()
 	isAdded := func(grant string) bool { return slices.Contains(wanted, grant) && !slices.Contains(before, grant) }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.Spec.Suspended }
@@ -17,10 +16,7 @@ func running(s *api.Sandbox) bool { return s.Status.Phase == api.Running && !s.S
 // kill deletes a sandbox. It waits for the node to free it, unless the sandbox was pending:
 // then it may be waiting for that node already.
 func (t *tenant) kill(ctx context.Context, id string) error {
-	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if problem.NotFound.Is(err) || err == nil && api.OfBuild(s) {
-		return t.missing(ctx, id)
-	}
+	s, err := t.locate(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -36,6 +32,7 @@ func (t *tenant) suspend(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
+	id = s.Name
 	if !s.Spec.Suspended {
 		if err := t.checkBytes(ctx); err != nil {
 			return err
@@ -142,17 +139,23 @@ func (t *tenant) connect(ctx context.Context, id string, timeout *int32) (s *api
 	if err != nil {
 		return nil, false, err
 	}
-	deadline, expires := s.Deadline()
-	if expires && (s.Spec.Suspended || time.Until(deadline) < time.Duration(wanted)*time.Second) {
-		if s, err = t.renew(ctx, id, wanted); err != nil {
-			return nil, false, err
-		}
+	if s, err = t.prolong(ctx, s, wanted); err != nil {
+		return nil, false, err
 	}
 	resumed = s.Spec.Suspended
 	if !running(s) {
-		s, err = t.resume(ctx, id)
+		s, err = t.resume(ctx, s.Name)
 	}
 	return s, resumed, err
+}
+
+// prolong gives a sandbox a new timeout, unless it is running and has at least that much time left.
+func (t *tenant) prolong(ctx context.Context, s *api.Sandbox, timeout int32) (*api.Sandbox, error) {
+	deadline, expires := s.Deadline()
+	if expires && (s.Spec.Suspended || time.Until(deadline) < time.Duration(timeout)*time.Second) {
+		return t.renew(ctx, s.Name, timeout)
+	}
+	return s, nil
 }
 
 // extend gives a sandbox a new timeout. That counts as a use, so the sandbox runs afterwards
@@ -163,7 +166,7 @@ func (t *tenant) extend(ctx context.Context, id string, timeout int32) error {
 		return err
 	}
 	if s.WakesOnUse() || s.Status.Phase != api.Suspended {
-		_, err = t.resume(ctx, id)
+		_, err = t.resume(ctx, s.Name)
 	}
 	return err
 }

@@ -110,7 +110,7 @@ func TestNamesMoveAndListsHavePages(t *testing.T) {
 	r.expect(200, second.SnapshotID, "GET /snapshots?name=warm", "")
 	r.expect(400, "name of a template", "POST "+path+"/snapshots", `{"name": "base"}`)
 	for range 4 {
-		r.create(`{"templateID": "warm"}`)
+		r.create(`{"templateID": "warm", "metadata": {"a b": "other"}}`)
 	}
 	for _, order := range []string{"asc", "desc"} {
 		seen := map[string]bool{}

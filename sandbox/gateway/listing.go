@@ -21,10 +21,15 @@ func wantsFailed(query url.Values) (bool, error) {
 	return failed, nil
 }
 
+// commaList reads a parameter whose values are repeated, or separated by commas.
+func commaList(query url.Values, name string) []string {
+	return strings.FieldsFunc(strings.Join(query[name], ","), func(r rune) bool { return r == ',' })
+}
+
 // choices reads a parameter that lists some of the allowed words.
 func choices[Word ~string](query url.Values, name string, allowed ...Word) ([]Word, error) {
 	var words []Word
-	for word := range strings.FieldsFuncSeq(strings.Join(query[name], ","), func(r rune) bool { return r == ',' }) {
+	for _, word := range commaList(query, name) {
 		if !slices.Contains(allowed, Word(word)) {
 			return nil, problem.Invalid.Errorf("%s has %.20q, which is none of %v", name, word, allowed)
 		}
@@ -82,9 +87,15 @@ func sandboxFilter(query url.Values) (func(*sandboxView) bool, error) {
 				return false
 			}
 		}
+		is := func(parameter string, values ...string) bool {
+			wanted := query.Get(parameter)
+			return wanted == "" || slices.Contains(values, wanted)
+		}
 		return inState(v) &&
-			!v.StartedAt.Before(after.Truncate(time.Second)) &&
-			cmp.Or(query.Get("template"), v.TemplateID) == v.TemplateID
+			!v.StartedAt.Before(after.Truncate(time.Millisecond)) &&
+			is("template", v.TemplateID, v.SnapshotID) &&
+			is("name", v.Name) &&
+			is("parent", v.Parent)
 	}, nil
 }
 
@@ -93,6 +104,7 @@ func listSandboxes(c call) (any, error) {
 	if c.URL.Path == "/sandboxes" {
 		query.Set("state", "running")
 	}
+	query.Set("template", c.plainName(query.Get("template")))
 	matches, err := sandboxFilter(query)
 	if err != nil {
 		return nil, err
@@ -100,6 +112,7 @@ func listSandboxes(c call) (any, error) {
 	return page(c, func() (entries []entry, _ error) {
 		items, err := c.list(c.Context())
 		remains := c.remains(c.Context())
+		total := 0
 		for _, s := range items {
 			view := c.view(&s)
 			if !matches(view) {
@@ -108,21 +121,38 @@ func listSandboxes(c call) (any, error) {
 			if view.Status == api.StateFailed {
 				view.Reason += remains(&s)
 			}
+			if view.State == "running" && view.Status != api.StateFailed {
+				total++
+			}
 			entries = append(entries, entry{position(&s), view})
 		}
+		c.w.Header().Set(totalHeader, strconv.Itoa(total))
 		return entries, err
 	})
+}
+
+// isCalled reports whether a snapshot has an ID or a name. A name without a tag matches every tag.
+func (t *tenant) isCalled(s *api.Snapshot, name string) bool {
+	alias := t.plainName(s.Spec.Alias)
+	if !strings.Contains(name, ":") {
+		alias, _, _ = strings.Cut(alias, ":")
+	}
+	name = t.plainName(name)
+	return name == s.Name || name == alias && alias != ""
 }
 
 func listSnapshots(c call) (any, error) {
 	query := c.URL.Query()
 	sandbox := query.Get("sandboxID")
 	name := query.Get("name")
+	if s, err := c.find(c.Context(), sandbox); err == nil { // Snapshots outlive their sandbox, so it need not exist.
+		sandbox = s.Name
+	}
 	return page(c, func() (entries []entry, _ error) {
 		items, err := c.snapshots(c.Context())
 		for _, s := range items {
 			otherSandbox := sandbox != "" && sandbox != s.Spec.Sandbox
-			otherName := name != "" && name != s.Spec.Alias && name != s.Name
+			otherName := name != "" && !c.isCalled(&s, name)
 			if !otherSandbox && !otherName {
 				entries = append(entries, entry{position(&s), viewSnapshot(&s)})
 			}

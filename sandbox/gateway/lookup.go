@@ -13,16 +13,34 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-func errEnded(id, cause string) error {
-	return problem.NotFound.Errorf("the sandbox %.60q has ended: %s", id, cause)
+// An endError says that a sandbox has ended, has failed or has never existed. Its kind is NotFound,
+// but it is still recognized after it has been given another kind.
+type endError struct{ error }
+
+func (e endError) Unwrap() error { return e.error }
+
+func endErrorf(format string, args ...any) error {
+	return endError{problem.NotFound.Errorf(format, args...)}
 }
 
-// find returns a sandbox that has not ended, although it may have failed.
-func (t *tenant) find(ctx context.Context, id string) (*api.Sandbox, error) {
+func errEnded(id, cause string) error { return endErrorf("the sandbox %.63q has ended: %s", id, cause) }
+
+// locate returns the sandbox that has an ID, or else a name. One that is found by its ID may have ended.
+func (t *tenant) locate(ctx context.Context, id string) (*api.Sandbox, error) {
 	s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
-	if problem.NotFound.Is(err) || err == nil && api.OfBuild(s) {
+	if problem.NotFound.Ignore(err) != nil || err == nil && !api.OfBuild(s) {
+		return s, err
+	}
+	// A token is for one ID. It must not open a later sandbox that has taken that ID as its name.
+	if t.byToken || !validName.MatchString(id) {
 		return nil, t.missing(ctx, id)
 	}
+	return t.findByName(ctx, id)
+}
+
+// find returns a sandbox that has not ended, although it may have failed. It takes an ID or a name.
+func (t *tenant) find(ctx context.Context, id string) (*api.Sandbox, error) {
+	s, err := t.locate(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +55,7 @@ func (t *tenant) missing(ctx context.Context, id string) error {
 	if cause := t.backend.EndOf(ctx, t.namespace, id); cause != "" {
 		return errEnded(id, cause)
 	}
-	return problem.NotFound.Errorf("there is no sandbox %.60q: it has never existed, or it ended some time ago", id)
+	return endErrorf("there is no sandbox %.63q: it has never existed, or it ended some time ago", id)
 }
 
 // vanished returns the error for a sandbox whose resource was there a moment ago. In a
@@ -68,7 +86,7 @@ func (t *tenant) checkAlive(ctx context.Context, s *api.Sandbox) error {
 	if s.Status.Phase != api.Failed {
 		return nil
 	}
-	return problem.NotFound.Errorf("the sandbox %q has failed: %s%s", s.Name, s.Status.Message, t.remains(ctx)(s))
+	return endErrorf("the sandbox %q has failed: %s%s", s.Name, s.Status.Message, t.remains(ctx)(s))
 }
 
 // remains returns a function that tells which snapshot is left of a failed sandbox. Its

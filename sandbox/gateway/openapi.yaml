@@ -4,7 +4,11 @@ info:
   version: v1
   license: {name: Apache-2.0}
   description: |
-    This is E2B's REST API, extended with capabilities. A request with a field that is not listed here is refused.
+    This is E2B's REST API, with additions. A field that is not listed here is ignored, and named in a Warning header.
+    It is refused instead if it is part of a network, resembles a listed field, or seems to restrict something.
+
+    A sandbox's name works in place of its id. An error has the header Edera-Sandbox-Ended if its sandbox has ended,
+    has failed or has never existed.
 
     Commands and the other calls on files are the Connect services process.Process and filesystem.Filesystem of
     E2B's envd, whose messages are in proto/workspace/v1/workspace.proto. A call of process.Process/Start may list
@@ -14,6 +18,11 @@ paths:
   /sandboxes:
     post: &create
       summary: Start a sandbox from a template or a snapshot, and wait until it runs
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: The same request with the same value and API key gets the same sandbox. Another request gets 409.
+          schema: {type: string, maxLength: 255}
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSandbox"}}}}
       responses: {"201": {$ref: "#/components/responses/Sandbox"}, default: &error {$ref: "#/components/responses/Error"}}
     get:
@@ -22,7 +31,9 @@ paths:
       responses: &sandboxes
         "200":
           description: Sandboxes, without their tokens
-          headers: &next {X-Next-Token: {description: Present if there is a further page, schema: {type: string}}}
+          headers:
+            X-Next-Token: &next {description: Present if there is a further page, schema: {type: string}}
+            X-Total-Running: {description: How many of the sandboxes on all pages are running, schema: {type: integer}}
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}}
         default: *error
   /v2/sandboxes:
@@ -34,12 +45,25 @@ paths:
         - {name: state, in: query, explode: false, schema: {type: array, items: {enum: [running, paused]}}}
         - {name: status, in: query, explode: false, schema: {type: array, items: {enum: [pending, running, suspended, failed]}}}
         - &failed {name: failed, in: query, description: Include failed sandboxes, schema: {type: boolean, default: false}}
-        - {name: template, in: query, schema: {type: string}}
+        - {name: template, in: query, description: A template's name or a snapshot's id, schema: {type: string}}
+        - {name: name, in: query, schema: {type: string}}
+        - {name: parent, in: query, description: A sandbox's id, schema: {type: string}}
         - {name: startedAfter, in: query, schema: {type: string, format: date-time}}
         - {name: order, in: query, schema: {enum: [asc, desc]}}
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 100}}
         - &token {name: nextToken, in: query, schema: {type: string}}
       responses: *sandboxes
+  /sandboxes/metrics:
+    get:
+      summary: Take one sample of the metrics of each of some sandboxes. Those that do not run or answer are left out.
+      parameters: [{name: sandbox_ids, in: query, required: true, explode: false, schema: {type: array, maxItems: 100, items: {type: string}}}]
+      responses:
+        "200":
+          description: The samples, by the ids of their sandboxes
+          content:
+            application/json:
+              schema: {type: object, properties: {sandboxes: {type: object, additionalProperties: {$ref: "#/components/schemas/Metric"}}}}
+        default: *error
   /sandboxes/{id}:
     parameters: [&id {name: id, in: path, required: true, schema: {type: string}}]
     get:
@@ -59,6 +83,19 @@ paths:
   /sandboxes/{id}/pause:
     parameters: [*id]
     post: {summary: "Suspend a sandbox. The status is 409 if it is already suspended.", requestBody: *lifecycle, responses: *done}
+  /sandboxes/{id}/resume:
+    parameters: [*id]
+    post:
+      summary: Resume a sandbox. The status is 409 if it is not suspended.
+      deprecated: true
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Lifecycle", properties: {autoPause: {type: boolean}}}}}}
+      responses: {"201": {$ref: "#/components/responses/Sandbox"}, default: *error}
+  /sandboxes/{id}/refreshes:
+    parameters: [*id]
+    post:
+      summary: Keep a running sandbox alive for at least a number of seconds from now, and at least 15
+      requestBody: {content: {application/json: {schema: {type: object, properties: {duration: {type: integer}}}}}}
+      responses: *done
   /sandboxes/{id}/timeout:
     parameters: [*id]
     post: {summary: "Set the timeout, counted from now. This counts as a use of the sandbox.", requestBody: *lifecycle, responses: *done}
@@ -66,7 +103,7 @@ paths:
     parameters: [*id]
     post:
       summary: Take a snapshot of a sandbox, which keeps running
-      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSnapshot"}}}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewSnapshot", properties: {memory: {const: true}}}}}}
       responses:
         "201": {description: The snapshot, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
         default: *error
@@ -90,6 +127,7 @@ paths:
               schema:
                 type: array
                 items: {type: object, properties: {sandbox: {$ref: "#/components/schemas/Sandbox"}, error: {$ref: "#/components/schemas/Error"}}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/ForkLine"}}
         default: *error
   /sandboxes/{id}/metrics:
     parameters: [*id]
@@ -124,7 +162,7 @@ paths:
       summary: List the snapshots, newest first
       parameters: [{name: sandboxID, in: query, schema: {type: string}}, {name: name, in: query, schema: {type: string}}, *limit, *token]
       responses:
-        "200": {description: Snapshots, headers: *next, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
+        "200": {description: Snapshots, headers: {X-Next-Token: *next}, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
         default: *error
   /templates/{id}:
     parameters: [*id]
@@ -168,6 +206,7 @@ components:
         autoPause: {type: boolean, description: "Suspend the sandbox at its timeout instead of killing it"}
         autoResume: {type: object, properties: {enabled: {type: boolean}}, description: Resume the sandbox when a request uses it. This implies renewOnUse.}
         wakeAfterTimeout: {type: boolean, description: "With autoPause, resume the sandbox when a request uses it, but only if its timeout has suspended it"}
+        name: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$", description: A name that no other sandbox of the namespace has}
         image: {type: string, description: "An image that the template allows, in place of its own"}
         cpuCount: {type: integer, minimum: 1}
         memory: {type: [string, integer], description: "The limit on memory, in bytes or as a size such as 2Gi"}
@@ -185,7 +224,8 @@ components:
       properties:
         allowOut: {type: array, items: {type: string}, description: "Hosts, addresses and CIDRs that the template's capabilities cover"}
         denyOut: {type: array, items: {type: string}, description: "If given, it must contain 0.0.0.0/0. That removes the default grants."}
-        allowPublicTraffic: {const: false}
+        allowPublicTraffic: {type: boolean, description: "This has no effect, and is false in a response. Ports are always private."}
+        dnsServers: {type: array, maxItems: 0}
         rules: *refused
         egressProxy: *refused
         maskRequestHost: *refused
@@ -206,19 +246,37 @@ components:
     NewFork:
       type: object
       properties:
-        count: {type: integer, minimum: 1, maximum: 100, default: 1}
+        count: {type: integer, minimum: 1, maximum: 100, description: "The default is the length of childEnvVars, or 1."}
         timeout: *seconds
         capabilities: *strings
         metadata: *pairs
+        envVars: *pairs
+        childEnvVars: {type: array, items: *pairs, description: "For each child, variables that are added to envVars"}
         snapshot: {$ref: "#/components/schemas/NewSnapshot", description: Keep the fork's snapshot with these settings}
+    ForkLine:
+      type: object
+      description: |
+        The first line has snapshotID. Then comes a line for each child as it starts or fails, with its index and either
+        sandbox or error. A line with error and no index ends a fork that has failed. Empty lines are keepalives.
+      properties:
+        snapshotID: {type: string}
+        index: {type: integer, minimum: 0}
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
+        error: {$ref: "#/components/schemas/Error"}
     Sandbox:
       type: object
       properties:
         sandboxID: &string {type: string}
         templateID: *string
+        alias: {type: string, description: "E2B's name for the template, which is the same as templateID"}
+        name: *string
+        image: *string
+        parent: {type: string, description: The id of the sandbox whose snapshot this one has started from}
+        snapshotID: {type: string, description: "The id of that snapshot, which may have been deleted since"}
         clientID: *string
         envdVersion: *string
         state: {enum: [running, paused], description: "E2B's state. It is paused from when the sandbox is saved and has no pod until it runs again."}
+        pauseMode: {const: full, description: Present while the state is paused}
         status: {enum: [pending, running, suspended, failed]}
         reason: {type: string, description: Why the sandbox has failed or what it waits for}
         startedAt: &time {type: string, format: date-time}

@@ -37,11 +37,13 @@ func TestOpenAPIHasEachRouteAndField(t *testing.T) {
 	for name, value := range map[string]any{
 		"NewSandbox": createRequest{}, "Network": network{}, "Lifecycle": lifecycleRequest{}, "NewSnapshot": snapshotRequest{}, "NewFork": forkRequest{},
 		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": nodeapi.Denial{}, "File": fileView{}, "Error": errorBody{},
+		"ForkLine": forkLine{},
 	} {
 		var fields []string
-		for field := range reflect.TypeOf(value).Fields() {
-			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			fields = append(fields, key)
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
+			if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
+				fields = append(fields, key)
+			}
 		}
 		if slices.Sort(fields); !slices.Equal(fields, slices.Sorted(maps.Keys(file.Components.Schemas[name].Properties))) {
 			t.Errorf("%s has the fields %q", name, fields)

@@ -19,13 +19,18 @@ const (
 	// it, each page would read all objects, and a whole listing would take quadratic time.
 	keepListing = 10 * time.Second
 	maxListings = 64
+	// totalHeader says how many running sandboxes a listing has on all of its pages.
+	totalHeader = "X-Total-Running"
 )
 
 // position returns a key that sorts objects by age. It is also the token for the page after the object.
 func position(o api.Object) string {
 	created := o.GetCreationTimestamp().Time
-	if s, ok := o.(*api.Snapshot); ok {
-		created = s.Status.Stored.Taken.Time
+	switch o := o.(type) {
+	case *api.Sandbox:
+		created = o.Created()
+	case *api.Snapshot:
+		created = o.Status.Stored.Taken.Time
 	}
 	return created.UTC().Format("20060102150405.000000-") + o.GetName()
 }
@@ -58,6 +63,8 @@ type entry struct {
 type listing struct {
 	query   string
 	entries []entry
+	// total is the value of totalHeader, which each page repeats.
+	total string
 }
 
 // page answers a request for one page of a listing, and sets the token for the next. list
@@ -87,6 +94,7 @@ func page(c call, list func() ([]entry, error)) ([]any, error) {
 		if whole.entries, err = list(); err != nil {
 			return nil, err
 		}
+		whole.total = c.w.Header().Get(totalHeader)
 		if direction == 1 {
 			slices.Reverse(whole.entries)
 		}
@@ -95,6 +103,9 @@ func page(c call, list func() ([]entry, error)) ([]any, error) {
 		} else {
 			c.listings.Remove(c.namespace)
 		}
+	}
+	if whole.total != "" {
+		c.w.Header().Set(totalHeader, whole.total)
 	}
 	entries := whole.entries
 	if token != "" {

@@ -28,6 +28,11 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 			},
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10,
 		},
+		ModifyResponse: func(response *http.Response) error {
+			response.Header.Del(endedHeader) // Only the gateway may say that.
+			leaveCORSToSandbox(w.Header(), response.Header)
+			return nil
+		},
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0), // A sandbox could otherwise flood the log.
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {

@@ -48,7 +48,7 @@ func (t *tenant) ready(ctx context.Context, id string) (*api.Sandbox, error) {
 	// causes few writes. Its result shows whether the timeout has come first.
 	deadline, expires := s.Deadline()
 	if expires && s.Spec.RenewOnUse && running(s) && time.Until(deadline) < timeoutOf(s)*9/10 {
-		if s, err = t.renew(ctx, id, 0); err != nil {
+		if s, err = t.renew(ctx, s.Name, 0); err != nil {
 			return nil, err
 		}
 	}
@@ -58,7 +58,7 @@ func (t *tenant) ready(ctx context.Context, id string) (*api.Sandbox, error) {
 	case s.Spec.Suspended && !s.WakesOnUse():
 		return nil, errNotRunning(s)
 	}
-	return t.resume(ctx, id)
+	return t.resume(ctx, s.Name)
 }
 
 func timeoutOf(s *api.Sandbox) time.Duration {
@@ -165,6 +165,9 @@ func (req *sandboxRequest) keepAlive(ctx context.Context) (stop func()) {
 // health checks that a sandbox answers. It does not resume the sandbox or renew its timeout.
 func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error {
 	s, err := t.get(r.Context(), id)
+	if err == nil && overdue(s) {
+		s, err = t.awaitTimeout(r.Context(), s)
+	}
 	if err == nil && !running(s) {
 		err = errNotRunning(s)
 	} else if err == nil {
@@ -175,6 +178,22 @@ func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error
 	}
 	w.WriteHeader(http.StatusNoContent)
 	return nil
+}
+
+// overdue reports whether a sandbox still runs although its timeout has passed.
+func overdue(s *api.Sandbox) bool {
+	deadline, expires := s.Deadline()
+	return expires && running(s) && !time.Now().Before(deadline)
+}
+
+// awaitTimeout gives the engine a moment to act on a timeout, and returns the sandbox as it is then.
+func (t *tenant) awaitTimeout(ctx context.Context, s *api.Sandbox) (*api.Sandbox, error) {
+	id := s.Name // A failed reload may clear s.
+	limit := time.Now().Add(time.Second)
+	_, _ = t.watch(ctx, s, func() (bool, error) { // The read below has the result.
+		return !overdue(s) || api.EndOf(s) != "" || time.Now().After(limit), nil
+	})
+	return t.get(ctx, id)
 }
 
 // withRequest runs use between the beginning and the end of a sandboxRequest.

@@ -1,22 +1,16 @@
 package gateway
 
 import (
+	"cmp"
 	_ "embed"
-	"encoding/json"
-	"errors"
-	"io"
-	"math"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
-	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
-	"github.com/edera-shim/edera/sandbox/workspace"
 )
 
 //go:embed openapi.yaml
@@ -34,16 +28,22 @@ func (c call) id() string { return c.PathValue("id") }
 // created wraps a result that has the status 201. Other results have 200, and nil has 204.
 type created struct{ body any }
 
+// answered is the result of a route that has written its response itself.
+type answered struct{}
+
 var routes = map[string]func(call) (any, error){
 	"POST /sandboxes":                            withBody(createSandbox),
 	"POST /v2/sandboxes":                         withBody(createSandbox),
 	"GET /sandboxes":                             listSandboxes,
 	"GET /v2/sandboxes":                          listSandboxes,
+	"GET /sandboxes/metrics":                     listMetrics,
 	"GET /sandboxes/{id}":                        getSandbox,
 	"DELETE /sandboxes/{id}":                     killSandbox,
 	"POST /sandboxes/{id}/connect":               withBody(connectSandbox),
 	"POST /v2/sandboxes/{id}/connect":            withBody(connectSandbox),
 	"POST /sandboxes/{id}/pause":                 withBody(pauseSandbox),
+	"POST /sandboxes/{id}/resume":                withBody(resumeSandbox),
+	"POST /sandboxes/{id}/refreshes":             withBody(refreshSandbox),
 	"POST /sandboxes/{id}/timeout":               withBody(setTimeout),
 	"POST /sandboxes/{id}/snapshots":             withBody(createSnapshot),
 	"POST /sandboxes/{id}/fork":                  withBody(forkSandbox),
@@ -99,6 +99,7 @@ func respond(c call, route func(call) (any, error)) error {
 	switch result := result.(type) {
 	case nil:
 		c.w.WriteHeader(http.StatusNoContent)
+	case answered:
 	case created:
 		writeJSON(c.w, http.StatusCreated, result.body)
 	default:
@@ -120,28 +121,8 @@ func refuse(c call) error {
 	return unsupported(c.Method+" "+strconv.Quote(c.URL.Path), "GET /openapi.yaml has the routes")
 }
 
-// withBody decodes the request's JSON for a route. It refuses an unknown field, because
-// the client may have meant that field to restrict something.
-func withBody[Body any](route func(call, Body) (any, error)) func(call) (any, error) {
-	return func(c call) (any, error) {
-		var body Body
-		decoder := json.NewDecoder(http.MaxBytesReader(c.w, c.Body, maxRequest))
-		decoder.DisallowUnknownFields()
-		err := decoder.Decode(&body)
-		if err == nil {
-			if _, err = decoder.Token(); err == nil {
-				err = errors.New("there is more after its JSON")
-			}
-		}
-		if !errors.Is(err, io.EOF) {
-			return nil, problem.Invalid.Errorf("the request's body: %w", err)
-		}
-		return route(c, body)
-	}
-}
-
 func createSandbox(c call, r createRequest) (any, error) {
-	s, err := c.create(c.Context(), r)
+	s, err := c.createOnce(c.Context(), c.Header.Get(idempotencyHeader), r)
 	if err != nil {
 		return nil, err
 	}
@@ -195,6 +176,57 @@ func pauseSandbox(c call, r lifecycleRequest) (any, error) {
 	return nil, c.suspend(c.Context(), c.id())
 }
 
+type resumeRequest struct {
+	lifecycleRequest
+	AutoPause *bool `json:"autoPause"`
+}
+
+// resumeSandbox is E2B's older form of connectSandbox, which fails for a sandbox that runs.
+func resumeSandbox(c call, r resumeRequest) (any, error) {
+	if isFalse(r.Memory) {
+		return nil, errWithoutMemory
+	}
+	if _, err := seconds("timeout", r.Timeout, 0); err != nil {
+		return nil, err
+	}
+	s, err := c.change(c.Context(), c.id(), func(s *api.Sandbox) error {
+		if !s.Spec.Suspended {
+			return problem.WrongState.Errorf("the sandbox %q is not suspended", s.Name)
+		}
+		s.Spec.SuspendOnTimeout = *cmp.Or(r.AutoPause, &s.Spec.SuspendOnTimeout)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s, _, err = c.connect(c.Context(), s.Name, r.Timeout); err != nil {
+		return nil, err
+	}
+	return created{c.access(s)}, nil
+}
+
+type refreshRequest struct {
+	Duration *int32 `json:"duration"`
+}
+
+// refreshSandbox keeps a running sandbox alive for some more time. It never brings the deadline forward.
+func refreshSandbox(c call, r refreshRequest) (any, error) {
+	const shortest = 15 // This is E2B's minimum and default.
+	duration, err := seconds("duration", r.Duration, 0)
+	if err != nil {
+		return nil, err
+	}
+	s, err := c.get(c.Context(), c.id())
+	if err != nil {
+		return nil, err
+	}
+	if s.Spec.Suspended {
+		return nil, errNotRunning(s)
+	}
+	_, err = c.prolong(c.Context(), s, max(duration, shortest))
+	return nil, err
+}
+
 func setTimeout(c call, r lifecycleRequest) (any, error) {
 	timeout, err := seconds("timeout", r.Timeout, 0)
 	if err != nil {
@@ -206,9 +238,18 @@ func setTimeout(c call, r lifecycleRequest) (any, error) {
 	return nil, c.extend(c.Context(), c.id(), timeout)
 }
 
-func createSnapshot(c call, r snapshotRequest) (any, error) {
+// newSnapshot is the body of POST /sandboxes/{id}/snapshots.
+type newSnapshot struct {
+	snapshotRequest
+	Memory *bool `json:"memory"`
+}
+
+func createSnapshot(c call, r newSnapshot) (any, error) {
+	if isFalse(r.Memory) {
+		return nil, unsupported(`a snapshot with "memory": false`, "a snapshot always has the sandbox's processes")
+	}
 	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
-		s, err := req.snapshot(c.Context(), r)
+		s, err := req.snapshot(c.Context(), r.snapshotRequest)
 		if err != nil {
 			return nil, err
 		}
@@ -216,62 +257,10 @@ func createSnapshot(c call, r snapshotRequest) (any, error) {
 	})
 }
 
-func forkSandbox(c call, r forkRequest) (any, error) {
-	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
-		snapshot, children, err := req.fork(c.Context(), r)
-		if r.Snapshot != nil && err == nil {
-			c.w.Header().Set("Edera-Snapshot-Id", snapshot)
-		}
-		var views []childView
-		for _, child := range children {
-			if child.err != nil {
-				views = append(views, childView{Error: describeError(child.err)})
-			} else {
-				views = append(views, childView{Sandbox: c.access(child.sandbox)})
-			}
-		}
-		return created{views}, err
-	})
-}
-
 func rollBackSandbox(c call, r rollbackRequest) (any, error) {
 	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
 		return nil, req.rollback(c.Context(), r.SnapshotID)
 	})
-}
-
-// getMetrics returns one sample, taken now. It does not resume the sandbox or renew its timeout.
-func getMetrics(c call) (any, error) {
-	now := time.Now().UTC()
-	bounds := map[string]int64{"start": 0, "end": math.MaxInt64}
-	for name := range bounds {
-		if text := c.URL.Query().Get(name); text != "" {
-			var err error
-			if bounds[name], err = strconv.ParseInt(text, 10, 64); err != nil {
-				return nil, problem.Invalid.Errorf("%s is not a number of seconds", name)
-			}
-		}
-	}
-	s, err := c.get(c.Context(), c.id())
-	if err != nil || !running(s) || now.Unix()+1 < bounds["start"] || now.Unix()-1 > bounds["end"] {
-		return []metricView{}, err
-	}
-	u, err := workspace.Call(c.Context(), engine.Workspace(c.backend.Node, s), wire.Measure, &wire.Nothing{})
-	percent := u.GetCpuPercent()
-	if math.IsNaN(percent) {
-		percent = 0
-	}
-	return []metricView{{
-		Timestamp:     now,
-		TimestampUnix: now.Unix(),
-		CPUCount:      u.GetCpus(),
-		CPUUsedPct:    min(max(percent, 0), 100),
-		MemUsed:       u.GetMemory(),
-		MemTotal:      u.GetMemoryLimit(),
-		MemCache:      u.GetCache(),
-		DiskUsed:      u.GetDisk(),
-		DiskTotal:     u.GetDiskLimit(),
-	}}, err
 }
 
 type networkRequest struct {

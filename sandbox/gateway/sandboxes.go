@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,12 +14,15 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
 	defaultTemplate = "base"
 	defaultTimeout  = 300
 	maxTimeout      = 30 * 24 * 3600
+	idLength        = 20
 	// maxSettings bounds the text of a sandbox's environment and metadata together.
 	maxSettings = 64 << 10
 	// saveTimeout bounds the wait for a snapshot, including its push.
@@ -44,6 +48,7 @@ type createRequest struct {
 	MCP          any   `json:"mcp"`
 	VolumeMounts []any `json:"volumeMounts"`
 
+	Name             string   `json:"name"`
 	Image            string   `json:"image"`
 	CPUCount         int32    `json:"cpuCount"`
 	Memory           api.Size `json:"memory"`
@@ -72,7 +77,7 @@ func (r *createRequest) check() error {
 	case r.WakeAfterTimeout && !r.AutoPause:
 		return problem.Invalid.Errorf("wakeAfterTimeout needs autoPause")
 	}
-	return checkText(r.EnvVars, r.Metadata)
+	return nil
 }
 
 func checkText(env, metadata map[string]string) error {
@@ -105,7 +110,7 @@ func seconds(field string, given *int32, otherwise int32) (int32, error) {
 func (t *tenant) newObject() metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: t.namespace,
-		Name:      strings.ToLower(rand.Text()[:20]),
+		Name:      strings.ToLower(rand.Text()[:idLength]),
 		Labels:    map[string]string{api.KeyLabel: t.key.Name},
 	}
 }
@@ -113,50 +118,127 @@ func (t *tenant) newObject() metav1.ObjectMeta {
 // create starts a sandbox and waits until it runs. If the client goes away meanwhile,
 // the sandbox stays until its timeout.
 func (t *tenant) create(ctx context.Context, r createRequest) (*api.Sandbox, error) {
-	if err := r.check(); err != nil {
+	s, err := t.beginCreate(ctx, r)
+	if err != nil {
 		return nil, err
+	}
+	return t.awaitCreate(ctx, s)
+}
+
+// beginCreate asks for a sandbox, which the engine starts whether or not anybody waits for it.
+func (t *tenant) beginCreate(ctx context.Context, r createRequest) (*api.Sandbox, error) {
+	return t.createAs(ctx, t.newObject(), r)
+}
+
+// createAs is beginCreate for a sandbox whose ID the caller has chosen.
+func (t *tenant) createAs(ctx context.Context, object metav1.ObjectMeta, r createRequest) (*api.Sandbox, error) {
+	spec, err := t.planSandbox(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	s := &api.Sandbox{ObjectMeta: object, Spec: spec}
+	if err := t.checkName(ctx, s); err != nil {
+		return nil, err
+	}
+	s.MarkCreated()
+	if err := t.createWithin(ctx, s, 1); err != nil {
+		return nil, err
+	}
+	return s, t.settleName(ctx, s)
+}
+
+// planSandbox checks a request against its template, and returns the spec of its sandbox.
+func (t *tenant) planSandbox(ctx context.Context, r createRequest) (spec api.SandboxSpec, err error) {
+	if err := r.check(); err != nil {
+		return spec, err
 	}
 	choice := api.Choice{Image: r.Image, CPUs: r.CPUCount, Memory: r.Memory}
 	source, template, err := t.source(ctx, cmp.Or(r.TemplateID, defaultTemplate), choice)
 	if err != nil {
-		return nil, err
+		return spec, err
 	}
 	settings := api.Settings{
 		Env:                 r.EnvVars,
-		Metadata:            r.Metadata,
 		StartTimeoutSeconds: int32(t.options.StartTimeout.Seconds()),
 		SuspendOnTimeout:    r.AutoPause,
 		WakeAfterTimeout:    r.WakeAfterTimeout,
 		ResumeOnUse:         r.AutoResume.Enabled,
 		RenewOnUse:          r.AutoResume.Enabled || r.RenewOnUse,
 	}
+	if settings.Metadata, err = t.inheritMetadata(ctx, source, r.Metadata); err != nil {
+		return spec, err
+	}
+	if err := checkText(settings.Env, settings.Metadata); err != nil {
+		return spec, err
+	}
 	settings.TimeoutSeconds, err = seconds("timeout", r.Timeout, cmp.Or(template.Spec.TimeoutSeconds, defaultTimeout))
 	if err != nil {
-		return nil, err
+		return spec, err
 	}
 	if err := t.setNetwork(ctx, &settings, template, r.Network, r.AllowInternetAccess); err != nil {
-		return nil, err
+		return spec, err
 	}
 	if err := t.addGrants(ctx, &settings, template, r.Capabilities); err != nil {
-		return nil, err
+		return spec, err
 	}
 	if source.Template != "" && !settings.WithoutDefaults {
 		if err := t.checkGrants(ctx, template, template.Spec.Capabilities.Default); err != nil {
-			return nil, err
+			return spec, err
 		}
 	}
-	s := &api.Sandbox{ObjectMeta: t.newObject(), Spec: api.SandboxSpec{Source: source, Settings: settings, Choice: choice}}
-	if err := t.createWithin(ctx, s, 1); err != nil {
+	return api.SandboxSpec{Source: source, Settings: settings, Choice: choice, Alias: r.Name}, nil
+}
+
+// inheritMetadata adds a new sandbox's own metadata to that of its snapshot, if it starts from one.
+func (t *tenant) inheritMetadata(
+	ctx context.Context, source api.Source, own map[string]string,
+) (map[string]string, error) {
+	if source.Snapshot == "" {
+		return own, nil
+	}
+	snapshot, err := resource.Get[api.Snapshot](ctx, t.backend, t.namespace, source.Snapshot)
+	if err != nil {
 		return nil, err
 	}
-	original := s.DeepCopy() // A failed reload in await may clear s.
+	return merged(snapshot.Spec.Metadata, own), nil
+}
+
+// merged returns the pairs of two maps. Those of the second replace those of the first.
+func merged(inherited, own map[string]string) map[string]string {
+	if len(own) == 0 {
+		return inherited
+	}
+	pairs := map[string]string{}
+	maps.Copy(pairs, inherited)
+	maps.Copy(pairs, own)
+	return pairs
+}
+
+// awaitCreate waits until a new sandbox runs. One that cannot start is deleted.
+func (t *tenant) awaitCreate(ctx context.Context, s *api.Sandbox) (*api.Sandbox, error) {
+	id := s.Name // A failed reload in await may clear s.
 	// Wait a minute longer than the engine does, because its timeout has a better message.
-	err = t.await(ctx, s, t.options.StartTimeout+time.Minute, func() bool { return started(s) })
+	err := t.await(ctx, s, t.options.StartTimeout+time.Minute, func() bool { return started(s) })
 	if err != nil && ctx.Err() == nil {
-		discardErr := t.discard(ctx, original)
-		return nil, errors.Join(problem.KindOf(err).Errorf("the sandbox could not start: %w", err), discardErr)
+		endErr := t.withdraw(ctx, id, "it could not start: "+err.Error())
+		return nil, errors.Join(problem.KindOf(err).Errorf("the sandbox could not start: %w", err), endErr)
 	}
 	return s, err
+}
+
+// withdraw ends a sandbox that has never been handed out, even if the client has gone.
+func (t *tenant) withdraw(ctx context.Context, id, cause string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	for {
+		s, err := resource.Get[api.Sandbox](ctx, t.backend, t.namespace, id)
+		if err != nil || api.EndOf(s) != "" {
+			return problem.NotFound.Ignore(err)
+		}
+		if err := engine.End(ctx, t.backend, s, cause); !problem.Conflict.Is(err) {
+			return err
+		}
+	}
 }
 
 func started(s *api.Sandbox) bool {

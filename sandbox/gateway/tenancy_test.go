@@ -27,6 +27,8 @@ func TestEveryRouteNeedsItsOwnKey(t *testing.T) {
 		}
 		if body := map[bool]string{true: `{"timeout": 1}`}[strings.HasSuffix(route, "timeout")]; concrete != route {
 			r.expect(404, `"code":404`, concrete, body, keyHeader, other)
+		} else if route == "GET /sandboxes/metrics" {
+			r.expect(200, `{"sandboxes":{}}`, route+"?sandbox_ids="+s.SandboxID, "", keyHeader, other)
 		} else if strings.HasPrefix(route, "GET") {
 			r.expect(200, "[]", route, "", keyHeader, other)
 		}
@@ -75,8 +77,8 @@ func TestGrantsStayWithinTheTemplate(t *testing.T) {
 		`{"capabilities": ["database"]}`: "403 does not allow", `{"capabilities": ["absent"]}`: "400 lacks it",
 		`{"network": {"allowOut": ["github.test"]}}`: "403 no capability of the template", `{"network": {"allowOut": ["0.0.0.0/0"]}}`: "403 covers",
 		`{"network": {"allowOut": ["a,b"]}}`: "400 not a host name", `{"network": {"denyOut": ["192.0.2.1"]}}`: "501 denyOut",
-		`{"network": {"allowPublicTraffic": true}}`: "501 allowPublicTraffic", `{"mcp": {}}`: "501 mcp", `{"firewall": {}}`: "400 firewall",
-		`{"envVars": {"A=B": ""}}`: "400 not a valid variable name", `{"timeout": -1}`: "400 timeout must be", `{} {}`: "400 more after",
+		`{"network": {"dnsServers": ["192.0.2.1"]}}`: "501 dnsServers", `{"mcp": {}}`: "501 mcp", `{"firewall": {}}`: "501 firewall",
+		`{"envVars": {"A=B": ""}}`: "400 not a valid variable name", `{"timeout": -1}`: "400 timeout must be", `{} {}`: "400 not one JSON value",
 	} {
 		var status int
 		_, _ = fmt.Sscan(want, &status)
@@ -105,7 +107,8 @@ func TestPortsGetNoCredential(t *testing.T) {
 	host := strings.TrimPrefix(server.URL, "http://127.0.0.1:") + "-" + s.SandboxID + ".sandboxes.test"
 	r.expect(200, `/sandboxes?a=b ""`, "GET /sandboxes?a=b", "", "Host", host, trafficHeader, s.TrafficAccessToken)
 	r.expect(200, `/ ""`, "GET /", "", "Host", host+":8800", keyHeader, r.key)
-	r.expect(401, "", "GET /", "", "Host", host)
+	r.expect(403, "is private", "GET /", "", "Host", host)
+	r.expect(403, "is private", "GET /", "", "Host", host, trafficHeader, s.EnvdAccessToken)
 	r.expect(400, "not a port", "GET /", "", s.headers("E2b-Sandbox-Port", "0")...)
 	server.Close()
 	r.expect(502, "nothing answers", "GET /", "", "Host", host, keyHeader, r.key)

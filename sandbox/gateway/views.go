@@ -17,9 +17,11 @@ const envdVersion = "0.6.4"
 type sandboxView struct {
 	SandboxID   string            `json:"sandboxID"`
 	TemplateID  string            `json:"templateID"`
+	Alias       string            `json:"alias"`
 	ClientID    string            `json:"clientID"`
 	EnvdVersion string            `json:"envdVersion"`
 	State       string            `json:"state"`
+	PauseMode   string            `json:"pauseMode,omitempty"`
 	StartedAt   time.Time         `json:"startedAt"`
 	EndAt       time.Time         `json:"endAt"`
 	CPUCount    int32             `json:"cpuCount"`
@@ -36,6 +38,10 @@ type sandboxView struct {
 	EnvdAccessToken    string `json:"envdAccessToken,omitempty"`
 	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
 
+	Name         string    `json:"name,omitempty"`
+	Image        string    `json:"image,omitempty"`
+	Parent       string    `json:"parent,omitempty"`
+	SnapshotID   string    `json:"snapshotID,omitempty"`
 	Capabilities []string  `json:"capabilities"`
 	Status       api.State `json:"status"`
 	Reason       string    `json:"reason,omitempty"`
@@ -58,14 +64,24 @@ func (t *tenant) view(s *api.Sandbox) *sandboxView {
 		ClientID:     "edera",
 		EnvdVersion:  envdVersion,
 		State:        e2bState(s),
-		StartedAt:    s.CreationTimestamp.UTC(),
+		StartedAt:    s.Created().UTC().Truncate(time.Millisecond),
 		EndAt:        time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
 		CPUCount:     max(origin.CPUs, 1),
 		MemoryMB:     int64(memory / quantity.MiB),
 		Metadata:     s.Spec.Metadata,
 		Domain:       t.options.Domain,
 		Network:      networkOf(s),
+		Name:         s.Spec.Alias,
+		Image:        origin.Image,
+		Parent:       s.Status.Parent,
 		Capabilities: append([]string{}, s.Status.Granted...),
+	}
+	v.Alias = v.TemplateID
+	if v.State == "paused" {
+		v.PauseMode = "full"
+	}
+	if v.Parent != "" {
+		v.SnapshotID = s.Spec.Snapshot
 	}
 	v.Internet = !v.Network.deniesAll()
 	v.Status, v.Reason = s.State()
@@ -116,21 +132,4 @@ func viewSnapshot(s *api.Snapshot) snapshotView {
 		v.ExpiresAt = s.Status.Since.Add(time.Duration(s.Spec.TTLSeconds) * time.Second).UTC()
 	}
 	return v
-}
-
-type childView struct {
-	Sandbox *sandboxView `json:"sandbox,omitempty"`
-	Error   *errorBody   `json:"error,omitempty"`
-}
-
-type metricView struct {
-	Timestamp     time.Time `json:"timestamp"`
-	TimestampUnix int64     `json:"timestampUnix"`
-	CPUCount      uint32    `json:"cpuCount"`
-	CPUUsedPct    float64   `json:"cpuUsedPct"`
-	MemUsed       uint64    `json:"memUsed"`
-	MemTotal      uint64    `json:"memTotal"`
-	MemCache      uint64    `json:"memCache"`
-	DiskUsed      uint64    `json:"diskUsed"`
-	DiskTotal     uint64    `json:"diskTotal"`
 }

@@ -98,7 +98,7 @@ test('ports', async () => {
   assert.match(await visit(sandbox, 8000, '/'), /^502/)
   await run(sandbox, 'echo served >page; httpd -p 8000')
   assert.equal(await visit(sandbox, 8000, '/page'), '200 served\n')
-  assert.match(await visit(sandbox, 8000, '/page', ''), /^401/)
+  assert.match(await visit(sandbox, 8000, '/page', ''), /^403/)
 })
 
 test('network rules, and forks that keep them', async () => {

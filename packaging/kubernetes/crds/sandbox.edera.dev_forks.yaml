@@ -118,6 +118,15 @@ spec:
                       out.
                     type: boolean
                 type: object
+              childEnv:
+                description: ChildEnv is added to Child.Env. Its first entry is for
+                  the first child, and so on.
+                items:
+                  additionalProperties:
+                    type: string
+                  type: object
+                maxItems: 100
+                type: array
               count:
                 format: int32
                 maximum: 100

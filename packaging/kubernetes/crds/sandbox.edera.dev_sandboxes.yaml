@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .spec.alias
+      name: Alias
+      type: string
     - jsonPath: .status.origin.template
       name: Template
       type: string
@@ -62,6 +65,11 @@ spec:
           spec:
             description: SandboxSpec is the desired state of a sandbox.
             properties:
+              alias:
+                description: Alias is a name by which the gateway's users can call
+                  the sandbox. The gateway keeps it unique in the namespace.
+                maxLength: 63
+                type: string
               capabilities:
                 description: Capabilities are granted in addition to the template's
                   defaults. The template must allow them.
@@ -406,6 +414,10 @@ spec:
                 - image
                 - template
                 type: object
+              parent:
+                description: Parent names the sandbox whose snapshot this one has
+                  started from. Both may be gone by now.
+                type: string
               phase:
                 description: Phase is the stage that an object has reached.
                 type: string

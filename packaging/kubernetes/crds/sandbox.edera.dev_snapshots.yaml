@@ -70,6 +70,12 @@ spec:
                   is deleted when a newer one has the same alias.
                 maxLength: 128
                 type: string
+              metadata:
+                additionalProperties:
+                  type: string
+                description: Metadata is inherited by the sandboxes that the gateway
+                  starts from the snapshot.
+                type: object
               sandbox:
                 description: Sandbox names the sandbox to save. It is saved as soon
                   as it is running, and keeps running afterwards.

@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"fmt"
+	"maps"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -53,6 +54,9 @@ type ForkSpec struct {
 	// Child holds the settings of every child. Children do not inherit the parent's grants.
 	// +optional
 	Child Settings `json:"child,omitzero"`
+	// ChildEnv is added to Child.Env. Its first entry is for the first child, and so on.
+	// +kubebuilder:validation:MaxItems=100
+	ChildEnv []map[string]string `json:"childEnv,omitempty"`
 	// Keep, if set, keeps the fork's Snapshot after the children have started. The
 	// Snapshot has the fork's name.
 	Keep *Keep `json:"keep,omitempty"`
@@ -86,6 +90,17 @@ type Child struct {
 	// Reason and Message are set if the child has failed.
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
+}
+
+// ChildSettings returns the settings of one child, counted from 0.
+func (f *Fork) ChildSettings(i int) Settings {
+	settings := *f.Spec.Child.DeepCopy()
+	if i < len(f.Spec.ChildEnv) {
+		settings.Env = map[string]string{}
+		maps.Copy(settings.Env, f.Spec.Child.Env)
+		maps.Copy(settings.Env, f.Spec.ChildEnv[i])
+	}
+	return settings
 }
 
 // ChildNames lists the sandboxes that the fork makes.

@@ -17,6 +17,7 @@ import (
 // +kubebuilder:resource:shortName=sbx,categories=edera
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?$')",message="the name must be a DNS label of up to 52 characters"
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Alias,type=string,JSONPath=`.spec.alias`
 // +kubebuilder:printcolumn:name=Template,type=string,JSONPath=`.status.origin.template`
 // +kubebuilder:printcolumn:name=Node,type=string,JSONPath=`.status.node`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
@@ -50,6 +51,9 @@ type SandboxSpec struct {
 	Settings `json:",inline"`
 	// Choice replaces the template's image and size, as far as the template allows.
 	Choice `json:",inline"`
+	// Alias is a name by which the gateway's users can call the sandbox. The gateway keeps it unique in the namespace.
+	// +kubebuilder:validation:MaxLength=63
+	Alias string `json:"alias,omitempty"`
 	// Suspended saves the sandbox and frees its memory. Clearing it resumes the sandbox.
 	Suspended bool `json:"suspended,omitempty"`
 	// SuspendedBy says what has set Suspended, if that was not the sandbox's owner. It is
@@ -151,6 +155,8 @@ type SandboxStatus struct {
 	Progress `json:",inline"`
 
 	Origin *Origin `json:"origin,omitempty"`
+	// Parent names the sandbox whose snapshot this one has started from. Both may be gone by now.
+	Parent string `json:"parent,omitempty"`
 	// Warm names the snapshot that the sandbox starts from, if its template starts warm.
 	Warm string `json:"warm,omitempty"`
 	// Defaults are the template's default grants, as they were when the sandbox started.
@@ -179,6 +185,22 @@ type Origin struct {
 	// Built is the name of the template that a key has built under that one, if the sandbox comes from such.
 	Built   string `json:"built,omitempty"`
 	Machine `json:",inline"`
+}
+
+// CreatedAnnotation holds the time at which a sandbox was created, because a creationTimestamp has only seconds.
+const CreatedAnnotation = Group + "/created"
+
+// MarkCreated notes the present time in a sandbox that is about to be created.
+func (s *Sandbox) MarkCreated() {
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, CreatedAnnotation, time.Now().UTC().Format(metav1.RFC3339Micro))
+}
+
+// Created returns when the sandbox was created, as exactly as that is known.
+func (s *Sandbox) Created() time.Time {
+	if exact, err := time.Parse(metav1.RFC3339Micro, s.Annotations[CreatedAnnotation]); err == nil {
+		return exact
+	}
+	return s.CreationTimestamp.Time
 }
 
 // StartsFrom returns the name of the snapshot that the sandbox starts from, or "" for a cold start.

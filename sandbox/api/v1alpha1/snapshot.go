@@ -28,6 +28,15 @@ type Snapshot struct {
 // Progress implements Reconciled.
 func (s *Snapshot) Progress() *Progress { return &s.Status.Progress }
 
+// Parent returns the parent of a sandbox that starts from the snapshot. There is none if the snapshot
+// is nil or belongs to a template.
+func (s *Snapshot) Parent() string {
+	if s == nil || OfBuild(s) {
+		return ""
+	}
+	return s.Spec.Sandbox
+}
+
 // SnapshotList is a list of Snapshot objects.
 // +kubebuilder:object:root=true
 type SnapshotList struct {
@@ -47,6 +56,8 @@ type SnapshotSpec struct {
 	// Alias is a name for the gateway's users. This snapshot is deleted when a newer one has the same alias.
 	// +kubebuilder:validation:MaxLength=128
 	Alias string `json:"alias,omitempty"`
+	// Metadata is inherited by the sandboxes that the gateway starts from the snapshot.
+	Metadata map[string]string `json:"metadata,omitempty"`
 	// TTLSeconds, if set, deletes the snapshot that long after it was saved.
 	// +kubebuilder:validation:Minimum=1
 	TTLSeconds int32 `json:"ttlSeconds,omitempty"`
