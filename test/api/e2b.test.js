@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import http from 'node:http'
 import { after, before, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { CommandExitError, Sandbox, Secret, Template, Volume } from 'e2b'
+import { CommandExitError, Sandbox, Secret, Volume } from 'e2b'
 
 // Without these the client would go to a public service.
 for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL']) assert.match(process.env[name], /^http:\/\/127\.0\.0\.1:/)
@@ -28,8 +28,15 @@ function visit(sandbox, port, path, token = sandbox.trafficAccessToken) {
 }
 
 let sandbox
-before(async () => { sandbox = await create({ envs: { OWN: 'sandbox' }, metadata: { 'a b': 'c&d%' } }) })
+// Some of E2B's clients ask for public ports by themselves. The ports stay private.
+const first = { envs: { OWN: 'sandbox' }, metadata: { 'a b': 'c&d%' }, network: { allowPublicTraffic: true }, idempotencyKey: 'first' }
+before(async () => { sandbox = await create(first) })
 after(() => sandbox.kill())
+
+test('a create that is sent again', async () => {
+  assert.equal((await create(first)).sandboxId, sandbox.sandboxId)
+  await assert.rejects(create({ ...first, envs: {} }), /different request/)
+})
 
 test('info, lists, metrics and timeouts', async () => {
   await sandbox.setTimeout(7200_000)
@@ -126,11 +133,13 @@ test('pause and connect, with a command in the background', async () => {
 })
 
 test('snapshots, and an idle sandbox that sleeps and wakes', async () => {
-  const snapshot = await sandbox.createSnapshot({ name: 'warm' })
-  assert.deepEqual(await sandbox.listSnapshots().nextItems(), [snapshot])
+  await assert.rejects(sandbox.createSnapshot({ mode: 'filesystem' }), /501.*"memory": false is not supported/)
+  const snapshot = await sandbox.createSnapshot({ name: 'warm:default', mode: 'full', ...slow })
+  assert.deepEqual(await sandbox.listSnapshots({ name: 'warm' }).nextItems(), [snapshot])
   const idle = await create({ allowInternetAccess: false, lifecycle: { onTimeout: 'pause', autoResume: true } }, snapshot.snapshotId)
   assert.deepEqual([await Sandbox.deleteSnapshot('warm', slow), await Sandbox.deleteSnapshot('warm')], [true, false])
   assert.equal(await reaches(idle, 8801), false)
+  assert.deepEqual((await idle.getInfo()).metadata, first.metadata)
   await idle.setTimeout(20_000)
   await eventually(async () => (await idle.getInfo()).state === 'paused')
   await idle.setTimeout(patience)
@@ -151,7 +160,7 @@ test('what we lack is refused by name', async () => {
     volumeMounts: { volumeMounts: { '/v': 'v' } },
     'without memory': { lifecycle: { onTimeout: { action: 'pause', keepMemory: false } } },
     denyOut: { network: { denyOut: ['192.0.2.1'] } },
-    allowPublicTraffic: { network: { allowPublicTraffic: true } },
+    dnsServers: { network: { dnsServers: ['192.0.2.1'] } },
     rules: { network: { rules: { 'a.test': [{ transform: { headers: { a: 'b' } } }] } } },
     egressProxy: { network: { egressProxy: { address: 'proxy.test:1080' } } },
     maskRequestHost: { network: { maskRequestHost: 'a.test' } },
@@ -159,5 +168,4 @@ test('what we lack is refused by name', async () => {
   })) await assert.rejects(create(options), new RegExp(`501.*${name}.*not supported`))
   await assert.rejects(Volume.create('v'), /volume is not supported/)
   await assert.rejects(Secret.create('s', 'value'), /secret is not supported/)
-  await assert.rejects(Template.build(Template().fromImage('edera.test/busybox'), 't'), /templates through this API is not supported/)
 })
