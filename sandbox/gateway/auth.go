@@ -27,6 +27,9 @@ const (
 var errCredential = problem.Unauthenticated.Errorf(
 	`the API key or token is missing or wrong: "edera key create" makes a key`)
 
+// errExpired has exactly the body that E2B sends, since the holder of a signed URL has no client to interpret it.
+var errExpired = problem.Unauthenticated.Errorf("signature is already expired")
+
 // errPrivatePort is a 403 and not a 401, as in E2B.
 var errPrivatePort = problem.Denied.Errorf(
 	"the port is private: send the sandbox's trafficAccessToken in the header %s, or an API key", trafficHeader)
@@ -123,7 +126,7 @@ func (g *Gateway) admitSigned(r *http.Request, id string) (*tenant, string, erro
 	suffix := ""
 	if text := query.Get("signature_expiration"); text != "" {
 		if end, err := strconv.ParseInt(text, 10, 64); err != nil || time.Now().Unix() > end {
-			return nil, "", problem.Unauthenticated.Errorf("the signature has expired")
+			return nil, "", errExpired
 		}
 		suffix = ":" + text
 	}

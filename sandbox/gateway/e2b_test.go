@@ -40,6 +40,7 @@ func TestEveryRouteSaysHowASandboxHasEnded(t *testing.T) {
 		} {
 			ended := func(status int, route string, headers ...string) {
 				resp := r.expect(status, cause, route, `{"timeout": 1}`, append(headers, keyHeader, r.key)...)
+				r.equal("that E2B's words are in "+resp.text, status == 404 || strings.Contains(resp.text, "was not found"), true)
 				r.equal("the header of "+route, fmt.Sprint(resp.header.Values(endedHeader)), "[true]")
 			}
 			for _, route := range []string{"GET %s", "POST %s/connect", "POST %s/pause", "POST %s/timeout", "POST %s/fork", "GET %s/metrics"} {
@@ -67,6 +68,16 @@ func TestOnlyTheGatewaySaysThatASandboxHasEnded(t *testing.T) {
 	for _, resp := range responses {
 		r.equal("the header with "+resp.text, resp.header.Get(endedHeader), "")
 	}
+}
+
+func TestErrorsHaveTheWordsThatE2BsClientsLookFor(t *testing.T) {
+	r := newRig(t)
+	s, path := r.create("")
+	r.expect(401, `{"code":401,"message":"signature is already expired"}`, "GET /files?signature=a&signature_expiration=1", "", keyHeader, "")
+	hangUp := r.serve(s, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	r.expect(502, "port is not open", "GET /", "", "Host", hangUp, keyHeader, r.key)
+	r.expect(204, "", "POST "+path+"/pause", "")
+	r.expect(502, "was not found", "GET /health", "", s.headers()...)
 }
 
 func TestBrowsersMayCall(t *testing.T) {

@@ -36,7 +36,7 @@ var statuses = map[problem.Kind]int{
 type errorBody struct {
 	Code    int          `json:"code"`
 	Message string       `json:"message"`
-	Kind    problem.Kind `json:"error_code"`
+	Kind    problem.Kind `json:"error_code,omitempty"`
 }
 
 func describeError(err error) *errorBody {
@@ -71,7 +71,7 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 func markEnded(header http.Header, err error) {
-	if _, ended := errors.AsType[endError](err); ended {
+	if ended(err) {
 		header.Set(endedHeader, "true")
 	}
 }
@@ -86,6 +86,9 @@ func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
 	body := describeError(err)
 	if body.Kind == problem.Unavailable {
 		body.Code = http.StatusBadGateway
+	}
+	if errors.Is(err, errExpired) {
+		body.Kind = ""
 	}
 	writeJSON(w, body.Code, body)
 }

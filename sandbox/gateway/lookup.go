@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -18,6 +19,11 @@ import (
 type endError struct{ error }
 
 func (e endError) Unwrap() error { return e.error }
+
+func ended(err error) bool {
+	_, ok := errors.AsType[endError](err)
+	return ok
+}
 
 func endErrorf(format string, args ...any) error {
 	return endError{problem.NotFound.Errorf(format, args...)}

@@ -36,7 +36,9 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0), // A sandbox could otherwise flood the log.
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			err = problem.Unavailable.Errorf("nothing answers HTTP on port %d of the sandbox: %w", port, err)
+			if !ended(err) { // E2B's clients look for the words "port is not open".
+				err = problem.Unavailable.Errorf("the port is not open: nothing answers HTTP on port %d: %w", port, err)
+			}
 			writeSandboxError(w, r, err)
 		},
 	}).ServeHTTP(w, r)

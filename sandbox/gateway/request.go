@@ -107,7 +107,8 @@ func (req *sandboxRequest) whyLost(ctx context.Context) error {
 		return nil
 	}
 	if _, err := req.get(ctx, req.sandbox.Name); problem.NotFound.Is(err) {
-		return err
+		// E2B's clients report a call that a sandbox's end has cut off in these words.
+		return problem.NotFound.Errorf("the sandbox was killed or reached its end of life: %w", err)
 	}
 	return problem.Unavailable.Errorf("the sandbox %q is being suspended, or was suspended meanwhile", req.sandbox.Name)
 }
@@ -133,9 +134,10 @@ func (req *sandboxRequest) awaitStop(ctx context.Context) (stopped bool, _ error
 }
 
 // asUnavailable gives a sandbox that is not running the kind of error that E2B's clients expect of it.
+// They tell it from one that cannot be reached by the words "was not found".
 func asUnavailable(err error) error {
 	if problem.NotFound.Is(err) || problem.WrongState.Is(err) {
-		return problem.Unavailable.Errorf("%w", err)
+		return problem.Unavailable.Errorf("a running sandbox was not found: %w", err)
 	}
 	return err
 }
@@ -170,10 +172,11 @@ func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error
 	}
 	if err == nil && !running(s) {
 		err = errNotRunning(s)
-	} else if err == nil {
-		_, err = workspace.Call(r.Context(), engine.Workspace(t.backend.Node, s), wire.Ping, &wire.Nothing{})
 	}
 	if err != nil {
+		return asUnavailable(err)
+	}
+	if _, err := workspace.Call(r.Context(), engine.Workspace(t.backend.Node, s), wire.Ping, &wire.Nothing{}); err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
 	w.WriteHeader(http.StatusNoContent)
