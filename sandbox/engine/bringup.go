@@ -174,6 +174,7 @@ func (e *Engine) supply(ctx context.Context, s *api.Sandbox, from *api.Stored) e
 // ping waits for the workspace, which has been started but may not be listening yet.
 func (e *Engine) ping(ctx context.Context, s *api.Sandbox) (err error) {
 	client := Workspace(e.Node, s)
+	client.User = root // The template's user may not have been added yet.
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
 	// The error of the last ping says more than that of the poll.

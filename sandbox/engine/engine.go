@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/internal/broadcast"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
@@ -46,12 +47,14 @@ type Engine struct {
 	Registry string
 	// Notify is called for each new phase, each failure and each end.
 	Notify func(o api.Object, warning bool, reason, message string)
-	// Requeue asks for a sandbox, a snapshot or a fork to be reconciled soon. It must not block.
+	// Requeue asks for a sandbox, a snapshot, a fork or a build to be reconciled soon. It must not block.
 	Requeue func(api.Object)
 
 	// saves is for both suspends and snapshots.
 	starts, saves turns
 	refill        refill
+	// tagging is held while a build takes its tags from the others.
+	tagging broadcast.LongMutex
 }
 
 // A Reconciler does whatever can be done for an object now. The caller must call it
@@ -132,6 +135,7 @@ func run[P api.Reconciled](
 	if p := o.Progress(); p.Phase != before.Progress().Phase {
 		e.Notify(o, p.Phase == api.Failed, string(p.Phase), p.Message)
 		e.wakeFork(o)
+		e.wakeBuild(o)
 	}
 	return after, true, err
 }

@@ -43,7 +43,8 @@ func NewQueue() Queue {
 // Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// Run reconciles objects and keeps standby pods until ctx ends, and then waits for its workers. It sets e.Requeue.
+// Run reconciles objects and keeps standby pods and warm templates until ctx ends, and then waits for
+// its workers. It sets e.Requeue.
 func (q Queue) Run(ctx context.Context, e *Engine) {
 	e.Requeue = q.Add
 	reconcilers := map[string]Reconciler{
@@ -51,6 +52,7 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 		"Snapshot":       e.Snapshots(),
 		"Fork":           e.Forks(),
 		"SandboxSession": e.Sessions(),
+		"Build":          e.Builds(),
 	}
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -72,6 +74,7 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 	if e.Standby != nil {
 		workers.Go(func() { e.KeepStandby(ctx) })
 	}
+	workers.Go(func() { e.KeepWarm(ctx) })
 	tick := time.Tick(resync)
 	for {
 		if err := q.addAll(ctx, e.Resources); err != nil {
@@ -98,7 +101,9 @@ func (q Queue) work(ctx context.Context, k key, reconcile Reconciler) {
 }
 
 func (q Queue) addAll(ctx context.Context, objects resource.Repository) error {
-	lists := []runtime.Object{&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}}
+	lists := []runtime.Object{
+		&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}, &api.BuildList{},
+	}
 	for _, list := range lists {
 		if err := objects.List(ctx, "", list); err != nil {
 			return err

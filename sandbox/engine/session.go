@@ -94,15 +94,9 @@ func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox 
 	defer cancel()
 	client := Workspace(e.Node, sandbox)
 	tag := "session-" + string(s.UID)
-	attach := &wire.CommandRequest{Process: &wire.Selector{Selector: &wire.Selector_Tag{Tag: tag}}}
 	if s.Status.Phase == api.Pending {
-		leave := func(*wire.CommandEvent) error { return errStarted }
-		err := workspace.Stream(ctx, client, wire.Attach, attach, leave)
-		if problem.NotFound.Is(err) {
-			program := &wire.Program{Cmd: s.Spec.Command[0], Args: s.Spec.Command[1:], Envs: Env(sandbox, nil)}
-			start := &wire.StartRequest{Process: program, Tag: &tag, Stdin: new(false)}
-			err = workspace.Stream(ctx, client, wire.Start, start, leave)
-		}
+		program := &wire.Program{Cmd: s.Spec.Command[0], Args: s.Spec.Command[1:], Envs: Env(sandbox, nil)}
+		err := runOnce(ctx, client, tag, program, func(*wire.CommandEvent) error { return errStarted })
 		if !errors.Is(err, errStarted) {
 			return err
 		}
@@ -116,9 +110,8 @@ func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox 
 	}
 	var output []byte
 	var end *wire.Event_End
-	err = workspace.Stream(ctx, client, wire.Attach, attach, func(event *wire.CommandEvent) error {
-		data := event.GetEvent().GetData()
-		output = slices.Concat(output, data.GetStdout(), data.GetStderr())
+	err = workspace.Stream(ctx, client, wire.Attach, byTag(tag), func(event *wire.CommandEvent) error {
+		output = append(output, outputOf(event)...)
 		output = output[max(0, len(output)-maxOutput):]
 		end = event.GetEvent().GetEnd()
 		return nil
@@ -127,7 +120,7 @@ func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox 
 		return err
 	}
 	if end == nil {
-		return problem.Internal.Errorf("the sandbox has lost the command")
+		return errNoEnd
 	}
 	s.Status.ExitCode = &end.ExitCode
 	s.Status.Output = strings.ToValidUTF8(string(output), "\ufffd")

@@ -55,9 +55,10 @@ func (e *Engine) selectPod(ctx context.Context, s *api.Snapshot) (time.Duration,
 	case phase != api.Running && phase != api.Failed && !source.Spec.Suspended:
 		return soon, nil
 	case phase == api.Running:
+		if s.Status.Origin, err = e.originOf(ctx, source); err != nil {
+			return fail(s, err)
+		}
 		s.Status.Pod = source.PodName()
-		s.Status.Origin = source.Status.Origin
-		s.Status.Origin.Env = Env(source, nil)
 		s.Status.Stored = &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{source.Status.Node}}
 		enter(s, api.Saving)
 		return 0, nil
@@ -93,8 +94,7 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 		return err
 	}
 	rivals := slices.DeleteFunc(list.Items, func(other api.Snapshot) bool {
-		usable := other.Status.Phase == api.Saved && api.EndOf(&other) == ""
-		return other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || !usable
+		return other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || !usable(&other)
 	})
 	rivals = append(rivals, *s)
 	slices.SortFunc(rivals, func(a, b api.Snapshot) int {

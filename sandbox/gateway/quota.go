@@ -26,17 +26,23 @@ func counts(s *api.Sandbox) bool {
 
 // A usage is what a key's sandboxes use.
 type usage struct {
-	// sandboxes includes those that the key's forks have yet to create.
+	// sandboxes includes those that the key's forks and builds have yet to create.
 	sandboxes int
 	// suspendedBytes is the size of the suspended sandboxes, and timedOut is how many of them a timeout has suspended.
 	suspendedBytes quantity.Bytes
 	timedOut       int
+	// cacheBytes is what the running builds may still spend on the snapshots of their steps.
+	cacheBytes quantity.Bytes
 }
 
 func (t *tenant) usageOf(ctx context.Context, key *api.APIKey) (u usage, err error) {
 	var forks api.ForkList
 	var sandboxes api.SandboxList
-	// Forks are listed first, so that each child appears in at least one of the lists.
+	// Builds and forks are listed first, so that each of their sandboxes appears in at least one of the lists.
+	builds, err := t.builds(ctx)
+	if err != nil {
+		return u, err
+	}
 	if err := t.backend.List(ctx, t.namespace, &forks); err != nil {
 		return u, err
 	}
@@ -44,6 +50,12 @@ func (t *tenant) usageOf(ctx context.Context, key *api.APIKey) (u usage, err err
 		return u, err
 	}
 	names := map[string]bool{}
+	for _, b := range builds {
+		if owns(key, &b) && b.Spec.Recipe != nil && !b.Finished() {
+			names[b.Worker()] = true
+			u.cacheBytes += quantity.Bytes(b.Spec.Recipe.CacheBytes)
+		}
+	}
 	for _, f := range forks.Items {
 		if owns(key, &f) && (f.Status.Phase == "" || f.Status.Phase == api.Saving) {
 			for _, name := range f.ChildNames() {
@@ -104,7 +116,7 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 	if err := u.checkCount(t.key, sandboxes); err != nil {
 		return err
 	}
-	if err := t.checkBytesOf(ctx, u); err != nil {
+	if _, err := t.freeBytes(ctx, u); err != nil {
 		return err
 	}
 	if err := t.backend.Create(ctx, o); err != nil {
@@ -120,6 +132,33 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 	return nil
 }
 
+// admitBuild calls start if the key's limits allow one more build to run. The snapshots of its steps
+// get half of the bytes that neither the key's snapshots nor its other builds have.
+func (t *tenant) admitBuild(ctx context.Context, recipe *api.Recipe, start func() error) error {
+	t.admitting.Lock()
+	defer t.admitting.Unlock()
+	u, err := t.usageOf(ctx, t.key)
+	if err != nil {
+		return err
+	}
+	if err := u.checkCount(t.key, 1); err != nil {
+		return err
+	}
+	free, err := t.freeBytes(ctx, u)
+	if err != nil {
+		return err
+	}
+	recipe.CacheBytes = max((int64(free)-int64(u.cacheBytes))/2, 1)
+	if err := start(); err != nil {
+		return err
+	}
+	// Another replica may have created sandboxes meanwhile, so count again.
+	if u, err = t.usageOf(ctx, t.key); err != nil {
+		return err
+	}
+	return u.checkCount(t.key, 0)
+}
+
 // checkBytes fails once the key's snapshots and suspended sandboxes have reached its limit.
 // A snapshot's size is known only after it is taken, so one in progress may exceed the limit.
 func (t *tenant) checkBytes(ctx context.Context) error {
@@ -127,13 +166,15 @@ func (t *tenant) checkBytes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return t.checkBytesOf(ctx, u)
+	_, err = t.freeBytes(ctx, u)
+	return err
 }
 
-func (t *tenant) checkBytesOf(ctx context.Context, u usage) error {
+// freeBytes returns what is left of the key's limit on bytes, and fails if nothing is.
+func (t *tenant) freeBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
 	var snapshots api.SnapshotList
 	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
-		return err
+		return 0, err
 	}
 	used := u.suspendedBytes
 	for _, s := range snapshots.Items {
@@ -143,7 +184,7 @@ func (t *tenant) checkBytesOf(ctx context.Context, u usage) error {
 	}
 	limit := t.key.Spec.MaxSnapshotBytes.Or(0)
 	if used < limit {
-		return nil
+		return limit - used, nil
 	}
 	var advice string
 	if u.timedOut > 0 {
@@ -151,7 +192,7 @@ func (t *tenant) checkBytesOf(ctx context.Context, u usage) error {
 			"find them with Sandbox.list() or GET /v2/sandboxes?status=suspended, "+
 			"and remove each with kill() or DELETE /sandboxes/ID", u.timedOut)
 	}
-	return problem.Exhausted.Errorf(
+	return 0, problem.Exhausted.Errorf(
 		"the key's snapshots and suspended sandboxes take %v, and its limit is %v: delete some first%s",
 		used, limit, advice)
 }

@@ -85,6 +85,7 @@ func (g *Gateway) controlRoutes() http.Handler {
 		_, _ = c.w.Write(openAPI) // The client has gone.
 		return nil
 	})
+	mux.HandleFunc(uploadRoute, g.serveUpload)
 	handle("/", refuse)
 	// Probes have no key, so this route needs none. It reveals nothing.
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
@@ -110,9 +111,10 @@ func respond(c call, route func(call) (any, error)) error {
 
 func refuse(c call) error {
 	switch path := c.URL.Path; {
-	case strings.Contains(path, "/templates"):
-		return unsupported("building or managing templates through this API",
-			`name an image in a SandboxTemplate, with "edera template apply" or kubectl`)
+	case strings.Contains(path, "/templates") && c.Method == http.MethodPatch:
+		return unsupported("publishing a template", "a template belongs to one namespace")
+	case strings.Contains(path, "/templates") && c.Method == http.MethodPost:
+		return unsupported("building a template with Docker", "use Template.build, or e2b template create")
 	case strings.HasPrefix(path, "/volume"):
 		return unsupported("a volume", "use files, or a snapshot")
 	case strings.HasPrefix(path, "/secrets"):

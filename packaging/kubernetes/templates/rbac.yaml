@@ -15,7 +15,7 @@ kind: ClusterRole
 metadata: {name: edera-controller}
 rules:
   - apiGroups: [sandbox.edera.dev]
-    resources: [sandboxes, snapshots]
+    resources: [sandboxes, snapshots, builds]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [sandbox.edera.dev]
     resources: [forks, sandboxsessions]
@@ -27,7 +27,7 @@ rules:
     resources: [sandboxtemplates]
     verbs: [get, list, watch]
   - apiGroups: [sandbox.edera.dev]
-    resources: [sandboxes/status, snapshots/status, forks/status, sandboxsessions/status, capabilities/status]
+    resources: [sandboxes/status, snapshots/status, forks/status, builds/status, sandboxsessions/status, capabilities/status]
     verbs: [patch]
   # For owner references that block deletion.
   - apiGroups: [sandbox.edera.dev]
@@ -57,7 +57,7 @@ kind: ClusterRole
 metadata: {name: edera-gateway}
 rules:
   - apiGroups: [sandbox.edera.dev]
-    resources: [sandboxes, snapshots, forks]
+    resources: [sandboxes, snapshots, forks, builds]
     verbs: [get, list, create, update, delete]
   - apiGroups: [sandbox.edera.dev]
     resources: [sandboxtemplates, capabilities, apikeys]

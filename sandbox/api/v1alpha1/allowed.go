@@ -122,6 +122,15 @@ func (t *SandboxTemplate) Choose(c Choice) (Machine, error) {
 	return spec.With(c), nil
 }
 
+// CheckBuilds fails unless keys may build templates of their own under this one.
+func (t *SandboxTemplate) CheckBuilds() error {
+	if t.Spec.Allowed.Builds {
+		return nil
+	}
+	return problem.Denied.Errorf(
+		"the template %q does not allow builds: its owner can change that in spec.allowed.builds", t.Name)
+}
+
 // Largest returns the most CPUs and memory that a key may choose.
 func (s *SandboxTemplateSpec) Largest() (cpus int32, memory quantity.Bytes) {
 	_, limit := s.Memory.Bytes()

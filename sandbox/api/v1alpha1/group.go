@@ -30,7 +30,7 @@ const (
 	KeyLabel = Group + "/key"
 	// ForkLabel names the Fork that has made a sandbox or a snapshot.
 	ForkLabel = Group + "/fork"
-	// BuildLabel is on the sandboxes and snapshots that builds make for their own use. Keys cannot see those.
+	// BuildLabel names the Build that has made a sandbox or a snapshot for its own use. Keys cannot see those.
 	BuildLabel = Group + "/build"
 	// CopiesAnnotation lists the nodes that may have pulled a snapshot.
 	CopiesAnnotation = Group + "/copies"
@@ -55,7 +55,7 @@ const (
 	Ready = "Ready"
 	// Durable is true for a snapshot or a suspended sandbox that is in the registry.
 	Durable = "Durable"
-	// Complete is true for a fork or a session that has succeeded.
+	// Complete is true for a fork, a session or a build that has succeeded.
 	Complete = "Complete"
 	// Stalled is present while a step keeps failing. Its reason is the kind of the error.
 	Stalled = "Stalled"
@@ -82,7 +82,7 @@ const (
 	Failed     Phase = "Failed"
 )
 
-// Progress holds the status fields that sandboxes, snapshots, forks and sessions share.
+// Progress holds the status fields that sandboxes, snapshots, forks, sessions and builds share.
 type Progress struct {
 	Phase Phase `json:"phase,omitempty"`
 	// Since is when the phase began.
@@ -120,6 +120,7 @@ func AddToScheme(s *runtime.Scheme) error {
 		&SandboxSession{}, &SandboxSessionList{},
 		&Snapshot{}, &SnapshotList{},
 		&Fork{}, &ForkList{},
+		&Build{}, &BuildList{},
 		&Capability{}, &CapabilityList{},
 		&APIKey{}, &APIKeyList{},
 	)
