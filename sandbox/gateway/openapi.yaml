@@ -137,6 +137,38 @@ paths:
       responses:
         "200": {description: Samples, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Metric"}}}}}
         default: *error
+  /v2/sandboxes/{id}/logs:
+    parameters: [*id]
+    get:
+      summary: List the commands that a sandbox has run, with their output and their ends. This counts as a use of the sandbox.
+      parameters:
+        - {name: cursor, in: query, description: "The time of the first entry, in milliseconds since 1970", schema: {type: integer}}
+        - &logLimit {name: limit, in: query, description: A page goes on to the end of its last millisecond., schema: {type: integer, default: 1000}}
+        - {name: direction, in: query, schema: {enum: [forward, backward]}}
+        - {name: level, in: query, description: The lowest level to include, schema: {enum: [debug, info, warn, error]}}
+        - {name: search, in: query, description: A text that the message must contain, schema: {type: string}}
+      responses:
+        "200":
+          description: The entries
+          content: {application/json: {schema: {type: object, properties: {logs: &entries {type: array, items: {$ref: "#/components/schemas/LogEntry"}}}}}}
+        default: *error
+  /sandboxes/{id}/logs:
+    parameters: [*id]
+    get:
+      summary: The older form of the same log
+      deprecated: true
+      parameters: [{name: start, in: query, description: The same as cursor, schema: {type: integer}}, *logLimit]
+      responses:
+        "200":
+          description: The entries, in two forms
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  logEntries: *entries
+                  logs: {type: array, items: {type: object, properties: {timestamp: {type: string}, line: {type: string}}}}
+        default: *error
   /sandboxes/{id}/network:
     parameters: [*id]
     put:
@@ -170,11 +202,11 @@ paths:
   /files:
     parameters:
       - {name: E2b-Sandbox-Id, in: header, description: Not needed with a signature, schema: {type: string}}
-      - {name: path, in: query, schema: {type: string}}
-      - {name: username, in: query, schema: {type: string}}
+      - &path {name: path, in: query, schema: {type: string}}
+      - &user {name: username, in: query, schema: {type: string}}
       - {name: signature_expiration, in: query, schema: {type: integer}}
     get:
-      summary: Read a file
+      summary: Read a file, or a range of it
       security: &sandbox [{key: []}, {token: []}, {signature: []}]
       responses: {"200": {description: The file's contents, content: {application/octet-stream: {}}}, default: *error}
     post:
@@ -184,6 +216,44 @@ paths:
       responses:
         "200": {description: The files, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/File"}}}}}
         default: *error
+  /files/archive:
+    parameters: [&target {name: E2b-Sandbox-Id, in: header, required: true, schema: {type: string}}, *path, *user]
+    get:
+      summary: Read the contents of a directory
+      security: &unsigned [{key: []}, {token: []}]
+      responses: {"200": {description: A tar archive, content: {application/x-tar: {}}}, default: *error}
+    post:
+      summary: Extract a tar archive into a directory, which is made if necessary. The body may have the encoding gzip.
+      security: *unsigned
+      requestBody: {content: {application/x-tar: {}}}
+      responses: *done
+  /changes:
+    parameters: [*target, *path, *user]
+    get:
+      summary: List the files that have changed below a path, which by default is the working directory
+      security: *unsigned
+      parameters:
+        - name: since
+          in: query
+          description: A snapshot's id or name. The default is the snapshot that the sandbox has last come from, or else its start.
+          schema: {type: string}
+      responses:
+        "200":
+          description: The changes, sorted by path
+          content: {application/json: {schema: {type: object, properties: {changes: {type: array, items: {$ref: "#/components/schemas/Change"}}}}}}
+        default: *error
+  /envs:
+    parameters: [*target]
+    get:
+      summary: List the variables that the sandbox adds to those of its image
+      security: *unsigned
+      responses: {"200": {description: The variables, content: {application/json: {schema: {type: object}}}}, default: *error}
+  /metrics:
+    parameters: [*target]
+    get:
+      summary: Take one sample of the metrics, in the format of E2B's envd
+      security: *unsigned
+      responses: {"200": {description: The sample, content: {application/json: {schema: {type: object}}}}, default: *error}
   /health:
     get: {summary: "Answer a probe. With E2b-Sandbox-Id and a credential, the status is 502 unless that sandbox is running.", security: [{}], responses: *done}
 components:
@@ -317,6 +387,16 @@ components:
     Denial:
       type: object
       properties: {kind: *string, target: *string, reason: *string, count: *integer, last: *time}
+    LogEntry:
+      type: object
+      properties:
+        timestamp: *time
+        level: {enum: [info, error]}
+        message: {type: string, description: "A command line, a piece of output as it was written, or how a command has ended"}
+        fields: {type: object, properties: {source: {enum: [command, stdout, stderr, exit]}, pid: *string}}
+    Change:
+      type: object
+      properties: {path: *string, kind: {enum: [added, modified, deleted]}, type: {enum: [file, dir, symlink]}}
     File:
       type: object
       properties: {name: *string, path: *string, type: {const: file}, metadata: *pairs}

@@ -23,10 +23,11 @@ func TestOpenAPIHasEachRouteAndField(t *testing.T) {
 	if err := yaml.Unmarshal(openAPI, &file); err != nil {
 		t.Fatal(err)
 	}
+	inSandbox := []string{"/files", "/files/archive", "/changes", "/envs", "/metrics", "/health"}
 	var described []string
 	for path, methods := range file.Paths {
 		for method := range methods {
-			if method != "parameters" && path != "/files" && path != "/health" {
+			if method != "parameters" && !slices.Contains(inSandbox, path) {
 				described = append(described, strings.ToUpper(method)+" "+path)
 			}
 		}
@@ -37,7 +38,7 @@ func TestOpenAPIHasEachRouteAndField(t *testing.T) {
 	for name, value := range map[string]any{
 		"NewSandbox": createRequest{}, "Network": network{}, "Lifecycle": lifecycleRequest{}, "NewSnapshot": snapshotRequest{}, "NewFork": forkRequest{},
 		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": nodeapi.Denial{}, "File": fileView{}, "Error": errorBody{},
-		"ForkLine": forkLine{},
+		"ForkLine": forkLine{}, "LogEntry": sandboxLogEntry{}, "Change": changeView{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

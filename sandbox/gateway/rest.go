@@ -49,6 +49,8 @@ var routes = map[string]func(call) (any, error){
 	"POST /sandboxes/{id}/fork":                  withBody(forkSandbox),
 	"POST /sandboxes/{id}/rollback":              withBody(rollBackSandbox),
 	"GET /sandboxes/{id}/metrics":                getMetrics,
+	"GET /sandboxes/{id}/logs":                   getLogs,
+	"GET /v2/sandboxes/{id}/logs":                getLogs,
 	"PUT /sandboxes/{id}/network":                withBody(putNetwork),
 	"PUT /sandboxes/{id}/capabilities/{name}":    grantCapability,
 	"DELETE /sandboxes/{id}/capabilities/{name}": revokeCapability,
