@@ -111,11 +111,15 @@ func (s *service) PageOut(ctx context.Context, r *agent.PageOutRequest) (*agent.
 	return s.balloon.ShrinkNow()
 }
 
-func (s *service) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, error) {
+func (s *service) Freeze(ctx context.Context, r *agent.FreezeRequest) (*agent.Frozen, error) {
 	if err := pod.Cgroup.Freeze(ctx, true); err != nil {
 		return nil, err
 	}
 	containers := s.Describe()
+	// This writes to the disk, so it comes before Seal.
+	for _, h := range s.Histories() {
+		h.Frozen(r.GetSnapshot())
+	}
 	shareable, err := s.layer.Seal(ctx)
 	if err != nil {
 		return nil, err
@@ -151,6 +155,9 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 	identityErr := pod.Become(ctx, r.GetIdentity())
 	if err := errors.Join(limitErr, keepErr, identityErr); err != nil {
 		return nil, err
+	}
+	for _, h := range s.Histories() {
+		h.Restored()
 	}
 	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))
 	s.balloon.Wake()

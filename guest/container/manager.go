@@ -87,7 +87,7 @@ func (m *Manager) add(p *process) *agent.Started {
 }
 
 // Create implements agent.AgentService.
-func (m *Manager) Create(_ context.Context, r *agent.CreateRequest) (_ *agent.Started, err error) {
+func (m *Manager) Create(ctx context.Context, r *agent.CreateRequest) (_ *agent.Started, err error) {
 	if r.GetSharedPids() {
 		if err := m.sharePIDs(); err != nil {
 			return nil, err
@@ -107,6 +107,12 @@ func (m *Manager) Create(_ context.Context, r *agent.CreateRequest) (_ *agent.St
 	p.cleanup.Push(func() error { return os.NewSyscallError("umount", unix.Unmount(root, unix.MNT_DETACH)) })
 	if err := p.prepareMounts(r); err != nil {
 		return nil, err
+	}
+	if r.GetWorkspace() {
+		// A sandbox can do everything else without its history.
+		if err := p.keepHistory(ctx, r.GetImage()); err != nil {
+			log.Printf("the changes to the files of container %d will not be known: %v", p.handle, err)
+		}
 	}
 	p.cleanup.Push(func() error {
 		err := m.crun(nil, "delete", "--force", p.name())

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/edera-shim/edera/guest/cgroup"
+	"github.com/edera-shim/edera/guest/history"
 	"github.com/edera-shim/edera/guest/reaper"
 	"github.com/edera-shim/edera/internal/undo"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
@@ -19,6 +20,8 @@ type process struct {
 	child             *reaper.Child
 	stdio             stdio
 	cleanup           undo.Stack
+	// history is nil unless the process is a workspace.
+	history *history.History
 
 	exited chan struct{}
 	status uint32 // Set before exited is closed.

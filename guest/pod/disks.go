@@ -80,15 +80,22 @@ func MountImage(ctx context.Context, r *agent.MountImageRequest) error {
 	return nil
 }
 
+// Layers lists the directories of a container's root from the top down. The first is the writable one.
+func Layers(container, image uint32) []string {
+	layers, _ := filepath.Glob(imageDir(image) + "/*") // The pattern is valid.
+	return append([]string{filepath.Join(agent.ContainerDir(container), "upper")}, layers...)
+}
+
 // MountRoot mounts an image at target, under a container's writable directory.
 func MountRoot(container, image uint32, target string) error {
-	layers, _ := filepath.Glob(imageDir(image) + "/*") // The pattern is valid.
+	all := Layers(container, image)
+	upper, layers := all[0], all[1:]
 	if len(layers) == 0 {
 		return fmt.Errorf("image %d is not mounted", image)
 	}
 	// An overlay's root has the owner and mode of its upper directory.
 	var root syscall.Stat_t
-	upper, work := filepath.Join(agent.ContainerDir(container), "upper"), filepath.Join(agent.ContainerDir(container), "work")
+	work := filepath.Join(agent.ContainerDir(container), "work")
 	if err := errors.Join(syscall.Stat(layers[0], &root), os.MkdirAll(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return err
 	}

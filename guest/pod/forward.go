@@ -108,6 +108,15 @@ func AwaitWorkspace(ctx context.Context) error {
 	})
 }
 
+// ListenForWorkspace opens the socket at which the pod's workspace asks about the history of its files.
+func ListenForWorkspace(ctx context.Context) (listener net.Listener, err error) {
+	err = inside(func() (err error) {
+		listener, err = new(net.ListenConfig).Listen(ctx, "unix", workspace.HistorySocket)
+		return err
+	})
+	return listener, err
+}
+
 func dialPort(ctx context.Context, port uint16) (net.Conn, error) {
 	var dialer net.Dialer
 	if port == workspace.Port {

@@ -9,10 +9,15 @@ import (
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
+// IsWorkspace reports whether a container's command is the workspace program.
+func IsWorkspace(spec *specs.Spec) bool {
+	return len(spec.Process.Args) > 0 && spec.Process.Args[0] == workspace.Path
+}
+
 // rewriteWorkspace prepares a container whose command is the workspace program. It mounts that
 // program, and a writable cgroup filesystem so that each command can get a cgroup.
 func rewriteWorkspace(spec *specs.Spec) {
-	if len(spec.Process.Args) == 0 || spec.Process.Args[0] != workspace.Path {
+	if !IsWorkspace(spec) {
 		return
 	}
 	// The cgroup namespace keeps the container from changing its own limits.

@@ -184,6 +184,7 @@ func (c *Container) create(ctx context.Context, r Request, root string) error {
 		Stdio:      c.First.streams.Wanted(),
 		SubPaths:   c.volumes.SubPaths,
 		Message:    c.volumes.WantsMessage(),
+		Workspace:  ocispec.IsWorkspace(r.Spec),
 	})
 	c.record.Image = image.Image
 	c.record.Pid = started.GetPid()

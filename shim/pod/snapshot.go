@@ -219,7 +219,11 @@ func (p *Pod) save(
 	}
 
 	m.Created = time.Now()
-	frozen, err := saving.Freeze(ctx)
+	request := &agent.FreezeRequest{}
+	if !o.Suspend {
+		request.Snapshot = o.Name
+	}
+	frozen, err := saving.Freeze(ctx, request)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/poll"
@@ -154,11 +153,11 @@ func (z *Zone) awaitShrink(ctx context.Context, size quantity.Bytes) error {
 }
 
 // Freeze freezes all containers, and returns the state of each by its handle.
-func (s *Saving) Freeze(_ context.Context) (map[uint32]*agent.FrozenContainer, error) {
+func (s *Saving) Freeze(_ context.Context, r *agent.FreezeRequest) (map[uint32]*agent.FrozenContainer, error) {
 	err := s.inTurn(func() (err error) {
 		s.phases = Phases{last: time.Now()}
 		defer s.phases.end("freeze")
-		s.frozen, err = callSlowly(s.z, agent.AgentService.Freeze, &emptypb.Empty{})
+		s.frozen, err = callSlowly(s.z, agent.AgentService.Freeze, r)
 		return err
 	})
 	if err != nil {

@@ -170,7 +170,7 @@ func (s agentService) reclaim(ctx context.Context, r *agent.Reclaim) (*agent.Mem
 	})
 }
 
-func (s agentService) Freeze(ctx context.Context, _ *emptypb.Empty) (*agent.Frozen, error) {
+func (s agentService) Freeze(ctx context.Context, _ *agent.FreezeRequest) (*agent.Frozen, error) {
 	frozen := &agent.Frozen{
 		LeastBytes:   uint64(FrozenSize),
 		WorkingBytes: uint64(WorkingSize),

@@ -1026,6 +1026,51 @@ func (x *Reclaim) GetWithoutDisk() bool {
 	return false
 }
 
+type FreezeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name by which a workspace can later refer to this instant. It is empty for a suspend.
+	Snapshot      string `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FreezeRequest) Reset() {
+	*x = FreezeRequest{}
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FreezeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FreezeRequest) ProtoMessage() {}
+
+func (x *FreezeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FreezeRequest.ProtoReflect.Descriptor instead.
+func (*FreezeRequest) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *FreezeRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
 type Frozen struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The least that the zone can be while it is frozen, and what it needs to
@@ -1042,7 +1087,7 @@ type Frozen struct {
 
 func (x *Frozen) Reset() {
 	*x = Frozen{}
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1099,7 @@ func (x *Frozen) String() string {
 func (*Frozen) ProtoMessage() {}
 
 func (x *Frozen) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1112,7 @@ func (x *Frozen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frozen.ProtoReflect.Descriptor instead.
 func (*Frozen) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Frozen) GetLeastBytes() uint64 {
@@ -1109,7 +1154,7 @@ type Loan struct {
 
 func (x *Loan) Reset() {
 	*x = Loan{}
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1166,7 @@ func (x *Loan) String() string {
 func (*Loan) ProtoMessage() {}
 
 func (x *Loan) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1179,7 @@ func (x *Loan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loan.ProtoReflect.Descriptor instead.
 func (*Loan) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Loan) GetKeeper() uint32 {
@@ -1161,7 +1206,7 @@ type ThawRequest struct {
 
 func (x *ThawRequest) Reset() {
 	*x = ThawRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1218,7 @@ func (x *ThawRequest) String() string {
 func (*ThawRequest) ProtoMessage() {}
 
 func (x *ThawRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1231,7 @@ func (x *ThawRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ThawRequest.ProtoReflect.Descriptor instead.
 func (*ThawRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ThawRequest) GetLoan() *Loan {
@@ -1207,7 +1252,7 @@ type FrozenContainer struct {
 
 func (x *FrozenContainer) Reset() {
 	*x = FrozenContainer{}
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1264,7 @@ func (x *FrozenContainer) String() string {
 func (*FrozenContainer) ProtoMessage() {}
 
 func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1277,7 @@ func (x *FrozenContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FrozenContainer.ProtoReflect.Descriptor instead.
 func (*FrozenContainer) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FrozenContainer) GetExited() bool {
@@ -1262,7 +1307,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1319,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1332,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RestoreRequest) GetIdentity() *Identity {
@@ -1321,7 +1366,7 @@ type StandByRequest struct {
 
 func (x *StandByRequest) Reset() {
 	*x = StandByRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1378,7 @@ func (x *StandByRequest) String() string {
 func (*StandByRequest) ProtoMessage() {}
 
 func (x *StandByRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1391,7 @@ func (x *StandByRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StandByRequest.ProtoReflect.Descriptor instead.
 func (*StandByRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StandByRequest) GetWorkspace() bool {
@@ -1367,7 +1412,7 @@ type DiskLimit struct {
 
 func (x *DiskLimit) Reset() {
 	*x = DiskLimit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1424,7 @@ func (x *DiskLimit) String() string {
 func (*DiskLimit) ProtoMessage() {}
 
 func (x *DiskLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1437,7 @@ func (x *DiskLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskLimit.ProtoReflect.Descriptor instead.
 func (*DiskLimit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DiskLimit) GetRoomBytes() uint64 {
@@ -1414,7 +1459,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1471,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1484,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1466,7 +1511,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1523,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1536,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1520,7 +1565,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1577,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1590,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1581,7 +1626,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1638,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1651,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1645,7 +1690,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1702,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1715,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1715,7 +1760,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +1772,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1785,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1781,7 +1826,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1838,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1851,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1836,7 +1881,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1848,7 +1893,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +1906,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1899,7 +1944,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +1956,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +1969,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -1966,14 +2011,16 @@ type CreateRequest struct {
 	SharedPids bool       `protobuf:"varint,5,opt,name=shared_pids,json=sharedPids,proto3" json:"shared_pids,omitempty"`
 	SubPaths   []*SubPath `protobuf:"bytes,6,rep,name=sub_paths,json=subPaths,proto3" json:"sub_paths,omitempty"`
 	// The configuration names the container's MessageFile.
-	Message       bool `protobuf:"varint,7,opt,name=message,proto3" json:"message,omitempty"`
+	Message bool `protobuf:"varint,7,opt,name=message,proto3" json:"message,omitempty"`
+	// The container runs the workspace, which can ask how its files have changed since a snapshot.
+	Workspace     bool `protobuf:"varint,8,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2032,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2045,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -2050,6 +2097,13 @@ func (x *CreateRequest) GetMessage() bool {
 	return false
 }
 
+func (x *CreateRequest) GetWorkspace() bool {
+	if x != nil {
+		return x.Workspace
+	}
+	return false
+}
+
 type TrustRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle uint32                 `protobuf:"varint,1,opt,name=handle,proto3" json:"handle,omitempty"`
@@ -2065,7 +2119,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2131,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2144,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -2134,7 +2188,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2146,7 +2200,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2213,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -2199,7 +2253,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2265,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2278,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -2246,7 +2300,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2312,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2325,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -2306,7 +2360,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2372,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2385,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2365,7 +2419,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2431,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2444,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2418,7 +2472,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2484,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2497,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2469,7 +2523,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2481,7 +2535,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2494,7 +2548,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2514,7 +2568,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2580,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2593,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2567,7 +2621,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2633,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2646,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2640,7 +2694,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +2706,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +2719,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2693,7 +2747,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2759,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +2772,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2754,7 +2808,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2820,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2833,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2809,7 +2863,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2821,7 +2875,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +2888,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2875,7 +2929,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +2941,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +2954,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -2993,7 +3047,9 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\aReclaim\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x1b\n" +
 	"\tcold_only\x18\x02 \x01(\bR\bcoldOnly\x12!\n" +
-	"\fwithout_disk\x18\x03 \x01(\bR\vwithoutDisk\"\x9f\x02\n" +
+	"\fwithout_disk\x18\x03 \x01(\bR\vwithoutDisk\"+\n" +
+	"\rFreezeRequest\x12\x1a\n" +
+	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"\x9f\x02\n" +
 	"\x06Frozen\x12\x1f\n" +
 	"\vleast_bytes\x18\x01 \x01(\x04R\n" +
 	"leastBytes\x12#\n" +
@@ -3058,7 +3114,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x05stdin\x18\x01 \x01(\bR\x05stdin\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\bR\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x1a\n" +
-	"\bterminal\x18\x04 \x01(\bR\bterminal\"\xef\x01\n" +
+	"\bterminal\x18\x04 \x01(\bR\bterminal\"\x8d\x02\n" +
 	"\rCreateRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\rR\x06handle\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\rR\x05image\x12\x12\n" +
@@ -3067,7 +3123,8 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\vshared_pids\x18\x05 \x01(\bR\n" +
 	"sharedPids\x124\n" +
 	"\tsub_paths\x18\x06 \x03(\v2\x17.edera.agent.v1.SubPathR\bsubPaths\x12\x18\n" +
-	"\amessage\x18\a \x01(\bR\amessage\"x\n" +
+	"\amessage\x18\a \x01(\bR\amessage\x12\x1c\n" +
+	"\tworkspace\x18\b \x01(\bR\tworkspace\"x\n" +
 	"\fTrustRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\rR\x06handle\x12 \n" +
 	"\vcertificate\x18\x02 \x01(\fR\vcertificate\x12\x14\n" +
@@ -3129,7 +3186,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\xd1\x11\n" +
+	"\rSTREAM_STDERR\x10\x012\xd8\x11\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -3158,8 +3215,8 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06Update\x12\x1d.edera.agent.v1.UpdateRequest\x1a\x16.google.protobuf.Empty\x129\n" +
 	"\x04Pids\x12\x13.edera.agent.v1.Ref\x1a\x1c.edera.agent.v1.PidsResponse\x125\n" +
 	"\x06Delete\x12\x13.edera.agent.v1.Ref\x1a\x16.google.protobuf.Empty\x12E\n" +
-	"\aPageOut\x12\x1e.edera.agent.v1.PageOutRequest\x1a\x1a.edera.agent.v1.MemoryWish\x128\n" +
-	"\x06Freeze\x12\x16.google.protobuf.Empty\x1a\x16.edera.agent.v1.Frozen\x12;\n" +
+	"\aPageOut\x12\x1e.edera.agent.v1.PageOutRequest\x1a\x1a.edera.agent.v1.MemoryWish\x12?\n" +
+	"\x06Freeze\x12\x1d.edera.agent.v1.FreezeRequest\x1a\x16.edera.agent.v1.Frozen\x12;\n" +
 	"\x04Thaw\x12\x1b.edera.agent.v1.ThawRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\aRestore\x12\x1e.edera.agent.v1.RestoreRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
 	"\aStandBy\x12\x1e.edera.agent.v1.StandByRequest\x1a\x16.google.protobuf.Empty\x129\n" +
@@ -3182,7 +3239,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -3200,137 +3257,138 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*MemoryWish)(nil),         // 13: edera.agent.v1.MemoryWish
 	(*PageOutRequest)(nil),     // 14: edera.agent.v1.PageOutRequest
 	(*Reclaim)(nil),            // 15: edera.agent.v1.Reclaim
-	(*Frozen)(nil),             // 16: edera.agent.v1.Frozen
-	(*Loan)(nil),               // 17: edera.agent.v1.Loan
-	(*ThawRequest)(nil),        // 18: edera.agent.v1.ThawRequest
-	(*FrozenContainer)(nil),    // 19: edera.agent.v1.FrozenContainer
-	(*RestoreRequest)(nil),     // 20: edera.agent.v1.RestoreRequest
-	(*StandByRequest)(nil),     // 21: edera.agent.v1.StandByRequest
-	(*DiskLimit)(nil),          // 22: edera.agent.v1.DiskLimit
-	(*MountImageRequest)(nil),  // 23: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 24: edera.agent.v1.Extent
-	(*Access)(nil),             // 25: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 26: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 27: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 28: edera.agent.v1.Entry
-	(*Device)(nil),             // 29: edera.agent.v1.Device
-	(*SubPath)(nil),            // 30: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 31: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 32: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 33: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 34: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 35: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 36: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 37: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 38: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 39: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 40: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 41: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 42: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 43: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 44: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 45: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 46: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 47: edera.agent.v1.WriteResponse
-	nil,                        // 48: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 49: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 50: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 51: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 52: google.protobuf.Empty
+	(*FreezeRequest)(nil),      // 16: edera.agent.v1.FreezeRequest
+	(*Frozen)(nil),             // 17: edera.agent.v1.Frozen
+	(*Loan)(nil),               // 18: edera.agent.v1.Loan
+	(*ThawRequest)(nil),        // 19: edera.agent.v1.ThawRequest
+	(*FrozenContainer)(nil),    // 20: edera.agent.v1.FrozenContainer
+	(*RestoreRequest)(nil),     // 21: edera.agent.v1.RestoreRequest
+	(*StandByRequest)(nil),     // 22: edera.agent.v1.StandByRequest
+	(*DiskLimit)(nil),          // 23: edera.agent.v1.DiskLimit
+	(*MountImageRequest)(nil),  // 24: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 25: edera.agent.v1.Extent
+	(*Access)(nil),             // 26: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 27: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 28: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 29: edera.agent.v1.Entry
+	(*Device)(nil),             // 30: edera.agent.v1.Device
+	(*SubPath)(nil),            // 31: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 32: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 33: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 34: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 35: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 36: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 37: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 38: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 39: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 40: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 41: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 42: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 43: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 44: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 45: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 46: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 47: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 48: edera.agent.v1.WriteResponse
+	nil,                        // 49: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 50: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 51: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 52: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 53: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	48, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	49, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	49, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	50, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
 	15, // 6: edera.agent.v1.PageOutRequest.reclaim:type_name -> edera.agent.v1.Reclaim
-	50, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
-	17, // 8: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	42, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	51, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	18, // 8: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
+	43, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
 	5,  // 10: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
-	17, // 11: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	24, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	25, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	28, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	25, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	31, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	30, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	31, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	51, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	18, // 11: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
+	25, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	26, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	29, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	26, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	32, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	31, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	32, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	52, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
 	0,  // 20: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	19, // 21: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	20, // 21: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
 	1,  // 22: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
 	4,  // 23: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
 	10, // 24: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	52, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	22, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
-	52, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
+	53, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	23, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	53, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
 	12, // 28: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
-	23, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	26, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	52, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	27, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	24, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	27, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	53, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	28, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
 	3,  // 33: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
 	3,  // 34: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	52, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	53, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
 	8,  // 36: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	32, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	33, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
 	3,  // 38: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	33, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	34, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	36, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	37, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	38, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	39, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	34, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	35, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	37, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	38, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	39, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	40, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
 	3,  // 45: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
 	3,  // 46: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
 	14, // 47: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	52, // 48: edera.agent.v1.Agent.Freeze:input_type -> google.protobuf.Empty
-	18, // 49: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
-	20, // 50: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	21, // 51: edera.agent.v1.Agent.StandBy:input_type -> edera.agent.v1.StandByRequest
+	16, // 48: edera.agent.v1.Agent.Freeze:input_type -> edera.agent.v1.FreezeRequest
+	19, // 49: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	21, // 50: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	22, // 51: edera.agent.v1.Agent.StandBy:input_type -> edera.agent.v1.StandByRequest
 	5,  // 52: edera.agent.v1.Agent.Claim:input_type -> edera.agent.v1.Identity
 	3,  // 53: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	43, // 54: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	44, // 55: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	46, // 56: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	44, // 54: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	45, // 55: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	47, // 56: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
 	2,  // 57: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	52, // 58: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	52, // 59: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	53, // 58: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	53, // 59: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
 	13, // 60: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	52, // 61: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	53, // 61: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
 	11, // 62: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
-	52, // 63: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
-	52, // 64: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	52, // 65: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	52, // 66: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	52, // 67: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	29, // 68: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	41, // 69: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	53, // 63: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
+	53, // 64: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	53, // 65: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	53, // 66: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	53, // 67: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	30, // 68: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	42, // 69: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
 	8,  // 70: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	52, // 71: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	35, // 72: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	52, // 73: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	52, // 74: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	35, // 75: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	52, // 76: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	52, // 77: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	52, // 78: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	52, // 79: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	40, // 80: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	52, // 81: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	53, // 71: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	36, // 72: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	53, // 73: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	53, // 74: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	36, // 75: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	53, // 76: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	53, // 77: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	53, // 78: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	53, // 79: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	41, // 80: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	53, // 81: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
 	13, // 82: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	16, // 83: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	52, // 84: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	52, // 85: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	52, // 86: edera.agent.v1.Agent.StandBy:output_type -> google.protobuf.Empty
-	52, // 87: edera.agent.v1.Agent.Claim:output_type -> google.protobuf.Empty
-	42, // 88: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	43, // 89: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	45, // 90: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	47, // 91: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	17, // 83: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	53, // 84: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	53, // 85: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	53, // 86: edera.agent.v1.Agent.StandBy:output_type -> google.protobuf.Empty
+	53, // 87: edera.agent.v1.Agent.Claim:output_type -> google.protobuf.Empty
+	43, // 88: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	44, // 89: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	46, // 90: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	48, // 91: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
 	57, // [57:92] is the sub-list for method output_type
 	22, // [22:57] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
@@ -3349,7 +3407,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

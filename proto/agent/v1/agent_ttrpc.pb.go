@@ -35,7 +35,7 @@ type AgentService interface {
 	Pids(context.Context, *Ref) (*PidsResponse, error)
 	Delete(context.Context, *Ref) (*emptypb.Empty, error)
 	PageOut(context.Context, *PageOutRequest) (*MemoryWish, error)
-	Freeze(context.Context, *emptypb.Empty) (*Frozen, error)
+	Freeze(context.Context, *FreezeRequest) (*Frozen, error)
 	Thaw(context.Context, *ThawRequest) (*emptypb.Empty, error)
 	Restore(context.Context, *RestoreRequest) (*emptypb.Empty, error)
 	StandBy(context.Context, *StandByRequest) (*emptypb.Empty, error)
@@ -232,7 +232,7 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 				return svc.PageOut(ctx, &req)
 			},
 			"Freeze": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
-				var req emptypb.Empty
+				var req FreezeRequest
 				if err := unmarshal(&req); err != nil {
 					return nil, err
 				}
@@ -516,7 +516,7 @@ func (c *agentClient) PageOut(ctx context.Context, req *PageOutRequest) (*Memory
 	return &resp, nil
 }
 
-func (c *agentClient) Freeze(ctx context.Context, req *emptypb.Empty) (*Frozen, error) {
+func (c *agentClient) Freeze(ctx context.Context, req *FreezeRequest) (*Frozen, error) {
 	var resp Frozen
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Freeze", req, &resp); err != nil {
 		return nil, err
