@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -97,6 +99,20 @@ func FromCRI(
 	}
 	maps.Copy(p.Sysctls, pod.GetLinux().GetSysctls())
 	return p, nil
+}
+
+// Hosts returns the pod's /etc/hosts, in which its host name leads to its addresses. Those are in CIDR notation.
+func (p Plan) Hosts(addresses []string) []byte {
+	hosts := slices.Clone(p.Files["hosts"])
+	if len(hosts) > 0 && hosts[len(hosts)-1] != '\n' {
+		hosts = append(hosts, '\n')
+	}
+	for _, text := range addresses {
+		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().IsGlobalUnicast() {
+			hosts = fmt.Appendf(hosts, "%s\t%s\n", prefix.Addr(), p.Hostname)
+		}
+	}
+	return hosts
 }
 
 // DomainName returns the name in Xen of a CRI pod's zone. loads counts the zones that the pod has had before.

@@ -132,6 +132,7 @@ func (z *Zone) files() map[string][]byte {
 	restored := map[string]any{"restores": z.Restores(), "pod": z.Plan().Pod.ID, "snapshot": z.Plan().Snapshot}
 	text, _ := json.Marshal(restored) // Strings and numbers always encode.
 	files := maps.Clone(z.Plan().Files)
+	files["hosts"] = z.Plan().Hosts(z.guestNetwork().GetAddresses())
 	files[plan.RestoredFile] = append(text, '\n')
 	return files
 }
