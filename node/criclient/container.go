@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,11 +13,13 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs/pkg/errgrpc"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/internal/ociarchive"
 	"github.com/edera-shim/edera/internal/poll"
+	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/snapshotter/rootfs"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
@@ -96,6 +99,24 @@ func (c *Client) ImageFor(ctx context.Context, saved snapshot.Container, preferr
 		}
 	}
 	return c.standIn(ctx, saved.Image)
+}
+
+// ImageConfig returns the configuration of an image that CRI has.
+func (c *Client) ImageConfig(ctx context.Context, image string) (ocispec.ImageConfig, error) {
+	resp, err := c.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: image}, Verbose: true})
+	if err != nil {
+		return ocispec.ImageConfig{}, problem.Unavailable.Errorf("containerd: %w", err)
+	}
+	if resp.GetImage() == nil {
+		return ocispec.ImageConfig{}, problem.NotFound.Errorf("the node does not have the image %.300q", image)
+	}
+	var info struct {
+		Spec ocispec.Image `json:"imageSpec"`
+	}
+	if err := json.Unmarshal([]byte(resp.GetInfo()["info"]), &info); err != nil {
+		return ocispec.ImageConfig{}, fmt.Errorf("containerd's description of the image %.300q: %w", image, err)
+	}
+	return info.Spec.Config, nil
 }
 
 // ImageID returns the id of an image, or an empty string if CRI does not have the image.

@@ -216,6 +216,12 @@ func (c Client) Image(ctx context.Context, q ImageQuery) (string, error) {
 	return response.GetImage(), err
 }
 
+// Inspect implements Node.
+func (c Client) Inspect(ctx context.Context, image string) (ImageConfig, error) {
+	config, err := call(ctx, c, api.NodeClient.Inspect, &api.InspectRequest{Image: image})
+	return ImageConfig{User: config.GetUser(), Workdir: config.GetWorkdir(), Home: config.GetHome()}, err
+}
+
 // Transfer implements Node.
 func (c Client) Transfer(ctx context.Context, r Transfer) error {
 	if r.Login == (registry.Login{}) {

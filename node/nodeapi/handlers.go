@@ -49,6 +49,11 @@ func (h handlers) Image(ctx context.Context, r *api.ImageRequest) (*api.ImageRes
 	return &api.ImageResponse{Image: image}, err
 }
 
+func (h handlers) Inspect(ctx context.Context, r *api.InspectRequest) (*api.ImageConfig, error) {
+	config, err := h.node.Inspect(ctx, r.GetImage())
+	return &api.ImageConfig{User: config.User, Workdir: config.Workdir, Home: config.Home}, err
+}
+
 func (h handlers) Transfer(ctx context.Context, r *api.TransferRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, h.node.Transfer(ctx, decodeTransfer(r))
 }

@@ -32,6 +32,8 @@ type Node interface {
 	// snapshot's only container restores. That is the preferred name if it still refers
 	// to the saved image, or else the saved image's id, or else a stand-in.
 	Image(context.Context, ImageQuery) (string, error)
+	// Inspect tells how an image that CRI has on the node asks for its commands to be run.
+	Inspect(ctx context.Context, image string) (ImageConfig, error)
 	// Transfer pushes a snapshot, or pulls one that the store lacks.
 	Transfer(context.Context, Transfer) error
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -114,6 +116,13 @@ type Ending struct {
 type ImageQuery struct {
 	Snapshot  Name   `json:"snapshot"`
 	Preferred string `json:"preferred"`
+}
+
+// ImageConfig has an image's USER and WORKDIR, and the variable HOME. Each may be empty.
+type ImageConfig struct {
+	User    string `json:"user"`
+	Workdir string `json:"workdir"`
+	Home    string `json:"home"`
 }
 
 // Info describes a node.

@@ -84,6 +84,10 @@ func (f *fake) Image(ctx context.Context, r ImageQuery) (string, error) {
 	return "image", f.note(ctx, r)
 }
 
+func (f *fake) Inspect(ctx context.Context, image string) (ImageConfig, error) {
+	return ImageConfig{User: "app", Workdir: "/app", Home: "/home/app"}, f.note(ctx, image)
+}
+
 func (f *fake) Mirror(ctx context.Context, r capability.File) (Info, error) {
 	return saved.Info, f.note(ctx, r)
 }
@@ -251,6 +255,7 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	_, errs["Save"] = node.Save(ctx, Save{})
 	_, errs["Ending"] = node.Ending(ctx, EndingQuery{})
 	_, errs["Image"] = node.Image(ctx, ImageQuery{})
+	_, errs["Inspect"] = node.Inspect(ctx, "")
 	errs["Transfer"] = node.Transfer(ctx, Transfer{Reference: "registry.test/a:b"})
 	errs["Remove"] = node.Remove(ctx, Name{})
 	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
@@ -309,6 +314,9 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	image, err := r.client.Image(ctx, query)
 	arrived(query, err)
 	r.equal("the image", image, "image")
+	config, err := r.client.Inspect(ctx, "python:3")
+	arrived("python:3", err)
+	r.equal("the image's configuration", config, ImageConfig{User: "app", Workdir: "/app", Home: "/home/app"})
 
 	transfer := Transfer{Snapshot: podName, Reference: "registry.test/a:b", Pull: true}
 	arrived(transfer, r.client.Transfer(ctx, transfer))

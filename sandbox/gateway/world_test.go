@@ -118,6 +118,10 @@ func (w *world) Ending(_ context.Context, q nodeapi.EndingQuery) (ending nodeapi
 
 func (*world) Image(_ context.Context, q nodeapi.ImageQuery) (string, error) { return q.Preferred, nil }
 
+func (*world) Inspect(context.Context, string) (nodeapi.ImageConfig, error) {
+	return nodeapi.ImageConfig{Workdir: "/usr", Home: "/var"}, nil
+}
+
 func (w *world) Save(_ context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	return nodeapi.Saved{Taken: time.Now(), Bytes: 1 << 20}, w.change("save", func() error {
 		if pod := w.pods[r.Pod.Name]; w.snapshots[r.Snapshot] {

@@ -641,6 +641,111 @@ func (x *ImageResponse) GetImage() string {
 	return ""
 }
 
+type InspectRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Image         string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectRequest) Reset() {
+	*x = InspectRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectRequest) ProtoMessage() {}
+
+func (x *InspectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
+func (*InspectRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *InspectRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+// Each field is empty if the image does not set it.
+type ImageConfig struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir       string                 `protobuf:"bytes,2,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	Home          string                 `protobuf:"bytes,3,opt,name=home,proto3" json:"home,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageConfig) Reset() {
+	*x = ImageConfig{}
+	mi := &file_node_v1_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageConfig) ProtoMessage() {}
+
+func (x *ImageConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageConfig.ProtoReflect.Descriptor instead.
+func (*ImageConfig) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ImageConfig) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
 type TransferRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -657,7 +762,7 @@ type TransferRequest struct {
 
 func (x *TransferRequest) Reset() {
 	*x = TransferRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +774,7 @@ func (x *TransferRequest) String() string {
 func (*TransferRequest) ProtoMessage() {}
 
 func (x *TransferRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +787,7 @@ func (x *TransferRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferRequest.ProtoReflect.Descriptor instead.
 func (*TransferRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TransferRequest) GetSnapshot() *Name {
@@ -725,7 +830,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +842,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +855,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Login) GetUsername() string {
@@ -790,7 +895,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +907,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +920,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveRequest) GetSnapshot() *Name {
@@ -835,7 +940,7 @@ type PodGrants struct {
 
 func (x *PodGrants) Reset() {
 	*x = PodGrants{}
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +952,7 @@ func (x *PodGrants) String() string {
 func (*PodGrants) ProtoMessage() {}
 
 func (x *PodGrants) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +965,7 @@ func (x *PodGrants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGrants.ProtoReflect.Descriptor instead.
 func (*PodGrants) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PodGrants) GetPod() *Name {
@@ -886,7 +991,7 @@ type DenialsRequest struct {
 
 func (x *DenialsRequest) Reset() {
 	*x = DenialsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1003,7 @@ func (x *DenialsRequest) String() string {
 func (*DenialsRequest) ProtoMessage() {}
 
 func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1016,7 @@ func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsRequest.ProtoReflect.Descriptor instead.
 func (*DenialsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DenialsRequest) GetPod() *Name {
@@ -930,7 +1035,7 @@ type DenialsResponse struct {
 
 func (x *DenialsResponse) Reset() {
 	*x = DenialsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1047,7 @@ func (x *DenialsResponse) String() string {
 func (*DenialsResponse) ProtoMessage() {}
 
 func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1060,7 @@ func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsResponse.ProtoReflect.Descriptor instead.
 func (*DenialsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DenialsResponse) GetDenials() []*Denial {
@@ -978,7 +1083,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1095,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1108,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Denial) GetKind() string {
@@ -1052,7 +1157,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1169,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1182,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Address) GetPod() *Name {
@@ -1107,7 +1212,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1224,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1237,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DialRequest) GetContent() isDialRequest_Content {
@@ -1187,7 +1292,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1304,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1317,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DialResponse) GetData() []byte {
@@ -1239,7 +1344,7 @@ type MirrorRequest struct {
 
 func (x *MirrorRequest) Reset() {
 	*x = MirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1356,7 @@ func (x *MirrorRequest) String() string {
 func (*MirrorRequest) ProtoMessage() {}
 
 func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1369,7 @@ func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorRequest.ProtoReflect.Descriptor instead.
 func (*MirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MirrorRequest) GetCapabilities() []*Capability {
@@ -1292,7 +1397,7 @@ type Capability struct {
 
 func (x *Capability) Reset() {
 	*x = Capability{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1409,7 @@ func (x *Capability) String() string {
 func (*Capability) ProtoMessage() {}
 
 func (x *Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1422,7 @@ func (x *Capability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capability.ProtoReflect.Descriptor instead.
 func (*Capability) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Capability) GetName() *Name {
@@ -1344,7 +1449,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1461,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1474,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Secret) GetName() *Name {
@@ -1396,7 +1501,7 @@ type MirrorResponse struct {
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1513,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1526,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -1478,7 +1583,13 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\x12\x1c\n" +
 	"\tpreferred\x18\x02 \x01(\tR\tpreferred\"%\n" +
 	"\rImageResponse\x12\x14\n" +
-	"\x05image\x18\x01 \x01(\tR\x05image\"\xa0\x01\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\"&\n" +
+	"\x0eInspectRequest\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\"O\n" +
+	"\vImageConfig\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
+	"\aworkdir\x18\x02 \x01(\tR\aworkdir\x12\x12\n" +
+	"\x04home\x18\x03 \x01(\tR\x04home\"\xa0\x01\n" +
 	"\x0fTransferRequest\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\x12\x1c\n" +
 	"\treference\x18\x02 \x01(\tR\treference\x12\x12\n" +
@@ -1528,13 +1639,14 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xa3\x06\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xe9\x06\n" +
 	"\x04Node\x12?\n" +
 	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
 	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
 	"\x05Claim\x12\x1b.edera.node.v1.ClaimRequest\x1a\x16.google.protobuf.Empty\x12E\n" +
 	"\x06Ending\x12\x1c.edera.node.v1.EndingRequest\x1a\x1d.edera.node.v1.EndingResponse\x12B\n" +
-	"\x05Image\x12\x1b.edera.node.v1.ImageRequest\x1a\x1c.edera.node.v1.ImageResponse\x12B\n" +
+	"\x05Image\x12\x1b.edera.node.v1.ImageRequest\x1a\x1c.edera.node.v1.ImageResponse\x12D\n" +
+	"\aInspect\x12\x1d.edera.node.v1.InspectRequest\x1a\x1a.edera.node.v1.ImageConfig\x12B\n" +
 	"\bTransfer\x12\x1e.edera.node.v1.TransferRequest\x1a\x16.google.protobuf.Empty\x12>\n" +
 	"\x06Remove\x12\x1c.edera.node.v1.RemoveRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
 	"\tSetGrants\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -1555,7 +1667,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
@@ -1567,75 +1679,79 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*EndingResponse)(nil),        // 7: edera.node.v1.EndingResponse
 	(*ImageRequest)(nil),          // 8: edera.node.v1.ImageRequest
 	(*ImageResponse)(nil),         // 9: edera.node.v1.ImageResponse
-	(*TransferRequest)(nil),       // 10: edera.node.v1.TransferRequest
-	(*Login)(nil),                 // 11: edera.node.v1.Login
-	(*RemoveRequest)(nil),         // 12: edera.node.v1.RemoveRequest
-	(*PodGrants)(nil),             // 13: edera.node.v1.PodGrants
-	(*DenialsRequest)(nil),        // 14: edera.node.v1.DenialsRequest
-	(*DenialsResponse)(nil),       // 15: edera.node.v1.DenialsResponse
-	(*Denial)(nil),                // 16: edera.node.v1.Denial
-	(*Address)(nil),               // 17: edera.node.v1.Address
-	(*DialRequest)(nil),           // 18: edera.node.v1.DialRequest
-	(*DialResponse)(nil),          // 19: edera.node.v1.DialResponse
-	(*MirrorRequest)(nil),         // 20: edera.node.v1.MirrorRequest
-	(*Capability)(nil),            // 21: edera.node.v1.Capability
-	(*Secret)(nil),                // 22: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 23: edera.node.v1.MirrorResponse
-	nil,                           // 24: edera.node.v1.ClaimRequest.LabelsEntry
-	nil,                           // 25: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 27: google.protobuf.Empty
+	(*InspectRequest)(nil),        // 10: edera.node.v1.InspectRequest
+	(*ImageConfig)(nil),           // 11: edera.node.v1.ImageConfig
+	(*TransferRequest)(nil),       // 12: edera.node.v1.TransferRequest
+	(*Login)(nil),                 // 13: edera.node.v1.Login
+	(*RemoveRequest)(nil),         // 14: edera.node.v1.RemoveRequest
+	(*PodGrants)(nil),             // 15: edera.node.v1.PodGrants
+	(*DenialsRequest)(nil),        // 16: edera.node.v1.DenialsRequest
+	(*DenialsResponse)(nil),       // 17: edera.node.v1.DenialsResponse
+	(*Denial)(nil),                // 18: edera.node.v1.Denial
+	(*Address)(nil),               // 19: edera.node.v1.Address
+	(*DialRequest)(nil),           // 20: edera.node.v1.DialRequest
+	(*DialResponse)(nil),          // 21: edera.node.v1.DialResponse
+	(*MirrorRequest)(nil),         // 22: edera.node.v1.MirrorRequest
+	(*Capability)(nil),            // 23: edera.node.v1.Capability
+	(*Secret)(nil),                // 24: edera.node.v1.Secret
+	(*MirrorResponse)(nil),        // 25: edera.node.v1.MirrorResponse
+	nil,                           // 26: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 27: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 29: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	26, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	28, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
 	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
 	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
-	24, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	26, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
 	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	26, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	28, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
 	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
 	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
-	11, // 10: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
+	13, // 10: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
 	1,  // 11: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 12: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
 	1,  // 13: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
-	16, // 14: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	26, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	18, // 14: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
+	28, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
 	1,  // 16: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
-	17, // 17: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
-	21, // 18: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
-	22, // 19: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
+	19, // 17: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
+	23, // 18: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
+	24, // 19: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
 	1,  // 20: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
 	1,  // 21: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	25, // 22: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	27, // 22: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
 	2,  // 23: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
 	4,  // 24: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
 	5,  // 25: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
 	6,  // 26: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
 	8,  // 27: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	10, // 28: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	12, // 29: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	13, // 30: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	13, // 31: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	14, // 32: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	18, // 33: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	20, // 34: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 35: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	27, // 36: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
-	27, // 37: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
-	7,  // 38: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	9,  // 39: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	27, // 40: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	27, // 41: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	27, // 42: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	27, // 43: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	15, // 44: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	19, // 45: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	23, // 46: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	35, // [35:47] is the sub-list for method output_type
-	23, // [23:35] is the sub-list for method input_type
+	10, // 28: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
+	12, // 29: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	14, // 30: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	15, // 31: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	15, // 32: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	16, // 33: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	20, // 34: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	22, // 35: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 36: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	29, // 37: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	29, // 38: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 39: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 40: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	11, // 41: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
+	29, // 42: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	29, // 43: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	29, // 44: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	29, // 45: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	17, // 46: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	21, // 47: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	25, // 48: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	36, // [36:49] is the sub-list for method output_type
+	23, // [23:36] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
 	23, // [23:23] is the sub-list for extension extendee
 	0,  // [0:23] is the sub-list for field type_name
@@ -1646,7 +1762,7 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[18].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[20].OneofWrappers = []any{
 		(*DialRequest_Address)(nil),
 		(*DialRequest_Data)(nil),
 	}
@@ -1656,7 +1772,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

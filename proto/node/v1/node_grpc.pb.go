@@ -33,6 +33,7 @@ const (
 	Node_Claim_FullMethodName     = "/edera.node.v1.Node/Claim"
 	Node_Ending_FullMethodName    = "/edera.node.v1.Node/Ending"
 	Node_Image_FullMethodName     = "/edera.node.v1.Node/Image"
+	Node_Inspect_FullMethodName   = "/edera.node.v1.Node/Inspect"
 	Node_Transfer_FullMethodName  = "/edera.node.v1.Node/Transfer"
 	Node_Remove_FullMethodName    = "/edera.node.v1.Node/Remove"
 	Node_SetGrants_FullMethodName = "/edera.node.v1.Node/SetGrants"
@@ -57,6 +58,8 @@ type NodeClient interface {
 	Ending(ctx context.Context, in *EndingRequest, opts ...grpc.CallOption) (*EndingResponse, error)
 	// Image names an image on the node with which a snapshot's only container restores.
 	Image(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*ImageResponse, error)
+	// Inspect tells how an image on the node asks for its commands to be run.
+	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*ImageConfig, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(ctx context.Context, in *TransferRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -130,6 +133,16 @@ func (c *nodeClient) Image(ctx context.Context, in *ImageRequest, opts ...grpc.C
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ImageResponse)
 	err := c.cc.Invoke(ctx, Node_Image_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*ImageConfig, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImageConfig)
+	err := c.cc.Invoke(ctx, Node_Inspect_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -227,6 +240,8 @@ type NodeServer interface {
 	Ending(context.Context, *EndingRequest) (*EndingResponse, error)
 	// Image names an image on the node with which a snapshot's only container restores.
 	Image(context.Context, *ImageRequest) (*ImageResponse, error)
+	// Inspect tells how an image on the node asks for its commands to be run.
+	Inspect(context.Context, *InspectRequest) (*ImageConfig, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
@@ -270,6 +285,9 @@ func (UnimplementedNodeServer) Ending(context.Context, *EndingRequest) (*EndingR
 }
 func (UnimplementedNodeServer) Image(context.Context, *ImageRequest) (*ImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Image not implemented")
+}
+func (UnimplementedNodeServer) Inspect(context.Context, *InspectRequest) (*ImageConfig, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
 }
 func (UnimplementedNodeServer) Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Transfer not implemented")
@@ -399,6 +417,24 @@ func _Node_Image_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).Image(ctx, req.(*ImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_Inspect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Inspect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Inspect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Inspect(ctx, req.(*InspectRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -533,6 +569,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Image",
 			Handler:    _Node_Image_Handler,
+		},
+		{
+			MethodName: "Inspect",
+			Handler:    _Node_Inspect_Handler,
 		},
 		{
 			MethodName: "Transfer",
