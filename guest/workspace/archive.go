@@ -27,10 +27,10 @@ type packer struct {
 	linked map[[2]uint64]string
 }
 
-func (f files) archive(c *call, r *api.PathRequest, send func(*api.Chunk) error) error {
+func sendArchive(c *call, r *api.PathRequest, send func(*api.Chunk) error) error {
 	return c.user.act(func() error {
 		chunks := bufio.NewWriterSize(chunkWriter(send), api.MaxChunk)
-		if err := pack(chunks, f.resolve(r.GetPath())); err != nil {
+		if err := pack(chunks, c.resolve(r.GetPath())); err != nil {
 			return err
 		}
 		return chunks.Flush()

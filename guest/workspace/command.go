@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
@@ -27,44 +29,68 @@ const (
 	defaultPath  = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// maxProgram keeps a command's line in the list within one reply.
 	maxProgram = api.MaxReply - 1024
+	// never is the timeout of a command that has none.
+	never = 100 * 365 * 24 * time.Hour
 )
 
 // A command ends when its first process does. What that has started goes on.
 type command struct {
 	info   *api.Commands_Command
+	user   account
 	tree   *tree
-	output output
+	output *output
+	log    *log
+	// exited is closed when the first process has exited. The output may end a little later.
+	exited chan struct{}
 	// Each of these is nil for a command that has none.
 	input    *stream.Input
 	terminal *os.File
 }
 
-func (c *command) start(o Options, user account, r *api.StartRequest) error {
+func (c *command) hasExited() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func timeoutOf(r *api.StartRequest) (time.Duration, error) {
+	switch seconds := r.GetTimeoutSeconds(); {
+	case seconds < 0 || math.IsNaN(seconds):
+		return 0, problem.Invalid.Errorf("timeoutSeconds is %v, and must not be below 0", seconds)
+	case seconds == 0 || seconds > never.Seconds():
+		return never, nil
+	default:
+		return time.Duration(seconds * float64(time.Second)), nil
+	}
+}
+
+func (c *command) start(children *reaper.Reaper, at place, r *api.StartRequest) error {
 	if size := proto.Size(r); size > maxProgram {
 		return problem.Invalid.Errorf("the command and its environment have %d bytes, but the limit is %d",
 			size, maxProgram)
 	}
+	timeout, err := timeoutOf(r)
+	if err != nil {
+		return err
+	}
 	program := r.GetProcess()
-	dir, env := files{o.Home}.resolve(program.GetCwd()), environment(o.Home, user, program.GetEnvs())
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+	dir := at.resolve(program.GetCwd())
+	if !isDir(dir) {
 		return problem.Invalid.Errorf("the working directory %.200q does not exist", dir)
 	}
+	env := environment(c.user, at, r)
 	path, err := find(program.GetCmd(), dir, env["PATH"])
 	if err != nil {
 		return err
 	}
 	theirs, sources, err := c.open(r)
 	defer closeAll(theirs)
-	attr := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal != nil, Credential: user.credential}}
-	for _, key := range slices.Sorted(maps.Keys(env)) {
-		attr.Env = append(attr.Env, key+"="+env[key])
-	}
-	for _, f := range theirs {
-		attr.Files = append(attr.Files, f.Fd())
-	}
 	var child *reaper.Child
 	if err == nil {
-		child, err = c.tree.start(o.Reaper, append([]string{path}, program.GetArgs()...), attr)
+		child, err = c.tree.start(children, append([]string{path}, program.GetArgs()...), c.attributes(dir, env, theirs))
 	}
 	if err != nil {
 		for _, s := range sources {
@@ -74,11 +100,27 @@ func (c *command) start(o Options, user account, r *api.StartRequest) error {
 		return problem.Invalid.Errorf("%w", err)
 	}
 	c.info = &api.Commands_Command{Config: program, Pid: uint32(child.Pid), Tag: r.Tag}
-	go func() {
-		c.output.collect(sources, child.Wait)
-		c.closePipe()
-	}()
+	c.log.noteStart(c.info.GetPid(), program)
+	go c.supervise(child, sources, timeout)
 	return nil
+}
+
+func (c *command) attributes(dir string, env map[string]string, streams []*os.File) *syscall.ProcAttr {
+	attr := &syscall.ProcAttr{
+		Dir: dir,
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal != nil, Credential: c.user.credential},
+	}
+	for _, key := range slices.Sorted(maps.Keys(env)) {
+		attr.Env = append(attr.Env, key+"="+env[key])
+	}
+	for _, f := range streams {
+		attr.Files = append(attr.Files, f.Fd())
+		// Only a stream's owner can open it again, as /dev/stdout. The command can do without that.
+		if c.user.uid() != 0 && f.Name() != os.DevNull {
+			_ = f.Chown(int(c.user.uid()), -1)
+		}
+	}
+	return attr
 }
 
 func (c *command) closePipe() {
@@ -93,17 +135,26 @@ func closeAll(files []*os.File) {
 	}
 }
 
-func environment(home string, user account, own map[string]string) map[string]string {
-	env := map[string]string{}
+// environment returns the variables of a command. Its own override the image's, which override our defaults.
+func environment(user account, at place, r *api.StartRequest) map[string]string {
+	env := map[string]string{"LANG": "C.UTF-8"}
+	if r.GetPty() != nil {
+		env["TERM"] = "xterm"
+	}
 	for _, variable := range os.Environ() {
 		key, value, _ := strings.Cut(variable, "=")
 		env[key] = value
 	}
 	// Our own HOSTNAME is that of the first sandbox of a lineage.
 	env["HOSTNAME"], _ = os.Hostname()
-	env["HOME"], env["USER"], env["LOGNAME"] = home, user.name, user.name
-	maps.Copy(env, own)
-	env["PATH"] = cmp.Or(env["PATH"], defaultPath) + ":" + home
+	env["HOME"] = at.home
+	env["USER"] = user.name
+	env["LOGNAME"] = user.name
+	maps.Copy(env, r.GetProcess().GetEnvs())
+	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
+	if at.programs != "" {
+		env["PATH"] += ":" + at.programs
+	}
 	env[pathVariable] = env["PATH"]
 	return env
 }
@@ -139,25 +190,35 @@ func (c *command) open(r *api.StartRequest) (theirs []*os.File, sources []source
 			return nil, nil, err
 		}
 		c.terminal, c.input = master, stream.NewInput(master, true)
-		return []*os.File{slave, slave, slave}, []source{{master, terminalData}}, setSize(master, r.GetPty().GetSize())
+		return []*os.File{slave, slave, slave}, []source{{master, terminal}}, setSize(master, r.GetPty().GetSize())
 	}
-	stdin, ours, err := os.Pipe()
+	stdin, err := c.openInput(r.Stdin == nil || r.GetStdin())
 	if err != nil {
 		return nil, nil, err
 	}
-	if theirs = append(theirs, stdin); r.Stdin == nil || r.GetStdin() {
-		c.input = stream.NewInput(ours, false)
-	} else {
-		ours.Close()
-	}
-	for _, wrap := range []func([]byte) *api.Event_Data{stdoutData, stderrData} {
+	theirs = append(theirs, stdin)
+	for _, channel := range []channel{stdout, stderr} {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return theirs, sources, err
 		}
-		theirs, sources = append(theirs, w), append(sources, source{r, wrap})
+		theirs = append(theirs, w)
+		sources = append(sources, source{r, channel})
 	}
 	return theirs, sources, nil
+}
+
+// openInput returns the process's standard input. Without one that is /dev/null, because some
+// programs take any pipe as a sign that they are to read it.
+func (c *command) openInput(wanted bool) (*os.File, error) {
+	if !wanted {
+		return os.Open(os.DevNull)
+	}
+	theirs, ours, err := os.Pipe()
+	if err == nil {
+		c.input = stream.NewInput(ours, false)
+	}
+	return theirs, err
 }
 
 func openTerminal() (master, slave *os.File, err error) {
@@ -177,20 +238,23 @@ func openTerminal() (master, slave *os.File, err error) {
 	return master, slave, nil
 }
 
-func setSize(terminal *os.File, size *api.Terminal_Size) error {
-	return stream.Resize(terminal, cmp.Or(size.GetCols(), 80), cmp.Or(size.GetRows(), 24))
+func setSize(master *os.File, size *api.Terminal_Size) error {
+	return stream.Resize(master, cmp.Or(size.GetCols(), 80), cmp.Or(size.GetRows(), 24))
 }
 
 // follow sends the command's events until its end.
 func (c *command) follow(ctx context.Context, r *reader, send func(*api.CommandEvent) error) error {
 	defer c.output.leave(r)
-	event := &api.Event{Event: &api.Event_Start_{Start: &api.Event_Start{Pid: c.info.GetPid()}}}
+	start := &api.Event_Start{Pid: c.info.GetPid(), Truncated: r.truncated}
+	events := []*api.Event{{Event: &api.Event_Start_{Start: start}}}
 	for {
-		err := send(&api.CommandEvent{Event: event})
-		if err != nil || event.GetEnd() != nil {
-			return err
+		for _, event := range events {
+			if err := send(&api.CommandEvent{Event: event}); err != nil || event.GetEnd() != nil {
+				return err
+			}
 		}
-		if event, err = c.output.next(ctx, r); err != nil {
+		var err error
+		if events, err = c.output.next(ctx, r); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
@@ -11,14 +12,19 @@ import (
 
 const (
 	maxRunning = 128
-	// Commands that have ended are kept, newest first, within both of these.
+	// Commands that have ended are kept, latest first, within both of these.
 	maxEnded       = 256
-	maxEndedOutput = 8 << 20
+	maxEndedOutput = 128 << 20
+	// exitNotice is how long it may take to learn of the exit of a process that has closed its input.
+	exitNotice = time.Second
 )
+
+var errEnded = problem.NotFound.Errorf("the command has ended")
 
 // commands is the table of those that run, or have lately.
 type commands struct {
 	Options
+	log log
 
 	mu sync.Mutex
 	// all has the oldest first. A process id may come up twice.
@@ -42,7 +48,7 @@ func (t *commands) find(s *api.Selector) (*command, error) {
 
 func (t *commands) running() (list []*api.Commands_Command) {
 	for _, c := range t.all {
-		if !c.output.hasExited() {
+		if !c.hasExited() {
 			list = append(list, c.info)
 		}
 	}
@@ -51,22 +57,34 @@ func (t *commands) running() (list []*api.Commands_Command) {
 
 // forget drops the ended commands that are beyond the limits.
 func (t *commands) forget() {
-	count, bytes := 0, 0
-	for i, c := range slices.Backward(t.all) {
-		if !c.output.hasExited() {
+	type ending struct {
+		*command
+		size int
+		at   time.Time
+	}
+	var ended []ending
+	for _, c := range t.all {
+		if size, at := c.output.standing(); !at.IsZero() {
+			ended = append(ended, ending{c, size, at})
+		}
+	}
+	slices.SortFunc(ended, func(a, b ending) int { return b.at.Compare(a.at) })
+	total := 0
+	for i, e := range ended {
+		gone := e.tree.remove()
+		total += e.size
+		if i < maxEnded && total <= maxEndedOutput || !e.output.discard() {
 			continue
 		}
-		gone := c.tree.remove()
-		if count, bytes = count+1, bytes+c.output.size(); count > maxEnded || bytes > maxEndedOutput {
-			// One that has left processes behind is still the way to kill them.
-			if c.output.trim(); gone {
-				t.all = slices.Delete(t.all, i, i+1)
-			}
+		total -= e.size
+		// One that has left processes behind is still the way to kill them.
+		if i >= maxEnded && gone {
+			t.all = slices.DeleteFunc(t.all, func(c *command) bool { return c == e.command })
 		}
 	}
 }
 
-func (t *commands) add(user account, r *api.StartRequest) (*command, *reader, error) {
+func (t *commands) add(call *call, r *api.StartRequest) (*command, *reader, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.forget()
@@ -78,9 +96,15 @@ func (t *commands) add(user account, r *api.StartRequest) (*command, *reader, er
 		return nil, nil, problem.Exists.Errorf("a command with the tag %.100q is running", tag)
 	}
 	t.trees++
-	c := &command{tree: newTree(t.Cgroups, t.trees)}
+	c := &command{
+		user:   call.user,
+		tree:   newTree(t.Cgroups, t.trees),
+		output: newOutput(t.Spool),
+		log:    &t.log,
+		exited: make(chan struct{}),
+	}
 	first := c.output.join() // Before there is any output to miss.
-	if err := c.start(t.Options, user, r); err != nil {
+	if err := c.start(t.Reaper, call.place, r); err != nil {
 		c.tree.remove()
 		return nil, nil, err
 	}
@@ -89,7 +113,7 @@ func (t *commands) add(user account, r *api.StartRequest) (*command, *reader, er
 }
 
 func (t *commands) start(call *call, r *api.StartRequest, send func(*api.CommandEvent) error) error {
-	c, first, err := t.add(call.user, r)
+	c, first, err := t.add(call, r)
 	if err != nil {
 		return err
 	}
@@ -129,6 +153,9 @@ func (t *commands) kill(_ *call, r *api.SignalRequest) (*api.Nothing, error) {
 
 func (t *commands) resize(_ *call, r *api.ResizeRequest) (*api.Nothing, error) {
 	return t.with(r.GetProcess(), func(c *command) error {
+		if c.hasExited() {
+			return errEnded
+		}
 		if c.terminal == nil {
 			return problem.WrongState.Errorf("the command has no terminal")
 		}
@@ -138,14 +165,22 @@ func (t *commands) resize(_ *call, r *api.ResizeRequest) (*api.Nothing, error) {
 
 func (t *commands) sendInput(call *call, r *api.InputRequest) (*api.Nothing, error) {
 	return t.with(r.GetProcess(), func(c *command) error {
+		if c.hasExited() {
+			return errEnded
+		}
 		if c.input == nil {
 			return problem.WrongState.Errorf("the command was started without stdin")
 		}
 		closed, err := c.input.Append(call, slices.Concat(r.GetInput().GetStdin(), r.GetInput().GetPty()))
-		if closed {
+		if !closed {
+			return err
+		}
+		select {
+		case <-c.exited:
+			return errEnded
+		case <-time.After(exitNotice):
 			return problem.WrongState.Errorf("the command's stdin is closed")
 		}
-		return err
 	})
 }
 

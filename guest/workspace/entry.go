@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -50,12 +51,30 @@ func (o owners) describe(path string) (*api.Entry, error) {
 	case fs.ModeDir:
 		e.Type = api.FileType_FILE_TYPE_DIRECTORY
 	case fs.ModeSymlink:
-		target, _ := os.Readlink(path) // Empty if it has just gone.
-		e.Type, e.SymlinkTarget = api.FileType_FILE_TYPE_SYMLINK, new(valid(target))
+		describeTarget(e, path)
 	default:
 		e.Metadata = metadata(path)
 	}
 	return e, nil
+}
+
+// describeTarget gives a link's entry the type and the mode of what it leads to. Some of E2B's clients
+// drop an entry of any other type, so a link that leads nowhere counts as a file.
+func describeTarget(e *api.Entry, link string) {
+	target, err := filepath.EvalSymlinks(link)
+	if err != nil {
+		target, _ = os.Readlink(link) // Empty if it has just gone.
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(link), target)
+		}
+	}
+	e.SymlinkTarget = new(valid(target))
+	if info, err := os.Stat(link); err == nil {
+		e.Mode = uint32(info.Mode().Perm())
+		if info.IsDir() {
+			e.Type = api.FileType_FILE_TYPE_DIRECTORY
+		}
+	}
 }
 
 // metadata returns what it can read. ext4 has one block for a file's attributes.

@@ -44,7 +44,7 @@ func attributesOf(h *tar.Header) attributes {
 	return attributes{h.FileInfo().Mode() & kept, h.ModTime}
 }
 
-func (f files) extract(c *call, r *api.ExtractRequest) (*api.Nothing, error) {
+func receiveArchive(c *call, r *api.ExtractRequest) (*api.Nothing, error) {
 	var owner account
 	if r.GetOwner() != "" {
 		var err error
@@ -53,7 +53,7 @@ func (f files) extract(c *call, r *api.ExtractRequest) (*api.Nothing, error) {
 		}
 	}
 	return &api.Nothing{}, c.user.act(func() error {
-		return extract(&chunkReader{conn: c.conn}, f.resolve(r.GetPath()), owner, r.GetMaxBytes())
+		return extract(&chunkReader{conn: c.conn}, c.resolve(r.GetPath()), owner, r.GetMaxBytes())
 	})
 }
 

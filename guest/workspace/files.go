@@ -5,30 +5,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// files serves the calls on paths.
-type files struct{ home string }
-
-func (f files) resolve(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	if path == "~" {
-		return f.home
-	}
-	return filepath.Join(f.home, strings.TrimPrefix(path, "~/"))
-}
-
-// change runs act as the call's user, and describes a path afterwards.
-func (f files) change(c *call, path string, act func(path string) error) (*api.EntryResult, error) {
+// changePath runs act as the call's user, and describes a path afterwards.
+func changePath(c *call, path string, act func(path string) error) (*api.EntryResult, error) {
 	result := &api.EntryResult{}
 	return result, c.user.act(func() (err error) {
-		path := f.resolve(path)
+		path := c.resolve(path)
 		if err = act(path); err == nil {
 			result.Entry, err = owners{}.describe(path)
 		}
@@ -36,12 +22,12 @@ func (f files) change(c *call, path string, act func(path string) error) (*api.E
 	})
 }
 
-func (f files) stat(c *call, r *api.PathRequest) (*api.EntryResult, error) {
-	return f.change(c, r.GetPath(), func(string) error { return nil })
+func statPath(c *call, r *api.PathRequest) (*api.EntryResult, error) {
+	return changePath(c, r.GetPath(), func(string) error { return nil })
 }
 
-func (f files) makeDir(c *call, r *api.PathRequest) (*api.EntryResult, error) {
-	return f.change(c, r.GetPath(), func(path string) error {
+func makeDir(c *call, r *api.PathRequest) (*api.EntryResult, error) {
+	return changePath(c, r.GetPath(), func(path string) error {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			return problem.Exists.Errorf("the directory %s already exists", path)
 		}
@@ -49,12 +35,12 @@ func (f files) makeDir(c *call, r *api.PathRequest) (*api.EntryResult, error) {
 	})
 }
 
-func (f files) move(c *call, r *api.MoveRequest) (*api.EntryResult, error) {
+func move(c *call, r *api.MoveRequest) (*api.EntryResult, error) {
 	if r.GetSource() == "" || r.GetDestination() == "" {
 		return nil, problem.Invalid.Errorf("a move needs a source and a destination")
 	}
-	return f.change(c, r.GetDestination(), func(to string) error {
-		from := f.resolve(r.GetSource())
+	return changePath(c, r.GetDestination(), func(to string) error {
+		from := c.resolve(r.GetSource())
 		if _, err := os.Lstat(from); err != nil {
 			return err
 		}
@@ -62,15 +48,15 @@ func (f files) move(c *call, r *api.MoveRequest) (*api.EntryResult, error) {
 	})
 }
 
-func (f files) remove(c *call, r *api.PathRequest) (*api.Nothing, error) {
-	// An empty path would be the home directory.
-	if path := f.resolve(r.GetPath()); r.GetPath() == "" || path == "/" {
+func remove(c *call, r *api.PathRequest) (*api.Nothing, error) {
+	// An empty path would be the working directory.
+	if path := c.resolve(r.GetPath()); r.GetPath() == "" || path == "/" {
 		return nil, problem.Invalid.Errorf("%q is not a path to remove", r.GetPath())
 	}
-	return &api.Nothing{}, c.user.act(func() error { return os.RemoveAll(f.resolve(r.GetPath())) })
+	return &api.Nothing{}, c.user.act(func() error { return os.RemoveAll(c.resolve(r.GetPath())) })
 }
 
-func (f files) list(c *call, r *api.ListDirRequest, send func(*api.Entries) error) error {
+func listDir(c *call, r *api.ListDirRequest, send func(*api.Entries) error) error {
 	var (
 		entries []*api.Entry
 		walk    func(dir string, depth uint32) error
@@ -97,7 +83,7 @@ func (f files) list(c *call, r *api.ListDirRequest, send func(*api.Entries) erro
 		}
 		return c.Err()
 	}
-	if err := c.user.act(func() error { return walk(f.resolve(r.GetPath()), r.GetDepth()) }); err != nil {
+	if err := c.user.act(func() error { return walk(c.resolve(r.GetPath()), r.GetDepth()) }); err != nil {
 		return err
 	}
 	return inParts(entries, func(part []*api.Entry) error { return send(&api.Entries{Entries: part}) })

@@ -20,7 +20,12 @@ import (
 
 // Options configures a Server.
 type Options struct {
+	// Home is the working directory of a sandbox whose template names none.
 	Home string
+	// Spool is a directory on a disk, for the output of commands. The default is that of os.TempDir.
+	Spool string
+	// History is the socket at which package history is served. It may be empty.
+	History string
 	// Cgroups is the directory of the container's cgroup. If it is empty, the server tracks a
 	// command's processes by their process group.
 	Cgroups string
@@ -30,6 +35,8 @@ type Options struct {
 // Server answers the calls of package api.
 type Server struct {
 	methods map[string]func(*call, []byte) error
+	places  places
+	history history
 }
 
 // A call is one request from a client. Its context ends when the client hangs up.
@@ -37,32 +44,38 @@ type call struct {
 	context.Context
 	conn net.Conn
 	user account
+	place
 }
 
 // New returns a Server.
 func New(o Options) *Server {
-	s := &Server{methods: map[string]func(*call, []byte) error{}}
+	s := &Server{
+		methods: map[string]func(*call, []byte) error{},
+		places:  places{standard: o.Home, unowned: map[string]bool{}},
+		history: history{socket: o.History},
+	}
 	c := &commands{Options: o}
-	f := files{home: o.Home}
-	w := &watchers{files: f, open: map[string]*watcher{}}
+	w := &watchers{open: map[string]*watcher{}}
 	unary(s, api.Ping, func(*call, *api.Nothing) (*api.Nothing, error) { return &api.Nothing{}, nil })
 	unary(s, api.Measure, measure)
 	serve(s, api.Start, c.start)
 	serve(s, api.Attach, c.attach)
 	serve(s, api.List, c.list)
+	serve(s, api.Logs, c.log.read)
 	unary(s, api.Resize, c.resize)
 	unary(s, api.Kill, c.kill)
 	unary(s, api.SendInput, c.sendInput)
 	unary(s, api.CloseInput, c.closeInput)
-	unary(s, api.Stat, f.stat)
-	unary(s, api.MakeDir, f.makeDir)
-	unary(s, api.Move, f.move)
-	unary(s, api.Remove, f.remove)
-	serve(s, api.ListDir, f.list)
-	unary(s, api.Upload, f.upload)
-	serve(s, api.Download, f.download)
-	unary(s, api.Extract, f.extract)
-	serve(s, api.Archive, f.archive)
+	unary(s, api.Stat, statPath)
+	unary(s, api.MakeDir, makeDir)
+	unary(s, api.Move, move)
+	unary(s, api.Remove, remove)
+	serve(s, api.ListDir, listDir)
+	unary(s, api.Upload, upload)
+	serve(s, api.Download, download)
+	unary(s, api.Extract, receiveArchive)
+	serve(s, api.Archive, sendArchive)
+	serve(s, api.Diff, s.history.diff)
 	serve(s, api.Watch, w.watch)
 	unary(s, api.AddWatcher, w.add)
 	serve(s, api.PollWatcher, w.poll)
@@ -129,8 +142,8 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	upload := request.Name() == string(api.Upload) || request.Name() == string(api.Extract)
-	if !upload {
+	hasBody := request.Name() == string(api.Upload) || request.Name() == string(api.Extract)
+	if !hasBody {
 		go func() {
 			_, _ = io.Copy(io.Discard, conn) // This returns when the client or Serve's caller closes conn.
 			cancel()
@@ -142,7 +155,7 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 		last.ErrorKind = string(kindOf(err))
 		last.Error = valid(err.Error())
 	}
-	if wire.Write(conn, last) == nil && upload {
+	if wire.Write(conn, last) == nil && hasBody {
 		// Closing a connection that has unread data could discard the answer before the client reads it.
 		_, _ = io.Copy(io.Discard, conn)
 	}
@@ -156,6 +169,10 @@ func (s *Server) dispatch(c *call, request *api.Call) (err error) {
 	}
 	if c.user, err = lookUp(request.GetUser()); err != nil {
 		return err
+	}
+	c.place = s.places.of(c.user, request.GetLayout())
+	if request.GetHandedOut() {
+		s.history.begin(c)
 	}
 	return method(c, request.GetRequest())
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/wire"
@@ -29,34 +30,38 @@ func openRegular(path string, flags int) (*os.File, error) {
 	return f, nil
 }
 
-func (f files) download(c *call, r *api.PathRequest, send func(*api.Chunk) error) error {
+func download(c *call, r *api.PathRequest, send func(*api.Chunk) error) error {
 	var file *os.File
 	err := c.user.act(func() (err error) {
-		file, err = openRegular(f.resolve(r.GetPath()), os.O_RDONLY)
+		file, err = openRegular(c.resolve(r.GetPath()), os.O_RDONLY)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	buffer := make([]byte, api.MaxChunk)
-	for err == nil {
-		var n int
-		n, err = file.Read(buffer)
-		if n > 0 {
-			err = send(&api.Chunk{Data: buffer[:n]})
+	if !isVirtual(file) {
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		if _, err := file.Seek(r.GetOffset(), io.SeekStart); err != nil {
+			return err
+		}
+		extent := &api.Chunk_Extent{Size: info.Size(), ModifiedTime: timestamppb.New(info.ModTime())}
+		if err := send(&api.Chunk{Extent: extent}); err != nil {
+			return err
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
+	// The struct hides the file's own WriteTo, which would use a smaller buffer.
+	_, err = io.CopyBuffer(chunkWriter(send), struct{ io.Reader }{file}, make([]byte, api.MaxChunk))
 	return err
 }
 
 // upload writes a file from the client's chunks. If the client disconnects early, the file is left
 // as it was.
-func (f files) upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
-	return f.change(c, r.GetPath(), func(path string) error {
+func upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
+	return changePath(c, r.GetPath(), func(path string) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
@@ -89,14 +94,12 @@ func replace(conn io.Reader, path string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	staged, err := os.CreateTemp("", ".upload-")
+	staged, err := nameless("")
 	if err != nil {
 		return err
 	}
 	defer staged.Close()
-	removeErr := os.Remove(staged.Name())
-	receiveErr := receive(conn, staged)
-	if err := errors.Join(removeErr, receiveErr); err != nil {
+	if err := receive(conn, staged); err != nil {
 		return err
 	}
 	size, err := staged.Seek(0, io.SeekCurrent)
@@ -110,6 +113,19 @@ func replace(conn io.Reader, path string) (err error) {
 	_, copyErr := io.Copy(file, io.NewSectionReader(staged, 0, size))
 	truncateErr := file.Truncate(size)
 	return errors.Join(copyErr, truncateErr)
+}
+
+// nameless makes a file that lasts as long as it is open. dir may be empty, as for os.CreateTemp.
+func nameless(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, ".edera-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
 }
 
 // receive writes the client's chunks to a file.

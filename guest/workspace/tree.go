@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/edera-shim/edera/guest/reaper"
-	"github.com/edera-shim/edera/internal/problem"
 )
 
 // A tree is all the processes that came from one command. A cgroup holds them
@@ -75,17 +75,31 @@ func (t *tree) collectStrays() {
 	}
 }
 
+// members lists the tree's processes.
+func (t *tree) members() (pids []int) {
+	if t.dir != "" {
+		return members(t.dir)
+	}
+	entries, _ := os.ReadDir("/proc") // Without it, no process can be found.
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		if stat, ok := readStat(pid); ok && stat.group == t.leader {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 func (t *tree) signal(signal syscall.Signal) error {
-	ended := problem.NotFound.Errorf("the command has ended")
 	if t.dir == "" {
 		if t.removed.Load() || syscall.Kill(-t.leader, signal) != nil {
-			return ended
+			return errEnded
 		}
 		return nil
 	}
 	pids := members(t.dir)
 	if len(pids) == 0 {
-		return ended
+		return errEnded
 	} else if signal == syscall.SIGKILL {
 		return os.WriteFile(filepath.Join(t.dir, "cgroup.kill"), []byte("1"), 0)
 	}

@@ -38,8 +38,8 @@ type watch struct {
 	root string
 }
 
-func (f files) openWatch(c *call, r *api.WatchRequest) (w watch, err error) {
-	w = watch{WatchRequest: r, root: f.resolve(r.GetPath())}
+func openWatch(c *call, r *api.WatchRequest) (w watch, err error) {
+	w = watch{WatchRequest: r, root: c.resolve(r.GetPath())}
 	if info, err := os.Stat(w.root); err != nil {
 		return w, err
 	} else if !info.IsDir() {
@@ -77,10 +77,11 @@ func (w watch) run(ctx context.Context, report func(*api.Change) error) error {
 			return problem.Exhausted.Errorf("some file changes were lost: %w", err)
 		case event := <-w.Events:
 			entry, _ := owners{}.describe(event.Name) // nil for one that is gone.
-			if event.Has(fsnotify.Create) && w.GetRecursive() && entry.GetType() == api.FileType_FILE_TYPE_DIRECTORY {
+			isDir := entry.GetType() == api.FileType_FILE_TYPE_DIRECTORY && entry.GetSymlinkTarget() == ""
+			if event.Has(fsnotify.Create) && w.GetRecursive() && isDir {
 				_ = w.include(event.Name) // It may be gone again.
 			}
-			if !w.GetIncludeEntry() {
+			if !w.GetIncludeEntry() || event.Has(fsnotify.Remove|fsnotify.Rename) {
 				entry = nil
 			}
 			name, _ := filepath.Rel(w.root, event.Name) // Both are absolute.
@@ -98,8 +99,6 @@ func (w watch) run(ctx context.Context, report func(*api.Change) error) error {
 
 // watchers has the watches that are polled, for clients that cannot stream.
 type watchers struct {
-	files
-
 	mu   sync.Mutex
 	open map[string]*watcher
 }
@@ -112,7 +111,7 @@ type watcher struct {
 }
 
 func (t *watchers) watch(c *call, r *api.WatchRequest, send func(*api.WatchEvent) error) error {
-	w, err := t.openWatch(c, r)
+	w, err := openWatch(c, r)
 	if err != nil {
 		return err
 	}
@@ -128,7 +127,7 @@ func (t *watchers) add(c *call, r *api.WatchRequest) (*api.Watcher, error) {
 	if len(t.open) >= maxWatchers {
 		return nil, problem.Exhausted.Errorf("the sandbox has %d watchers, which is the limit", maxWatchers)
 	}
-	w, err := t.openWatch(c, r)
+	w, err := openWatch(c, r)
 	if err != nil {
 		return nil, err
 	}

@@ -5,11 +5,11 @@ package workspace
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -37,7 +37,13 @@ func Main(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := New(Options{Home: api.Home, Cgroups: cgroup.Mountpoint, Reaper: reaper.New()})
+	s := New(Options{
+		Home:    api.Home,
+		Spool:   filepath.Dir(api.Path),
+		History: api.HistorySocket,
+		Cgroups: cgroup.Mountpoint,
+		Reaper:  reaper.New(),
+	})
 	relay.Serve(ctx, listener, agent.MaxForwards, func(conn net.Conn) {
 		if fromOutside(conn.(*net.UnixConn)) {
 			s.Serve(ctx, conn)
@@ -48,11 +54,8 @@ func Main(ctx context.Context) error {
 
 // prepare leaves alone what a snapshot's image or a volume has brought.
 func prepare() error {
-	for _, dir := range []string{api.Home, "/tmp"} {
-		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777|fs.ModeSticky)); err != nil {
+	if err := os.Mkdir("/tmp", 0o755); err == nil {
+		if err := os.Chmod("/tmp", 0o777|fs.ModeSticky); err != nil {
 			return err
 		}
 	}

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net"
+	"path"
 
 	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
@@ -24,18 +26,53 @@ func Dial(
 
 // Workspace returns a client of a sandbox's workspace, which acts as the template's user.
 func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox) workspace.Client {
+	origin := s.Status.Origin
 	return workspace.Client{
-		User: s.Status.Origin.User,
-		Dial: func(ctx context.Context) (net.Conn, error) { return Dial(ctx, find, s, wire.Port) },
+		User:      origin.User,
+		Layout:    &wire.Layout{User: origin.User, Workdir: origin.Workdir, Home: origin.Home, FollowImage: origin.FollowImage},
+		HandedOut: s.Status.Phase != api.Pending,
+		Dial:      func(ctx context.Context) (net.Conn, error) { return Dial(ctx, find, s, wire.Port) },
 	}
 }
 
-// Env returns the environment of a command. The command's own variables override the
-// sandbox's, which override the template's.
-func Env(s *api.Sandbox, own map[string]string) map[string]string {
-	env := map[string]string{}
-	for _, layer := range []map[string]string{s.Status.Origin.Env, s.Spec.Env, own} {
-		maps.Copy(env, layer)
+// followImage fills in the user and the directories that a sandbox's template leaves to its image.
+// The sandbox's node must have that image under its name.
+func (e *Engine) followImage(ctx context.Context, s *api.Sandbox) error {
+	origin := s.Status.Origin
+	if !origin.FollowImage {
+		return nil
 	}
+	node, err := e.Node(ctx, s.Status.Node)
+	if err != nil {
+		return err
+	}
+	image, err := node.Inspect(ctx, origin.Image)
+	if err != nil {
+		return err
+	}
+	origin.User = cmp.Or(origin.User, image.User)
+	origin.Workdir = cmp.Or(origin.Workdir, path.Join("/", image.Workdir))
+	if path.IsAbs(image.Home) && origin.User == image.User {
+		origin.Home = cmp.Or(origin.Home, image.Home)
+	}
+	return nil
+}
+
+// GivenEnv returns the variables that a sandbox's template and its owner have set. The owner's take precedence.
+func GivenEnv(s *api.Sandbox) map[string]string {
+	env := map[string]string{}
+	maps.Copy(env, s.Status.Origin.Env)
+	maps.Copy(env, s.Spec.Env)
+	return env
+}
+
+// Env returns the environment of a command. To the given variables it adds those by which E2B's
+// programs know their sandbox, and then the command's own.
+func Env(s *api.Sandbox, own map[string]string) map[string]string {
+	env := GivenEnv(s)
+	env["E2B_SANDBOX"] = "true"
+	env["E2B_SANDBOX_ID"] = s.Name
+	env["E2B_TEMPLATE_ID"] = cmp.Or(s.Status.Origin.Built, s.Status.Origin.Template)
+	maps.Copy(env, own)
 	return env
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,12 +22,15 @@ const (
 	grantHeader = "Edera-Capabilities"
 	// pingEvery is shorter than the idle timeouts of clients and load balancers.
 	pingEvery = 25 * time.Second
+	// maxInput bounds a message with input for a command. It has room for 16 MiB in base64.
+	maxInput = 22 << 20
 )
 
 var (
 	rpcOptions = connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequest),
 		connect.WithCompression("gzip", nil, nil))
+	inputOptions = connect.WithHandlerOptions(rpcOptions, connect.WithReadMaxBytes(maxInput))
 	commandAlive = &wire.CommandEvent{Event: &wire.Event{Event: &wire.Event_Keepalive{Keepalive: &wire.Nothing{}}}}
 	watchAlive   = &wire.WatchEvent{Event: &wire.WatchEvent_Keepalive{Keepalive: &wire.Nothing{}}}
 )
@@ -42,14 +46,15 @@ func envdRoutes() http.Handler {
 	mux := http.NewServeMux()
 	forward(mux, processService+"List", wire.List)
 	forward(mux, processService+"Update", wire.Resize)
-	forward(mux, processService+"SendInput", wire.SendInput)
 	forward(mux, processService+"SendSignal", wire.Kill)
 	forward(mux, processService+"CloseStdin", wire.CloseInput)
 	forwardStream(mux, processService+"Connect", wire.Attach, commandAlive)
 	start := processService + "Start"
 	mux.Handle(start, connect.NewServerStreamHandler(start, startCommand, rpcOptions))
-	input := processService + "StreamInput"
-	mux.Handle(input, connect.NewClientStreamHandler(input, streamInput, rpcOptions))
+	input := processService + "SendInput"
+	mux.Handle(input, connect.NewUnaryHandler(input, sendInput, inputOptions))
+	inputs := processService + "StreamInput"
+	mux.Handle(inputs, connect.NewClientStreamHandler(inputs, streamInput, inputOptions))
 
 	forward(mux, filesystemService+"Stat", wire.Stat)
 	forward(mux, filesystemService+"MakeDir", wire.MakeDir)
@@ -66,6 +71,8 @@ func envdRoutes() http.Handler {
 		"POST /files":         (*sandboxRequest).upload,
 		"GET /files/archive":  (*sandboxRequest).downloadArchive,
 		"POST /files/archive": (*sandboxRequest).uploadArchive,
+		"GET /envs":           (*sandboxRequest).serveEnv,
+		"GET /metrics":        (*sandboxRequest).serveUsage,
 		"GET /changes":        (*sandboxRequest).serveChanges,
 		"/": func(_ *sandboxRequest, _ http.ResponseWriter, r *http.Request) error {
 			return problem.Unsupported.Errorf("%.10s %.100q is not supported in a sandbox", r.Method, r.URL.Path)
@@ -144,9 +151,21 @@ func startCommand(
 ) error {
 	header := strings.Join(r.Header().Values(grantHeader), ",")
 	grants := strings.FieldsFunc(header, func(c rune) bool { return c == ',' || c == ' ' })
+	// Package connect has refused a header that is not a number.
+	millis, _ := strconv.ParseInt(r.Header().Get("Connect-Timeout-Ms"), 10, 64)
 	return relayStream(ctx, stream, commandAlive, func(send func(*wire.CommandEvent) error) error {
+		if millis > 0 && r.Msg.GetTimeoutSeconds() == 0 {
+			return requestOf(ctx).runWithin(ctx, time.Duration(millis)*time.Millisecond, r.Msg, grants, send)
+		}
 		return requestOf(ctx).run(ctx, r.Msg, grants, send)
 	})
+}
+
+func sendInput(ctx context.Context, r *connect.Request[wire.InputRequest]) (*connect.Response[wire.Nothing], error) {
+	if err := requestOf(ctx).sendInput(ctx, r.Msg.GetProcess(), r.Msg.GetInput()); err != nil {
+		return nil, toConnect(err)
+	}
+	return connect.NewResponse(&wire.Nothing{}), nil
 }
 
 func streamInput(
@@ -157,8 +176,7 @@ func streamInput(
 		if start := stream.Msg().GetStart(); start != nil {
 			command = start.GetProcess()
 		} else if data := stream.Msg().GetData(); data != nil {
-			input := &wire.InputRequest{Process: command, Input: data.GetInput()}
-			if _, err := workspace.Call(ctx, requestOf(ctx).workspace, wire.SendInput, input); err != nil {
+			if err := requestOf(ctx).sendInput(ctx, command, data.GetInput()); err != nil {
 				return nil, toConnect(err)
 			}
 		}

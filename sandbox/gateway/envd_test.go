@@ -71,7 +71,7 @@ func TestCommandAndItsGrantOutliveTheClient(t *testing.T) {
 	r.equal("what is held", held(), "github")
 	r.expect(200, "", "POST /process.Process/SendInput", `{"process": {"tag": "tag"}, "input": {"stdin": "ZW5kCg=="}}`, s.headers()...)
 	output, _ := r.finish(open(t.Context(), r, "Connect", &wire.CommandRequest{Process: &wire.Selector{Selector: &wire.Selector_Tag{Tag: "tag"}}}, s.headers()))
-	r.equal("that the last MiB is replayed", strings.HasSuffix(output, "late\nend\n") && len(output) > 500_000 && len(output) < 1_200_000, true)
+	r.equal("that all is replayed", output == strings.Repeat("\x00", 3000000)+"late\nend\n", true)
 	r.eventually("the grant to end", func() bool { return held() == "" })
 }
 

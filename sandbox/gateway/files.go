@@ -27,23 +27,6 @@ func (req *sandboxRequest) clientFor(r *http.Request) workspace.Client {
 	return client
 }
 
-func (req *sandboxRequest) download(w http.ResponseWriter, r *http.Request) error {
-	// A browser must not run a sandbox's file as a page of the gateway's origin.
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	begun := false
-	file := &wire.PathRequest{Path: r.URL.Query().Get("path")}
-	err := workspace.Stream(r.Context(), req.clientFor(r), wire.Download, file, func(chunk *wire.Chunk) error {
-		begun = true
-		_, err := w.Write(chunk.GetData())
-		return err
-	})
-	if err != nil && begun {
-		panic(http.ErrAbortHandler) // The client must not mistake a partial file for a complete one.
-	}
-	return err
-}
-
 type fileView struct {
 	Name     string            `json:"name"`
 	Path     string            `json:"path"`

@@ -26,6 +26,10 @@ type Client struct {
 	WhyLost func(context.Context) error
 	// User is the account in the sandbox that the calls run as.
 	User string
+	// Layout has what the sandbox's template says about users and directories. It may be nil.
+	Layout *api.Layout
+	// HandedOut is false while the sandbox is being prepared for its owner.
+	HandedOut bool
 }
 
 // trustedKinds lists the kinds of error that a sandbox may report. Other kinds would
@@ -51,7 +55,7 @@ func (c Client) exchange(
 	defer cancel(nil)
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	err = wire.Write(conn, &api.Call{Method: method, User: c.User, Request: text})
+	err = wire.Write(conn, c.describe(method, text))
 	if err == nil && body != nil {
 		// The workspace reads the whole body even if the call has failed.
 		if err := send(conn, body); err != nil {
@@ -72,6 +76,14 @@ func (c Client) exchange(
 		}
 	}
 	return c.lost(ctx, err)
+}
+
+func (c Client) describe(method string, request []byte) *api.Call {
+	// A ping does not depend on directories, and must reach a workspace of any age.
+	if (c.Layout.GetWorkdir() != "" || c.Layout.GetHome() != "") && method != string(api.Ping) {
+		method += string(api.Layouts)
+	}
+	return &api.Call{Method: method, User: c.User, Request: request, Layout: c.Layout, HandedOut: c.HandedOut}
 }
 
 // lost returns the error of a call whose connection has broken with err.

@@ -95,7 +95,7 @@ func (g *Guest) serveWorkspace(conn net.Conn) {
 }
 
 func (g *Guest) answer(conn net.Conn, call *workspace.Call) error {
-	switch call.GetMethod() {
+	switch call.Name() {
 	case string(workspace.Ping):
 		return g.faults.Reach(g.alive, "workspace.Ping")
 	case string(workspace.Upload):

@@ -17,6 +17,8 @@ const (
 	Port = 0
 	// Socket is where it listens, in the pod's network namespace.
 	Socket = "@edera-workspace"
+	// HistorySocket is where the zone's PID 1 answers the workspace's own calls of Begin and Diff.
+	HistorySocket = "@edera-history"
 	// Home is the working directory, and root's home, in a sandbox whose template names none.
 	Home = "/home/sandbox"
 )
@@ -63,12 +65,15 @@ const (
 	Start Method[*StartRequest, *CommandEvent] = "Start"
 	// Attach begins with as much of the command's output as has been kept.
 	Attach   Method[*CommandRequest, *CommandEvent] = "Attach"
-	Download Method[*PathRequest, *Chunk]           = "Download"
+	Download Method[*PathRequest, *Chunk]       = "Download"
 	Watch    Method[*WatchRequest, *WatchEvent]     = "Watch"
 	// Archive sends a tar archive of a directory's contents.
 	Archive Method[*PathRequest, *Chunk]       = "Archive"
 	Diff    Method[*DiffRequest, *Differences] = "Diff"
 )
+
+// Begin tells the zone's PID 1 that the sandbox's files are now as it has started with them.
+const Begin Method[*Nothing, *Nothing] = "Begin"
 
 // A Feature is a field that an old workspace would ignore. A call that depends on one adds it to
 // the name of its method. An old workspace does not know that name, and so refuses the call.

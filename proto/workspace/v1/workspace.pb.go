@@ -293,7 +293,7 @@ func (x Difference_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Difference_Kind.Descriptor instead.
 func (Difference_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{35, 0}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{34, 0}
 }
 
 type Call struct {
@@ -1588,8 +1588,10 @@ func (x *Log) GetEntries() []*LogEntry {
 }
 
 type PathRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Where a download begins.
+	Offset        int64 `protobuf:"varint,100,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1631,52 +1633,7 @@ func (x *PathRequest) GetPath() string {
 	return ""
 }
 
-type DownloadRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DownloadRequest) Reset() {
-	*x = DownloadRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DownloadRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DownloadRequest) ProtoMessage() {}
-
-func (x *DownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DownloadRequest.ProtoReflect.Descriptor instead.
-func (*DownloadRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{21}
-}
-
-func (x *DownloadRequest) GetPath() string {
-	if x != nil {
-		return x.Path
-	}
-	return ""
-}
-
-func (x *DownloadRequest) GetOffset() int64 {
+func (x *PathRequest) GetOffset() int64 {
 	if x != nil {
 		return x.Offset
 	}
@@ -1698,7 +1655,7 @@ type ExtractRequest struct {
 
 func (x *ExtractRequest) Reset() {
 	*x = ExtractRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1667,7 @@ func (x *ExtractRequest) String() string {
 func (*ExtractRequest) ProtoMessage() {}
 
 func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1680,7 @@ func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtractRequest.ProtoReflect.Descriptor instead.
 func (*ExtractRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{22}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExtractRequest) GetPath() string {
@@ -1757,7 +1714,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +1726,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +1739,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{23}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MoveRequest) GetSource() string {
@@ -1809,7 +1766,7 @@ type ListDirRequest struct {
 
 func (x *ListDirRequest) Reset() {
 	*x = ListDirRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1778,7 @@ func (x *ListDirRequest) String() string {
 func (*ListDirRequest) ProtoMessage() {}
 
 func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1791,7 @@ func (x *ListDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDirRequest.ProtoReflect.Descriptor instead.
 func (*ListDirRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{24}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListDirRequest) GetPath() string {
@@ -1863,7 +1820,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +1832,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +1845,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{25}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UploadRequest) GetPath() string {
@@ -1931,7 +1888,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +1900,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +1913,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{26}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Entry) GetName() string {
@@ -2045,7 +2002,7 @@ type EntryResult struct {
 
 func (x *EntryResult) Reset() {
 	*x = EntryResult{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2014,7 @@ func (x *EntryResult) String() string {
 func (*EntryResult) ProtoMessage() {}
 
 func (x *EntryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2027,7 @@ func (x *EntryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntryResult.ProtoReflect.Descriptor instead.
 func (*EntryResult) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{27}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *EntryResult) GetEntry() *Entry {
@@ -2089,7 +2046,7 @@ type Entries struct {
 
 func (x *Entries) Reset() {
 	*x = Entries{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2058,7 @@ func (x *Entries) String() string {
 func (*Entries) ProtoMessage() {}
 
 func (x *Entries) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2071,7 @@ func (x *Entries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entries.ProtoReflect.Descriptor instead.
 func (*Entries) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{28}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Entries) GetEntries() []*Entry {
@@ -2136,7 +2093,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2105,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2118,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{29}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchRequest) GetPath() string {
@@ -2204,7 +2161,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2173,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2186,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{30}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Change) GetName() string {
@@ -2267,7 +2224,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2236,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2249,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{31}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -2360,7 +2317,7 @@ type Watcher struct {
 
 func (x *Watcher) Reset() {
 	*x = Watcher{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2329,7 @@ func (x *Watcher) String() string {
 func (*Watcher) ProtoMessage() {}
 
 func (x *Watcher) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2385,7 +2342,7 @@ func (x *Watcher) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watcher.ProtoReflect.Descriptor instead.
 func (*Watcher) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{32}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Watcher) GetWatcherId() string {
@@ -2404,7 +2361,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2416,7 +2373,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2429,7 +2386,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{33}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Changes) GetEvents() []*Change {
@@ -2451,7 +2408,7 @@ type DiffRequest struct {
 
 func (x *DiffRequest) Reset() {
 	*x = DiffRequest{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2420,7 @@ func (x *DiffRequest) String() string {
 func (*DiffRequest) ProtoMessage() {}
 
 func (x *DiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2433,7 @@ func (x *DiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRequest.ProtoReflect.Descriptor instead.
 func (*DiffRequest) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{34}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DiffRequest) GetSince() string {
@@ -2505,7 +2462,7 @@ type Difference struct {
 
 func (x *Difference) Reset() {
 	*x = Difference{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2474,7 @@ func (x *Difference) String() string {
 func (*Difference) ProtoMessage() {}
 
 func (x *Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2487,7 @@ func (x *Difference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Difference.ProtoReflect.Descriptor instead.
 func (*Difference) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{35}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Difference) GetPath() string {
@@ -2563,7 +2520,7 @@ type Differences struct {
 
 func (x *Differences) Reset() {
 	*x = Differences{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2575,7 +2532,7 @@ func (x *Differences) String() string {
 func (*Differences) ProtoMessage() {}
 
 func (x *Differences) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2588,7 +2545,7 @@ func (x *Differences) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Differences.ProtoReflect.Descriptor instead.
 func (*Differences) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{36}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Differences) GetDifferences() []*Difference {
@@ -2615,7 +2572,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2584,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2597,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{37}
+	return file_workspace_v1_workspace_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Usage) GetCpus() uint32 {
@@ -2702,7 +2659,7 @@ type Chunk_Extent struct {
 
 func (x *Chunk_Extent) Reset() {
 	*x = Chunk_Extent{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[38]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +2671,7 @@ func (x *Chunk_Extent) String() string {
 func (*Chunk_Extent) ProtoMessage() {}
 
 func (x *Chunk_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[38]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2711,7 @@ type Terminal_Size struct {
 
 func (x *Terminal_Size) Reset() {
 	*x = Terminal_Size{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2723,7 @@ func (x *Terminal_Size) String() string {
 func (*Terminal_Size) ProtoMessage() {}
 
 func (x *Terminal_Size) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2807,7 +2764,7 @@ type Commands_Command struct {
 
 func (x *Commands_Command) Reset() {
 	*x = Commands_Command{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2819,7 +2776,7 @@ func (x *Commands_Command) String() string {
 func (*Commands_Command) ProtoMessage() {}
 
 func (x *Commands_Command) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +2824,7 @@ type Event_Start struct {
 
 func (x *Event_Start) Reset() {
 	*x = Event_Start{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2879,7 +2836,7 @@ func (x *Event_Start) String() string {
 func (*Event_Start) ProtoMessage() {}
 
 func (x *Event_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +2880,7 @@ type Event_Data struct {
 
 func (x *Event_Data) Reset() {
 	*x = Event_Data{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2935,7 +2892,7 @@ func (x *Event_Data) String() string {
 func (*Event_Data) ProtoMessage() {}
 
 func (x *Event_Data) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3023,7 +2980,7 @@ type Event_End struct {
 
 func (x *Event_End) Reset() {
 	*x = Event_End{}
-	mi := &file_workspace_v1_workspace_proto_msgTypes[44]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3035,7 +2992,7 @@ func (x *Event_End) String() string {
 func (*Event_End) ProtoMessage() {}
 
 func (x *Event_End) ProtoReflect() protoreflect.Message {
-	mi := &file_workspace_v1_workspace_proto_msgTypes[44]
+	mi := &file_workspace_v1_workspace_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,12 +3175,10 @@ const file_workspace_v1_workspace_proto_rawDesc = "" +
 	"\rSOURCE_STDERR\x10\x03\x12\x0f\n" +
 	"\vSOURCE_EXIT\x10\x04\"=\n" +
 	"\x03Log\x126\n" +
-	"\aentries\x18\x01 \x03(\v2\x1c.edera.workspace.v1.LogEntryR\aentries\"!\n" +
+	"\aentries\x18\x01 \x03(\v2\x1c.edera.workspace.v1.LogEntryR\aentries\"9\n" +
 	"\vPathRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"=\n" +
-	"\x0fDownloadRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"W\n" +
+	"\x06offset\x18d \x01(\x03R\x06offset\"W\n" +
 	"\x0eExtractRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -3343,7 +3298,7 @@ func file_workspace_v1_workspace_proto_rawDescGZIP() []byte {
 }
 
 var file_workspace_v1_workspace_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_workspace_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_workspace_v1_workspace_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_workspace_v1_workspace_proto_goTypes = []any{
 	(Signal)(0),                   // 0: edera.workspace.v1.Signal
 	(FileType)(0),                 // 1: edera.workspace.v1.FileType
@@ -3371,39 +3326,38 @@ var file_workspace_v1_workspace_proto_goTypes = []any{
 	(*LogEntry)(nil),              // 23: edera.workspace.v1.LogEntry
 	(*Log)(nil),                   // 24: edera.workspace.v1.Log
 	(*PathRequest)(nil),           // 25: edera.workspace.v1.PathRequest
-	(*DownloadRequest)(nil),       // 26: edera.workspace.v1.DownloadRequest
-	(*ExtractRequest)(nil),        // 27: edera.workspace.v1.ExtractRequest
-	(*MoveRequest)(nil),           // 28: edera.workspace.v1.MoveRequest
-	(*ListDirRequest)(nil),        // 29: edera.workspace.v1.ListDirRequest
-	(*UploadRequest)(nil),         // 30: edera.workspace.v1.UploadRequest
-	(*Entry)(nil),                 // 31: edera.workspace.v1.Entry
-	(*EntryResult)(nil),           // 32: edera.workspace.v1.EntryResult
-	(*Entries)(nil),               // 33: edera.workspace.v1.Entries
-	(*WatchRequest)(nil),          // 34: edera.workspace.v1.WatchRequest
-	(*Change)(nil),                // 35: edera.workspace.v1.Change
-	(*WatchEvent)(nil),            // 36: edera.workspace.v1.WatchEvent
-	(*Watcher)(nil),               // 37: edera.workspace.v1.Watcher
-	(*Changes)(nil),               // 38: edera.workspace.v1.Changes
-	(*DiffRequest)(nil),           // 39: edera.workspace.v1.DiffRequest
-	(*Difference)(nil),            // 40: edera.workspace.v1.Difference
-	(*Differences)(nil),           // 41: edera.workspace.v1.Differences
-	(*Usage)(nil),                 // 42: edera.workspace.v1.Usage
-	(*Chunk_Extent)(nil),          // 43: edera.workspace.v1.Chunk.Extent
-	nil,                           // 44: edera.workspace.v1.Program.EnvsEntry
-	(*Terminal_Size)(nil),         // 45: edera.workspace.v1.Terminal.Size
-	(*Commands_Command)(nil),      // 46: edera.workspace.v1.Commands.Command
-	(*Event_Start)(nil),           // 47: edera.workspace.v1.Event.Start
-	(*Event_Data)(nil),            // 48: edera.workspace.v1.Event.Data
-	(*Event_End)(nil),             // 49: edera.workspace.v1.Event.End
-	nil,                           // 50: edera.workspace.v1.UploadRequest.MetadataEntry
-	nil,                           // 51: edera.workspace.v1.Entry.MetadataEntry
-	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
+	(*ExtractRequest)(nil),        // 26: edera.workspace.v1.ExtractRequest
+	(*MoveRequest)(nil),           // 27: edera.workspace.v1.MoveRequest
+	(*ListDirRequest)(nil),        // 28: edera.workspace.v1.ListDirRequest
+	(*UploadRequest)(nil),         // 29: edera.workspace.v1.UploadRequest
+	(*Entry)(nil),                 // 30: edera.workspace.v1.Entry
+	(*EntryResult)(nil),           // 31: edera.workspace.v1.EntryResult
+	(*Entries)(nil),               // 32: edera.workspace.v1.Entries
+	(*WatchRequest)(nil),          // 33: edera.workspace.v1.WatchRequest
+	(*Change)(nil),                // 34: edera.workspace.v1.Change
+	(*WatchEvent)(nil),            // 35: edera.workspace.v1.WatchEvent
+	(*Watcher)(nil),               // 36: edera.workspace.v1.Watcher
+	(*Changes)(nil),               // 37: edera.workspace.v1.Changes
+	(*DiffRequest)(nil),           // 38: edera.workspace.v1.DiffRequest
+	(*Difference)(nil),            // 39: edera.workspace.v1.Difference
+	(*Differences)(nil),           // 40: edera.workspace.v1.Differences
+	(*Usage)(nil),                 // 41: edera.workspace.v1.Usage
+	(*Chunk_Extent)(nil),          // 42: edera.workspace.v1.Chunk.Extent
+	nil,                           // 43: edera.workspace.v1.Program.EnvsEntry
+	(*Terminal_Size)(nil),         // 44: edera.workspace.v1.Terminal.Size
+	(*Commands_Command)(nil),      // 45: edera.workspace.v1.Commands.Command
+	(*Event_Start)(nil),           // 46: edera.workspace.v1.Event.Start
+	(*Event_Data)(nil),            // 47: edera.workspace.v1.Event.Data
+	(*Event_End)(nil),             // 48: edera.workspace.v1.Event.End
+	nil,                           // 49: edera.workspace.v1.UploadRequest.MetadataEntry
+	nil,                           // 50: edera.workspace.v1.Entry.MetadataEntry
+	(*timestamppb.Timestamp)(nil), // 51: google.protobuf.Timestamp
 }
 var file_workspace_v1_workspace_proto_depIdxs = []int32{
 	6,  // 0: edera.workspace.v1.Call.layout:type_name -> edera.workspace.v1.Layout
-	43, // 1: edera.workspace.v1.Chunk.extent:type_name -> edera.workspace.v1.Chunk.Extent
-	44, // 2: edera.workspace.v1.Program.envs:type_name -> edera.workspace.v1.Program.EnvsEntry
-	45, // 3: edera.workspace.v1.Terminal.size:type_name -> edera.workspace.v1.Terminal.Size
+	42, // 1: edera.workspace.v1.Chunk.extent:type_name -> edera.workspace.v1.Chunk.Extent
+	43, // 2: edera.workspace.v1.Program.envs:type_name -> edera.workspace.v1.Program.EnvsEntry
+	44, // 3: edera.workspace.v1.Terminal.size:type_name -> edera.workspace.v1.Terminal.Size
 	10, // 4: edera.workspace.v1.StartRequest.process:type_name -> edera.workspace.v1.Program
 	11, // 5: edera.workspace.v1.StartRequest.pty:type_name -> edera.workspace.v1.Terminal
 	12, // 6: edera.workspace.v1.CommandRequest.process:type_name -> edera.workspace.v1.Selector
@@ -3416,30 +3370,30 @@ var file_workspace_v1_workspace_proto_depIdxs = []int32{
 	14, // 13: edera.workspace.v1.InputStream.start:type_name -> edera.workspace.v1.CommandRequest
 	18, // 14: edera.workspace.v1.InputStream.data:type_name -> edera.workspace.v1.InputRequest
 	9,  // 15: edera.workspace.v1.InputStream.keepalive:type_name -> edera.workspace.v1.Nothing
-	46, // 16: edera.workspace.v1.Commands.processes:type_name -> edera.workspace.v1.Commands.Command
-	47, // 17: edera.workspace.v1.Event.start:type_name -> edera.workspace.v1.Event.Start
-	48, // 18: edera.workspace.v1.Event.data:type_name -> edera.workspace.v1.Event.Data
-	49, // 19: edera.workspace.v1.Event.end:type_name -> edera.workspace.v1.Event.End
+	45, // 16: edera.workspace.v1.Commands.processes:type_name -> edera.workspace.v1.Commands.Command
+	46, // 17: edera.workspace.v1.Event.start:type_name -> edera.workspace.v1.Event.Start
+	47, // 18: edera.workspace.v1.Event.data:type_name -> edera.workspace.v1.Event.Data
+	48, // 19: edera.workspace.v1.Event.end:type_name -> edera.workspace.v1.Event.End
 	9,  // 20: edera.workspace.v1.Event.keepalive:type_name -> edera.workspace.v1.Nothing
 	21, // 21: edera.workspace.v1.CommandEvent.event:type_name -> edera.workspace.v1.Event
 	3,  // 22: edera.workspace.v1.LogEntry.source:type_name -> edera.workspace.v1.LogEntry.Source
 	23, // 23: edera.workspace.v1.Log.entries:type_name -> edera.workspace.v1.LogEntry
-	50, // 24: edera.workspace.v1.UploadRequest.metadata:type_name -> edera.workspace.v1.UploadRequest.MetadataEntry
+	49, // 24: edera.workspace.v1.UploadRequest.metadata:type_name -> edera.workspace.v1.UploadRequest.MetadataEntry
 	1,  // 25: edera.workspace.v1.Entry.type:type_name -> edera.workspace.v1.FileType
-	52, // 26: edera.workspace.v1.Entry.modified_time:type_name -> google.protobuf.Timestamp
-	51, // 27: edera.workspace.v1.Entry.metadata:type_name -> edera.workspace.v1.Entry.MetadataEntry
-	31, // 28: edera.workspace.v1.EntryResult.entry:type_name -> edera.workspace.v1.Entry
-	31, // 29: edera.workspace.v1.Entries.entries:type_name -> edera.workspace.v1.Entry
+	51, // 26: edera.workspace.v1.Entry.modified_time:type_name -> google.protobuf.Timestamp
+	50, // 27: edera.workspace.v1.Entry.metadata:type_name -> edera.workspace.v1.Entry.MetadataEntry
+	30, // 28: edera.workspace.v1.EntryResult.entry:type_name -> edera.workspace.v1.Entry
+	30, // 29: edera.workspace.v1.Entries.entries:type_name -> edera.workspace.v1.Entry
 	2,  // 30: edera.workspace.v1.Change.type:type_name -> edera.workspace.v1.EventType
-	31, // 31: edera.workspace.v1.Change.entry:type_name -> edera.workspace.v1.Entry
+	30, // 31: edera.workspace.v1.Change.entry:type_name -> edera.workspace.v1.Entry
 	9,  // 32: edera.workspace.v1.WatchEvent.start:type_name -> edera.workspace.v1.Nothing
-	35, // 33: edera.workspace.v1.WatchEvent.filesystem:type_name -> edera.workspace.v1.Change
+	34, // 33: edera.workspace.v1.WatchEvent.filesystem:type_name -> edera.workspace.v1.Change
 	9,  // 34: edera.workspace.v1.WatchEvent.keepalive:type_name -> edera.workspace.v1.Nothing
-	35, // 35: edera.workspace.v1.Changes.events:type_name -> edera.workspace.v1.Change
+	34, // 35: edera.workspace.v1.Changes.events:type_name -> edera.workspace.v1.Change
 	4,  // 36: edera.workspace.v1.Difference.kind:type_name -> edera.workspace.v1.Difference.Kind
 	1,  // 37: edera.workspace.v1.Difference.type:type_name -> edera.workspace.v1.FileType
-	40, // 38: edera.workspace.v1.Differences.differences:type_name -> edera.workspace.v1.Difference
-	52, // 39: edera.workspace.v1.Chunk.Extent.modified_time:type_name -> google.protobuf.Timestamp
+	39, // 38: edera.workspace.v1.Differences.differences:type_name -> edera.workspace.v1.Difference
+	51, // 39: edera.workspace.v1.Chunk.Extent.modified_time:type_name -> google.protobuf.Timestamp
 	10, // 40: edera.workspace.v1.Commands.Command.config:type_name -> edera.workspace.v1.Program
 	41, // [41:41] is the sub-list for method output_type
 	41, // [41:41] is the sub-list for method input_type
@@ -3475,27 +3429,27 @@ func file_workspace_v1_workspace_proto_init() {
 		(*Event_End_)(nil),
 		(*Event_Keepalive)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[26].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[30].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[31].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[25].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[29].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[30].OneofWrappers = []any{
 		(*WatchEvent_Start)(nil),
 		(*WatchEvent_Filesystem)(nil),
 		(*WatchEvent_Keepalive)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[41].OneofWrappers = []any{}
-	file_workspace_v1_workspace_proto_msgTypes[43].OneofWrappers = []any{
+	file_workspace_v1_workspace_proto_msgTypes[40].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[42].OneofWrappers = []any{
 		(*Event_Data_Stdout)(nil),
 		(*Event_Data_Stderr)(nil),
 		(*Event_Data_Pty)(nil),
 	}
-	file_workspace_v1_workspace_proto_msgTypes[44].OneofWrappers = []any{}
+	file_workspace_v1_workspace_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_workspace_v1_workspace_proto_rawDesc), len(file_workspace_v1_workspace_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   47,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
