@@ -97,6 +97,9 @@ func (e *Engine) furnish(ctx context.Context, s *api.Sandbox) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
+	if err := e.followImage(ctx, s.Status.Origin, s.Status.Node); err != nil {
+		return err
+	}
 	if err := e.provideUser(ctx, s, template); err != nil {
 		return err
 	}

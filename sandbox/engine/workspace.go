@@ -35,14 +35,13 @@ func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.
 	}
 }
 
-// followImage fills in the user and the directories that a sandbox's template leaves to its image.
-// The sandbox's node must have that image under its name.
-func (e *Engine) followImage(ctx context.Context, s *api.Sandbox) error {
-	origin := s.Status.Origin
+// followImage fills in the user and the directories that an origin's template leaves to its image.
+// The node must have that image under its name.
+func (e *Engine) followImage(ctx context.Context, origin *api.Origin, nodeName string) error {
 	if !origin.FollowImage {
 		return nil
 	}
-	node, err := e.Node(ctx, s.Status.Node)
+	node, err := e.Node(ctx, nodeName)
 	if err != nil {
 		return err
 	}
