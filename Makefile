@@ -61,7 +61,7 @@ WITH_UNIT_TESTS = go list -e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPa
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
-.PHONY: help demo test test-unit test-e2e test-api test-dist test-all test-parts test-kubernetes lint bench bench-disk wheel dist node proto clean
+.PHONY: help demo test test-unit test-e2e test-api test-interpreter test-dist test-all test-parts test-kubernetes lint bench bench-disk wheel dist node proto clean
 .PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba unit-objects
 
 help: ## List the targets
@@ -84,6 +84,7 @@ ifeq ($(RUN),)
 		./shim/zone ./shim/pod $$($(WITH_UNIT_TESTS) | grep -E '$(IN_PROCESS)')
 	@awk -f test/coverage.awk bin/coverage.out
 	PYTHONPATH=sdk/python/src $(WITHOUT_PROXY) $(PYTEST) -q sdk/python test/isolation
+	PYTHONPATH=templates/interpreter PYTHONDONTWRITEBYTECODE=1 $(PYTEST) -q templates/interpreter/tests/unit
 else
 	bin/parts go $(UNIT) -v -run "$$RUN" $$($(WITH_UNIT_TESTS))
 endif
@@ -97,6 +98,9 @@ endif
 
 test-api: parts-binary node api-clients ## All tests of the sandbox API, on the dev cluster if it is up; RUN=word picks some
 	$(WITH_NODE) sh -ec '$(API) -k "$$RUN" test/api'
+
+test-interpreter: parts-binary devnode $(TOOLS)/ready ## The code interpreter with real kernels, without Xen; RUN=word picks some
+	export INTERPRETER_ROOT="$$(bin/devnode interpreter)"; $(API) -k "$$RUN" templates/interpreter/tests/kernels
 
 test-all: export TUNED ?= 1
 test-all: export POOL ?= 1
@@ -114,6 +118,9 @@ test-kubernetes: parts-binary node api-clients ## The tests that need a real kub
 	$(WITH_NODE) sh -ec '$(WITH_CLUSTER); \
 		bin/parts go go test -v -count 1 -timeout 90m -run "$$RUN" ./test/kubernetes -cluster; $(if $(RUN),,$(API) test/api)'
 
+# The interpreter's libraries are only in its image, so mypy knows nothing of their types.
+WITHOUT_LIBRARIES := --ignore-missing-imports --allow-subclassing-any
+
 # The linters' caches and cgo's cached output name sources by absolute path, so no two checkouts
 # may share them. The former are kept in the checkout, and the latter has the checkout in its flags.
 lint: override export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/cache/golangci-lint
@@ -124,6 +131,7 @@ lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and 
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent
+	$(TOOLS)/bin/mypy --strict --python-version 3.13 $(WITHOUT_LIBRARIES) templates/interpreter/edera_interpreter
 
 bench: TUNED = 1
 bench: parts-binary e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0

@@ -112,7 +112,7 @@ func (n *Node) importImage(ctx context.Context, name string, layers ...*stage) e
 		if err != nil {
 			return err
 		}
-		return withProgress("images", "importing "+name, n.path("console.log"), func() error {
+		return withProgress("images", "importing "+name, os.DevNull, func() error {
 			if err := n.stageImage(image, blobs); err != nil {
 				return err
 			}

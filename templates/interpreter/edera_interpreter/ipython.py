@@ -9,13 +9,18 @@ from typing import Any
 
 import numpy.random
 import zmq
-from ipykernel.ipkernel import IPythonKernel
-from ipykernel.kernelapp import IPKernelApp
 from IPython.core.formatters import DisplayFormatter
 from traitlets.config import Config
 
 from .formats import more_formats
 from .seeds import Generator
+
+# ipykernel loads a debugger if it finds one. No client can use that, and it is slow to load and prints warnings.
+sys.modules["debugpy"] = None  # type: ignore[assignment]
+from ipykernel.ipkernel import IPythonKernel  # noqa: E402
+from ipykernel.kernelapp import IPKernelApp  # noqa: E402
+
+del sys.modules["debugpy"]
 
 GENERATORS = [Generator(random, ["setstate"]), Generator(numpy.random, ["set_state", "set_bit_generator"])]
 
