@@ -21,6 +21,9 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 			for _, name := range []string{keyHeader, accessHeader, trafficHeader} {
 				p.Out.Header.Del(name)
 			}
+			if port == interpreterPort && r.URL.Path == "/execute" {
+				p.Out.Header.Set(envHeader, interpreterEnv(req.sandbox))
+			}
 		},
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
