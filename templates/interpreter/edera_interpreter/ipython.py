@@ -1,6 +1,7 @@
 """The kernel for Python, which is IPython's with a few additions. Its argument is its connection file."""
 
 import contextlib
+import importlib
 import os
 import random
 import sys
@@ -9,18 +10,13 @@ from typing import Any
 
 import numpy.random
 import zmq
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
 from IPython.core.formatters import DisplayFormatter
 from traitlets.config import Config
 
 from .formats import more_formats
 from .seeds import Generator
-
-# ipykernel loads a debugger if it finds one. No client can use that, and it is slow to load and prints warnings.
-sys.modules["debugpy"] = None  # type: ignore[assignment]
-from ipykernel.ipkernel import IPythonKernel  # noqa: E402
-from ipykernel.kernelapp import IPKernelApp  # noqa: E402
-
-del sys.modules["debugpy"]
 
 GENERATORS = [Generator(random, ["setstate"]), Generator(numpy.random, ["set_state", "set_bit_generator"])]
 
@@ -73,7 +69,15 @@ class Application(IPKernelApp):
         """Says nothing, since no console will connect."""
 
 
+def leave_out_debugger() -> None:
+    """Keeps ipykernel from finding debugpy, which no client can use. It is slow to load, and prints warnings."""
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    importlib.import_module("ipykernel.debugger")
+    del sys.modules["debugpy"]
+
+
 def main() -> None:
+    leave_out_debugger()
     config = Config()
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "NoColor"

@@ -73,13 +73,13 @@ def test_variables_outlive_an_error_and_stay_in_their_context(server, language, 
     assert server.attempt(language.fail, **mine).error["traceback"]
     answer = server.run(language.show_kept, **mine)
     assert answer.stdout == "7\n"
-    assert answer.lines[0] == {"type": "number_of_executions", "execution_count": 3}
+    assert [line["execution_count"] for line in answer.of("number_of_executions")] == [3]
     assert server.run(language.show_cwd, **mine).stdout == "/usr/share\n"
     assert server.run(language.show_cwd, language=language.name).stdout == "/home/user\n"
 
 
 def test_environment(server, language, mine):
-    text = "it's \"$(x)\" `y`\n\\é"
+    text = 'it\'s "$(x)" `y`\n\\é'
     for fields, value in [
         ({"env_vars": {"V": text}}, text),
         ({}, "none"),

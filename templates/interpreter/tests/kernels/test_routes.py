@@ -88,4 +88,6 @@ def test_server_comes_back_and_leaves_no_kernel(server):
     eventually("the server to end", lambda: not server.is_up())
     response.close()
     eventually("the next server", server.is_up)
-    assert server.run("pgrep -c -f 'kernel[.]js' || true; ls /tmp | grep kernel- || true", language="bash").stdout == "0\n"
+    assert (
+        server.run("pgrep -c -f 'kernel[.]js' || true; ls /tmp | grep kernel- || true", language="bash").stdout == "0\n"
+    )
