@@ -39,9 +39,13 @@ def image_ids():
     return on_node("crictl", "images", "--quiet", "--no-trunc").split()
 
 
-def import_image(tag, version):
-    """Points the tag at a busybox with one more layer, which has the file /version. It returns the image's id."""
+def import_image(tag, version, **settings):
+    """Points the tag at a busybox with one more layer, which has the file /version. It returns the image's id.
+
+    The settings are added to the image's configuration.
+    """
     config, base = busybox()
+    config["config"] = config.get("config", {}) | settings
     layers = {"base.tar": base, "version.tar": archive({"version": version.encode()})}
     config["rootfs"]["diff_ids"].append(digest(layers["version.tar"]))
     config_text = json.dumps(config).encode()
