@@ -88,7 +88,7 @@ def test_input(sandbox):
     command = sandbox.commands.start("true", stdin=True)
     command.wait()
     with pytest.raises(NotFoundError):
-        command.send_stdin("late")
+        command.send("late")
 
 
 def test_only_commands_run_out_of_memory(sandbox):
