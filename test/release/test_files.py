@@ -1,5 +1,7 @@
 """What can be told of a release without booting it."""
 
+import json
+import re
 import tarfile
 
 import pytest
@@ -57,3 +59,30 @@ def test_chart_makes_templates_with_standby_pods(release):
     output = release.sh(script, release.file("*.tgz"), values)
     assert output.count('"standby":2') == 2
     assert 'namespace: "two"' in output
+
+
+def image_name(archive):
+    with tarfile.open(archive) as files:
+        [manifest] = json.load(files.extractfile("index.json"))["manifests"]
+    return manifest["annotations"]["io.containerd.image.name"]
+
+
+def test_package_has_templates_for_the_images(release, tmp_path):
+    release.sh('dpkg-deb -x "$1" "$2"', release.file("*.deb"), tmp_path)
+    for template, image in (("base", "edera-base"), ("code-interpreter-v1", "edera-code-interpreter")):
+        text = (tmp_path / f"usr/share/edera/templates/{template}.yaml").read_text()
+        assert f"  image: {image_name(release.file(image + '-*.oci.tar'))}\n" in text
+        assert ":dev" not in text
+
+
+def test_chart_ships_templates_and_keeps_an_own_base(release):
+    helm = 'PATH="$(bin/devnode helm):$PATH" helm'
+    values = "image.repository=r,shippedTemplates.namespaces={new,old},baseTemplate.namespaces={old}"
+    output = release.sh(f'{helm} template "$1" --set "$2"', release.file("*.tgz"), values)
+    found = re.findall(r'kind: SandboxTemplate\nmetadata:\n  name: (.*)\n  namespace: "(.*)"\nspec: (.*)', output)
+    specs = {(namespace, name): json.loads(spec) for name, namespace, spec in found}
+    assert len(found) == len(specs) == 4
+    assert specs["new", "base"]["image"] == f"r/edera-base:{release.version}"
+    assert specs["new", "base"]["user"] == "user"
+    assert specs["old", "base"] == {"image": "python:3.13", "standby": 2}
+    assert specs["old", "code-interpreter-v1"]["image"] == f"r/edera-code-interpreter:{release.version}"

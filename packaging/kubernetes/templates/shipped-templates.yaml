@@ -1,4 +1,5 @@
-{{- $values := .Values.shippedTemplates }}
+{{- /* "helm upgrade --reuse-values" brings no default for a value that the installed chart lacks. */}}
+{{- $values := .Values.shippedTemplates | default dict }}
 {{- range $namespace := $values.namespaces }}
 {{- range $file, $_ := $.Files.Glob "shipped/*.yaml" }}
 {{- $image := printf "%s/${1}:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) }}
@@ -12,7 +13,7 @@ kind: {{ $template.kind }}
 metadata:
   name: {{ $name }}
   namespace: {{ quote $namespace }}
-spec: {{ mergeOverwrite $template.spec (index $values.specs $name | default dict | deepCopy) | toJson }}
+spec: {{ mergeOverwrite $template.spec (dig "specs" $name dict $values | deepCopy) | toJson }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -55,6 +55,17 @@ def test_plot_in_a_cold_kernel_without_show(server, context):
     assert ["png" in result for result in answer.results] == [True]
 
 
+def test_image_in_an_indented_cell(server):
+    code = """
+        from PIL import Image
+        image = Image.new("RGB", (2, 2))
+        image.show()
+        image
+        """
+    results = server.run(code).results
+    assert [("png" in result, result["is_main_result"]) for result in results] == [(True, False), (True, True)]
+
+
 def test_table(server):
     columns = "{'n': [1, 2], 'x': [0.5, None], 'when': pd.to_datetime(['2020-01-02', None]), 3: ['a', pd.NA]}"
     [result] = server.run(f"import pandas as pd; pd.DataFrame({columns})").results
