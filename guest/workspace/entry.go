@@ -16,8 +16,9 @@ import (
 	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
-// metadataPrefix begins the extended attributes that hold a file's metadata.
-const metadataPrefix = "user.edera."
+// metadataPrefix begins the extended attributes that hold a file's metadata. Programs for E2B
+// may read and write them directly.
+const metadataPrefix = "user.e2b."
 
 // owners remembers the names of users and groups, for the length of a call.
 type owners map[[2]uint32][2]string

@@ -81,10 +81,29 @@ func (p *places) provide(dir string, owner account) {
 	if _, named := p.unowned[dir]; !named {
 		made, _ := makeDirs(dir, account{})
 		p.unowned[dir] = len(made) > 0
+		if p.unowned[dir] && dir == p.standard {
+			guardNames(filepath.Dir(dir))
+		}
 	}
 	if p.unowned[dir] && owner.uid() != 0 {
 		p.unowned[dir] = false
 		_ = owner.give(os.Lchown, dir)
+	}
+}
+
+// guardNames keeps other users from replacing root's files in a directory, but lets them add their own
+// as before. Some images give /home to a user, as busybox does.
+func guardNames(dir string) {
+	var stat syscall.Stat_t
+	if syscall.Stat(dir, &stat) != nil {
+		return
+	}
+	mode := stat.Mode & 0o7777
+	if stat.Uid != 0 && os.Chown(dir, 0, -1) == nil {
+		mode |= syscall.S_IWGRP
+	}
+	if mode&0o022 != 0 {
+		_ = syscall.Chmod(dir, mode|syscall.S_ISVTX) // After a failure, isGuarded says no.
 	}
 }
 
@@ -107,7 +126,8 @@ func isGuarded(dir string, uid uint32) bool {
 		if !trusted || shared {
 			return false
 		}
-		if path == filepath.Dir(path) {
+		// Whoever can write the root directory can replace /etc too.
+		if filepath.Dir(path) == "/" {
 			return true
 		}
 	}

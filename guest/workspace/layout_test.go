@@ -83,6 +83,16 @@ func TestRootTrustsNoDirectoryThatOthersCanWrite(t *testing.T) {
 	}
 }
 
+func TestRootKeepsItsHomeInAnImageThatGivesAwayTheParent(t *testing.T) {
+	withUsers(t)
+	assert.Check(t, os.Chown("/home", 65534, 65534))
+	p := &places{standard: "/home/sandbox", unowned: map[string]bool{}}
+	assert.Equal(t, "the place", placeOf(t, p, "", nil), place{"/home/sandbox", "/home/sandbox", "/home/sandbox"})
+	nobody := assert.Must(lookUp("nobody"))(t)
+	assert.Check(t, nobody.act(func() error { return os.Mkdir("/home/own", 0o755) }))
+	assert.Fails(t, nobody.act(func() error { return os.Rename("/home/sandbox", "/home/aside") }), "not permitted")
+}
+
 func TestDirectoriesGoToAUserWhoIsAddedLater(t *testing.T) {
 	add := withUsers(t)
 	p := &places{standard: "/home/sandbox", unowned: map[string]bool{}}

@@ -69,9 +69,11 @@ func upload(c *call, r *api.UploadRequest) (*api.EntryResult, error) {
 		if errors.Is(err, fs.ErrExist) {
 			err = replace(c.conn, path)
 		} else if err == nil {
+			// The mode does not depend on the umask. A watcher also sees the same three events as with E2B.
+			modeErr := file.Chmod(0o644)
 			receiveErr := receive(c.conn, file)
 			closeErr := file.Close()
-			err = errors.Join(receiveErr, closeErr)
+			err = errors.Join(modeErr, receiveErr, closeErr)
 			if err != nil {
 				os.Remove(path)
 			}

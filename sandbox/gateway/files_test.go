@@ -51,6 +51,23 @@ func TestLinksHaveTheTypesOfTheirTargets(t *testing.T) {
 	r.equal("the links", strings.Join(got, " "), "DIRECTORY ~/dir FILE ~/file FILE ~/file FILE ~/links/absent")
 }
 
+func TestAWatcherSeesAnUploadAsWithE2B(t *testing.T) {
+	r := newRig(t)
+	s, _ := r.create("")
+	watcher := r.expect(200, "", "POST /filesystem.Filesystem/CreateWatcher", `{"path": "."}`, s.headers()...).text
+	r.expect(200, "", "POST /files?path=new", "text", s.headers()...)
+	var seen []string
+	r.eventually("three events", func() bool {
+		events := r.expect(200, "", "POST /filesystem.Filesystem/GetWatcherEvents", watcher, s.headers()...)
+		for _, e := range decoded[struct{ Events []struct{ Type string } }](r, events).Events {
+			seen = append(seen, strings.TrimPrefix(e.Type, "EVENT_TYPE_"))
+		}
+		return len(seen) >= 3
+	})
+	r.equal("the events", strings.Join(seen, " "), "CREATE CHMOD WRITE")
+	r.expect(200, "", "POST /filesystem.Filesystem/RemoveWatcher", watcher, s.headers()...)
+}
+
 func TestDirectoriesInAndOut(t *testing.T) {
 	r := newRig(t)
 	s, _ := r.create("")
