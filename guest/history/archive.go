@@ -58,7 +58,8 @@ func newArchive(path string) (*archive, error) {
 func (a *archive) read(at, size int64) (listing, error) {
 	for at >= 0 {
 		var t trailer
-		if err := binary.Read(io.NewSectionReader(a.file, at, int64(binary.Size(t))), binary.NativeEndian, &t); err != nil {
+		section := io.NewSectionReader(a.file, at, int64(binary.Size(t)))
+		if err := binary.Read(section, binary.NativeEndian, &t); err != nil {
 			return listing{}, err
 		}
 		if at < size {
@@ -164,7 +165,7 @@ func (u *update) add(dir, depth int) error {
 		return nil
 	}
 	if depth > maxDepth || max(len(u.newest), len(u.added)) > maxDirectories {
-		return fmt.Errorf("it has changed more than %d directories, or they are more than %d deep", maxDirectories, maxDepth)
+		return fmt.Errorf("over %d directories have changed, or they are over %d deep", maxDirectories, maxDepth)
 	}
 	write := !u.everywhere || !u.isCurrent(&stat)
 	t := trailer{Previous: u.newestAt(stat.Ino), Attributes: attributesOf(&stat), Opaque: isOpaque(dir)}

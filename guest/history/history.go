@@ -165,7 +165,7 @@ func (h *History) find(snapshot string) (*mark, error) {
 			"it was taken of another sandbox, or a rollback has gone back behind it")
 	}
 	if found.err != nil {
-		return nil, problem.WrongState.Errorf("the sandbox's files could not be recorded at that snapshot: %v", found.err)
+		return nil, problem.WrongState.Errorf("the files could not be recorded at that snapshot: %v", found.err)
 	}
 	return found, nil
 }

@@ -90,7 +90,8 @@ func (c *command) start(children *reaper.Reaper, at place, r *api.StartRequest) 
 	defer closeAll(theirs)
 	var child *reaper.Child
 	if err == nil {
-		child, err = c.tree.start(children, append([]string{path}, program.GetArgs()...), c.attributes(dir, env, theirs))
+		argv := append([]string{path}, program.GetArgs()...)
+		child, err = c.tree.start(children, argv, c.attributes(dir, env, theirs))
 	}
 	if err != nil {
 		for _, s := range sources {

@@ -36,7 +36,8 @@ func (h *history) diff(c *call, r *api.DiffRequest, send func(*api.Differences) 
 	// A path that does not exist may have been deleted.
 	if target, err := filepath.EvalSymlinks(r.GetPath()); err == nil && h.socket != "" {
 		if device(target) != device("/") {
-			return problem.Invalid.Errorf("%s is not on the sandbox's root filesystem, so its changes are not known", target)
+			return problem.Invalid.Errorf(
+				"%s is not on the sandbox's root filesystem, so its changes are not known", target)
 		}
 		r.Path = valid(target)
 	}

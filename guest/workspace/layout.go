@@ -127,7 +127,7 @@ func isGuarded(dir string, uid uint32) bool {
 			return false
 		}
 		// Whoever can write the root directory can replace /etc too.
-		if filepath.Dir(path) == "/" {
+		if parent := filepath.Dir(path); parent == "/" || parent == path {
 			return true
 		}
 	}

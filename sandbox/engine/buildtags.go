@@ -31,7 +31,9 @@ func (e *Engine) takeTags(ctx context.Context, b *api.Build) error {
 	if err := e.Resources.Get(ctx, b.Namespace, b.Name, b); err != nil {
 		return err
 	}
-	isNew := func(tag string) bool { return slices.Contains(b.Spec.Tags, tag) && !slices.Contains(b.Status.Tags, tag) }
+	isNew := func(tag string) bool {
+		return slices.Contains(b.Spec.Tags, tag) && !slices.Contains(b.Status.Tags, tag)
+	}
 	others, err := e.otherBuilds(ctx, b)
 	if err != nil {
 		return err

@@ -27,9 +27,12 @@ func Dial(
 // Workspace returns a client of a sandbox's workspace, which acts as the template's user.
 func Workspace(find func(context.Context, string) (nodeapi.Node, error), s *api.Sandbox) workspace.Client {
 	origin := s.Status.Origin
+	layout := &wire.Layout{
+		User: origin.User, Workdir: origin.Workdir, Home: origin.Home, FollowImage: origin.FollowImage,
+	}
 	return workspace.Client{
 		User:      origin.User,
-		Layout:    &wire.Layout{User: origin.User, Workdir: origin.Workdir, Home: origin.Home, FollowImage: origin.FollowImage},
+		Layout:    layout,
 		HandedOut: s.Status.Phase != api.Pending,
 		Dial:      func(ctx context.Context) (net.Conn, error) { return Dial(ctx, find, s, wire.Port) },
 	}
