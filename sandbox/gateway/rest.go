@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"cmp"
 	_ "embed"
 	"net/http"
@@ -81,7 +82,7 @@ func (g *Gateway) controlRoutes() http.Handler {
 			handle(pattern, func(c call) error { return respond(c, route) })
 		}
 	}
-	handle("/mcp", newMCP())
+	mux.Handle("/mcp", newMCP(g))
 	handle("GET /openapi.yaml", func(c call) error {
 		c.w.Header().Set("Content-Type", "application/yaml")
 		_, _ = c.w.Write(openAPI) // The client has gone.
@@ -290,14 +291,17 @@ func revokeCapability(c call) (any, error) {
 	})
 }
 
-func listDenials(c call) (any, error) {
-	s, err := c.get(c.Context(), c.id())
+func listDenials(c call) (any, error) { return c.denials(c.Context(), c.id()) }
+
+// denials lists what a sandbox has been refused since it last started or resumed. It does not resume the sandbox.
+func (t *tenant) denials(ctx context.Context, id string) ([]nodeapi.Denial, error) {
+	s, err := t.get(ctx, id)
 	if err != nil || !running(s) {
 		return []nodeapi.Denial{}, err
 	}
-	node, err := c.backend.Node(c.Context(), s.Status.Node)
+	node, err := t.backend.Node(ctx, s.Status.Node)
 	if err != nil {
 		return nil, err
 	}
-	return node.Denials(c.Context(), engine.PodOf(s))
+	return node.Denials(ctx, engine.PodOf(s))
 }

@@ -17,30 +17,40 @@ type rollbackRequest struct {
 // rollback takes the sandbox back to a snapshot, which goes by its ID or its name. After a
 // failure the sandbox goes on as it was. If the client goes away, the engine still finishes.
 func (req *sandboxRequest) rollback(ctx context.Context, snapshotID string) error {
+	s, err := req.beginRollback(ctx, snapshotID)
+	if err != nil {
+		return err
+	}
+	return req.awaitRollback(ctx, s, s.Spec.Rollback.ID)
+}
+
+// beginRollback asks for a rollback, and returns the sandbox with that request in its spec.
+func (req *sandboxRequest) beginRollback(ctx context.Context, snapshotID string) (*api.Sandbox, error) {
 	if snapshotID == "" {
-		return problem.Invalid.Errorf("the snapshot is required")
+		return nil, problem.Invalid.Errorf("the snapshot is required")
 	}
 	snapshot, err := req.findSnapshot(ctx, snapshotID)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	request := api.Rollback{Snapshot: snapshot.Name, ID: rand.Text()}
-	s, err := req.change(ctx, req.sandbox.Name, func(s *api.Sandbox) error {
+	return req.change(ctx, req.sandbox.Name, func(s *api.Sandbox) error {
 		if s.RollingBack() {
 			return problem.WrongState.Errorf("the sandbox %q is being rolled back already", s.Name)
 		}
-		s.Spec.Rollback = &request
+		s.Spec.Rollback = &api.Rollback{Snapshot: snapshot.Name, ID: rand.Text()}
 		return nil
 	})
+}
+
+// awaitRollback waits for the result of the rollback with an ID. It reloads s meanwhile.
+func (t *tenant) awaitRollback(ctx context.Context, s *api.Sandbox, id string) error {
+	name := s.Name // A failed reload in await may clear s.
+	replaced := func() bool { return s.Spec.Rollback == nil || s.Spec.Rollback.ID != id }
+	err := t.await(ctx, s, t.options.StartTimeout, func() bool { return s.RolledBack(id) != nil || replaced() })
 	if err != nil {
-		return err
+		return t.callOffRollback(ctx, name, id, err)
 	}
-	replaced := func() bool { return s.Spec.Rollback == nil || s.Spec.Rollback.ID != request.ID }
-	err = req.await(ctx, s, req.options.StartTimeout, func() bool { return s.RolledBack(request.ID) != nil || replaced() })
-	if err != nil {
-		return req.callOffRollback(ctx, request, err)
-	}
-	switch result := s.RolledBack(request.ID); {
+	switch result := s.RolledBack(id); {
 	case result == nil:
 		return problem.Unavailable.Errorf("another rollback has followed, so the result of this one is unknown")
 	case result.Reason != "":
@@ -58,14 +68,14 @@ func rollbackKind(kind problem.Kind) problem.Kind {
 }
 
 // callOffRollback withdraws a rollback that has not finished in time, so that it does not undo later work.
-func (req *sandboxRequest) callOffRollback(ctx context.Context, request api.Rollback, cause error) error {
-	if !problem.TimedOut.Is(cause) {
+func (t *tenant) callOffRollback(ctx context.Context, sandbox, id string, cause error) error {
+	if !problem.TimedOut.Is(cause) || ctx.Err() != nil {
 		return cause
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	_, err := req.change(ctx, req.sandbox.Name, func(s *api.Sandbox) error {
-		if s.Spec.Rollback != nil && *s.Spec.Rollback == request {
+	_, err := t.change(ctx, sandbox, func(s *api.Sandbox) error {
+		if s.Spec.Rollback != nil && s.Spec.Rollback.ID == id {
 			s.Spec.Rollback = nil
 		}
 		return nil
