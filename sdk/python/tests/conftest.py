@@ -13,6 +13,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -46,7 +47,8 @@ class Handler(BaseHTTPRequestHandler):
         return body
 
     def answer(self):
-        request = SimpleNamespace(path=self.path, headers=self.headers, port=self.client_address[1])
+        request = SimpleNamespace(method=self.command, path=self.path, headers=self.headers)
+        request.port = self.client_address[1]
         request.body = self.read_body()
         self.server.requests.append(request)
         answer = self.server.answers.pop(0) if self.server.answers else self.server.default
@@ -58,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
             # Like Go's server, give the client time to read the answer before the connection is reset.
             time.sleep(0.5)
 
-    do_GET = do_POST = do_DELETE = do_CONNECT = answer
+    do_GET = do_POST = do_PUT = do_DELETE = do_CONNECT = answer
 
     def reply(self, status, body, headers=None):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -171,11 +173,27 @@ class Awaited:
         self._loop = loop
 
     def __getattr__(self, name):
-        return Awaited(getattr(self._target, name), self._loop)
+        value = getattr(self._target, name)
+        return Awaited(value, self._loop) if callable(value) else self._wrap(value)
 
     def __call__(self, *args, **kwargs):
         result = self._target(*args, **kwargs)
-        return self._loop.run_until_complete(result) if inspect.iscoroutine(result) else Awaited(result, self._loop)
+        if inspect.isasyncgen(result):
+            return self._iterate(result)
+        if inspect.iscoroutine(result):
+            result = self._loop.run_until_complete(result)
+        return self._wrap(result)
+
+    def _wrap(self, value):
+        return Awaited(value, self._loop) if type(value).__name__.startswith("Async") else value
+
+    def _iterate(self, items):
+        end = object()
+        try:
+            while (item := self._loop.run_until_complete(anext(items, end))) is not end:
+                yield self._wrap(item)
+        finally:
+            self._loop.run_until_complete(items.aclose())
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -184,20 +202,38 @@ def api(request):
         yield edera
         return
     with contextlib.closing(asyncio.new_event_loop()) as loop:
-        yield Awaited(SimpleNamespace(Sandbox=edera.AsyncSandbox, Snapshot=edera.AsyncSnapshot), loop)
+        classes = {name: getattr(edera, "Async" + name) for name in ("Sandbox", "Snapshot", "Template")}
+        yield Awaited(SimpleNamespace(**classes), loop)
         loop.run_until_complete(loop.shutdown_asyncgens())
 
 
-def stream(*events, finished=True):
+def stream(*events, finished=True, **start):
     """Returns the answer to a command that starts and then has these events."""
-    messages = [(0, {"event": event}) for event in ({"start": {"pid": 7}}, *events)]
+    messages = [(0, {"event": event}) for event in ({"start": {"pid": 7, **start}}, *events)]
     if finished:
         messages.append((2, {}))
+    return envelopes(*messages)
+
+
+def envelopes(*messages):
     body = b""
     for flags, message in messages:
         text = json.dumps(message).encode()
         body += struct.pack(">BI", flags, len(text)) + text
     return 200, body
+
+
+def lines(*messages):
+    return b"".join(json.dumps(message).encode() + b"\n" for message in messages)
+
+
+def sent(request):
+    """Returns the JSON of a request, which may be that of a Connect stream."""
+    return json.loads(request.body[5:] if "connect" in request.headers["Content-Type"] else request.body)
+
+
+def query(request):
+    return parse_qs(urlsplit(request.path).query)
 
 
 def hang(handler):

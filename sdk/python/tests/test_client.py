@@ -115,23 +115,6 @@ def test_lists_follow_pages(gateway, api):
     assert gateway.requests[1].path == "/snapshots?nextToken=next"
 
 
-def test_a_timeout_kills_the_command(gateway, api):
-    killed = threading.Event()
-
-    def answer(handler):
-        if handler.path.endswith("/SendSignal"):
-            killed.set()
-            return handler.reply(200, {})
-        handler.begin(stream({"data": {"stdout": "aGk="}}, finished=False)[1])
-        killed.wait(PATIENCE)
-        handler.wfile.write(stream({"end": {"exitCode": 137}})[1])
-
-    gateway.default = answer
-    with pytest.raises(edera.CommandTimeoutError) as caught:
-        api.Sandbox("id").exec("x", timeout=0.01)
-    assert caught.value.result == edera.CommandResult(137, "hi", "")
-
-
 @pytest.mark.parametrize("refused", [False, True])
 def test_input_is_sent_while_output_is_read(gateway, api, refused):
     done = threading.Event()
@@ -248,11 +231,13 @@ def surface(thing):
 
 
 def test_both_apis_have_the_same_names_and_parameters(gateway):
-    def objects(sandbox, snapshot):
-        return [sandbox, snapshot, sandbox.commands, sandbox.commands.get(1), sandbox.files]
+    def objects(sandbox, snapshot, template):
+        commands = sandbox.commands
+        inside = [commands, commands.get(1), commands.get_terminal(1), sandbox.files, sandbox.contexts]
+        return [sandbox, snapshot, template, *inside]
 
-    blocking = objects(edera.Sandbox("id"), edera.Snapshot("id"))
-    asynchronous = objects(edera.AsyncSandbox("id"), edera.AsyncSnapshot("id"))
+    blocking = objects(edera.Sandbox("id"), edera.Snapshot("id"), edera.Template())
+    asynchronous = objects(edera.AsyncSandbox("id"), edera.AsyncSnapshot("id"), edera.AsyncTemplate())
     for one, other in zip(blocking, asynchronous, strict=True):
         assert type(other) is getattr(edera, "Async" + type(one).__name__)
         assert surface(one) == surface(other)

@@ -1,9 +1,9 @@
 """What the SDK asks for at a timeout, and how it reports the state of a sandbox."""
 
 import json
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from conftest import envelopes, query, sent, stream
 
 import edera_runtime as edera
 
@@ -22,10 +22,6 @@ def view(status, **fields):
         "capabilities": [],
         **fields,
     }
-
-
-def query(request):
-    return parse_qs(urlsplit(request.path).query)
 
 
 @pytest.mark.parametrize(
@@ -87,18 +83,83 @@ def test_metrics_say_why_there_are_none(gateway, api, body, message):
         api.Sandbox("id").metrics()
 
 
-@pytest.mark.parametrize("method", ["suspend", "snapshot", "fork", "metrics", "denials"])
-def test_a_call_to_a_failed_sandbox_has_the_cause(gateway, api, method):
-    gateway.answers.append((404, {"error_code": "not_found", "message": CAUSE}))
-    with pytest.raises(edera.NotFoundError) as caught:
-        getattr(api.Sandbox("id"), method)()
+CALLS = {
+    "info": lambda sandbox: sandbox.info(),
+    "suspend": lambda sandbox: sandbox.suspend(),
+    "snapshot": lambda sandbox: sandbox.snapshot(),
+    "fork": lambda sandbox: sandbox.fork(),
+    "fork_each": lambda sandbox: list(sandbox.fork_each()),
+    "logs": lambda sandbox: sandbox.logs(),
+    "exec": lambda sandbox: sandbox.exec("true", timeout=1),
+    "run_code": lambda sandbox: sandbox.run_code("1"),
+    "changes": lambda sandbox: sandbox.changes(),
+    "exists": lambda sandbox: sandbox.files.exists("a"),
+    "make_dir": lambda sandbox: sandbox.files.make_dir("a"),
+    "kill of a command": lambda sandbox: sandbox.commands.get(1).kill(),
+}
+ENDED = {"Edera-Sandbox-Ended": "true"}
+GONE = (404, {"error_code": "not_found", "message": CAUSE}, ENDED)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("answer", [GONE, (503, {"code": "unavailable", "message": CAUSE}, ENDED)])
+def test_a_sandbox_that_is_gone_gives_one_error(gateway, api, call, answer):
+    gateway.default = answer
+    with pytest.raises(edera.SandboxGoneError) as caught:
+        CALLS[call](api.Sandbox("id"))
     assert str(caught.value) == CAUSE
+    assert isinstance(caught.value, edera.NotFoundError)
+    assert isinstance(caught.value, edera.UnavailableError)
+    api.Sandbox("id").kill()
 
 
-def test_a_failed_sandbox_is_not_taken_for_an_absent_file_or_command(gateway, api):
-    gateway.default = (503, {"code": "unavailable", "message": CAUSE})
+def test_a_sandbox_that_ends_during_a_call_gives_that_error_too(gateway, api):
+    def cut(handler):
+        handler.close_connection = True
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+
+    end = {"error": {"code": "unavailable", "message": CAUSE}, "metadata": {"Edera-Sandbox-Ended": ["true"]}}
     sandbox = api.Sandbox("id")
-    for call in (lambda: sandbox.exec("true"), lambda: sandbox.files.exists("a"), sandbox.commands.get(1).kill):
-        with pytest.raises(edera.UnavailableError) as caught:
+    for answers, call in [
+        ([(200, stream(finished=False)[1] + envelopes((2, end))[1])], lambda: sandbox.exec("x")),
+        ([cut, GONE], lambda: sandbox.files.read("a")),
+        ([(200, b""), GONE], lambda: sandbox.run_code("1")),
+    ]:
+        gateway.answers += answers
+        with pytest.raises(edera.SandboxGoneError, match="kernel crashed"):
             call()
-        assert str(caught.value) == CAUSE
+
+
+def test_a_sandbox_has_a_name_an_image_a_size_and_a_parent(gateway, api):
+    body = view("running", name="mine", image="task:1", cpuCount=2, memoryMB=1536, parent="older", snapshotID="saved")
+    gateway.answers += [(201, body), (200, body), (200, [body]), (200, body | {"trafficAccessToken": "t"})]
+    api.Sandbox.create(image="task:1", cpus=2, memory="1.5Gi", name="mine")
+    wanted = {"image": "task:1", "cpuCount": 2, "memory": 1536 << 20, "name": "mine"}
+    assert wanted.items() <= sent(gateway.requests[0]).items()
+    assert api.Sandbox.resume("mine").sandbox_id == "id"
+    [info] = api.Sandbox.list(name="mine")
+    assert query(gateway.requests[2])["name"] == ["mine"]
+    assert (info.name, info.image, info.cpus, info.memory) == ("mine", "task:1", 2, 1536 << 20)
+    assert (info.parent, info.snapshot_id) == ("older", "saved")
+    # A token is valid only with the id.
+    assert api.Sandbox("mine").endpoint(80)[1]["E2b-Sandbox-Id"] == "id"
+
+
+def test_logs(gateway, api):
+    fields = {"source": "stdout", "pid": "12"}
+    entry = {"timestamp": "2026-01-01T00:00:01.25Z", "level": "info", "message": "hi\n", "fields": fields}
+    gateway.answers.append((200, {"logs": [entry]}))
+    [entry] = api.Sandbox("id").logs()
+    assert (entry.time.isoformat(), str(entry), entry.source, entry.pid) == (
+        "2026-01-01T00:00:01.250000+00:00",
+        "hi\n",
+        "stdout",
+        12,
+    )
+
+
+def test_changes(gateway, api):
+    gateway.default = (200, {"changes": [{"path": "/a", "kind": "added", "type": "dir"}]})
+    assert api.Sandbox("id").changes() == [edera.Change("/a", "added", "directory")]
+    api.Sandbox("id").changes(since=api.Snapshot("a&b"), path="/c d")
+    assert [query(request) for request in gateway.requests] == [{}, {"since": ["a&b"], "path": ["/c d"]}]

@@ -3,142 +3,37 @@
 from __future__ import annotations
 
 import builtins
-import functools
-import sys
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
+from ._blocking_inside import Commands, Contexts, Files, Terminal
 from ._client import Client
-from ._commands import AsyncCommand, AsyncCommands, Listener, RunOptions
+from ._code import CodeOptions
+from ._commands import RunOptions
 from ._errors import ForkError
-from ._files import AsyncFiles
+from ._execution import Execution
+from ._listeners import not_awaited
 from ._sandbox import AsyncSandbox, AsyncSnapshot
+from ._template import AsyncTemplate, BuildOptions
 from ._transport_blocking import BlockingTransport, complete
-from ._types import Capabilities, CommandOptions, CommandResult, Output, SandboxInfo, StartOptions
+from ._types import (
+    Change,
+    CommandOptions,
+    CommandResult,
+    ForkOptions,
+    Pairs,
+    Path,
+    Program,
+    SandboxInfo,
+    Seconds,
+    StartOptions,
+    TemplateInfo,
+)
+from ._wrapper import Wrapper, blocking, iterate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-P = ParamSpec("P")
-T = TypeVar("T")
-S = TypeVar("S")
-S_co = TypeVar("S_co", covariant=True)
-
-
-class _Wrapper(Generic[S]):
-    def __init__(self, core: S) -> None:
-        self._core = core
-
-
-class _Wraps(Protocol[S_co]):
-    @property
-    def _core(self) -> S_co: ...
-
-
-def _blocking(method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[_Wraps[S], P], T]:
-    """Turns a method of an async class into a method of its wrapper."""
-
-    def call(self: _Wraps[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return complete(method(self._core, *args, **kwargs))
-
-    functools.update_wrapper(call, method, assigned=("__name__", "__doc__"))
-    call.__qualname__ = method.__qualname__.removeprefix("Async")
-    return call
-
-
-def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    # An event loop in this thread would adopt the generator at its first step, and close it at shutdown.
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, None)
-    step = items.__anext__()
-    sys.set_asyncgen_hooks(*hooks)
-    try:
-        while True:
-            yield complete(step)
-            step = items.__anext__()
-    except StopAsyncIteration:
-        return
-    finally:
-        complete(items.aclose())
-
-
-def _not_awaited(listener: Listener | None) -> Listener:
-    """Drops a listener's result, because a blocking call cannot await it."""
-
-    def call(text: str) -> None:
-        if listener:
-            listener(text)
-
-    return call
-
-
-class Command(_Wrapper[AsyncCommand]):
-    """A command that is running or has recently ended."""
-
-    send = _blocking(AsyncCommand.send)
-    close_stdin = _blocking(AsyncCommand.close_stdin)
-    kill = _blocking(AsyncCommand.kill)
-
-    def __repr__(self) -> str:
-        return f"Command(pid={self.pid})"
-
-    @property
-    def pid(self) -> int:
-        return self._core.pid
-
-    @property
-    def exit_code(self) -> int | None:
-        """This is None until output() or wait() has seen the command end."""
-        return self._core.exit_code
-
-    def output(self) -> Generator[Output, None, None]:
-        """Yields up to the last MiB of the output so far, and then new output as it arrives."""
-        return _iterate(self._core.output())
-
-    def wait(
-        self, *, check: bool = False, on_stdout: Listener | None = None, on_stderr: Listener | None = None
-    ) -> CommandResult:
-        """Waits for the command to end, and returns its exit code and output."""
-        call = self._core.wait(check=check, on_stdout=_not_awaited(on_stdout), on_stderr=_not_awaited(on_stderr))
-        return complete(call)
-
-
-class Commands(_Wrapper[AsyncCommands]):
-    """Runs commands. A string is a shell script, and a sequence is a program with its arguments."""
-
-    list = _blocking(AsyncCommands.list)
-
-    def get(self, pid: int) -> Command:
-        """Returns the command with this pid. A command has the same pid in a fork."""
-        return Command(self._core.get(pid))
-
-    def start(self, command: str | Sequence[str], *, stdin: bool = False, **options: Unpack[CommandOptions]) -> Command:
-        """Starts a command and leaves it running."""
-        return Command(complete(self._core.start(command, stdin=stdin, **options)))
-
-    def run(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
-        """Runs a command until it ends. Processes that it started in the background keep running."""
-        options["on_stdout"] = _not_awaited(options.get("on_stdout"))
-        options["on_stderr"] = _not_awaited(options.get("on_stderr"))
-        return complete(self._core.run(command, **options))
-
-
-class Files(_Wrapper[AsyncFiles]):
-    """Reads and writes a sandbox's files. A relative path starts at /home/sandbox."""
-
-    read = _blocking(AsyncFiles.read)
-    read_bytes = _blocking(AsyncFiles.read_bytes)
-    write = _blocking(AsyncFiles.write)
-    stat = _blocking(AsyncFiles.stat)
-    exists = _blocking(AsyncFiles.exists)
-    list = _blocking(AsyncFiles.list)
-    make_dir = _blocking(AsyncFiles.make_dir)
-    move = _blocking(AsyncFiles.move)
-    remove = _blocking(AsyncFiles.remove)
-
-    def stream(self, path: str) -> Generator[bytes, None, None]:
-        """Yields a file's content in pieces."""
-        return _iterate(self._core.stream(path))
 
 
 class _SandboxCore(AsyncSandbox):
@@ -149,26 +44,32 @@ class _SnapshotCore(AsyncSnapshot):
     _transport = BlockingTransport()
 
 
-class Sandbox(_Wrapper[AsyncSandbox]):
+class _TemplateCore(AsyncTemplate):
+    _transport = BlockingTransport()
+
+
+class Sandbox(Wrapper[AsyncSandbox]):
     """An isolated Linux machine. A with block kills the sandbox when the block ends."""
 
-    info = _blocking(AsyncSandbox.info)
-    kill = _blocking(AsyncSandbox.kill)
-    suspend = _blocking(AsyncSandbox.suspend)
-    set_timeout = _blocking(AsyncSandbox.set_timeout)
-    grant = _blocking(AsyncSandbox.grant)
-    revoke = _blocking(AsyncSandbox.revoke)
-    denials = _blocking(AsyncSandbox.denials)
-    metrics = _blocking(AsyncSandbox.metrics)
-    endpoint = _blocking(AsyncSandbox.endpoint)
+    info = blocking(AsyncSandbox.info)
+    logs = blocking(AsyncSandbox.logs)
+    kill = blocking(AsyncSandbox.kill)
+    suspend = blocking(AsyncSandbox.suspend)
+    set_timeout = blocking(AsyncSandbox.set_timeout)
+    grant = blocking(AsyncSandbox.grant)
+    revoke = blocking(AsyncSandbox.revoke)
+    denials = blocking(AsyncSandbox.denials)
+    metrics = blocking(AsyncSandbox.metrics)
+    endpoint = blocking(AsyncSandbox.endpoint)
 
     def __init__(self, sandbox_id: str, *, client: Client | None = None) -> None:
-        """Refers to an existing sandbox. This sends no request and does not resume the sandbox."""
+        """Refers to an existing sandbox by its id or its name. This sends no request and does not resume it."""
         super().__init__(_SandboxCore(sandbox_id, client=client))
         self.sandbox_id = sandbox_id
         self.client = self._core.client
         self.commands = Commands(self._core.commands)
         self.files = Files(self._core.files)
+        self.contexts = Contexts(self._core.contexts)
 
     def __repr__(self) -> str:
         return f"Sandbox({self.sandbox_id!r})"
@@ -181,7 +82,7 @@ class Sandbox(_Wrapper[AsyncSandbox]):
 
     @classmethod
     def create(
-        cls, template: str = "base", *, client: Client | None = None, **options: Unpack[StartOptions]
+        cls, template: TemplateInfo | str = "base", *, client: Client | None = None, **options: Unpack[StartOptions]
     ) -> Sandbox:
         """Starts a sandbox from a template, or from the id or name of a snapshot.
 
@@ -191,52 +92,64 @@ class Sandbox(_Wrapper[AsyncSandbox]):
         return cls(core.sandbox_id, client=core.client)
 
     @classmethod
-    def resume(cls, sandbox_id: str, *, timeout: int | None = None, client: Client | None = None) -> Sandbox:
-        """Returns a running sandbox. It resumes the sandbox first if that is suspended."""
+    def resume(cls, sandbox_id: str, *, timeout: Seconds | None = None, client: Client | None = None) -> Sandbox:
+        """Returns the running sandbox that has this id or name. It resumes the sandbox first if that is suspended."""
         core = complete(_SandboxCore.resume(sandbox_id, timeout=timeout, client=client))
         return cls(core.sandbox_id, client=core.client)
 
     @staticmethod
-    def list(*, metadata: Mapping[str, str] | None = None, client: Client | None = None) -> builtins.list[SandboxInfo]:
-        """Lists the namespace's sandboxes that have all of the given metadata, in any state, newest first."""
-        return complete(_SandboxCore.list(metadata=metadata, client=client))
+    def list(
+        *, metadata: Pairs | None = None, name: str | None = None, client: Client | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """Lists the namespace's sandboxes that have the given metadata and name, in any state, newest first."""
+        return complete(_SandboxCore.list(metadata=metadata, name=name, client=client))
 
-    def exec(self, command: str | Sequence[str], **options: Unpack[RunOptions]) -> CommandResult:
+    def exec(self, command: Program, **options: Unpack[RunOptions]) -> CommandResult:
         """Does the same as commands.run."""
         return self.commands.run(command, **options)
 
-    def snapshot(self, name: str | None = None, *, ttl: int | None = None) -> Snapshot:
+    def run_code(self, code: str, **options: Unpack[CodeOptions]) -> Execution:
+        """Runs code in the sandbox's interpreter. AsyncSandbox.run_code describes the details."""
+        options["on_stdout"] = not_awaited("on_stdout", options.get("on_stdout"))
+        options["on_stderr"] = not_awaited("on_stderr", options.get("on_stderr"))
+        options["on_result"] = not_awaited("on_result", options.get("on_result"))
+        return complete(self._core.run_code(code, **options))
+
+    def terminal(
+        self, command: Program | None = None, *, cols: int = 80, rows: int = 24, **options: Unpack[CommandOptions]
+    ) -> Terminal:
+        """Starts a command on a pseudo-terminal, and leaves it running. By default, it is an interactive shell."""
+        return Terminal(complete(self._core.terminal(command, cols=cols, rows=rows, **options)))
+
+    def snapshot(self, name: str | None = None, *, ttl: Seconds | None = None) -> Snapshot:
         """Saves the sandbox's memory and files, and leaves it running. It replaces a snapshot of the same name."""
         return _snapshot(complete(self._core.snapshot(name, ttl=ttl)))
 
+    def changes(self, since: Snapshot | str | None = None, *, path: Path | None = None) -> builtins.list[Change]:
+        """Lists the files that differ from a snapshot. AsyncSandbox.changes describes the details."""
+        return complete(self._core.changes(since._core if isinstance(since, Snapshot) else since, path=path))
+
     def rollback(self, snapshot: Snapshot | str) -> None:
         """Takes the sandbox's memory and files back to a snapshot. AsyncSandbox.rollback describes the details."""
-        complete(self._core.rollback(snapshot if isinstance(snapshot, str) else snapshot.snapshot_id))
+        complete(self._core.rollback(snapshot._core if isinstance(snapshot, Snapshot) else snapshot))
 
-    def fork(
-        self,
-        count: int = 1,
-        *,
-        name: str | None = None,
-        capabilities: Capabilities = None,
-        metadata: Mapping[str, str] | None = None,
-        timeout: int | None = None,
-    ) -> tuple[Snapshot, builtins.list[Sandbox]]:
+    def fork(self, count: int | None = None, **options: Unpack[ForkOptions]) -> tuple[Snapshot, builtins.list[Sandbox]]:
         """Takes a snapshot and starts copies from it. AsyncSandbox.fork describes the details."""
-        call = self._core.fork(count, name=name, capabilities=capabilities, metadata=metadata, timeout=timeout)
-        try:
-            snapshot, copies = complete(call)
-        except ForkError as error:
-            error.snapshot = _snapshot(error.snapshot)
-            error.sandboxes = [_sandbox(copy) for copy in error.sandboxes]
-            raise
+        with _blocking_fork_error():
+            snapshot, copies = complete(self._core.fork(count, **options))
         return _snapshot(snapshot), [_sandbox(copy) for copy in copies]
 
+    def fork_each(self, count: int | None = None, **options: Unpack[ForkOptions]) -> Generator[Sandbox, None, None]:
+        """Forks, and yields each copy as soon as it runs. AsyncSandbox.fork_each describes the details."""
+        with _blocking_fork_error(), contextlib.closing(iterate(self._core.fork_each(count, **options))) as copies:
+            for copy in copies:
+                yield _sandbox(copy)
 
-class Snapshot(_Wrapper[AsyncSnapshot]):
+
+class Snapshot(Wrapper[AsyncSnapshot]):
     """A sandbox's memory and files at one instant. A with block deletes the snapshot when the block ends."""
 
-    delete = _blocking(AsyncSnapshot.delete)
+    delete = blocking(AsyncSnapshot.delete)
 
     def __init__(self, snapshot_id: str, name: str | None = None, *, client: Client | None = None) -> None:
         """Refers to an existing snapshot by its id or its name. This sends no request."""
@@ -264,9 +177,40 @@ class Snapshot(_Wrapper[AsyncSnapshot]):
         return Sandbox.create(self.snapshot_id, client=self.client, **options)
 
 
+class Template:
+    """Builds, lists and deletes the templates from which sandboxes start."""
+
+    @staticmethod
+    def build(name: str, *, client: Client | None = None, **options: Unpack[BuildOptions]) -> TemplateInfo:
+        """Builds a template in a sandbox, and waits for it. AsyncTemplate.build describes the details."""
+        options["on_log"] = not_awaited("on_log", options.get("on_log"))
+        return complete(_TemplateCore.build(name, client=client, **options))
+
+    @staticmethod
+    def list(*, client: Client | None = None) -> builtins.list[TemplateInfo]:
+        """Lists the templates that the key can start sandboxes from, and what each allows."""
+        return complete(_TemplateCore.list(client=client))
+
+    @staticmethod
+    def delete(name: TemplateInfo | str, *, client: Client | None = None) -> None:
+        """Deletes a template that a key has built, if it exists. Sandboxes that were started from it keep running."""
+        complete(_TemplateCore.delete(name, client=client))
+
+
 def _sandbox(core: AsyncSandbox) -> Sandbox:
     return Sandbox(core.sandbox_id, client=core.client)
 
 
 def _snapshot(core: AsyncSnapshot) -> Snapshot:
     return Snapshot(core.snapshot_id, core.name, client=core.client)
+
+
+@contextlib.contextmanager
+def _blocking_fork_error() -> Iterator[None]:
+    """Gives a ForkError the objects of the blocking API."""
+    try:
+        yield
+    except ForkError as error:
+        error.snapshot = error.snapshot and _snapshot(error.snapshot)
+        error.sandboxes = [_sandbox(copy) for copy in error.sandboxes]
+        raise

@@ -7,6 +7,7 @@ import ssl
 
 import httpx
 
+from . import _arguments as check
 from ._errors import AuthenticationError, InvalidArgumentError
 
 
@@ -20,6 +21,10 @@ class Client:
     def __init__(
         self, url: str | None = None, api_key: str | None = None, *, ssl_context: ssl.SSLContext | None = None
     ) -> None:
+        url = check.optional(check.text, "url", url)
+        api_key = check.optional(check.text, "api_key", api_key)
+        if not isinstance(ssl_context, ssl.SSLContext | None):
+            raise check.wrong_type("ssl_context", ssl_context, "an ssl.SSLContext")
         self.url = (url or os.environ.get("EDERA_API_URL") or "http://127.0.0.1:8800").strip().rstrip("/")
         self._key = (api_key or os.environ.get("EDERA_API_KEY", "")).strip()
         self._ssl_context = ssl_context
@@ -29,6 +34,12 @@ class Client:
             raise AuthenticationError('there is no API key: set EDERA_API_KEY to one from "edera key create"')
         if not (self._key.isascii() and self._key.isprintable()):
             raise AuthenticationError("the API key contains a character that no key has: check EDERA_API_KEY")
+
+
+def or_default(client: Client | None) -> Client:
+    if not isinstance(client, Client | None):
+        raise check.wrong_type("client", client, "a Client")
+    return client or Client()
 
 
 def _is_http_url(text: str) -> bool:

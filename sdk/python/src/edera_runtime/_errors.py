@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ._types import CommandResult
+from ._execution import Execution
+from ._types import CommandResult, LogEntry
 
 
 class EderaError(Exception):
@@ -21,7 +22,7 @@ class PermissionDeniedError(EderaError):
 
 
 class NotFoundError(EderaError):
-    """There is no such sandbox, snapshot, template, command or file, or the sandbox has failed."""
+    """There is no such sandbox, snapshot, template, command or file."""
 
 
 class InvalidArgumentError(EderaError, ValueError):
@@ -44,20 +45,52 @@ class UnavailableError(EderaError):
     """The gateway or the sandbox cannot be reached now."""
 
 
+class SandboxGoneError(NotFoundError, UnavailableError):
+    """The sandbox was killed, has timed out, has failed or has never existed. The message says which."""
+
+
 class CommandError(EderaError):
     """A command that was run with check=True has failed."""
 
     def __init__(self, result: CommandResult) -> None:
-        super().__init__(f"the command has exited with {result.exit_code}: {result.stderr[-2000:].strip()}")
+        cause = "has run out of memory, and " if result.oom_killed else ""
+        super().__init__(f"the command {cause}has exited with {result.exit_code}: {result.stderr[-2000:].strip()}")
         self.result = result
 
 
 class CommandTimeoutError(EderaError, TimeoutError):
     """A command was killed for taking too long. The result attribute holds its output up to then."""
 
-    def __init__(self, timeout: float, result: CommandResult) -> None:
-        super().__init__(f"the command was killed after {timeout} s: raise timeout, or use commands.start()")
+    def __init__(self, timeout: float | None, result: CommandResult) -> None:
+        when = "at its timeout" if timeout is None else f"after {timeout:g} s"
+        super().__init__(f"the command was killed {when}: raise timeout, or leave it out")
         self.result = result
+
+
+class CodeError(EderaError):
+    """Code that was run with check=True has raised an exception."""
+
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(f"the code has raised {execution.error}")
+        self.execution = execution
+
+
+class CodeTimeoutError(EderaError, TimeoutError):
+    """Code was interrupted for taking too long. The execution attribute holds its output up to then."""
+
+    def __init__(self, timeout: float, execution: Execution) -> None:
+        super().__init__(f"the code was interrupted after {timeout:g} s: raise timeout, or leave it out")
+        self.execution = execution
+
+
+class BuildError(EderaError):
+    """A template's build has failed. The message ends with the last lines of the log, and log holds them all."""
+
+    def __init__(self, reason: str, step: str | None, log: Sequence[LogEntry]) -> None:
+        super().__init__("\n".join([f"the build has failed: {reason}", *(f"  {entry}" for entry in log[-20:])]))
+        self.reason = reason
+        self.step = step
+        self.log = list(log)
 
 
 class ForkError(EderaError):

@@ -1,4 +1,4 @@
-"""Requests that the gateway passes on to one sandbox, for its commands and files."""
+"""Requests that the gateway passes on to one sandbox, for its commands, files and code."""
 
 from __future__ import annotations
 
@@ -20,5 +20,5 @@ class Inside:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{user}:".encode()).decode()
         return headers
 
-    async def call(self, method: str, request: Any, user: str | None = None) -> Any:
-        return await self.gateway.call("POST", "/" + method, request, self.headers(user))
+    async def call(self, method: str, request: Any) -> Any:
+        return await self.gateway.call("POST", "/" + method, request, self.headers())

@@ -6,16 +6,22 @@ transport never suspend, so the blocking API runs them without an event loop.
 
 from __future__ import annotations
 
+import contextlib
 import socket
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 import httpx
 
 from ._pool import Route
 
-Body = bytes | IO[bytes] | None
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+Body = bytes | Readable | None
 Work = Callable[[], Coroutine[Any, Any, None]]
 
 CHUNK = 64 << 10
@@ -45,6 +51,8 @@ class Transport(Protocol):
     def background(self, work: Work, delay: float = 0) -> AbstractAsyncContextManager[None]:
         """Runs work beside the block after a delay in seconds, unless the block has ended by then."""
 
+    async def sleep(self, seconds: float) -> None: ...
+
 
 def is_upload(body: Body) -> bool:
     """Reports whether the body is so large that the gateway may refuse it before all of it is sent.
@@ -53,6 +61,12 @@ def is_upload(body: Body) -> bool:
     gets a connection of its own, whose network stream is adapted to keep that answer.
     """
     return body is not None and not (isinstance(body, bytes) and len(body) <= CHUNK)
+
+
+def shut_down(response: httpx.Response) -> None:
+    """Ends a response's connection, which wakes a read that waits in another thread or task."""
+    with contextlib.suppress(OSError):  # The connection has already been closed.
+        response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
 def set_socket_options(stream: Any) -> None:

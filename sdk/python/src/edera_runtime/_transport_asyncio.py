@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import IO, Any
+from typing import Any
 
 import httpx
 
 from ._pool import Pool, Route
-from ._transport import CHUNK, CONNECTED, SECURED, Body, Work, is_upload, set_socket_options
+from ._transport import CHUNK, CONNECTED, SECURED, Body, Readable, Work, is_upload, set_socket_options
 
 _CONNECT_GRACE_SECONDS = 0.1
 
@@ -156,7 +156,7 @@ class AsyncioExchange:
         stream.write = write_or_drop
         return asyncio.create_task(read_ahead())
 
-    async def _chunks(self, file: IO[bytes]) -> AsyncIterator[bytes]:
+    async def _chunks(self, file: Readable) -> AsyncIterator[bytes]:
         while not self._write_failed and (chunk := file.read(CHUNK)):
             yield chunk
 
@@ -171,6 +171,9 @@ async def _cancel(task: asyncio.Task[Any] | None) -> None:
 class AsyncioTransport:
     async def exchange(self, route: Route) -> AsyncioExchange:
         return AsyncioExchange(route, await _connections())
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
     @contextlib.asynccontextmanager
     async def background(self, work: Work, delay: float = 0) -> AsyncIterator[None]:

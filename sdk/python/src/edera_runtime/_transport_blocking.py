@@ -6,13 +6,14 @@ import atexit
 import contextlib
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Iterator
-from typing import IO, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import httpx
 
 from ._pool import Pool, Route
-from ._transport import CHUNK, CONNECTED, SECURED, Body, Work, is_upload, set_socket_options
+from ._transport import CHUNK, CONNECTED, SECURED, Body, Readable, Work, is_upload, set_socket_options
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class BlockingExchange:
 
         stream.write = write_or_drop
 
-    def _chunks(self, file: IO[bytes]) -> Iterator[bytes]:
+    def _chunks(self, file: Readable) -> Iterator[bytes]:
         while not self._write_failed and (chunk := file.read(CHUNK)):
             yield chunk
 
@@ -101,6 +102,9 @@ class BlockingExchange:
 class BlockingTransport:
     async def exchange(self, route: Route) -> BlockingExchange:
         return BlockingExchange(route)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     @contextlib.asynccontextmanager
     async def background(self, work: Work, delay: float = 0) -> AsyncIterator[None]:
