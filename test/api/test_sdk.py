@@ -18,6 +18,7 @@ from edera_runtime import (
     NotFoundError,
     PermissionDeniedError,
     Sandbox,
+    SandboxGoneError,
     UnavailableError,
 )
 
@@ -128,7 +129,7 @@ def test_tenants_are_apart(tenant, new_tenant):
         assert Sandbox.list() == []
         with pytest.raises(NotFoundError):
             Sandbox.resume(sandbox.sandbox_id)
-        with pytest.raises(UnavailableError, match="no sandbox"):
+        with pytest.raises(SandboxGoneError, match="no sandbox"):
             Sandbox(sandbox.sandbox_id).exec("true")
         with pytest.raises(AuthenticationError):
             Sandbox.list(client=Client(api_key=tenant.key + "00"))
