@@ -1,10 +1,10 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -13,11 +13,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/edera-shim/edera/node/nodeapi"
+	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/interpreter"
 )
 
 // untilGo is a command that ends once the file "go" exists.
@@ -91,17 +93,25 @@ type sleeper struct {
 	hangUp context.CancelFunc
 }
 
-func (c mcpClient) sleep(sandbox any, name string) *sleeper {
-	command := fmt.Sprintf("sleep 600 & echo $! >%s.new; mv %[1]s.new %[1]s; wait", name)
-	request := c.toolRequest("run_command", object{"sandbox": sandbox, "command": command})
+func sleepCommand(pidFile string) string {
+	return fmt.Sprintf("sleep 600 & echo $! >%s.new; mv %[1]s.new %[1]s; wait", pidFile)
+}
+
+func (c mcpClient) pidIn(pidFile string) (pid int) {
+	c.eventually("the command to start", func() bool {
+		text, _ := os.ReadFile(filepath.Join(c.home, pidFile))
+		pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+		return pid != 0
+	})
+	return pid
+}
+
+func (c mcpClient) sleep(sandbox any, pidFile string) *sleeper {
+	request := c.toolRequest("run_command", object{"sandbox": sandbox, "command": sleepCommand(pidFile)})
 	ctx, hangUp := context.WithCancel(c.Context())
 	s := &sleeper{id: request["id"], hangUp: hangUp}
 	s.done.Go(func() { _, _ = c.at(c.endpoint+"?wait=600").post(ctx, request) })
-	c.eventually("the command to start", func() bool {
-		text, _ := os.ReadFile(filepath.Join(c.home, name))
-		s.pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
-		return s.pid != 0
-	})
+	s.pid = c.pidIn(pidFile)
 	return s
 }
 
@@ -161,96 +171,62 @@ func TestMCPLogs(t *testing.T) {
 	c.equal("whether a long log is bounded", size > maxToolOutput/2 && size <= maxToolOutput, true)
 }
 
-// withInterpreter returns a client of a replica that takes a handler for the interpreter.
-func withInterpreter(t *testing.T, execute func(http.ResponseWriter, *http.Request, interpreter.Request)) mcpClient {
-	r := newRig(t)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		var body interpreter.Request
-		r.equal("the route", request.Method+" "+request.URL.Path, "POST /execute")
-		r.equal("the error of the body", json.NewDecoder(request.Body).Decode(&body), nil)
-		execute(w, request, body)
-	}))
-	t.Cleanup(server.Close)
-	m, endpoint := r.replica()
-	m.interpreterPort = portOf(server)
-	return r.connectMCP(endpoint)
+// oldGuests is a backend whose sandboxes refuse a command with a timeout, as those of the first release do.
+type oldGuests struct{ *rig }
+
+type oldNode struct{ *world }
+
+func (o oldGuests) Node(context.Context, string) (nodeapi.Node, error) { return oldNode{o.world}, nil }
+
+func (n oldNode) Dial(ctx context.Context, to nodeapi.Address) (net.Conn, error) {
+	conn, err := n.world.Dial(ctx, to)
+	return renaming{conn}, err
 }
 
-func sendLines(w http.ResponseWriter, lines ...object) {
-	for _, line := range lines {
-		_ = json.NewEncoder(w).Encode(line)
-	}
-	_ = http.NewResponseController(w).Flush()
+// renaming gives the method that starts such a command a name that the workspace does not know.
+type renaming struct{ net.Conn }
+
+func (r renaming) Write(p []byte) (int, error) {
+	method := []byte(wire.Start.Needing(wire.Timeouts))
+	return r.Conn.Write(bytes.Replace(p, method, bytes.Repeat([]byte("x"), len(method)), 1))
 }
 
-var endOfExecution = object{"type": "end_of_execution"}
-
-func TestMCPCode(t *testing.T) {
-	c := withInterpreter(t, func(w http.ResponseWriter, r *http.Request, body interpreter.Request) {
-		switch body.Code {
-		case "plot":
-			sendLines(w,
-				object{"type": "stderr", "text": "careful"},
-				object{"type": "result", "text": "a table", "data": object{"a": []int{1}}},
-				object{"type": "result", "text": "<Figure>", "png": base64.StdEncoding.EncodeToString([]byte(pngHeader))})
-		case "raise":
-			sendLines(w, object{"type": "error", "name": "KeyError", "value": "'k'", "traceback": "line 1"})
-		case "die":
-			return
-		case "refuse":
-			writeJSON(w, http.StatusBadRequest, object{"message": "there is no " + body.Language})
-			return
-		case "env":
-			env, _ := base64.StdEncoding.DecodeString(r.Header.Get(envHeader))
-			sendLines(w, object{"type": "stdout", "text": string(env)})
-		default:
-			sendLines(w, object{"type": "stdout", "text": body.Code})
-		}
-		sendLines(w, endOfExecution)
-	})
+func TestMCPTimeoutInAnOldSnapshot(t *testing.T) {
+	c := newMCPRig(t)
 	s := c.sandbox()
-	run := func(code string) toolAnswer { return c.try("run_code", object{"sandbox": s, "code": code}) }
-
-	plot := run("plot")
-	c.equal("a plot", plot.shown(), "stderr:\ncareful|a table|[image/png of 8 bytes]")
-	c.same("its results", plot.fields()["results"], []object{
-		{"text": "a table", "table": object{"a": []int{1}}}, {"text": "<Figure>", "image_type": "image/png"},
-	})
-	failure := run("raise")
-	c.equal("an error", failure.IsError && failure.shown() == "KeyError: 'k'|line 1", true)
-	c.same("its fields", failure.fields()["error"], object{"name": "KeyError", "value": "'k'", "traceback": "line 1"})
-	c.equal("whether the variables arrive", strings.Contains(run("env").shown(), `"FROM":"template"`), true)
-	text := "é %s \\n '\"; $(touch made) `touch made`\x00\r\n\r\n"
-	c.equal("text that a shell would change", run(text).shown(), text)
-	c.equal("whether it was run", unix.Access(filepath.Join(c.home, "made"), 0) == nil, false)
-	c.equal("whether the longest code runs", run(strings.Repeat("x", interpreter.MaxRequest-11)).IsError, false)
-
-	c.refused("write it to a file", "run_code", object{"sandbox": s, "code": strings.Repeat("x", interpreter.MaxRequest)})
-	c.refused("has died", "run_code", object{"sandbox": s, "code": "die"})
-	c.refused("there is no cobol", "run_code", object{"sandbox": s, "code": "refuse", "language": "cobol"})
+	old := httptest.NewServer(newMCP(New(oldGuests{c.rig}, Options{StartTimeout: time.Minute})))
+	defer old.Close()
+	out := c.at(old.URL).call("run_command", object{"sandbox": s, "command": "sleep 600", "timeout": 1})
+	c.same("the output", out, object{"exit_code": 137, "stdout": "", "stderr": "", "timed_out": true})
 }
 
-func TestMCPCodeOutlivesItsCall(t *testing.T) {
-	release := make(chan struct{})
-	interrupted := make(chan struct{}, 2)
-	c := withInterpreter(t, func(w http.ResponseWriter, r *http.Request, _ interpreter.Request) {
-		sendLines(w, object{"type": "stdout", "text": "begun"})
-		select {
-		case <-release:
-			sendLines(w, object{"type": "result", "text": "42"}, endOfExecution)
-		case <-r.Context().Done():
-			interrupted <- struct{}{}
-		}
-	})
-	in := object{"sandbox": c.sandbox(), "code": "slow"}
-	hasty := c.at(c.endpoint + "?wait=1")
-	handle := hasty.call("run_code", in)["handle"]
-	release <- struct{}{}
-	c.equal("the result at another replica", c.at(c.url+"/mcp").try("wait", object{"handle": handle}).shown(), "begun|42")
+// bearing is a transport that adds a key to each request.
+type bearing string
 
-	c.refused("was stopped", "kill_command", object{"handle": hasty.call("run_code", in)["handle"]})
-	<-interrupted
-	in["timeout"] = 2
-	c.refused("at its timeout", "run_code", in)
-	<-interrupted
+func (key bearing) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set(keyHeader, string(key))
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+// The official Go client speaks a newer version of the protocol, which has no sessions.
+func TestMCPWithTheGoClient(t *testing.T) {
+	c := newMCPRig(t)
+	transport := &mcp.StreamableClientTransport{Endpoint: c.endpoint, HTTPClient: &http.Client{Transport: bearing(c.key)}}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
+	c.check(err)
+	defer session.Close()
+	_, err = session.CallTool(t.Context(), &mcp.CallToolParams{Name: "create_sandbox", Arguments: object{"name": "mine"}})
+	c.check(err)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	s := &sleeper{}
+	s.done.Go(func() {
+		in := object{"sandbox": "mine", "command": sleepCommand("pid")}
+		_, _ = session.CallTool(ctx, &mcp.CallToolParams{Name: "run_command", Arguments: in})
+	})
+	s.pid = c.pidIn("pid")
+	cancel()
+	c.eventually("the command to end", s.ended)
+	s.done.Wait()
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -104,6 +105,9 @@ type changesOutput struct {
 func changesTool(ctx context.Context, c *toolCall, in changesInput) (changesOutput, error) {
 	return inSandbox(ctx, c, in.Sandbox, func(req *sandboxRequest) (changesOutput, error) {
 		changes, err := req.changes(ctx, in.Since, in.Path)
+		if errors.Is(err, errOverdue) {
+			err = problem.TimedOut.Errorf("the comparison takes too long: name a directory with fewer files")
+		}
 		room := maxToolOutput
 		for i, change := range changes {
 			room -= len(change.Path) + perEntry
