@@ -68,7 +68,7 @@ func (a *accounts) find(account string) []string {
 func (a *accounts) freeID() string {
 	taken := map[string]bool{}
 	for line := range strings.Lines(a.String()) {
-		if fields := strings.Split(line, ":"); len(fields) > 2 {
+		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) > 2 {
 			taken[fields[2]] = true
 		}
 	}

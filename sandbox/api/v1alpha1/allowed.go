@@ -36,7 +36,7 @@ var validImagePattern = regexp.MustCompile(`^[A-Za-z0-9*][A-Za-z0-9*._:/@-]*$`)
 // Check implements document.Checked.
 func (a *Allowed) Check() *document.Fault {
 	for _, pattern := range a.Images {
-		if !validImagePattern.MatchString(pattern) || len(pattern) > 1024 {
+		if !validImagePattern.MatchString(pattern) || len(pattern) > 1024 || splitPattern(pattern).repository == "" {
 			return document.At("images", "%.100q is not a pattern such as registry.example.org/team/*", pattern)
 		}
 	}
@@ -143,18 +143,11 @@ func (s *SandboxTemplateSpec) AllowsImage(image string) bool {
 		return true
 	}
 	// An image's id is no name. It could stand for any image that a node has.
-	if parsed, err := reference.ParseAnyReference(image); err != nil || !hasName(parsed) {
-		return false
-	}
-	name, err := reference.ParseNormalizedNamed(image)
-	return err == nil && slices.ContainsFunc(s.Allowed.Images, func(pattern string) bool {
+	parsed, _ := reference.ParseAnyReference(image)
+	name, isName := parsed.(reference.Named)
+	return isName && slices.ContainsFunc(s.Allowed.Images, func(pattern string) bool {
 		return matchesImage(pattern, reference.TagNameOnly(name))
 	})
-}
-
-func hasName(r reference.Reference) bool {
-	_, named := r.(reference.Named)
-	return named
 }
 
 // matchesImage compares a pattern with the parts of a name one by one. So a star in a repository
@@ -185,9 +178,10 @@ func matchesImage(pattern string, name reference.Named) bool {
 type imagePattern struct{ registry, repository, tag, digest string }
 
 // splitPattern divides a pattern as an image's name would be divided, with the same default registry.
+// The repository is empty if the pattern is malformed.
 func splitPattern(pattern string) (p imagePattern) {
 	pattern, p.digest, _ = strings.Cut(pattern, "@")
-	if colon := strings.LastIndex(pattern, ":"); colon > strings.LastIndex(pattern, "/") {
+	if colon := strings.LastIndex(pattern, ":"); colon > strings.LastIndex(pattern, "/") && colon < len(pattern)-1 {
 		pattern, p.tag = pattern[:colon], pattern[colon+1:]
 	}
 	// A star is no part of a valid name, so the library is given a letter in its place.
