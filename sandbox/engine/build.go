@@ -1,17 +1,12 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 const (
@@ -78,7 +73,14 @@ func (e *Engine) planBuild(ctx context.Context, b *api.Build) error {
 	if err != nil {
 		return err
 	}
+	origin := &api.Origin{Template: recipe.Template, Built: b.Spec.Alias, Machine: machine}
 	cache, reused, err := e.findCached(ctx, b, base)
+	if err == nil && reused > 0 {
+		err = e.followCachedImage(ctx, b.Namespace, origin, cache[0])
+		if problem.NotFound.Is(err) {
+			cache, reused, err = nil, 0, nil // A cold start pulls the image again.
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -88,7 +90,7 @@ func (e *Engine) planBuild(ctx context.Context, b *api.Build) error {
 				"step fits this build: keep the base's image and size, or build the base again", step)
 		}
 	}
-	b.Status.Origin = &api.Origin{Template: recipe.Template, Built: b.Spec.Alias, Machine: machine}
+	b.Status.Origin = origin
 	b.Status.Base = base
 	b.Status.Cache = cache
 	b.Status.Reused = int32(reused)
@@ -107,7 +109,7 @@ func (e *Engine) baseOf(ctx context.Context, b *api.Build) (_ api.Machine, base 
 		return api.Machine{}, "", err
 	}
 	machine, err := template.Choose(b.Spec.Choice)
-	return machine, digest(template.UID, machine, template.Spec.Files), err
+	return machine, api.Digest(template.UID, machine, template.Spec.Files), err
 }
 
 // runBuild takes a running build one step further.
@@ -118,6 +120,11 @@ func (e *Engine) runBuild(ctx context.Context, b *api.Build) (time.Duration, err
 	}
 	if b.Status.Saving != "" {
 		return e.awaitSaved(ctx, b)
+	}
+	if !b.Status.Begun && b.Status.Done == 0 && b.Status.Reused == 0 {
+		if err := e.adoptColdStart(ctx, b, worker); err != nil {
+			return 0, err
+		}
 	}
 	steps := b.Spec.Recipe.All()
 	index := int(b.Status.Done)
@@ -135,7 +142,7 @@ func (e *Engine) runBuild(ctx context.Context, b *api.Build) (time.Duration, err
 	if !b.Status.Begun {
 		b.Status.Begun = true
 		note(b, heading(index, len(steps), step, reused))
-		return 0, e.checkBase(ctx, b)
+		return 0, nil
 	}
 	if err := run.apply(ctx, step, reused); err != nil {
 		return 0, fmt.Errorf("%.200s: %w", firstLine(step.String()), err)
@@ -159,96 +166,18 @@ func heading(index, count int, step api.Step, reused bool) string {
 	return text
 }
 
-// checkBase fails if the template has changed while the build's sandbox was starting from it. The
-// results of the steps would otherwise be cached under the wrong digest.
-func (e *Engine) checkBase(ctx context.Context, b *api.Build) error {
-	if b.Status.Done > 0 {
-		return nil
-	}
+// adoptColdStart completes a build's origin from its sandbox, which has started from the template. It
+// fails if that has changed meanwhile, since the steps would then be cached under the wrong digest.
+func (e *Engine) adoptColdStart(ctx context.Context, b *api.Build, worker *api.Sandbox) error {
 	_, base, err := e.baseOf(ctx, b)
-	if err == nil && base != b.Status.Base {
-		err = problem.WrongState.Errorf("the template %q has changed meanwhile", b.Spec.Recipe.Template)
-	}
-	return err
-}
-
-// workerOf returns the sandbox in which a build's steps run, or nil until that is running.
-func (e *Engine) workerOf(ctx context.Context, b *api.Build) (*api.Sandbox, error) {
-	worker, err := e.awake(ctx, b.Namespace, b.Worker())
-	begun := b.Status.Done > 0 || b.Status.Begun || b.Status.Saving != ""
-	if !problem.NotFound.Is(err) || begun {
-		return worker, err
-	}
-	spec := api.SandboxSpec{
-		Source:   api.Source{Template: b.Spec.Recipe.Template},
-		Choice:   b.Spec.Choice,
-		Settings: api.Settings{Capabilities: b.Spec.Recipe.Capabilities, StartTimeoutSeconds: int32(stepTimeout.Seconds())},
-	}
-	if cache := b.Status.Cache; len(cache) > 0 {
-		spec.Source = api.Source{Snapshot: cache[len(cache)-1].Snapshot}
-	}
-	return nil, e.Resources.Create(ctx, &api.Sandbox{ObjectMeta: b.Part(b.Worker()), Spec: spec})
-}
-
-// awake returns one of a build's sandboxes, or nil until it is running. It resumes one that a drain has suspended.
-func (e *Engine) awake(ctx context.Context, namespace, name string) (*api.Sandbox, error) {
-	s, err := resource.Get[api.Sandbox](ctx, e.Resources, namespace, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case !api.OfBuild(s):
-		return nil, problem.Exists.Errorf("the sandbox %q is not this build's", name)
-	case s.Status.Phase == api.Failed:
-		return nil, problem.Kind(s.Status.Reason).Errorf("its sandbox has failed: %s", s.Status.Message)
-	case s.Status.Phase == api.Suspended && s.Spec.Suspended:
-		s.Spec.Suspended = false
-		return nil, e.Resources.Update(ctx, s)
-	case s.Status.Phase != api.Running || s.Spec.Suspended || api.EndOf(s) != "":
-		return nil, nil
-	}
-	return s, nil
-}
-
-// awaitSaved has the snapshot taken that the build waits for. The last one completes the build.
-func (e *Engine) awaitSaved(ctx context.Context, b *api.Build) (time.Duration, error) {
-	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, b.Namespace, b.Status.Saving)
-	if problem.NotFound.Is(err) {
-		snapshot = &api.Snapshot{ObjectMeta: b.Part(b.Status.Saving), Spec: api.SnapshotSpec{Sandbox: b.Worker()}}
-		err = e.Resources.Create(ctx, snapshot)
-	}
 	if err != nil {
-		return 0, err
+		return err
 	}
-	switch status := snapshot.Status; {
-	case snapshot.Spec.Sandbox != b.Worker():
-		return 0, problem.Exists.Errorf("the snapshot %q is not this build's", snapshot.Name)
-	case status.Phase == api.Failed:
-		return 0, problem.Kind(status.Reason).Errorf("its snapshot has failed: %s", status.Message)
-	case !usable(snapshot):
-		return buildPatience, nil
+	if base != b.Status.Base {
+		return problem.WrongState.Errorf("the template %q has changed meanwhile", b.Spec.Recipe.Template)
 	}
-	b.Status.Saving = ""
-	if snapshot.Name == b.Result() {
-		note(b, "The template is ready")
-		enter(b, api.Succeeded)
-	}
-	return 0, nil
-}
-
-func usable(s *api.Snapshot) bool { return s.Status.Phase == api.Saved && api.EndOf(s) == "" }
-
-// originOf returns what the sandboxes that start from a snapshot of this one inherit.
-func (e *Engine) originOf(ctx context.Context, s *api.Sandbox) (*api.Origin, error) {
-	if api.OfBuild(s) {
-		b, err := resource.Get[api.Build](ctx, e.Resources, s.Namespace, s.Labels[api.BuildLabel])
-		if err != nil {
-			return nil, err
-		}
-		return cmp.Or(b.Status.Origin, s.Status.Origin), nil
-	}
-	origin := *s.Status.Origin
-	origin.Env = Env(s, nil)
-	return &origin, nil
+	b.Status.Origin.Machine = worker.Status.Origin.Machine
+	return nil
 }
 
 // keepBuild attends to a build that has finished.
@@ -265,41 +194,10 @@ func (e *Engine) keepBuild(ctx context.Context, b *api.Build) (time.Duration, er
 	return e.keepTags(ctx, b)
 }
 
-// dropSandboxes deletes a build's worker, and its holder unless another build may still need that.
-func (e *Engine) dropSandboxes(ctx context.Context, b *api.Build) error {
-	for _, name := range []string{b.Worker(), b.Holder()} {
-		s, err := resource.Get[api.Sandbox](ctx, e.Resources, b.Namespace, name)
-		if problem.NotFound.Ignore(err) != nil {
-			return err
-		}
-		if err != nil || !api.OfBuild(s) || s.DeletionTimestamp != nil {
-			continue
-		}
-		others, err := e.otherBuilds(ctx, b)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(others, func(o api.Build) bool { return !o.Finished() && o.Holder() == name }) {
-			continue
-		}
-		if err := e.Resources.Delete(ctx, s); problem.NotFound.Ignore(err) != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (e *Engine) finishBuild(ctx context.Context, b *api.Build) (time.Duration, error) {
 	e.announceEnd(b)
 	if err := e.dropSandboxes(ctx, b); err != nil {
 		return 0, err
 	}
 	return 0, e.dropUnused(ctx, b)
-}
-
-// wakeBuild has the build that made an object look at it, if there is such a build.
-func (e *Engine) wakeBuild(o api.Object) {
-	if name := o.GetLabels()[api.BuildLabel]; name != "" {
-		e.Requeue(&api.Build{ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: name}})
-	}
 }

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,12 +13,6 @@ import (
 
 // A build takes a snapshot after each step that runs a command or copies files. A later build with
 // the same beginning starts from the last of those. A snapshot stays for as long as a build lists it.
-
-// digest returns a text that differs for any two lists of plain values.
-func digest(values ...any) string {
-	text, _ := json.Marshal(values) // Plain values cannot fail.
-	return fmt.Sprintf("%.16x", sha256.Sum256(text))
-}
 
 // cacheKey returns the key of the snapshot that is taken after steps[index], given those before it.
 func cacheKey(base string, before []api.CachedStep, steps []api.Step, index int) string {
@@ -35,7 +27,7 @@ func cacheKey(base string, before []api.CachedStep, steps []api.Step, index int)
 	for i := range since {
 		since[i].Fresh = false
 	}
-	return digest(base, since)
+	return api.Digest(base, since)
 }
 
 // findCached returns the snapshots that earlier builds have of a build's first steps, and how many steps they cover.
@@ -96,6 +88,15 @@ func (e *Engine) available(ctx context.Context, namespace, name string) (*api.Sn
 		return nil, nil
 	}
 	return snapshot, nil
+}
+
+// followCachedImage is followImage for a build that starts from a snapshot. It asks the node that has taken that.
+func (e *Engine) followCachedImage(ctx context.Context, namespace string, origin *api.Origin, first api.CachedStep) error {
+	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, namespace, first.Snapshot)
+	if err != nil {
+		return err
+	}
+	return e.followImage(ctx, origin, snapshot.Status.Stored.Nodes[0])
 }
 
 // planCache has a snapshot taken after the present step, unless those of the build have become too large.

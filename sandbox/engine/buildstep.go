@@ -129,12 +129,13 @@ func (r stepRun) setWorkdir(ctx context.Context, name string, reused bool) error
 func (r stepRun) setUser(ctx context.Context, step api.UserStep, reused bool) error {
 	origin := r.build.Status.Origin
 	client := r.client(root)
-	home, err := homeOf(ctx, client, step.Name)
+	user, _, _ := strings.Cut(step.Name, ":")
+	home, err := homeOf(ctx, client, user)
 	if err == nil && home == "" && !reused {
-		home, err = addUser(ctx, client, step.Name, "")
+		home, err = addUser(ctx, client, user, "")
 	}
 	if err == nil && step.Sudo && !reused {
-		err = allowSudo(ctx, client, step.Name)
+		err = allowSudo(ctx, client, user)
 	}
 	if err != nil {
 		return err

@@ -14,28 +14,20 @@ import (
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
-// A template that starts warm has one Build, whose name follows from all that its result depends on.
-// So a change of the template makes another build, and the old one finds itself stale.
+// A template that starts warm has one Build. A change of the template changes that build's name, so
+// another is made, and the old one finds itself stale.
 
 // retryBuild is how long a template's failed build answers for new sandboxes. The next one after that has it tried again.
 const retryBuild = time.Minute
 
-// WarmBuild returns the name of the Build that a template starts from, or "" if it starts cold.
-func WarmBuild(t *api.SandboxTemplate) string {
-	if !t.Spec.Warm() {
-		return ""
-	}
-	return "warm-" + digest(t.UID, t.Spec.Machine, t.Spec.Files, t.Spec.Capabilities.Default, t.Recipe())[:20]
-}
-
 // warmBuild returns the build of a template that starts warm. It creates that if necessary.
 func (e *Engine) warmBuild(ctx context.Context, t *api.SandboxTemplate) (*api.Build, error) {
-	b, err := resource.Get[api.Build](ctx, e.Resources, t.Namespace, WarmBuild(t))
+	b, err := resource.Get[api.Build](ctx, e.Resources, t.Namespace, t.BuildName())
 	if !problem.NotFound.Is(err) {
 		return b, err
 	}
 	b = &api.Build{
-		ObjectMeta: metav1.ObjectMeta{Namespace: t.Namespace, Name: WarmBuild(t)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: t.Namespace, Name: t.BuildName()},
 		Spec:       api.BuildSpec{Recipe: t.Recipe()},
 	}
 	return b, problem.Exists.Ignore(e.Resources.Create(ctx, b))
@@ -73,7 +65,7 @@ func (e *Engine) successorOf(ctx context.Context, b *api.Build) (stale bool, suc
 	if template.Spec.Check() != nil {
 		return true, "", nil
 	}
-	successor = WarmBuild(template)
+	successor = template.BuildName()
 	return successor != b.Name, successor, nil
 }
 
@@ -123,7 +115,7 @@ func (e *Engine) buildNew(
 		if !t.Spec.Warm() || t.Spec.Check() != nil {
 			continue
 		}
-		name := types.NamespacedName{Namespace: t.Namespace, Name: WarmBuild(&t)}
+		name := types.NamespacedName{Namespace: t.Namespace, Name: t.BuildName()}
 		var failure error
 		if !known[name] {
 			_, failure = e.warmBuild(ctx, &t)

@@ -20,6 +20,9 @@ import (
 
 // All sandboxes of a rig share one directory. So a step that appends to a file there shows how often it has run.
 
+// hold is a command that waits for a file named go, or for the test's end.
+const hold = `while test -e "$PWD" && ! test -e go; do sleep 0.1; done`
+
 func (r *rig) editBase(edit func(*api.SandboxTemplateSpec)) {
 	r.Helper()
 	_, err := resource.Change(r.Context(), r, "team", "base", func(t *api.SandboxTemplate) error {
@@ -157,12 +160,11 @@ func TestWarmTemplateReportsItsFailure(t *testing.T) {
 
 func TestKeysCannotReachWhatBuildsUse(t *testing.T) {
 	r := newRig(t)
-	r.editBase(func(s *api.SandboxTemplateSpec) { s.Setup = []string{"true", "touch begun; until test -e go; do sleep 0.1; done"} })
+	r.editBase(func(s *api.SandboxTemplateSpec) { s.Setup = []string{"true", "touch begun; " + hold} })
 	r.eventually("the second step", func() bool {
 		_, err := os.Stat(filepath.Join(r.home, "begun"))
 		return err == nil
 	})
-	defer func() { r.check(os.WriteFile(filepath.Join(r.home, "go"), nil, 0o600)) }()
 	template := decoded[templateView](r, r.expect(http.StatusOK, "building", "GET /templates/base", ""))
 	b, err := resource.Get[api.Build](r.Context(), r, "team", template.BuildID)
 	r.check(err)
@@ -236,7 +238,7 @@ func TestFailedBuildKeepsTheEarlierOne(t *testing.T) {
 func TestBuildSurvivesItsEngine(t *testing.T) {
 	r := newBuildRig(t)
 	path := r.requestBuild(`{"name": "mine"}`)
-	r.startBuild(path, runs("echo once >>ran; echo before; until test -e go; do sleep 0.1; done; echo after"))
+	r.startBuild(path, runs("echo once >>ran; echo before; " + hold + "; echo after"))
 	r.eventually("the output", func() bool { return strings.Contains(r.send("GET "+path+"/status", nil).text, `"before"`) })
 	(*r.crash.Load())()
 	r.check(os.WriteFile(filepath.Join(r.home, "go"), nil, 0o600))
@@ -248,8 +250,7 @@ func TestBuildSurvivesItsEngine(t *testing.T) {
 func TestCancelledBuildLeavesNothing(t *testing.T) {
 	r := newBuildRig(t)
 	path := r.requestBuild(`{"name": "mine"}`)
-	r.startBuild(path, runs("true", "echo begun; until test -e go; do sleep 0.1; done"))
-	defer func() { r.check(os.WriteFile(filepath.Join(r.home, "go"), nil, 0o600)) }()
+	r.startBuild(path, runs("true", "echo begun; " + hold))
 	r.eventually("the output", func() bool { return strings.Contains(r.send("GET "+path+"/status", nil).text, `"begun"`) })
 	r.expect(http.StatusNoContent, "", "DELETE "+path, "")
 	r.awaitContents(0, 0)

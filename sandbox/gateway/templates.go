@@ -9,7 +9,6 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/engine"
 )
 
 var templateRoutes = map[string]func(call) (any, error){
@@ -123,7 +122,7 @@ func viewTemplate(t *api.SandboxTemplate, builds []api.Build) templateView {
 		return v
 	}
 	v.BuildStatus = "waiting"
-	name := engine.WarmBuild(t)
+	name := t.BuildName()
 	if i := slices.IndexFunc(builds, func(b api.Build) bool { return b.Name == name }); i >= 0 {
 		v.describeBuilds(builds[i:i+1], &builds[i])
 	}

@@ -19,7 +19,7 @@ func (a *app) resources() resource.Files { return resource.Files{Dir: a.config.R
 func (a *app) template() *cobra.Command {
 	cmd := group("template", "Manage the templates from which this node's gateway creates sandboxes")
 	remove := removeResources[api.SandboxTemplate](a, "Remove templates, leaving their sandboxes running")
-	cmd.AddCommand(a.applyTemplates(), a.listTemplates(), remove)
+	cmd.AddCommand(a.applyTemplates(), a.listTemplates(), a.templateLogs(), remove)
 	return cmd
 }
 
@@ -120,13 +120,17 @@ func (a *app) listTemplates() *cobra.Command {
 		if err := a.resources().List(cmd.Context(), a.namespace, &list); err != nil {
 			return err
 		}
-		rows := [][]string{strings.Fields("NAME IMAGE MEMORY DEFAULT ALLOWED AGE STANDBY")}
+		rows := [][]string{strings.Fields("NAME IMAGE MEMORY DEFAULT ALLOWED AGE STANDBY BUILD")}
 		for _, t := range list.Items {
 			_, limit := t.Spec.Memory.Bytes()
+			build, err := a.buildPhase(cmd.Context(), &t)
+			if err != nil {
+				return err
+			}
 			rows = append(rows, []string{
 				t.Name, t.Spec.Image, limit.String(),
 				brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), age(t.CreationTimestamp.Time),
-				fmt.Sprint(t.Spec.Standby),
+				fmt.Sprint(t.Spec.Standby), build,
 			})
 		}
 		return format.print(cmd.OutOrStdout(), list.Items, rows)

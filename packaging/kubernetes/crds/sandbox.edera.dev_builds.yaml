@@ -176,6 +176,7 @@ spec:
                             and of the sandboxes. It adds one that the image lacks.
                           properties:
                             name:
+                              description: Name is USER or USER:GROUP.
                               type: string
                             sudo:
                               description: Sudo lets the user run sudo without a password,
@@ -268,6 +269,7 @@ spec:
                             and of the sandboxes. It adds one that the image lacks.
                           properties:
                             name:
+                              description: Name is USER or USER:GROUP.
                               type: string
                             sudo:
                               description: Sudo lets the user run sudo without a password,

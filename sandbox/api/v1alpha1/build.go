@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -120,7 +121,7 @@ func (b *Build) Worker() string { return b.Result() + "-steps" }
 // Holder returns the name of the sandbox that holds the files which were uploaded for the build. The
 // builds of one key share it, because an upload does not say for which of them it is.
 func (b *Build) Holder() string {
-	return fmt.Sprintf("files-%.10x", sha256.Sum256([]byte(b.Labels[KeyLabel])))
+	return "files-" + Digest(b.Labels[KeyLabel])
 }
 
 // Part returns the metadata of one of the build's sandboxes or snapshots. It counts against the build's key.
@@ -130,4 +131,19 @@ func (b *Build) Part(name string) metav1.ObjectMeta {
 		labels[KeyLabel] = key
 	}
 	return metav1.ObjectMeta{Namespace: b.Namespace, Name: name, Labels: labels}
+}
+
+// BuildName returns the name of the Build that a template starts from, or "" if it starts cold. The
+// name follows from all that the build's result depends on.
+func (t *SandboxTemplate) BuildName() string {
+	if !t.Spec.Warm() {
+		return ""
+	}
+	return "warm-" + Digest(t.UID, t.Spec.Machine, t.Spec.Files, t.Spec.Capabilities.Default, t.Recipe())
+}
+
+// Digest returns a short text that differs for any two lists of plain values.
+func Digest(values ...any) string {
+	text, _ := json.Marshal(values) // Plain values cannot fail.
+	return fmt.Sprintf("%.12x", sha256.Sum256(text))
 }

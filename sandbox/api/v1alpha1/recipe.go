@@ -75,6 +75,7 @@ type Variable struct {
 
 // UserStep changes the user of the later steps and of the sandboxes. It adds one that the image lacks.
 type UserStep struct {
+	// Name is USER or USER:GROUP.
 	Name string `json:"name"`
 	// Sudo lets the user run sudo without a password, if the image has that program.
 	Sudo bool `json:"sudo,omitempty"`
@@ -98,6 +99,11 @@ func IsArchiveName(name string) bool { return validArchive.MatchString(name) }
 
 // IsAccountName reports whether a text can be the name or the number of a user or a group.
 func IsAccountName(name string) bool { return validAccount.MatchString(name) }
+
+func isOwner(text string) bool {
+	user, group, hasGroup := strings.Cut(text, ":")
+	return IsAccountName(user) && (!hasGroup || IsAccountName(group))
+}
 
 // Recipe returns the recipe with which a template starts warm.
 func (t *SandboxTemplate) Recipe() *Recipe {
@@ -171,7 +177,7 @@ func (s *Step) check() error {
 		return errCommand
 	case s.Copy != nil:
 		return s.Copy.check()
-	case s.User != nil && !IsAccountName(s.User.Name):
+	case s.User != nil && !isOwner(s.User.Name):
 		return fmt.Errorf("%.60q is not the name or the number of a user", s.User.Name)
 	case !isDirectory("/" + s.Workdir):
 		return fmt.Errorf("%.100q is not a path", s.Workdir)
@@ -184,6 +190,8 @@ func (c *CopyStep) check() error {
 	switch {
 	case !IsArchiveName(c.Archive):
 		return fmt.Errorf("%.80q is not the hash of its files, which has 64 hexadecimal digits", c.Archive)
+	case c.Owner != "" && !isOwner(c.Owner):
+		return fmt.Errorf("%.60q is not the name or the number of a user", c.Owner)
 	case c.Source == "" || c.Destination == "" || !isDirectory("/"+c.Destination):
 		return fmt.Errorf("it needs a source and a destination")
 	}

@@ -242,6 +242,9 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 	if fault := s.Memory.Check(); fault != nil {
 		return document.At("memory."+fault.Field, "%s", fault.Text)
 	}
+	if err := (&SandboxTemplate{Spec: *s}).Recipe().Check(); err != nil {
+		return document.At("setup", "%v", err)
+	}
 	if fault := s.Allowed.Check(); fault != nil {
 		return document.At("allowed."+fault.Field, "%s", fault.Text)
 	}
