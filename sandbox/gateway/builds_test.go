@@ -238,7 +238,7 @@ func TestFailedBuildKeepsTheEarlierOne(t *testing.T) {
 func TestBuildSurvivesItsEngine(t *testing.T) {
 	r := newBuildRig(t)
 	path := r.requestBuild(`{"name": "mine"}`)
-	r.startBuild(path, runs("echo once >>ran; echo before; " + hold + "; echo after"))
+	r.startBuild(path, runs("echo once >>ran; echo before; "+hold+"; echo after"))
 	r.eventually("the output", func() bool { return strings.Contains(r.send("GET "+path+"/status", nil).text, `"before"`) })
 	(*r.crash.Load())()
 	r.check(os.WriteFile(filepath.Join(r.home, "go"), nil, 0o600))
@@ -250,7 +250,7 @@ func TestBuildSurvivesItsEngine(t *testing.T) {
 func TestCancelledBuildLeavesNothing(t *testing.T) {
 	r := newBuildRig(t)
 	path := r.requestBuild(`{"name": "mine"}`)
-	r.startBuild(path, runs("true", "echo begun; " + hold))
+	r.startBuild(path, runs("true", "echo begun; "+hold))
 	r.eventually("the output", func() bool { return strings.Contains(r.send("GET "+path+"/status", nil).text, `"begun"`) })
 	r.expect(http.StatusNoContent, "", "DELETE "+path, "")
 	r.awaitContents(0, 0)

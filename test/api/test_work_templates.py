@@ -58,7 +58,9 @@ def test_a_warm_template_answers_without_its_setup(tenant):
         child, inherited, child_seconds = first_answer(first.snapshot().start)
         child.kill()
         second, again, second_seconds = first_answer(lambda: Sandbox.create("warm"))
-        print(f"the server answers after {seconds:.1f} s and {second_seconds:.1f} s, and a child's {child_seconds:.1f} s")
+        print(
+            f"the server answers after {seconds:.1f} s and {second_seconds:.1f} s, and a child's {child_seconds:.1f} s"
+        )
         # Each run of the setup would have written another text.
         assert made == inherited == again
         assert second.exec("hostname").stdout.strip() == second.sandbox_id
