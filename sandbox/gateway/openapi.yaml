@@ -196,9 +196,77 @@ paths:
       responses:
         "200": {description: Snapshots, headers: {X-Next-Token: *next}, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
         default: *error
+  /templates: &templates
+    get:
+      summary: List the namespace's templates, with those that keys have built
+      responses:
+        "200": {description: Templates, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Template"}}}}}
+        default: *error
+  /v2/templates: *templates
   /templates/{id}:
     parameters: [*id]
-    delete: {summary: "Delete a snapshot, by its id or name", responses: *done}
+    get:
+      summary: Describe a template, with its builds
+      responses:
+        "200": {description: The template, content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}}
+        default: *error
+    delete:
+      summary: Delete a template that a key has built, or with NAME:TAG one of its tags, or else a snapshot by its id or name
+      responses: *done
+  /templates/aliases/{id}:
+    parameters: [*id]
+    get:
+      summary: Tell whether a sandbox can be created from NAME or NAME:TAG
+      responses: {"200": {description: "It can, and the body has the templateID"}, default: *error}
+  /templates/{id}/tags:
+    parameters: [*id]
+    get:
+      summary: List a template's tags
+      responses:
+        "200": {description: Tags, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Tag"}}}}}
+        default: *error
+  /templates/tags:
+    post:
+      summary: Move tags to the build that target names
+      requestBody: &tags {content: {application/json: {schema: {$ref: "#/components/schemas/Tags"}}}}
+      responses: {"201": {description: The buildID and the tags}, default: *error}
+    delete:
+      summary: Remove tags from the template that has the name. A build that has no tag left is deleted.
+      requestBody: *tags
+      responses: *done
+  /v3/templates:
+    post:
+      summary: Name a build. It then waits for its files and its steps, for up to an hour.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewBuild"}}}}
+      responses: {"202": {description: "The templateID, the buildID and the tags"}, default: *error}
+  /templates/{id}/files/{hash}:
+    parameters:
+      - *id
+      - {name: hash, in: path, required: true, description: Archives with one hash must be equal, schema: {type: string, pattern: "^[0-9a-f]{64}$"}}
+    get:
+      summary: Get the URL to which the archive of a COPY step is sent
+      responses: {"201": {description: "The url, which is valid for an hour. present is always false."}, default: *error}
+    put:
+      summary: Upload a tar archive, which may be compressed with gzip, to that URL
+      security: [{upload: []}]
+      responses: {"200": {description: Done}, default: *error}
+  /v2/templates/{id}/builds/{build}:
+    parameters: [*id, &build {name: build, in: path, required: true, schema: {type: string}}]
+    post:
+      summary: Give a build its steps, and start it. If they are refused, the build is deleted.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Recipe"}}}}
+      responses: {"202": {description: The build has started}, default: *error}
+  /templates/{id}/builds/{build}:
+    parameters: [*id, *build]
+    delete: {summary: Cancel or delete a build, responses: *done}
+  /templates/{id}/builds/{build}/status:
+    parameters: [*id, *build]
+    get:
+      summary: Get a build's status and its log
+      parameters: [{name: logsOffset, in: query, description: The number of lines to skip, schema: {type: integer, minimum: 0}}]
+      responses:
+        "200": {description: The build, content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}}
+        default: *error
   /files:
     parameters:
       - {name: E2b-Sandbox-Id, in: header, description: Not needed with a signature, schema: {type: string}}
@@ -262,6 +330,7 @@ components:
     bearer: {type: http, scheme: bearer}
     token: {type: apiKey, in: header, name: X-Access-Token}
     signature: {type: apiKey, in: query, name: signature}
+    upload: {type: apiKey, in: query, name: token}
   responses:
     Sandbox: {description: The sandbox, content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}}
     Error: {description: What has gone wrong, content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
@@ -400,6 +469,93 @@ components:
     File:
       type: object
       properties: {name: *string, path: *string, type: {const: file}, metadata: *pairs}
+    Template:
+      type: object
+      properties:
+        templateID: {type: string, description: The template's name}
+        names: &words {type: array, items: {type: string}}
+        aliases: *words
+        tags: *words
+        image: *string
+        cpuCount: *integer
+        memoryMB: *integer
+        warm: {type: boolean, description: Its sandboxes start from a snapshot}
+        built: {type: boolean, description: A key has built it}
+        capabilities: {type: object, properties: {default: *words, allowed: *words}}
+        allowed:
+          description: What a key may choose. A field that is absent allows only the template's own setting.
+          type: object
+          properties: {images: *words, cpus: *integer, memory: *string, builds: {type: boolean}}
+        buildID: {type: string, description: "The build that the name alone refers to, or else the latest"}
+        buildStatus: &buildStatus {enum: [waiting, building, ready, error]}
+        buildCount: *integer
+        builds:
+          description: Only in the answer about one template
+          type: array
+          items:
+            type: object
+            properties: {buildID: *string, status: *buildStatus, createdAt: *time, updatedAt: *time, cpuCount: *integer, memoryMB: *integer}
+        createdAt: *time
+        updatedAt: *time
+        envdVersion: *string
+        diskSizeMB: {const: 0}
+        public: {const: false}
+        createdBy: {const: null}
+        lastSpawnedAt: {const: null}
+        spawnCount: {const: 0}
+    Tag:
+      type: object
+      properties: {tag: *string, buildID: *string, createdAt: *time}
+    Tags:
+      type: object
+      properties: {target: *string, name: *string, tags: *words}
+    NewBuild:
+      type: object
+      properties:
+        name: {type: string, description: NAME or NAME:TAG}
+        alias: {type: string, description: Another spelling of name}
+        tags: *words
+        cpuCount: *integer
+        memoryMB: *integer
+        minFreeDiskMb: {type: integer, description: Refused unless it is 0}
+    Recipe:
+      type: object
+      properties:
+        fromTemplate: *string
+        fromImage: {type: string, description: "Beside fromTemplate, it replaces that template's image"}
+        fromImageRegistry: {description: Refused}
+        force: {type: boolean, description: Run all the steps again}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        startCmd: *string
+        readyCmd: *string
+        capabilities: {type: array, items: {type: string}, description: Granted during the build}
+    Step:
+      type: object
+      properties:
+        type: {enum: [COPY, ENV, RUN, USER, WORKDIR]}
+        args:
+          type: array
+          items: {type: string}
+          description: |
+            COPY has a source, a destination, and optionally an owner and an octal mode. ENV has names and values in turn.
+            RUN has a command, and optionally a user. USER has a name, and optionally "true" for sudo. WORKDIR has a path.
+        filesHash: {type: string, description: The hash under which a COPY's archive was uploaded}
+        force: {type: boolean, description: Run this step and the later ones again}
+        literal: {type: boolean, description: Leave $NAME in the values of ENV as it is}
+        forceUpload: &clientOnly {type: boolean, description: "Ignored, because only the client acts on it"}
+        resolveSymlinks: *clientOnly
+        gzip: *clientOnly
+    Build:
+      type: object
+      properties:
+        templateID: *string
+        buildID: *string
+        status: *buildStatus
+        logs: *words
+        logEntries:
+          type: array
+          items: {type: object, properties: {timestamp: *time, level: {enum: [info, error]}, step: *string, message: *string}}
+        reason: {type: object, properties: {message: *string, step: *string}}
     Error:
       type: object
       properties: {code: *integer, message: *string, error_code: *string}

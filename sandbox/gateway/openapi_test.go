@@ -32,13 +32,20 @@ func TestOpenAPIHasEachRouteAndField(t *testing.T) {
 			}
 		}
 	}
-	if slices.Sort(described); !slices.Equal(described, slices.Sorted(maps.Keys(routes))) {
+	served := slices.Concat(slices.Collect(maps.Keys(routes)), slices.Collect(maps.Keys(templateRoutes)))
+	served = slices.DeleteFunc(served, func(route string) bool { return strings.HasSuffix(route, "{part}") })
+	served = append(served, "GET /templates/aliases/{id}", "GET /templates/{id}/tags", uploadRoute)
+	slices.Sort(served)
+	slices.Sort(described)
+	if !slices.Equal(described, served) {
 		t.Errorf("the file has the routes %q", described)
 	}
 	for name, value := range map[string]any{
 		"NewSandbox": createRequest{}, "Network": network{}, "Lifecycle": lifecycleRequest{}, "NewSnapshot": snapshotRequest{}, "NewFork": forkRequest{},
 		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": nodeapi.Denial{}, "File": fileView{}, "Error": errorBody{},
 		"ForkLine": forkLine{}, "LogEntry": sandboxLogEntry{}, "Change": changeView{},
+		"Template": templateView{}, "Tag": tagView{}, "Tags": tagRequest{}, "NewBuild": buildRequest{},
+		"Recipe": recipeRequest{}, "Step": stepRequest{}, "Build": buildView{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
