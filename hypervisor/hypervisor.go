@@ -120,7 +120,7 @@ const PageSize = 4 * quantity.KiB
 type Host struct {
 	CPUs   int
 	Memory quantity.Bytes
-	// Dom0 is the part of Memory that dom0 has, and Dom0CPUs the number of its vCPUs.
+	// Dom0 is the part of Memory that dom0 has, and Dom0CPUs the number of its vCPUs that are online.
 	Dom0     quantity.Bytes
 	Dom0CPUs int
 	// Available is the free memory minus what existing domains are still allowed to take.

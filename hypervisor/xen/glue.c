@@ -157,6 +157,7 @@ static edera_domain flatten(const xc_domaininfo_t *info) {
 	edera_domain d = {
 		.domid = info->domain,
 		.vcpus = info->max_vcpu_id + 1,
+		.online_vcpus = info->nr_online_vcpus,
 		.current_kib = info->tot_pages * (XC_PAGE_SIZE / 1024),
 		.max_kib = info->max_pages * (XC_PAGE_SIZE / 1024),
 		.cpu_nanos = info->cpu_time,

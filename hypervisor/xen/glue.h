@@ -11,7 +11,7 @@ typedef struct edera_xen edera_xen;
 
 typedef struct {
 	uint8_t uuid[16];
-	uint32_t domid, vcpus;
+	uint32_t domid, vcpus, online_vcpus;
 	uint64_t current_kib, max_kib, cpu_nanos;
 	bool pv, paused, dying, shutdown, crashed, suspended;
 } edera_domain;

@@ -166,7 +166,7 @@ func (l *libxl) Host() (hypervisor.Host, error) {
 	for _, d := range domains {
 		if d.domid == 0 {
 			h.Dom0 = kib(d.current_kib)
-			h.Dom0CPUs = int(d.vcpus)
+			h.Dom0CPUs = int(d.online_vcpus)
 		} else if !d.dying {
 			h.Available = h.Available.Minus(kib(d.max_kib).Minus(kib(d.current_kib)))
 			h.Held[uuidOf(d)] = max(kib(d.max_kib), kib(d.current_kib))

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	goruntime "runtime"
 	"strings"
 	"time"
 
@@ -130,7 +129,7 @@ func (r *run) describeMachine() Machine {
 		Release:     version.Version,
 		Xen:         native.Release,
 		CPUs:        r.host.CPUs,
-		Dom0CPUs:    goruntime.NumCPU(),
+		Dom0CPUs:    r.host.Dom0CPUs,
 		MemoryBytes: uint64(r.host.Memory),
 		VirtBackend: r.config.Zone.Mode,
 		Kernel:      r.config.Zone.Kernel,
