@@ -473,19 +473,19 @@ components:
       type: object
       properties:
         templateID: {type: string, description: The template's name}
-        names: &words {type: array, items: {type: string}}
-        aliases: *words
-        tags: *words
+        names: *strings
+        aliases: *strings
+        tags: *strings
         image: *string
         cpuCount: *integer
         memoryMB: *integer
         warm: {type: boolean, description: Its sandboxes start from a snapshot}
         built: {type: boolean, description: A key has built it}
-        capabilities: {type: object, properties: {default: *words, allowed: *words}}
+        capabilities: {type: object, properties: {default: *strings, allowed: *strings}}
         allowed:
           description: What a key may choose. A field that is absent allows only the template's own setting.
           type: object
-          properties: {images: *words, cpus: *integer, memory: *string, builds: {type: boolean}}
+          properties: {images: *strings, cpus: *integer, memory: *string, builds: {type: boolean}}
         buildID: {type: string, description: "The build that the name alone refers to, or else the latest"}
         buildStatus: &buildStatus {enum: [waiting, building, ready, error]}
         buildCount: *integer
@@ -508,13 +508,13 @@ components:
       properties: {tag: *string, buildID: *string, createdAt: *time}
     Tags:
       type: object
-      properties: {target: *string, name: *string, tags: *words}
+      properties: {target: *string, name: *string, tags: *strings}
     NewBuild:
       type: object
       properties:
         name: {type: string, description: NAME or NAME:TAG}
         alias: {type: string, description: Another spelling of name}
-        tags: *words
+        tags: *strings
         cpuCount: *integer
         memoryMB: *integer
         minFreeDiskMb: {type: integer, description: Refused unless it is 0}
@@ -551,7 +551,7 @@ components:
         templateID: *string
         buildID: *string
         status: *buildStatus
-        logs: *words
+        logs: *strings
         logEntries:
           type: array
           items: {type: object, properties: {timestamp: *time, level: {enum: [info, error]}, step: *string, message: *string}}
