@@ -134,7 +134,7 @@ func (w *world) checkFailed(l listing, s *sandbox, v sandboxView) {
 	if a.ok() || !strings.Contains(a.message(), v.Reason) {
 		w.violated("%v has failed because %q, but a request for it gives %v", s, v.Reason, a)
 	}
-	if plain := w.send(s.owner, request{route: "GET /v2/sandboxes"}); strings.Contains(plain.body, `"`+s.id+`"`) {
+	if plain := w.send(s.owner, request{route: "GET /v2/sandboxes"}); strings.Contains(plain.body, `"sandboxID":"`+s.id+`"`) {
 		w.violated("%v has failed, but is in a list that has not asked for such", s)
 	}
 	if time.Since(s.failedBy) > keepFailed+settleLimit {
