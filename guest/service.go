@@ -75,8 +75,12 @@ func (*service) ReadClock(context.Context, *emptypb.Empty) (*agent.ClockReading,
 	return &agent.ClockReading{UnixNanos: time.Now().UnixNano()}, nil
 }
 
-func (*service) AdjustClock(_ context.Context, r *agent.ClockAdjustment) (*emptypb.Empty, error) {
-	return &emptypb.Empty{}, pod.AdjustClock(time.Duration(r.GetOffsetNanos()), r.GetGradual())
+func (s *service) AdjustClock(_ context.Context, r *agent.ClockAdjustment) (*emptypb.Empty, error) {
+	err := pod.AdjustClock(time.Duration(r.GetOffsetNanos()), r.GetGradual())
+	for _, h := range s.Histories() {
+		h.ClockSet(time.Now())
+	}
+	return &emptypb.Empty{}, err
 }
 
 func (*service) MountImage(ctx context.Context, r *agent.MountImageRequest) (*emptypb.Empty, error) {
@@ -158,6 +162,7 @@ func (s *service) Restore(ctx context.Context, r *agent.RestoreRequest) (*emptyp
 	}
 	for _, h := range s.Histories() {
 		h.Restored()
+		h.ClockSet(time.Now())
 	}
 	logSharingFailure(s.layer.Frames.Attach(r.GetLoan()))
 	s.balloon.Wake()

@@ -38,7 +38,7 @@ type node struct {
 // A comparison walks the files of a mark and the present ones side by side.
 type comparison struct {
 	*History
-	mark   *mark
+	mark   mark
 	report func(*api.Difference) error
 }
 

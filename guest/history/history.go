@@ -22,6 +22,9 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 )
 
+// maxTick is the longest tick of the clock by which Linux stamps files.
+const maxTick = 10 * time.Millisecond
+
 // History is the past of one container's files.
 type History struct {
 	// layers has the root of each layer from the top down, so the first is the writable one.
@@ -109,6 +112,18 @@ func (h *History) Restored() {
 	}
 }
 
+// ClockSet follows each step of the clock. If that has gone back behind a mark, the mark moves back
+// too. A file that was written just before it may then count as modified, but no change is missed.
+func (h *History) ClockSet(now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, m := range append(slices.Clip(h.marks), h.base) {
+		if m != nil && m.time.UnixNano() > now.UnixNano() {
+			m.time = now.Add(-maxTick)
+		}
+	}
+}
+
 // Begin records the files as those that the sandbox has started with, unless it has come from a snapshot.
 func (h *History) Begin() {
 	h.mu.Lock()
@@ -146,7 +161,7 @@ func (h *History) record(name string) *mark {
 }
 
 // find returns the mark of a snapshot, or the base if the name is empty.
-func (h *History) find(snapshot string) (*mark, error) {
+func (h *History) find(snapshot string) (mark, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	found := h.base
@@ -161,11 +176,11 @@ func (h *History) find(snapshot string) (*mark, error) {
 		}
 	}
 	if found == nil {
-		return nil, problem.WrongState.Errorf("the sandbox does not descend from that snapshot: " +
+		return mark{}, problem.WrongState.Errorf("the sandbox does not descend from that snapshot: " +
 			"it was taken of another sandbox, or a rollback has gone back behind it")
 	}
 	if found.err != nil {
-		return nil, problem.WrongState.Errorf("the files could not be recorded at that snapshot: %v", found.err)
+		return mark{}, problem.WrongState.Errorf("the files could not be recorded at that snapshot: %v", found.err)
 	}
-	return found, nil
+	return *found, nil
 }

@@ -130,6 +130,16 @@ func TestTheBaseIsWhatTheSandboxHasComeFrom(t *testing.T) {
 	assert.Equal(t, "the changes after a resume", c.changes("", "/"), "+third")
 }
 
+func TestAClockThatGoesBackHidesNothing(t *testing.T) {
+	c := newContainer(t)
+	c.sh("echo 1 >f")
+	c.snapshot("one")
+	c.marks[0].time = time.Now().Add(time.Hour) // The snapshot's node was an hour ahead.
+	c.ClockSet(time.Now())
+	c.sh("echo 2 >f")
+	assert.Equal(t, "the changes", c.changes("one", "/"), "~f")
+}
+
 func TestASnapshotRecordsOnlyWhatHasChanged(t *testing.T) {
 	c := newContainer(t)
 	c.snapshot("empty")
@@ -169,7 +179,7 @@ func (c container) state() map[string]string {
 		case info.IsDir():
 			files[name] = "/" + info.Mode().String()
 		case info.Mode().IsRegular():
-			files[name] = fmt.Sprint(" ", assert.Must(os.ReadFile(path))(c), info.Sys().(*syscall.Stat_t).Ctim)
+			files[name] = fmt.Sprint(" ", string(assert.Must(os.ReadFile(path))(c)), info.Sys().(*syscall.Stat_t).Ctim)
 		default:
 			files[name] = fmt.Sprint("@", assert.Must(os.Readlink(path))(c), info.Sys().(*syscall.Stat_t).Ctim)
 		}

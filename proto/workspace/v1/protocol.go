@@ -65,7 +65,7 @@ const (
 	Start Method[*StartRequest, *CommandEvent] = "Start"
 	// Attach begins with as much of the command's output as has been kept.
 	Attach   Method[*CommandRequest, *CommandEvent] = "Attach"
-	Download Method[*PathRequest, *Chunk]       = "Download"
+	Download Method[*PathRequest, *Chunk]           = "Download"
 	Watch    Method[*WatchRequest, *WatchEvent]     = "Watch"
 	// Archive sends a tar archive of a directory's contents.
 	Archive Method[*PathRequest, *Chunk]       = "Archive"
