@@ -113,7 +113,7 @@ def test_a_sandbox_that_is_gone_gives_one_error(gateway, api, call, answer):
     api.Sandbox("id").kill()
 
 
-def test_a_sandbox_that_ends_during_a_call_gives_that_error_too(gateway, api):
+def test_a_stream_of_a_sandbox_that_is_gone_gives_that_error_too(gateway, api):
     def cut(handler):
         handler.close_connection = True
         handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
@@ -121,6 +121,7 @@ def test_a_sandbox_that_ends_during_a_call_gives_that_error_too(gateway, api):
     end = {"error": {"code": "unavailable", "message": CAUSE}, "metadata": {"Edera-Sandbox-Ended": ["true"]}}
     sandbox = api.Sandbox("id")
     for answers, call in [
+        ([(*envelopes((2, {"error": end["error"]})), ENDED)], lambda: sandbox.exec("x")),
         ([(200, stream(finished=False)[1] + envelopes((2, end))[1])], lambda: sandbox.exec("x")),
         ([cut, GONE], lambda: sandbox.files.read("a")),
         ([(200, b""), GONE], lambda: sandbox.run_code("1")),

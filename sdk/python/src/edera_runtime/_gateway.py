@@ -128,11 +128,12 @@ class Reply:
         message = json.loads(await self.exactly(size))
         if not flags & _END_OF_STREAM:
             return message
-        if _ENDED_HEADER in message.get("metadata", {}):
+        if "error" not in message:
+            return None
+        # The mark is in the headers if the sandbox was gone before the call, and else in the metadata.
+        if _ENDED_HEADER in self.headers or _ENDED_HEADER in message.get("metadata", {}):
             raise SandboxGoneError(message["error"]["message"])
-        if "error" in message:
-            raise from_body(message["error"])
-        return None
+        raise from_body(message["error"])
 
     async def exactly(self, size: int) -> bytes:
         data = await self.read(size)
