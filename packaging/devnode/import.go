@@ -27,15 +27,19 @@ const placeLayer = `digest=$1 size=$2 filesystem=$3 chain=$4 parent=$5
 copy() { dd if=/dev/vdc of="$1" skip="$2" count="$3" bs=4M iflag=direct,skip_bytes,count_bytes oflag=direct status=none; }
 snapshots() { ctr -n k8s.io snapshots --snapshotter edera "$@"; }
 
-blob=/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/${digest#*:}
-copy $blob.new 0 $size
-mv $blob.new $blob
-ctr -n k8s.io content ingest --expected-digest $digest --expected-size $size place-$$ <$blob
+if ! snapshots info $chain >/dev/null 2>&1; then
+	dir=$(snapshots prepare --mounts place-$$ $parent | sed -n 's/.*"Source": "\(.*\)".*/\1/p' | head -1)
+	copy "${dir:?}/layer.erofs" $size $filesystem
+	printf %s $digest >"$dir/layer.digest"
+	snapshots commit $chain place-$$
+fi
 
-dir=$(snapshots prepare --mounts place-$$ $parent | sed -n 's/.*"Source": "\(.*\)".*/\1/p' | head -1)
-copy "${dir:?}/layer.erofs" $size $filesystem
-printf %s $digest >"$dir/layer.digest"
-snapshots commit $chain place-$$`
+# Nothing else refers to the blob yet, so containerd would collect it.
+snapshots label $chain containerd.io/gc.ref.content.layer=$digest
+blob=/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/${digest#*:}
+copy /var/lib/containerd/layer.new 0 $size
+mv /var/lib/containerd/layer.new $blob
+ctr -n k8s.io content ingest --expected-digest $digest --expected-size $size place-$$ <$blob`
 
 // importImage gives the node an image, unpacked for zones. It sends only what the node lacks.
 // The layers must be plain: with no whiteout, and with an entry for each directory.
@@ -70,7 +74,7 @@ func (n *Node) ctr(ctx context.Context, args ...string) ([]string, error) {
 }
 
 func (n *Node) placeLayers(ctx context.Context, layers [][]byte) error {
-	unpacked, err := n.ctr(ctx, "snapshots", "--snapshotter", "edera", "list")
+	blobs, err := n.ctr(ctx, "content", "list", "--quiet")
 	if err != nil {
 		return err
 	}
@@ -80,7 +84,7 @@ func (n *Node) placeLayers(ctx context.Context, layers [][]byte) error {
 		own := digest.FromBytes(layer)
 		digests = append(digests, own)
 		chain := identity.ChainID(digests).String()
-		if slices.Contains(unpacked, chain) {
+		if slices.Contains(blobs, own.String()) {
 			continue
 		}
 		size, err := n.stageLayer(ctx, layer)
