@@ -17,7 +17,7 @@ type codeInput struct {
 	sandboxInput
 	Code         string   `json:"code"`
 	Language     string   `json:"language,omitempty" jsonschema:"python, bash or javascript; default python"`
-	Timeout      *int32   `json:"timeout,omitempty" jsonschema:"interrupt the code after this many seconds; default 300"`
+	Timeout      *int32   `json:"timeout,omitempty" jsonschema:"interrupt it after this many seconds; default 300"`
 	Capabilities []string `json:"capabilities,omitempty" jsonschema:"capabilities to grant until the code ends"`
 }
 

@@ -45,7 +45,7 @@ func TestMCPCode(t *testing.T) {
 			sendLines(w,
 				object{"type": "stderr", "text": "careful"},
 				object{"type": "result", "text": "a table", "data": object{"a": []int{1}}},
-				object{"type": "result", "text": "<Figure>", "png": base64.StdEncoding.EncodeToString([]byte(pngHeader))})
+				object{"type": "result", "text": "<Figure>", "png": []byte(pngHeader)})
 		case "raise":
 			sendLines(w, object{"type": "error", "name": "KeyError", "value": "'k'", "traceback": "line 1"})
 		case "die":
@@ -78,7 +78,8 @@ func TestMCPCode(t *testing.T) {
 	c.equal("whether it was run", unix.Access(filepath.Join(c.home, "made"), 0) == nil, false)
 	c.equal("whether the longest code runs", run(strings.Repeat("x", interpreter.MaxRequest-11)).IsError, false)
 
-	c.refused("write it to a file", "run_code", object{"sandbox": s, "code": strings.Repeat("x", interpreter.MaxRequest)})
+	tooLong := strings.Repeat("x", interpreter.MaxRequest)
+	c.refused("write it to a file", "run_code", object{"sandbox": s, "code": tooLong})
 	c.refused("has died", "run_code", object{"sandbox": s, "code": "die"})
 	c.refused("there is no cobol", "run_code", object{"sandbox": s, "code": "refuse", "language": "cobol"})
 }
@@ -99,7 +100,7 @@ func TestMCPCodeOutlivesItsCall(t *testing.T) {
 	hasty := c.at(c.endpoint + "?wait=1")
 	handle := hasty.call("run_code", in)["handle"]
 	release <- struct{}{}
-	c.equal("the result at another replica", c.at(c.url+"/mcp").try("wait", object{"handle": handle}).shown(), "begun|42")
+	c.equal("the result elsewhere", c.at(c.url+"/mcp").try("wait", object{"handle": handle}).shown(), "begun|42")
 
 	c.refused("was stopped", "kill_command", object{"handle": hasty.call("run_code", in)["handle"]})
 	<-interrupted

@@ -27,7 +27,7 @@ type runInput struct {
 type printed struct {
 	Stdout    string `json:"stdout"`
 	Stderr    string `json:"stderr"`
-	Truncated bool   `json:"truncated,omitempty" jsonschema:"true if there was too much output, and only its end is here"`
+	Truncated bool   `json:"truncated,omitempty" jsonschema:"true if only the end of the output is here"`
 	TimedOut  bool   `json:"timed_out,omitempty"`
 	unfinished
 }

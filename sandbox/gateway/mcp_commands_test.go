@@ -31,8 +31,8 @@ func TestMCPCommands(t *testing.T) {
 	c := newMCPRig(t)
 	s := c.sandbox()
 	run := func(command string) object { return c.call("run_command", object{"sandbox": s, "command": command}) }
-	c.same("the output", run("echo é; echo no >&2; exit 2"), object{"exit_code": 2, "stdout": "é\n", "stderr": "no\n"})
-	c.same("that of a success", run("true"), object{"exit_code": 0, "stdout": "", "stderr": ""})
+	c.same("a failure", run("echo é; echo no >&2; exit 2"), object{"exit_code": 2, "stdout": "é\n", "stderr": "no\n"})
+	c.same("a success", run("true"), object{"exit_code": 0, "stdout": "", "stderr": ""})
 
 	out := run(`yes $'a\xff' | head -c 300000; echo end`)
 	stdout := out["stdout"].(string)
@@ -212,11 +212,13 @@ func (key bearing) RoundTrip(r *http.Request) (*http.Response, error) {
 // The official Go client speaks a newer version of the protocol, which has no sessions.
 func TestMCPWithTheGoClient(t *testing.T) {
 	c := newMCPRig(t)
-	transport := &mcp.StreamableClientTransport{Endpoint: c.endpoint, HTTPClient: &http.Client{Transport: bearing(c.key)}}
+	keyed := &http.Client{Transport: bearing(c.key)}
+	transport := &mcp.StreamableClientTransport{Endpoint: c.endpoint, HTTPClient: keyed}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
 	c.check(err)
 	defer session.Close()
-	_, err = session.CallTool(t.Context(), &mcp.CallToolParams{Name: "create_sandbox", Arguments: object{"name": "mine"}})
+	create := &mcp.CallToolParams{Name: "create_sandbox", Arguments: object{"name": "mine"}}
+	_, err = session.CallTool(t.Context(), create)
 	c.check(err)
 
 	ctx, cancel := context.WithCancel(t.Context())

@@ -81,8 +81,8 @@ func addFixtureTools(s *mcp.Server) {
 		return nil
 	}, fixtureText)
 
-	logging := describeTool("test_tool_with_logging", reads, "A fixture.")
-	mcp.AddTool(s, &logging, func(ctx context.Context, r *mcp.CallToolRequest, _ any) (*mcp.CallToolResult, any, error) {
+	logs := describeTool("test_tool_with_logging", reads, "A fixture.")
+	mcp.AddTool(s, &logs, func(ctx context.Context, r *mcp.CallToolRequest, _ any) (*mcp.CallToolResult, any, error) {
 		var err error
 		for range 3 {
 			//nolint:staticcheck // The scenario is of a version of the protocol that has logging.

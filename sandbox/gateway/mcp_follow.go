@@ -182,7 +182,8 @@ func replay[Out any](
 ) (none Out, _ error) {
 	into, answer := prepare()
 	due, err := c.untilDue(ctx, "running", func(ctx context.Context) error {
-		return workspace.Stream(ctx, req.workspace, wire.Attach, &wire.CommandRequest{Process: byTag(h.detail)}, into.add)
+		command := &wire.CommandRequest{Process: byTag(h.detail)}
+		return workspace.Stream(ctx, req.workspace, wire.Attach, command, into.add)
 	})
 	if problem.NotFound.Is(err) {
 		return none, problem.NotFound.Errorf("%w: it ended long ago, or the sandbox has been rolled back", err)

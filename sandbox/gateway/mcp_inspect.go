@@ -25,8 +25,8 @@ type templatesOutput struct {
 
 type templateSummary struct {
 	Template     string          `json:"template"`
-	Tags         []string        `json:"tags,omitempty" jsonschema:"versions, which create_sandbox takes as TEMPLATE:TAG"`
-	Status       string          `json:"status" jsonschema:"ready, or the state of its build: waiting, building or error"`
+	Tags         []string        `json:"tags,omitempty" jsonschema:"versions, to be named as TEMPLATE:TAG"`
+	Status       string          `json:"status" jsonschema:"its build's state: waiting, building, ready or error"`
 	Image        string          `json:"image"`
 	CPUs         int32           `json:"cpus"`
 	Memory       string          `json:"memory"`

@@ -54,9 +54,9 @@ func (c *toolCall) transition(
 type createInput struct {
 	Template     string            `json:"template,omitempty" jsonschema:"a template, or a snapshot; default base"`
 	Name         string            `json:"name,omitempty" jsonschema:"a unique name, which works in place of the id"`
-	Image        string            `json:"image,omitempty" jsonschema:"another container image that the template allows"`
-	CPUs         int32             `json:"cpus,omitempty" jsonschema:"the number of CPUs, within the template's limit"`
-	Memory       api.Size          `json:"memory,omitempty" jsonschema:"a size such as 2Gi, within the template's limit"`
+	Image        string            `json:"image,omitempty" jsonschema:"another image that the template allows"`
+	CPUs         int32             `json:"cpus,omitempty" jsonschema:"the number of CPUs, up to the template's limit"`
+	Memory       api.Size          `json:"memory,omitempty" jsonschema:"a size such as 2Gi, up to the template's limit"`
 	Env          map[string]string `json:"env,omitempty" jsonschema:"environment variables for commands and code"`
 	Capabilities []string          `json:"capabilities,omitempty" jsonschema:"capabilities to add to the defaults"`
 	Timeout      *int32            `json:"timeout,omitempty" jsonschema:"suspend it after this many idle seconds"`

@@ -69,7 +69,7 @@ func TestSlowRollbackAnswersWithAHandle(t *testing.T) {
 		r.timed.unreachable.Store(true)
 		out := c.slowly("rollback_sandbox", in)
 		r.timed.unreachable.Store(false)
-		c.same("the sandbox", c.finish(out), object{"sandbox": s, "state": "running", "capabilities": []string{"index"}})
+		c.same("the result", c.finish(out), object{"sandbox": s, "state": "running", "capabilities": []string{"index"}})
 	})
 }
 

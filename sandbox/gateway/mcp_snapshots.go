@@ -100,7 +100,7 @@ type forkInput struct {
 }
 
 type forkOutput struct {
-	Sandboxes []string `json:"sandboxes" jsonschema:"the copies that have started, in order; copy N has an id ending -N"`
+	Sandboxes []string `json:"sandboxes" jsonschema:"the copies that have started; the id of the Nth ends with -N"`
 	Errors    []string `json:"errors,omitempty" jsonschema:"one error for each copy that could not start"`
 	unfinished
 }

@@ -42,7 +42,8 @@ func TestMCPRefusesForeignOrigins(t *testing.T) {
 		r.expect(c.status, "", "POST /mcp", ping, append(headers, keyHeader, r.key)...)
 		if c.status == http.StatusForbidden {
 			r.expect(c.status, "origin", "POST /mcp", ping, headers...)
-			r.expect(c.status, "origin", "OPTIONS /mcp", "", append(headers, "Access-Control-Request-Method", "POST")...)
+			preflight := append(headers, "Access-Control-Request-Method", "POST")
+			r.expect(c.status, "origin", "OPTIONS /mcp", "", preflight...)
 		}
 	}
 }
@@ -53,7 +54,7 @@ func TestMCPRefusesBadRequests(t *testing.T) {
 		c.expect(400, "wait must be", "POST /mcp?wait="+wait, "{}")
 	}
 	c.expect(413, "above the limit", "POST /mcp", strings.Repeat(" ", maxMCPRequest+1))
-	for _, text := range []string{"", "command", "command:a", "start:a:b", "start:a:", "fork:a:0", "fork:a:x", "nap:a"} {
+	for _, text := range []string{"", "code", "code:a", "start:a:b", "start:a:", "fork:a:0", "fork:a:x", "nap:a"} {
 		c.refused("is not a handle", "wait", object{"handle": text})
 	}
 	c.refused("not a handle of run_command", "kill_command", object{"handle": "start:a"})
@@ -156,7 +157,9 @@ func TestMCPSandboxesAndForks(t *testing.T) {
 func TestMCPPortURL(t *testing.T) {
 	c := newMCPRig(t)
 	s := c.sandbox()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "hello")
+	}))
 	defer server.Close()
 	out := c.call("port_url", object{"sandbox": s, "port": portOf(server)})
 	c.equal("the URL", out["url"], c.url)

@@ -56,7 +56,7 @@ func addTools(s *mcp.Server) {
 	addTool(s, describeTool("run_code", destroys|outward,
 		"Run code in a sandbox's interpreter, as a cell of a notebook. Variables last between calls. It returns what "+
 			"the code prints and displays, including tables and plots, the value of its last expression, and the "+
-			"traceback of an error. The sandbox must be of a template with an interpreter, such as code-interpreter-v1."),
+			"traceback of an error. It needs a template with an interpreter, such as code-interpreter-v1."),
 		codeTool)
 	addTool(s, describeTool("wait", adds|repeatable,
 		"Go on waiting for a call that has answered with a handle. It returns what that call would have returned, "+

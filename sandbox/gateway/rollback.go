@@ -54,7 +54,8 @@ func (t *tenant) awaitRollback(ctx context.Context, s *api.Sandbox, id string) e
 	case result == nil:
 		return problem.Unavailable.Errorf("another rollback has followed, so the result of this one is unknown")
 	case result.Reason != "":
-		return rollbackKind(problem.Kind(result.Reason)).Errorf("the sandbox could not be rolled back: %s", result.Message)
+		kind := rollbackKind(problem.Kind(result.Reason))
+		return kind.Errorf("the sandbox could not be rolled back: %s", result.Message)
 	}
 	return nil
 }

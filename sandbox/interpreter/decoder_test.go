@@ -83,7 +83,8 @@ func checkBounds(t *testing.T, e Execution) {
 	if e.Error != nil {
 		texts = append(texts, e.Error.Name, e.Error.Value, e.Error.Traceback)
 	}
-	if !fit(e.Results) || slices.ContainsFunc(texts, func(s string) bool { return len(s) > MaxText || !utf8.ValidString(s) }) {
+	bad := func(text string) bool { return len(text) > MaxText || !utf8.ValidString(text) }
+	if !fit(e.Results) || slices.ContainsFunc(texts, bad) {
 		t.Errorf("the execution is out of bounds: %.200v", e)
 	}
 }
