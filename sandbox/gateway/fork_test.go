@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 func (r *rig) printed(s *sandboxView, words string) string {
@@ -137,5 +138,25 @@ func TestAStreamedForkReportsItsFailures(t *testing.T) {
 		r.timed.saveTime.Store(int64(time.Second))
 		r.expect(201, "\n"+`{"error":{"code":429,"message":"no room"`, "POST "+path+"/fork", "", streamed...)
 		r.awaitContents(2, 0)
+	})
+}
+
+func TestAParentOutlivesItsSnapshotAndABackup(t *testing.T) {
+	timed(t, "", func(r timedRig) {
+		root, path := r.create("")
+		r.equal("the parent and the snapshot of a template's sandbox", root.Parent+root.SnapshotID, "")
+		resp := r.expect(201, "", "POST "+path+"/fork", `{"snapshot": {}}`)
+		child := decoded[[]childView](r.rig, resp)[0].Sandbox
+		r.equal("a child's", child.Parent+child.SnapshotID, root.SandboxID+resp.header.Get("Edera-Snapshot-Id"))
+		snapshot := decoded[snapshotView](r.rig, r.expect(201, "", "POST /sandboxes/"+child.SandboxID+"/snapshots", "")).SnapshotID
+		s, path := r.create(`{"templateID": "` + snapshot + `"}`)
+		r.expect(204, "", "DELETE /templates/"+snapshot, "")
+		r.expect(204, "", "DELETE /sandboxes/"+child.SandboxID, "")
+		r.expect(204, "", "POST "+path+"/pause", "")
+		r.restore("sandbox", s.SandboxID, unchanged)
+		r.after(time.Second, s.SandboxID, api.Suspended)
+		listed := r.listed("parent=" + child.SandboxID)
+		r.equal("the child's children", len(listed), 1)
+		r.equal("the grandchild and its snapshot", listed[0].SandboxID+listed[0].SnapshotID, s.SandboxID+snapshot)
 	})
 }

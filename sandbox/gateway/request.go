@@ -176,7 +176,8 @@ func (t *tenant) health(w http.ResponseWriter, r *http.Request, id string) error
 	if err != nil {
 		return asUnavailable(err)
 	}
-	if _, err := workspace.Call(r.Context(), engine.Workspace(t.backend.Node, s), wire.Ping, &wire.Nothing{}); err != nil {
+	_, err = workspace.Call(r.Context(), engine.Workspace(t.backend.Node, s), wire.Ping, &wire.Nothing{})
+	if err != nil {
 		return problem.Unavailable.Errorf("%w", err)
 	}
 	w.WriteHeader(http.StatusNoContent)

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"cmp"
 	_ "embed"
 	"net/http"
@@ -9,9 +8,7 @@ import (
 	"strings"
 
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
-	"github.com/edera-shim/edera/sandbox/engine"
 )
 
 //go:embed openapi.yaml
@@ -266,42 +263,4 @@ func rollBackSandbox(c call, r rollbackRequest) (any, error) {
 	return withRequest(c.Context(), c.tenant, c.id(), func(req *sandboxRequest) (any, error) {
 		return nil, req.rollback(c.Context(), r.SnapshotID)
 	})
-}
-
-type networkRequest struct {
-	network
-	AllowInternetAccess *bool `json:"allow_internet_access"`
-}
-
-func putNetwork(c call, r networkRequest) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, template *api.SandboxTemplate) error {
-		return c.replaceNetwork(c.Context(), s, template, r)
-	})
-}
-
-func grantCapability(c call) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, template *api.SandboxTemplate) error {
-		return c.addGrants(c.Context(), &s.Spec.Settings, template, []string{c.PathValue("name")})
-	})
-}
-
-func revokeCapability(c call) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, _ *api.SandboxTemplate) error {
-		return revoke(s, c.PathValue("name"))
-	})
-}
-
-func listDenials(c call) (any, error) { return c.denials(c.Context(), c.id()) }
-
-// denials lists what a sandbox has been refused since it last started or resumed. It does not resume the sandbox.
-func (t *tenant) denials(ctx context.Context, id string) ([]nodeapi.Denial, error) {
-	s, err := t.get(ctx, id)
-	if err != nil || !running(s) {
-		return []nodeapi.Denial{}, err
-	}
-	node, err := t.backend.Node(ctx, s.Status.Node)
-	if err != nil {
-		return nil, err
-	}
-	return node.Denials(ctx, engine.PodOf(s))
 }
