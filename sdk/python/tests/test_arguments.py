@@ -63,7 +63,7 @@ def test_every_parameter_refuses_a_wrong_type_by_name(gateway):
     ("name", "value"),
     [
         *[("timeout", value) for value in (-1, math.nan, math.inf, 10**400, "60", True)],
-        *[("cpus", value) for value in (0, 1.5, math.nan, "2", 1 << 40)],
+        *[("cpus", value) for value in (0, 1.5, math.nan, "two", 1 << 40)],
         *[("memory", value) for value in (512, "512", "2 GB", "512m", -1, 1e30, "1e99")],
         *[("env", value) for value in ({"": "a"}, {"a=b": "c"}, {"a": None}, {1: "a"}, {"a": "\0"}, ["a=b"])],
         *[("metadata", value) for value in ({"a": True}, {"a": [1]}, {"a": b"b"}, {"a": "\ud800"})],
@@ -119,6 +119,7 @@ def test_natural_values_are_taken(gateway, api):
     gateway.answers += [stream({"end": {}}), (200, b"")]
     sandbox.exec([Path("/bin/sleep"), 0.5], cwd=Path("/tmp"), user=1000, env=None, timeout=math.inf)
     sandbox.files.read(Path("a/b"))
+    assert sandbox.commands.get("12").pid == 12
 
     create, listing, timeout, snapshot, command, read = gateway.requests
     assert b'"cpuCount": 2, "timeout": 60,' in create.body

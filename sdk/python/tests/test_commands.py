@@ -47,7 +47,7 @@ def test_the_sandbox_enforces_the_timeout(gateway, api):
     with pytest.raises(edera.CommandTimeoutError, match=r"after 1\.5 s") as caught:
         sandbox.exec("x", timeout=1.5)
     assert caught.value.result == edera.CommandResult(137, "hi", "")
-    command = sandbox.commands.start("x", timeout=0)
+    command = sandbox.commands.start("x", timeout=-0.5)
     assert [sent(request)["timeoutSeconds"] for request in gateway.requests] == [1.5, 0.001]
     with pytest.raises(edera.CommandTimeoutError):
         command.wait()

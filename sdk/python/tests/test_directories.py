@@ -156,6 +156,8 @@ def test_a_cut_archive_leaves_no_partial_file(gateway, api, target):
 
 
 def test_sizes_are_bounded(gateway, target):
+    with pytest.raises(edera.LimitError, match="left out"):
+        download(gateway, archive(*[(SYMLINK, "a", "..")] * 10_001), target)
     with pytest.raises(edera.LimitError, match="max_bytes"):
         download(gateway, archive((FILE, "a", "x"), pax_headers={"size": str(1 << 40)}), target)
     with pytest.raises(edera.LimitError, match="max_bytes"):

@@ -138,6 +138,9 @@ def flag(name: str, value: object) -> bool:
 
 
 def whole(name: str, value: object, least: int = 1, most: int = _MAX_INT32) -> int:
+    """Takes a whole number, or its digits, as a port or a pid that was read from a file would be."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,20}", value):
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise wrong_type(name, value, "an int")
     number: Any = value
@@ -164,7 +167,11 @@ def seconds(name: str, value: object) -> int:
 
 
 def time_limit(name: str, value: object) -> float | None:
-    """Takes a duration. None and infinity mean that there is no limit."""
+    """Takes a duration. None and infinity mean no limit. What is left of a deadline may be negative, and is then 0."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, int | float) and value < 0:
+        return 0
     return None if value is None or value == math.inf else duration(name, value)
 
 

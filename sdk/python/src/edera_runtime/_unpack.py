@@ -14,10 +14,11 @@ import stat
 import tarfile
 from collections.abc import Iterator
 
-from ._errors import UnsupportedError
+from ._errors import LimitError, UnsupportedError
 from ._tar import Reader, refuse
 
 _MAX_NAME = 4096
+_MAX_LEFT_OUT = 10_000
 
 
 def check_platform() -> None:
@@ -129,6 +130,8 @@ async def unpack(reader: Reader, to: str, outside_links: bool) -> list[str]:
         while entry := await reader.next():
             if not await _place(reader, entry, root, outside_links):
                 left_out.append(entry.name)
+            if len(left_out) > _MAX_LEFT_OUT:
+                raise LimitError(f"more than {_MAX_LEFT_OUT} entries would be left out: see outside_links")
     finally:
         os.close(root)
     return left_out
