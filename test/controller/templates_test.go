@@ -28,6 +28,10 @@ func TestClusterAndNodeValidateAlike(t *testing.T) {
 			"1Mi,0,512,512m,-1Gi,-1073741824,1GB,1 Gi,2Ei,'1e999999999',1.5,true",
 		},
 		{"image: a, memory: {limit: 1073741824, request: %s}", "0,1Gi,0.5Gi,1000", "1.5Gi,1073741825,-1,512m"},
+		{"image: a, workdir: '%s'", "/,/home/a b", "home,~"},
+		{"image: a, setup: [%s]", "'true','a\nb'", "''"},
+		{"image: a, allowed: {memory: %s}", "2Gi,1073741824", "2GB,-1"},
+		{"image: a, allowed: {images: ['%s']}", "*,python:3.*,*.a.test:5000/b/*", "a b,/a,a?"},
 		{
 			"image: '%s'",
 			"python,python:3.13-slim,Registry.test:5000/a/b__c.d:V1,[::1]:5000/a,a.test/b:c@sha256:" + digest + ",sha256:" + digest,
@@ -58,6 +62,28 @@ func TestClusterAndNodeValidateAlike(t *testing.T) {
 		spec := fmt.Sprintf("sha256: %s, maxSandboxes: 1, maxForkCount: 1, maxSnapshotBytes: %s, maxUploadBytes: %[2]s", digest, size)
 		if err := p.create("APIKey", fmt.Sprint("k", count), spec); (err == nil) != want {
 			t.Errorf("a key's limit of %s gives %v", size, err)
+		}
+	}
+}
+
+func TestARecipeIsGivenOnce(t *testing.T) {
+	p := start(t)
+	p.check(p.create("Build", "b", "alias: mine, tags: [default]"))
+	edit := func(change func(*api.BuildSpec)) error {
+		var list api.BuildList
+		p.check(p.client.List(t.Context(), &list))
+		change(&list.Items[0].Spec)
+		return p.client.Update(t.Context(), &list.Items[0])
+	}
+	recipe := &api.Recipe{Template: "base", Steps: []api.Step{{Run: &api.RunStep{Command: "true"}}}}
+	p.check(edit(func(s *api.BuildSpec) { s.Recipe = recipe }))
+	p.check(edit(func(s *api.BuildSpec) { s.Tags = nil }))
+	for want, change := range map[string]func(*api.BuildSpec){
+		"cannot change":     func(s *api.BuildSpec) { s.Recipe.Steps[0].Run.Command = "false" },
+		"cannot be removed": func(s *api.BuildSpec) { s.Recipe = nil },
+	} {
+		if err := edit(change); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the change gives %v, want %q", err, want)
 		}
 	}
 }
