@@ -39,6 +39,8 @@ var (
 	lint = &suite{wholeTree: true, steps: func(selection) []step { return command("make", "lint") }}
 	unit = &suite{wholeTree: true, steps: func(selection) []step { return command("make", "test-unit") }}
 
+	interpreter = &suite{steps: func(selection) []step { return command("make", "test-interpreter") }}
+
 	e2e = &suite{dir: "test/e2e", build: []string{"e2e-binary", "node"}, steps: func(s selection) []step {
 		return inDom0(s)
 	}}

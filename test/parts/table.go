@@ -36,6 +36,7 @@ var everything = []string{"*"}
 var parts = []part{
 	{"lint", "the linters", lint, nil, noNode},
 	{"unit", "the tests that need no Xen", unit, nil, noNode},
+	{"interpreter", "the code interpreter with real kernels", interpreter, nil, noNode},
 	{"controller", "the controller against an API server", controller, everything, noNode},
 
 	{"core", "the hypervisor's contract, ctr, refused pods and the pool", e2e, []string{
@@ -89,7 +90,18 @@ var parts = []part{
 	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
 	{"api-standby", "standby pods and rollbacks, through the SDK", api, []string{"test_standby.py"}, plainNode},
 	{"api-resources", "Java, Node.js and OOM kills in sandboxes", api, []string{"test_resources.py"}, suitesNode},
-	{"api-work", "commands, files, builds, the interpreter and the examples", api, []string{"test_work_*"}, plainNode},
+	{"api-commands", "commands, files, changes and names", api, []string{
+		"test_work_commands.py", "test_work_files.py", "test_work_rollouts.py",
+	}, plainNode},
+	{"api-work", "directories, terminals, builds and code through the SDK, and the examples", api, []string{
+		"test_work_sdk.py", "test_work_examples.py",
+	}, plainNode},
+	{"api-templates", "chosen images, warm starts, and builds by E2B's clients", api, []string{
+		"test_work_templates.py",
+	}, plainNode},
+	{"api-interpreter", "the shipped templates, nested containers and MCP's conformance", api, []string{
+		"test_work_interpreter.py", "test_work_privileged.py", "test_work_mcp.py",
+	}, plainNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
@@ -97,6 +109,9 @@ var parts = []part{
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
 	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
 	{"kubernetes-standby", "the part api-standby, on a cluster", api, []string{"test_standby.py"}, clusterNode},
+	{"kubernetes-work", "the tree search, chosen images and warm starts, on a cluster", api, []string{
+		"test_work_examples.py", "test_a_key_chooses*", "test_a_warm_template*",
+	}, clusterNode},
 	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
 	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
 	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{
