@@ -2,7 +2,9 @@ package workspace
 
 import (
 	"errors"
+	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,6 +22,8 @@ type account struct {
 	home string
 	// credential is nil for our own user.
 	credential *syscall.Credential
+	// admin is true for a member of the group sudo. As in E2B, its calls may read and write any file.
+	admin bool
 }
 
 func number(id string) uint32 {
@@ -51,6 +55,9 @@ func lookUp(text string) (account, error) {
 	groups, _ := u.GroupIds() // An image need not have /etc/group.
 	for _, group := range groups {
 		a.credential.Groups = append(a.credential.Groups, number(group))
+	}
+	if sudo, err := user.LookupGroup("sudo"); err == nil {
+		a.admin = slices.Contains(groups, sudo.Gid)
 	}
 	return a, nil
 }
@@ -115,6 +122,23 @@ func (a account) act(fn func() error) error {
 		if err := errors.Join(groupsErr, groupErr, userErr); err != nil {
 			return err
 		}
+		if a.admin {
+			if err := regainFileRights(); err != nil {
+				return err
+			}
+		}
 		return fn()
 	})
+}
+
+// regainFileRights gives the calling thread back the capabilities that it has lost with its
+// filesystem user. What it makes still belongs to that user.
+func regainFileRights() error {
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(header, &sets[0]); err != nil {
+		return os.NewSyscallError("capget", err)
+	}
+	sets[0].Effective |= sets[0].Permitted & (1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER)
+	return os.NewSyscallError("capset", unix.Capset(header, &sets[0]))
 }

@@ -93,6 +93,18 @@ func TestRootKeepsItsHomeInAnImageThatGivesAwayTheParent(t *testing.T) {
 	assert.Fails(t, nobody.act(func() error { return os.Rename("/home/sandbox", "/home/aside") }), "not permitted")
 }
 
+func TestAMemberOfSudoWritesAnywhereAsItself(t *testing.T) {
+	withUsers(t)
+	groups := hosttest.MemoryDir(t) + "/group"
+	assert.Check(t, os.WriteFile(groups, []byte("sudo:x:27:alice\n"), 0o644))
+	assert.Check(t, unix.Mount(groups, "/etc/group", "", unix.MS_BIND, ""))
+	t.Cleanup(func() { assert.Check(t, unix.Unmount("/etc/group", 0)) })
+	makeDir := func() error { return os.Mkdir("/home/work", 0o755) }
+	assert.Fails(t, assert.Must(lookUp("nobody"))(t).act(makeDir), "permission denied")
+	assert.Check(t, assert.Must(lookUp("alice"))(t).act(makeDir))
+	assert.Equal(t, "its owner", assert.Must(os.Stat("/home/work"))(t).Sys().(*syscall.Stat_t).Uid, 1500)
+}
+
 func TestDirectoriesGoToAUserWhoIsAddedLater(t *testing.T) {
 	add := withUsers(t)
 	p := &places{standard: "/home/sandbox", unowned: map[string]bool{}}
