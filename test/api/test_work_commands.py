@@ -1,6 +1,7 @@
 """Commands in a real zone behave as under docker exec. Most of these tests share one sandbox."""
 
 import socket
+import textwrap
 
 import pytest
 from conftest import Tenant, eventually
@@ -33,18 +34,23 @@ def out(sandbox, command, **options):
     return sandbox.exec(command, check=True, **options).stdout.strip()
 
 
+def login(script):
+    return ["bash", "-l", "-c", script]
+
+
 def test_each_user_has_a_home(sandbox):
     assert out(sandbox, "echo $HOME $PWD ${PATH##*:}") == "/home/sandbox /home/sandbox /home/sandbox"
     assert out(sandbox, "echo $HOME $PWD", user="alice") == "/home/alice /home/alice"
     out(sandbox, "echo 'touch /tmp/ran-$USER' >~/.bash_profile", user="alice")
-    assert sandbox.exec("touch /home/sandbox/.bash_profile", user="alice").exit_code != 0
-    assert out(sandbox, "ls /tmp/ran-*") == "/tmp/ran-alice"
+    assert sandbox.exec(login("touch /home/sandbox/.bash_profile"), user="alice").exit_code != 0
+    assert out(sandbox, login("ls /tmp/ran-*")) == "/tmp/ran-alice"
 
     # Root stops trusting a directory that another user can write.
     out(sandbox, "chmod 777 /home/sandbox")
     try:
         out(sandbox, "echo 'touch /tmp/ran-$USER' >/home/sandbox/.bash_profile", user="alice")
-        assert out(sandbox, "echo $HOME /tmp/ran-*; echo $PATH | grep -c sandbox; true") == "/root /tmp/ran-alice\n0"
+        assert out(sandbox, login("echo $HOME /tmp/ran-*")) == "/root /tmp/ran-alice"
+        assert "/home/sandbox" not in out(sandbox, "echo $PATH")
     finally:
         out(sandbox, "chmod 755 /home/sandbox; rm -f /home/sandbox/.bash_profile /home/alice/.bash_profile")
 
@@ -97,16 +103,54 @@ def test_only_commands_run_out_of_memory(sandbox):
     result = sandbox.exec("kill -9 $$")
     assert (result.exit_code, result.oom_killed) == (137, False)
 
-    # Their output is more than the sandbox's memory, and so is what they hold.
-    job = [
-        "sh",
-        "-c",
-        "head -c 1572864 /dev/zero; head -c 1572864 /dev/zero | dd bs=1572864 iflag=fullblock | sleep inf",
-    ]
-    jobs = [sandbox.commands.start(job) for _ in range(90)]
-    for command in jobs:
+
+def runs_out_of_memory(sandbox, script):
+    command = sandbox.commands.start(["python3", "-c", textwrap.dedent(script)], timeout=180)
+    try:
+        return command.wait().oom_killed
+    finally:
         command.kill()
+
+
+def test_many_small_jobs_that_fill_the_memory(sandbox):
+    script = """
+        import os, signal
+        for _ in range(90):
+            reader, writer = os.pipe()
+            if os.fork() == 0:
+                held = b"x" * 1572864
+                os.close(writer)
+                signal.pause()
+            os.close(writer)
+            os.read(reader, 1)
+    """
+    assert runs_out_of_memory(sandbox, script)
     assert out(sandbox, "echo alive") == "alive"
+
+
+def test_jobs_that_leave_no_memory_for_their_code(sandbox):
+    # The kernel alone would have them drop and read the same files for ever.
+    script = """
+        import os
+        for _ in range(4):
+            os.system("while :; do git --version; curl --version; done >/dev/null 2>&1 &")
+        def used():
+            stat = dict(line.split() for line in open("/sys/fs/cgroup/memory.stat"))
+            return int(stat["anon"]) + int(stat["kernel"])
+        held = []
+        while used() < 124 << 20:
+            held.append(b"x" * (2 << 20 if len(held) < 45 else 512 << 10))
+        os.system("sleep 9999")
+    """
+    assert runs_out_of_memory(sandbox, script)
+    assert out(sandbox, "echo alive") == "alive"
+
+
+def test_output_takes_no_memory(sandbox):
+    jobs = [sandbox.commands.start(["head", "-c", "10M", "/dev/zero"]) for _ in range(15)]
+    eventually("the commands to end", lambda: not sandbox.commands.list())
+    assert len(jobs[-1].wait().stdout_bytes) == 10 << 20
+    assert int(out(sandbox, "awk '/^anon / { print $2 }' /sys/fs/cgroup/workspace/memory.stat")) < 32 << 20
 
 
 def test_logs(sandbox):
