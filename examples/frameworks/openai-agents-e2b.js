@@ -5,11 +5,7 @@ import { E2BSandboxClient } from '@openai/agents-extensions/sandbox/e2b'
 
 // With a model: run(new SandboxAgent({ name: 'coder', defaultManifest: manifest }), prompt, { sandbox: { client } })
 const client = new E2BSandboxClient({ template: 'base' })
-const manifest = new Manifest({
-  // The template's user must be able to make this directory. The default is /workspace.
-  root: '/tmp/workspace',
-  entries: { 'answer.sh': file({ content: 'echo $((6 * 7))' }) },
-})
+const manifest = new Manifest({ entries: { 'answer.sh': file({ content: 'echo $((6 * 7))' }) } })
 
 const session = await client.create(manifest)
 try {
