@@ -17,6 +17,7 @@ def test_base_is_what_programs_of_e2b_expect():
         script = """
             echo $(id -un) $(id -u) $HOME $PWD $(stat -c %U note) $(sudo id -un) $(echo é | wc -m)
             command -v python pip git curl node npm ss pgrep | wc -l
+            touch /code/own /workspace/own
             python3 -c 'print(6 * 7)'
         """
         result = sandbox.exec(script, check=True, timeout=PATIENCE)
