@@ -5,8 +5,8 @@ here=$(dirname "$0")
 . "$here/../release/machine.sh"
 
 tree=$OUT/tree
-bootstrap apt "$tree" ca-certificates curl git iproute2 less netbase nodejs npm openssh-client procps \
-	python-is-python3 python3-pip python3-venv sudo unzip wget xz-utils
+bootstrap apt "$tree" ca-certificates curl git iproute2 less mount netbase nodejs npm openssh-client procps \
+	python-is-python3 python3-pip python3-venv sudo tzdata unzip wget xz-utils
 
 # The image has Debian's own list of sources, which apt brings as an example, and not this machine's mirrors.
 examples=/usr/share/doc/apt/examples
@@ -21,8 +21,12 @@ printf '%s\n' 'Defaults !fqdn' 'user ALL=(ALL:ALL) NOPASSWD: ALL' | install -m44
 within "$tree" sh -ec '
 	useradd --uid 1000 --user-group --groups sudo --create-home --shell /bin/bash user
 	chmod 755 /home/user
+	# Programs for E2B take these for granted.
+	install -d -o user -g user /code /workspace
 	# A shell and Python search these directories of pip only if they exist when the program starts.
-	runuser -u user -- sh -ec "mkdir -p ~/.local/bin \$(python3 -m site --user-site)"'
+	runuser -u user -- sh -ec "mkdir -p ~/.local/bin \$(python3 -m site --user-site)"
+	# This lets "npm install --global" work without root.
+	runuser -u user -- sh -ec "echo prefix=~/.local >~/.npmrc"'
 
 tar -C "$tree" --sort=name --numeric-owner --exclude='./dev/*' -cf "$OUT/layer.tar" .
 rm -r "$tree"

@@ -8,8 +8,8 @@ here=$(dirname "$0")
 
 root=$OUT/root
 begin_layer "$root"
-# matplotlib needs either munkres or SciPy, which is far larger.
-add_packages "$root" python3-{ipykernel,jupyter-client,tornado,numpy,pandas,matplotlib,munkres}
+# matplotlib needs either munkres or SciPy, which is far larger. Without OpenBLAS, numpy gets a slow reference library.
+add_packages "$root" python3-{ipykernel,jupyter-client,tornado,numpy,pandas,matplotlib,munkres} libopenblas0-pthread
 # matplotlib would otherwise index the fonts at its first use.
 within "$root" runuser -u user -- python3 -c 'import matplotlib.font_manager'
 end_layer "$root"
