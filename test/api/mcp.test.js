@@ -45,13 +45,14 @@ test('every tool', async (t) => {
   })
 
   await t.test('commands that are cancelled or killed', async () => {
-    const sleeps = "pgrep -f '^sleep 777'"
     const controller = new AbortController()
-    const cancelled = once('run_command', { sandbox, command: 'sleep 777 & wait' }, { signal: controller.signal })
-    await run(`until ${sleeps}; do sleep 1; done`)
+    const command = 'sleep inf & echo $! >/tmp/pid; wait'
+    const cancelled = once('run_command', { sandbox, command }, { signal: controller.signal })
+    const started = await run('until [ -s /tmp/pid ]; do sleep 1; done; kill -0 $(cat /tmp/pid)', { timeout: 100 })
+    assert.equal(started.exit_code, 0)
     controller.abort()
     await assert.rejects(cancelled)
-    assert.equal((await run(`while ${sleeps}; do sleep 1; done`, { timeout: 200 })).exit_code, 0)
+    assert.equal((await run('while kill -0 $(cat /tmp/pid); do sleep 1; done', { timeout: 100 })).exit_code, 0)
 
     const { handle } = (await hasty.once('run_command', { sandbox, command: 'sleep inf' })).structuredContent
     assert.equal((await call('kill_command', { handle })).exit_code, 137)
