@@ -29,5 +29,6 @@ def test_client_of_the_interpreter(request):
     # With less memory than the template has, a cell runs out of it sooner.
     memory = {"request": "256Mi", "limit": "384Mi"}
     apply_shipped(request.getfixturevalue("shipped"), "code-interpreter-v1", memory=memory)
-    argv = ["node", "--test", "--test-reporter=spec", "interpreter.test.js"]
+    # After a refusal the client leaves its timer running, which would keep Node.js waiting.
+    argv = ["node", "--test", "--test-force-exit", "--test-reporter=spec", "interpreter.test.js"]
     subprocess.run(argv, cwd=HERE, check=True, timeout=3600)

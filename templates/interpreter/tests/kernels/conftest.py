@@ -84,7 +84,7 @@ def server(tmp_path_factory):
     assert "INTERPRETER_ROOT" in os.environ, __doc__
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    unshare = ["unshare", "--mount", "--pid", "--uts", "--kill-child"]
+    unshare = ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--uts", "--kill-child"]
     argv = [*unshare, "sh", "-ec", RUN, "sh", tmp_path_factory.mktemp("server"), SOURCE, str(port)]
     with subprocess.Popen(argv) as process, Server(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE) as client:
         try:
