@@ -24,7 +24,9 @@ import (
 // placeLayer reads a layer's archive, and then its filesystem, from the transfer disk.
 // containerd adopts a blob that it finds among its files without reading it.
 const placeLayer = `digest=$1 size=$2 filesystem=$3 chain=$4 parent=$5
-copy() { dd if=/dev/vdc of="$1" skip="$2" count="$3" bs=4M iflag=direct,skip_bytes,count_bytes oflag=direct status=none; }
+copy() {
+	dd if=/dev/vdc of="$1" skip="$2" count="$3" bs=4M iflag=direct,skip_bytes,count_bytes oflag=direct status=none
+}
 snapshots() { ctr -n k8s.io snapshots --snapshotter edera "$@"; }
 
 if ! snapshots info $chain >/dev/null 2>&1; then
@@ -45,7 +47,8 @@ ctr -n k8s.io content ingest --expected-digest $digest --expected-size $size pla
 // The layers must be plain: with no whiteout, and with an entry for each directory.
 func (n *Node) importImage(ctx context.Context, image ociarchive.Image) error {
 	manifest, _ := image.Blobs()
-	found, err := n.ctr(ctx, "images", "list", "--quiet", "name=="+image.Name+",target.digest=="+manifest.Digest.String())
+	filter := fmt.Sprintf("name==%s,target.digest==%s", image.Name, manifest.Digest)
+	found, err := n.ctr(ctx, "images", "list", "--quiet", filter)
 	if err != nil || len(found) > 0 {
 		return err
 	}
@@ -91,7 +94,8 @@ func (n *Node) placeLayers(ctx context.Context, layers [][]byte) error {
 		if err != nil {
 			return err
 		}
-		argv := []string{"sh", "-ec", placeLayer, "sh", own.String(), fmt.Sprint(len(layer)), fmt.Sprint(size), chain, parent}
+		args := []string{own.String(), fmt.Sprint(len(layer)), fmt.Sprint(size), chain, parent}
+		argv := append([]string{"sh", "-ec", placeLayer, "sh"}, args...)
 		if err := n.Run(ctx, nil, io.Discard, os.Stderr, argv...); err != nil {
 			return err
 		}

@@ -47,7 +47,8 @@ test('variables of the environment', async () => {
   const code = "import os; os.environ['OWN']"
   assert.equal(await value(sandbox, code, { envs: { OWN: 'cell' } }), 'cell')
   assert.equal(await value(sandbox, code), 'sandbox')
-  assert.equal(await printed(sandbox, 'echo $OWN $E2B_SANDBOX_ID', { language: 'bash' }), `sandbox ${sandbox.sandboxId}\n`)
+  const echoed = await printed(sandbox, 'echo $OWN $E2B_SANDBOX_ID', { language: 'bash' })
+  assert.equal(echoed, `sandbox ${sandbox.sandboxId}\n`)
 })
 
 test('contexts and languages', async () => {
