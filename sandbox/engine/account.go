@@ -79,13 +79,18 @@ func (a *accounts) freeID() string {
 	return strconv.Itoa(id)
 }
 
-// add writes the file again with one more account.
-func (a *accounts) add(ctx context.Context, client workspace.Client, name string, fields ...string) error {
-	text := a.String()
-	if text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
+// with returns the text with one more account, which replaces any of its name.
+func (a *accounts) with(fields ...string) string {
+	var text strings.Builder
+	for line := range strings.Lines(a.String()) {
+		if !strings.HasPrefix(line, fields[0]+":") {
+			text.WriteString(strings.TrimSuffix(line, "\n") + "\n")
+		}
 	}
-	text += strings.Join(fields, ":") + "\n"
+	return text.String() + strings.Join(fields, ":") + "\n"
+}
+
+func writeText(ctx context.Context, client workspace.Client, name, text string) error {
 	_, err := workspace.Upload(ctx, client, &wire.UploadRequest{Path: name}, strings.NewReader(text))
 	return err
 }
@@ -124,13 +129,13 @@ func addUser(ctx context.Context, client workspace.Client, user, home string) (s
 	group := groups.find(user)
 	if group == nil {
 		group = []string{user, "x", groups.freeID(), ""}
-		if err := groups.add(ctx, client, groupFile, group...); err != nil {
+		if err := writeText(ctx, client, groupFile, groups.with(group...)); err != nil {
 			return "", err
 		}
 	}
 	// Without a line here, PAM would keep the user from su and sudo.
 	if shadow.Len() > 0 && shadow.find(user) == nil {
-		if err := shadow.add(ctx, client, shadowFile, slices.Concat([]string{user, "*"}, make([]string, 7))...); err != nil {
+		if err := writeText(ctx, client, shadowFile, shadow.with(user, "*:::::::")); err != nil {
 			return "", err
 		}
 	}
@@ -141,16 +146,29 @@ func addUser(ctx context.Context, client workspace.Client, user, home string) (s
 	if _, err := workspace.Call(ctx, client, wire.Stat, &wire.PathRequest{Path: shell}); err != nil {
 		shell = "/bin/sh"
 	}
-	return home, users.add(ctx, client, passwdFile, user, "x", uid, group[2], "", home, shell)
+	return home, writeText(ctx, client, passwdFile, users.with(user, "x", uid, group[2], "", home, shell))
 }
 
-// allowSudo lets a user run sudo without a password, also if that program is installed later.
+// allowSudo lets a user run sudo without a password, also if that program is installed later. It
+// puts the user in the group sudo too, whose members' calls may write any file.
 func allowSudo(ctx context.Context, client workspace.Client, user string) error {
+	groups, err := readAccounts(ctx, client, groupFile)
+	if err != nil {
+		return err
+	}
+	group := groups.find("sudo")
+	if len(group) < 4 {
+		group = []string{"sudo", "x", groups.freeID(), ""}
+	}
+	if !slices.Contains(strings.Split(group[3], ","), user) {
+		group[3] = strings.TrimPrefix(group[3]+","+user, ",")
+		if err := writeText(ctx, client, groupFile, groups.with(group...)); err != nil {
+			return err
+		}
+	}
 	// sudo passes over a file whose name has a dot.
-	file := &wire.UploadRequest{Path: "/etc/sudoers.d/edera-" + strings.ReplaceAll(user, ".", "_")}
-	rule := fmt.Sprintf("%q ALL=(ALL:ALL) NOPASSWD: ALL\n", user)
-	_, err := workspace.Upload(ctx, client, file, strings.NewReader(rule))
-	return err
+	file := "/etc/sudoers.d/edera-" + strings.ReplaceAll(user, ".", "_")
+	return writeText(ctx, client, file, fmt.Sprintf("%q ALL=(ALL:ALL) NOPASSWD: ALL\n", user))
 }
 
 // makeDir makes a directory for an owner, unless it exists.

@@ -123,6 +123,11 @@ func FuzzAccounts(f *testing.F) {
 		var users accounts
 		users.WriteString(text)
 		id := users.freeID()
+		var added accounts
+		added.WriteString(users.with("agent", "x", id))
+		if fields := added.find(id); len(fields) < 3 || fields[0] != id && fields[0] != "agent" {
+			t.Errorf("the number %s leads to %q in %q", id, fields, added.String())
+		}
 		if found := users.find(id); found != nil && found[2] == id {
 			t.Errorf("%s is free, but %q has it", id, found)
 		}

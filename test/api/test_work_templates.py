@@ -105,9 +105,8 @@ def test_e2b_command_line(shipped, request, tmp_path):  # noqa: F811
     created = e2b("sandbox", "create", "tiny", "--detach", "--timeout", "3600")
     [sandbox] = [each["sandboxId"] for each in json.loads(e2b("sandbox", "list", "--format", "json"))]
     assert sandbox in created
-    assert e2b("sandbox", "exec", sandbox, "echo $WORD $(whoami) $PWD; cat /srv/note") == (
-        "built user /home/user\ncopied\n"
-    )
+    facts = e2b("sandbox", "exec", sandbox, "echo $WORD $PWD; id -Gn; cat /srv/note")
+    assert facts.split() == ["built", "/home/user", "user", "sudo", "copied"]
     assert e2b("sandbox", "exec", sandbox, "wc -c", stdin="x" * 800_000).strip() == "800000"
     e2b("sandbox", "exec", sandbox, "exit 7", stdin="unread" * 100_000, status=7)
     assert "exit 7" in e2b("sandbox", "logs", sandbox)
