@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	// MaxText bounds each stream, the text of each result, and a traceback.
-	MaxText = 64 << 10
-	// MaxResults, MaxResultText and MaxImages bound the number of results, and the bytes of all of them together.
-	MaxResults    = 32
-	MaxResultText = 128 << 10
-	MaxImages     = 4 << 20
+	// maxText bounds each stream, the text of each result, and a traceback.
+	maxText = 64 << 10
+	// maxResults, maxResultText and maxImages bound the number of results, and the bytes of all of them together.
+	maxResults    = 32
+	maxResultText = 128 << 10
+	maxImages     = 4 << 20
 	// maxLine has room for the largest image in base64. A longer message is skipped.
 	maxLine = 6 << 20
 )
@@ -56,7 +56,7 @@ type Decoder struct {
 
 // NewDecoder returns an empty Decoder.
 func NewDecoder() *Decoder {
-	return &Decoder{stdout: tail.Buffer{Limit: MaxText}, stderr: tail.Buffer{Limit: MaxText}}
+	return &Decoder{stdout: tail.Buffer{Limit: maxText}, stderr: tail.Buffer{Limit: maxText}}
 }
 
 // Write never fails.
@@ -100,7 +100,7 @@ func (d *Decoder) endLine() {
 		d.execution.Error = &Exception{
 			Name:      d.shorten(m.Name, 256),
 			Value:     d.shorten(m.Value, 4<<10),
-			Traceback: d.shorten(colours.ReplaceAllString(m.Traceback, ""), MaxText),
+			Traceback: d.shorten(colours.ReplaceAllString(m.Traceback, ""), maxText),
 		}
 	case "end_of_execution":
 		d.execution.Ended = true

@@ -59,12 +59,12 @@ func TestLostOutputIsReported(t *testing.T) {
 	for name, lines := range map[string]string{
 		"half a line":     `xt": "the rest"}` + "\n",
 		"an endless line": strings.Repeat("x", 3*maxLine) + "\n",
-		"a long stream":   strings.Repeat(`{"type": "stdout", "text": "0123456789"}`+"\n", MaxText/5),
-		"many results":    strings.Repeat(`{"type": "result", "text": "1"}`+"\n", MaxResults),
-		"many images":     strings.Repeat(imageLine(png+strings.Repeat("x", MaxImages/2)), 2),
-		"a large image":   imageLine(png + strings.Repeat("x", MaxImages)),
+		"a long stream":   strings.Repeat(`{"type": "stdout", "text": "0123456789"}`+"\n", maxText/5),
+		"many results":    strings.Repeat(`{"type": "result", "text": "1"}`+"\n", maxResults),
+		"many images":     strings.Repeat(imageLine(png+strings.Repeat("x", maxImages/2)), 2),
+		"a large image":   imageLine(png + strings.Repeat("x", maxImages)),
 		"no image":        imageLine("<script>"),
-		"a large table":   `{"type": "result", "data": "` + strings.Repeat("x", MaxText) + "\"}\n",
+		"a large table":   `{"type": "result", "data": "` + strings.Repeat("x", maxText) + "\"}\n",
 	} {
 		got := decode(lines+`{"type": "result", "text": "last"}`+"\n", 32<<10)
 		checkBounds(t, got)
@@ -83,7 +83,7 @@ func checkBounds(t *testing.T, e Execution) {
 	if e.Error != nil {
 		texts = append(texts, e.Error.Name, e.Error.Value, e.Error.Traceback)
 	}
-	bad := func(text string) bool { return len(text) > MaxText || !utf8.ValidString(text) }
+	bad := func(text string) bool { return len(text) > maxText || !utf8.ValidString(text) }
 	if !fit(e.Results) || slices.ContainsFunc(texts, bad) {
 		t.Errorf("the execution is out of bounds: %.200v", e)
 	}

@@ -56,15 +56,15 @@ func ImageType(data []byte) string {
 
 func (d *Decoder) addResult(f formats) {
 	e := &d.execution
-	r := Result{Text: d.shorten(f.readable(), MaxText)}
-	if len(f.Data) > MaxText {
+	r := Result{Text: d.shorten(f.readable(), maxText)}
+	if len(f.Data) > maxText {
 		e.Truncated = true
 	} else if given(f.Data) {
 		r.Table = f.Data
 	}
 	if encoded := cmp.Or(f.PNG, f.JPEG); encoded != "" {
 		image, err := base64.StdEncoding.DecodeString(encoded)
-		if kind := ImageType(image); err == nil && kind != "" && len(image) <= MaxImages {
+		if kind := ImageType(image); err == nil && kind != "" && len(image) <= maxImages {
 			r.Image = image
 			r.ImageType = kind
 		} else {
@@ -84,5 +84,5 @@ func fit(results []Result) bool {
 		text += len(r.Text) + len(r.Table)
 		images += len(r.Image)
 	}
-	return len(results) <= MaxResults && text <= MaxResultText && images <= MaxImages
+	return len(results) <= maxResults && text <= maxResultText && images <= maxImages
 }
