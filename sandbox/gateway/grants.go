@@ -235,31 +235,6 @@ func listDefaults(s *api.Sandbox) {
 	s.Spec.WithoutDefaults = true
 }
 
-type networkRequest struct {
-	network
-	AllowInternetAccess *bool `json:"allow_internet_access"`
-}
-
-func putNetwork(c call, r networkRequest) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, template *api.SandboxTemplate) error {
-		return c.replaceNetwork(c.Context(), s, template, r)
-	})
-}
-
-func grantCapability(c call) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, template *api.SandboxTemplate) error {
-		return c.addGrants(c.Context(), &s.Spec.Settings, template, []string{c.PathValue("name")})
-	})
-}
-
-func revokeCapability(c call) (any, error) {
-	return nil, c.regrant(c.Context(), c.id(), func(s *api.Sandbox, _ *api.SandboxTemplate) error {
-		return revoke(s, c.PathValue("name"))
-	})
-}
-
-func listDenials(c call) (any, error) { return c.denials(c.Context(), c.id()) }
-
 // denials lists what a sandbox has been refused since it last started or resumed. It does not resume the sandbox.
 func (t *tenant) denials(ctx context.Context, id string) ([]nodeapi.Denial, error) {
 	s, err := t.get(ctx, id)
