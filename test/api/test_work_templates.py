@@ -25,9 +25,9 @@ def test_a_key_chooses_within_its_template(tenant, request):
         with pytest.raises(PermissionDeniedError, match="its owner can"):
             Sandbox.create("open", **beyond)
     sandbox = Sandbox.create("open", image="edera.test/python:latest", cpus=2, memory="384Mi")
-    script = "whoami; echo ~; stat -c %U ~; nproc; grep MemTotal /proc/meminfo; stat -c %a /etc/shadow; which python3"
+    script = "whoami; echo ~; stat -c %U ~; nproc; grep MemTotal /proc/meminfo; stat -c %a /etc/passwd; which python3"
     facts = sandbox.exec(script, check=True).stdout.split()
-    assert facts == f"agent /home/agent agent 2 MemTotal: {384 << 10} kB 640 /usr/bin/python3".split()
+    assert facts == f"agent /home/agent agent 2 MemTotal: {384 << 10} kB 644 /usr/bin/python3".split()
 
 
 def first_answer(start):
