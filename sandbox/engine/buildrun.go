@@ -122,10 +122,10 @@ func (r stepRun) startServers(ctx context.Context) error {
 				return nil
 			}
 			err := r.follow(starting, api.RunStep{Command: recipe.Start}, output)
-			if err == nil || starting.Err() != nil {
-				return nil
+			if err != nil && starting.Err() == nil {
+				return fmt.Errorf("start: %w", err)
 			}
-			return fmt.Errorf("start: %w", err)
+			return nil
 		})
 		group.Go(func() error {
 			defer leave()

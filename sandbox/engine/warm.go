@@ -62,10 +62,9 @@ func (e *Engine) successorOf(ctx context.Context, b *api.Build) (stale bool, suc
 	if err != nil {
 		return problem.NotFound.Is(err), "", problem.NotFound.Ignore(err)
 	}
-	if template.Spec.Check() != nil {
-		return true, "", nil
+	if fault := template.Spec.Check(); fault == nil {
+		successor = template.BuildName()
 	}
-	successor = template.BuildName()
 	return successor != b.Name, successor, nil
 }
 

@@ -55,7 +55,7 @@ func (t *tenant) planBuild(ctx context.Context, r buildRequest) (spec api.BuildS
 	if spec.Tags, err = checkTags(r.Tags); err != nil {
 		return spec, err
 	}
-	return spec, cmp.Or(spec.Choice.Check(), t.checkTemplateName(ctx, spec))
+	return spec, cmp.Or(spec.Check(), t.checkTemplateName(ctx, spec))
 }
 
 // checkTemplateName fails if a build would be hidden by an admin's template, or would hide a snapshot.
@@ -159,15 +159,17 @@ func startBuild(c call, r recipeRequest) (any, error) {
 	return answered{}, nil
 }
 
-func deleteBuild(c call) (any, error) {
+func deleteBuild(c call) (any, error) { return nil, destroyBuild(c) }
+
+func destroyBuild(c call) error {
 	b, err := findBuild(c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if b.Spec.Alias == "" {
-		return nil, problem.Denied.Errorf("the build %q is that of an admin's template", b.Name)
+		return problem.Denied.Errorf("the build %q is that of an admin's template", b.Name)
 	}
-	return nil, c.destroy(c.Context(), b)
+	return c.destroy(c.Context(), b)
 }
 
 // buildState returns E2B's word for how far a build is. It is ready only once it has taken its tags.

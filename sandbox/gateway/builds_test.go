@@ -332,8 +332,8 @@ func TestBuildCountsAgainstItsKey(t *testing.T) {
 	r.expect(http.StatusTooManyRequests, "its limit is 3", "POST /v2"+r.requestBuild(`{"name": "more"}`), `{}`)
 }
 
-// uploadArchive sends files, given as names and contents, for a COPY step. It returns that step.
-func (r *rig) uploadArchive(template string, args []string, files ...string) stepRequest {
+// uploadArchive sends files, given as names and contents, for a COPY step of the template mine. It returns that step.
+func (r *rig) uploadArchive(args []string, files ...string) stepRequest {
 	r.Helper()
 	var body bytes.Buffer
 	compressed := gzip.NewWriter(&body)
@@ -350,7 +350,7 @@ func (r *rig) uploadArchive(template string, args []string, files ...string) ste
 	r.check(archive.Close())
 	r.check(compressed.Close())
 	hash := fmt.Sprintf("%x", sha256.Sum256(body.Bytes()))
-	link := decoded[struct{ URL string }](r, r.expect(http.StatusCreated, "", "GET /templates/"+template+"/files/"+hash, ""))
+	link := decoded[struct{ URL string }](r, r.expect(http.StatusCreated, "", "GET /templates/mine/files/"+hash, ""))
 	route := "PUT " + strings.TrimPrefix(link.URL, r.url)
 	r.expect(http.StatusUnauthorized, "", strings.Replace(route, hash, strings.Repeat("0", 64), 1), "", "Accept", "*/*")
 	r.expect(http.StatusUnauthorized, "", strings.Replace(route, "expires=", "expires=9", 1), "", "Accept", "*/*")
@@ -362,10 +362,10 @@ func TestBuildCopiesFiles(t *testing.T) {
 	r := newBuildRig(t)
 	path := r.requestBuild(`{"name": "mine"}`)
 	r.startBuild(path, recipeRequest{Steps: []stepRequest{
-		r.uploadArchive("mine", []string{"src", "app"}, "src/", "", "src/a", "1", "src/lib/b", "2"),
-		r.uploadArchive("mine", []string{"docs/c", "app"}, "docs/c", "3"),
-		r.uploadArchive("mine", []string{"./d", "app/renamed", "", "0750"}, "d", "4"),
-		r.uploadArchive("mine", []string{"conf/*.ini", "etc/"}, "conf/e.ini", "5", "conf/f.ini", "6"),
+		r.uploadArchive([]string{"src", "app"}, "src/", "", "src/a", "1", "src/lib/b", "2"),
+		r.uploadArchive([]string{"docs/c", "app"}, "docs/c", "3"),
+		r.uploadArchive([]string{"./d", "app/renamed", "", "0750"}, "d", "4"),
+		r.uploadArchive([]string{"conf/*.ini", "etc/"}, "conf/e.ini", "5", "conf/f.ini", "6"),
 		step("RUN", "cat app/a app/lib/b app/c app/renamed etc/e.ini etc/f.ini >all; stat -c %a app/renamed >>all"),
 	}})
 	view := r.awaitBuild(path)
