@@ -13,9 +13,6 @@ import (
 	"github.com/edera-shim/edera/guest/reaper"
 )
 
-// treePrefix begins the name of each command's cgroup.
-const treePrefix = "command-"
-
 // A tree is all the processes that came from one command. A cgroup holds them
 // even when they leave their session, as daemons do.
 type tree struct {
@@ -29,7 +26,7 @@ func newTree(cgroups string, number int) *tree {
 	if cgroups == "" {
 		return &tree{}
 	}
-	return &tree{dir: filepath.Join(cgroups, fmt.Sprint(treePrefix, number))}
+	return &tree{dir: filepath.Join(cgroups, fmt.Sprint("command-", number))}
 }
 
 func (t *tree) start(r *reaper.Reaper, argv []string, attr *syscall.ProcAttr) (child *reaper.Child, err error) {

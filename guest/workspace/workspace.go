@@ -5,7 +5,6 @@ package workspace
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -34,10 +33,6 @@ func Main(ctx context.Context) error {
 	if err := divideCgroup(cgroup.Mountpoint); err != nil {
 		return err
 	}
-	go func() {
-		err := preventThrashing("/") // That is the root of our cgroup namespace.
-		fmt.Fprintln(os.Stderr, "only the kernel will kill commands for lack of memory:", err)
-	}()
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", api.Socket)
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 """Commands in a real zone behave as under docker exec. Most of these tests share one sandbox."""
 
 import socket
-import textwrap
 
 import pytest
 from conftest import Tenant, eventually
@@ -102,48 +101,6 @@ def test_only_commands_run_out_of_memory(sandbox):
     assert (result.exit_code, result.oom_killed) == (137, True)
     result = sandbox.exec("kill -9 $$")
     assert (result.exit_code, result.oom_killed) == (137, False)
-
-
-def runs_out_of_memory(sandbox, script):
-    command = sandbox.commands.start(["python3", "-c", textwrap.dedent(script)], timeout=180)
-    try:
-        return command.wait().oom_killed
-    finally:
-        command.kill()
-
-
-def test_many_small_jobs_that_fill_the_memory(sandbox):
-    script = """
-        import os, signal
-        for _ in range(90):
-            reader, writer = os.pipe()
-            if os.fork() == 0:
-                held = b"x" * 1572864
-                os.close(writer)
-                signal.pause()
-            os.close(writer)
-            os.read(reader, 1)
-    """
-    assert runs_out_of_memory(sandbox, script)
-    assert out(sandbox, "echo alive") == "alive"
-
-
-def test_jobs_that_leave_no_memory_for_their_code(sandbox):
-    # The kernel alone would have them drop and read the same files for ever.
-    script = """
-        import os
-        for _ in range(4):
-            os.system("while :; do git --version; curl --version; done >/dev/null 2>&1 &")
-        def used():
-            stat = dict(line.split() for line in open("/sys/fs/cgroup/memory.stat"))
-            return int(stat["anon"]) + int(stat["kernel"])
-        held = []
-        while used() < 124 << 20:
-            held.append(b"x" * (2 << 20 if len(held) < 45 else 512 << 10))
-        os.system("sleep 9999")
-    """
-    assert runs_out_of_memory(sandbox, script)
-    assert out(sandbox, "echo alive") == "alive"
 
 
 def test_output_takes_no_memory(sandbox):
