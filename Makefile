@@ -130,7 +130,7 @@ lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and 
 	$(TOOLS)/bin/golangci-lint run --build-tags $(TAGS) ./hypervisor/...
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
-	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent
+	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent examples/search/*.py
 	$(TOOLS)/bin/mypy --strict --python-version 3.13 $(WITHOUT_LIBRARIES) templates/interpreter/edera_interpreter
 
 bench: TUNED = 1

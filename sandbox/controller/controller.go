@@ -130,15 +130,16 @@ func registerEngine(ctx context.Context, m manager.Manager, e *engine.Engine) er
 	if err != nil {
 		return err
 	}
-	// The manager runs these only in the leader.
-	for _, keep := range []func(context.Context){e.KeepStandby, e.KeepWarm} {
-		err := m.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			keep(ctx)
-			return nil
-		}))
-		if err != nil {
-			return err
-		}
+	if err := watch(m, &api.SandboxTemplate{}).Complete(adapt(e.Templates())); err != nil {
+		return err
+	}
+	// The manager runs this only in the leader.
+	err = m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		e.KeepStandby(ctx)
+		return nil
+	}))
+	if err != nil {
+		return err
 	}
 	return watch(m, &api.SandboxSession{}).Complete(adapt(e.Sessions()))
 }

@@ -43,16 +43,16 @@ func NewQueue() Queue {
 // Add schedules an object to be reconciled.
 func (q Queue) Add(o api.Object) { q.keys.Add(key{resource.KindOf(o), o.GetNamespace(), o.GetName()}) }
 
-// Run reconciles objects and keeps standby pods and warm templates until ctx ends, and then waits for
-// its workers. It sets e.Requeue.
+// Run reconciles objects and keeps standby pods until ctx ends, and then waits for its workers. It sets e.Requeue.
 func (q Queue) Run(ctx context.Context, e *Engine) {
 	e.Requeue = q.Add
 	reconcilers := map[string]Reconciler{
-		"Sandbox":        e.Sandboxes(),
-		"Snapshot":       e.Snapshots(),
-		"Fork":           e.Forks(),
-		"SandboxSession": e.Sessions(),
-		"Build":          e.Builds(),
+		"Sandbox":         e.Sandboxes(),
+		"Snapshot":        e.Snapshots(),
+		"Fork":            e.Forks(),
+		"SandboxSession":  e.Sessions(),
+		"Build":           e.Builds(),
+		"SandboxTemplate": e.Templates(),
 	}
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -74,7 +74,6 @@ func (q Queue) Run(ctx context.Context, e *Engine) {
 	if e.Standby != nil {
 		workers.Go(func() { e.KeepStandby(ctx) })
 	}
-	workers.Go(func() { e.KeepWarm(ctx) })
 	tick := time.Tick(resync)
 	for {
 		if err := q.addAll(ctx, e.Resources); err != nil {
@@ -103,13 +102,16 @@ func (q Queue) work(ctx context.Context, k key, reconcile Reconciler) {
 func (q Queue) addAll(ctx context.Context, objects resource.Repository) error {
 	lists := []runtime.Object{
 		&api.SandboxList{}, &api.SnapshotList{}, &api.ForkList{}, &api.SandboxSessionList{}, &api.BuildList{},
+		&api.SandboxTemplateList{},
 	}
 	for _, list := range lists {
 		if err := objects.List(ctx, "", list); err != nil {
 			return err
 		}
 		err := meta.EachListItem(list, func(o runtime.Object) error {
-			q.Add(o.(api.Object))
+			if t, ok := o.(*api.SandboxTemplate); !ok || t.Spec.Warm() {
+				q.Add(o.(api.Object))
+			}
 			return nil
 		})
 		if err != nil {

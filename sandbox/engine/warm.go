@@ -2,12 +2,9 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/containerd/log"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -83,49 +80,24 @@ func (e *Engine) retireStale(ctx context.Context, b *api.Build) (stale bool, aft
 	return true, 0, End(ctx, e.Resources, b, "its template has changed or is gone")
 }
 
-// KeepWarm has each warm template built as soon as it appears or changes, until ctx ends.
-func (e *Engine) KeepWarm(ctx context.Context) {
-	var known map[types.NamespacedName]bool
-	for tick := time.Tick(refillEvery); ; {
-		var err error
-		known, err = e.buildNew(ctx, known)
-		if err != nil && ctx.Err() == nil {
-			log.G(ctx).WithError(err).Warn("build the templates that start warm")
+// Templates returns the Reconciler of templates. It has a template built before a sandbox waits for
+// that, and wakes the template's earlier builds, which are stale then.
+func (e *Engine) Templates() Reconciler {
+	return func(ctx context.Context, namespace, name string) (time.Duration, error) {
+		template, err := e.checkedTemplate(ctx, namespace, name)
+		if err == nil && template.Spec.Warm() {
+			_, err = e.warmBuild(ctx, template)
 		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
+		if err != nil && !problem.NotFound.Is(err) && !problem.Invalid.Is(err) {
+			return 0, err
 		}
+		var list api.BuildList
+		err = e.Resources.List(ctx, namespace, &list)
+		for _, b := range list.Items {
+			if b.Spec.Alias == "" && b.Spec.Recipe != nil && b.Spec.Recipe.Template == name {
+				e.Requeue(&b)
+			}
+		}
+		return 0, err
 	}
-}
-
-// buildNew creates the builds that templates want and that are not known yet, and wakes those that
-// are no longer wanted. It returns the builds that are known then.
-func (e *Engine) buildNew(
-	ctx context.Context, known map[types.NamespacedName]bool,
-) (wanted map[types.NamespacedName]bool, err error) {
-	var list api.SandboxTemplateList
-	if err := e.Resources.List(ctx, "", &list); err != nil {
-		return known, err
-	}
-	wanted = map[types.NamespacedName]bool{}
-	for _, t := range list.Items {
-		if !t.Spec.Warm() || t.Spec.Check() != nil {
-			continue
-		}
-		name := types.NamespacedName{Namespace: t.Namespace, Name: t.BuildName()}
-		var failure error
-		if !known[name] {
-			_, failure = e.warmBuild(ctx, &t)
-		}
-		wanted[name] = failure == nil
-		err = errors.Join(err, failure)
-	}
-	for name := range known {
-		if !wanted[name] {
-			e.Requeue(&api.Build{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}})
-		}
-	}
-	return wanted, err
 }

@@ -42,7 +42,7 @@ func (a *app) templateLogs() *cobra.Command {
 		}
 		b, err := resource.Get[api.Build](cmd.Context(), a.resources(), t.Namespace, t.BuildName())
 		if problem.NotFound.Is(err) {
-			return problem.WrongState.Errorf("the build of %q has not begun: it needs edera-gateway to run", t.Name)
+			return problem.WrongState.Errorf("edera-gateway has not begun to build %q yet", t.Name)
 		}
 		if err != nil {
 			return err
