@@ -112,7 +112,7 @@ func TestMCPFileLimits(t *testing.T) {
 		in["sandbox"], in["path"] = s, "large"
 		c.same("the size", c.call("write_file", in)["size"], maxToolWrite)
 	}
-	c.refused("is above 1048576", "write_file", object{"sandbox": s, "path": "bad", "content": worst + "x"})
+	c.refused("is above 1048576", "write_file", object{"sandbox": s, "path": "bad", "content": strings.Repeat("x", maxToolWrite+1)})
 	c.refused("not base64", "write_file", object{"sandbox": s, "path": "bad", "content": "AAAA!", "base64": true})
 	c.refused("no such file", "read_file", object{"sandbox": s, "path": "bad"})
 
