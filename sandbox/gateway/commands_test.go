@@ -200,7 +200,7 @@ func TestLogs(t *testing.T) {
 		paged = append(paged, part...)
 	}
 	r.equal("the pages", fmt.Sprint(paged), fmt.Sprint(all))
-	r.expect(200, `"line":"exit status 3"`, "GET "+path+"/logs", "")
+	r.expect(200, `"line":"{\"level\":\"error\",\"logger\":\"exit\",\"message\":\"exit status 3\"`, "GET "+path+"/logs", "")
 	r.expect(400, "limit", "GET "+path+"/logs?limit=-1", "")
 
 	r.bash(s, "head -c 5M /dev/zero | tr '\\0' x")

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"math"
 	"net/url"
 	"slices"
@@ -147,7 +148,14 @@ func getLogs(c call) (any, error) {
 	}
 	lines := []map[string]any{}
 	for _, e := range entries {
-		lines = append(lines, map[string]any{"timestamp": e.Timestamp, "line": e.Message})
+		// E2B's command line takes each line for a JSON object.
+		line, err := json.Marshal(map[string]any{
+			"level": e.Level, "logger": e.Fields.Source, "message": e.Message, "pid": e.Fields.PID,
+		})
+		if err != nil {
+			return nil, err
+		}
+		lines = append(lines, map[string]any{"timestamp": e.Timestamp, "line": string(line)})
 	}
 	return map[string]any{"logs": lines, "logEntries": entries}, nil
 }

@@ -167,7 +167,7 @@ paths:
                 type: object
                 properties:
                   logEntries: *entries
-                  logs: {type: array, items: {type: object, properties: {timestamp: {type: string}, line: {type: string}}}}
+                  logs: {type: array, items: {type: object, properties: {timestamp: {type: string}, line: {type: string, description: "A JSON object with level, logger, message and pid"}}}}
         default: *error
   /sandboxes/{id}/network:
     parameters: [*id]

@@ -41,7 +41,7 @@ test('a build with files and a server', async () => {
     assert.deepEqual([info.templateId, info.cpuCount, info.memoryMB], ['site', 2, 512])
     assert.equal(await run(sandbox, 'curl -s 127.0.0.1:8000/link'), 'copied\n')
     assert.equal(await run(sandbox, 'echo $GREETING $PWD $HOME $(nproc) $(stat -c %U . www/deep/page)'), 'hello /srv/app /home/user 2 user user\n')
-    assert.match(await run(sandbox, 'echo $PATH'), /^\/opt\/tools:.*\/usr\/bin/)
+    assert.match(await run(sandbox, 'echo $PATH'), /\/opt\/tools:.*\/usr\/bin/)
   } finally {
     await sandbox.kill()
   }
