@@ -159,17 +159,16 @@ func startBuild(c call, r recipeRequest) (any, error) {
 	return answered{}, nil
 }
 
-func deleteBuild(c call) (any, error) { return nil, destroyBuild(c) }
-
-func destroyBuild(c call) error {
+//nolint:unparam // It is a route, and those have a result.
+func deleteBuild(c call) (any, error) {
 	b, err := findBuild(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if b.Spec.Alias == "" {
-		return problem.Denied.Errorf("the build %q is that of an admin's template", b.Name)
+		return nil, problem.Denied.Errorf("the build %q is that of an admin's template", b.Name)
 	}
-	return c.destroy(c.Context(), b)
+	return nil, c.destroy(c.Context(), b)
 }
 
 // buildState returns E2B's word for how far a build is. It is ready only once it has taken its tags.
