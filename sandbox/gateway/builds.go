@@ -159,7 +159,6 @@ func startBuild(c call, r recipeRequest) (any, error) {
 	return answered{}, nil
 }
 
-//nolint:unparam // It is a route, and those have a result.
 func deleteBuild(c call) (any, error) {
 	b, err := findBuild(c)
 	if err != nil {

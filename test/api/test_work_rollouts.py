@@ -74,4 +74,5 @@ def test_a_rollout(tenant):
         (502, refusal("GET /files?path=a", **to_root)),
         (503, refusal("POST /process.Process/List", {}, **to_root)),
     ]:
-        assert answer[:2] == (status, "true") and "it was killed" in answer[2]
+        assert answer[:2] == (status, "true")
+        assert "it was killed" in answer[2]
