@@ -30,8 +30,9 @@ def test_a_key_chooses_within_its_template(tenant, request):
     assert facts == f"agent /home/agent agent 2 MemTotal: {384 << 10} kB 644 /usr/bin/python3".split()
 
 
-def first_answer(start):
-    """Starts a sandbox, and returns it with its server's answer and the seconds until that."""
+def first_answer(tenant, start):
+    """Starts a sandbox on an empty node, and returns it with its server's answer and the seconds until that."""
+    eventually("the node to be empty", lambda: not tenant.zones())
     began = time.monotonic()
     sandbox = start()
     url, headers = sandbox.endpoint(8000)
@@ -54,21 +55,20 @@ def test_a_warm_template_answers_without_its_setup(tenant):
     tenant.apply_template("warm", **fields)
     try:
         eventually("the template's build", lambda: built("warm"))
-        first, made, seconds = first_answer(lambda: Sandbox.create("warm"))
-        child, inherited, child_seconds = first_answer(first.snapshot().start)
-        child.kill()
-        second, again, second_seconds = first_answer(lambda: Sandbox.create("warm"))
-        print(
-            f"the server answers after {seconds:.1f} s and {second_seconds:.1f} s, and a child's {child_seconds:.1f} s"
-        )
-        # Each run of the setup would have written another text.
-        assert made == inherited == again
-        assert second.exec("hostname").stdout.strip() == second.sandbox_id
-        second.kill()
+        first, made, _ = first_answer(tenant, lambda: Sandbox.create("warm"))
+        with first:
+            snapshot = first.snapshot()
+        for kind, start in [("a child", snapshot.start), ("a new sandbox", lambda: Sandbox.create("warm"))] * 2:
+            sandbox, answer, seconds = first_answer(tenant, start)
+            with sandbox:
+                print(f"{kind} answers after {seconds:.1f} s")
+                # Each run of the setup would have written another text.
+                assert answer == made
+                assert sandbox.exec("hostname").stdout.strip() == sandbox.sandbox_id
 
         fields["setup"].append("echo changed >>/www/made")
         tenant.apply_template("warm", **fields)
-        assert first_answer(lambda: Sandbox.create("warm"))[1] == made + "changed\n"
+        assert first_answer(tenant, lambda: Sandbox.create("warm"))[1] == made + "changed\n"
     finally:
         tenant.delete_template("warm")
 
