@@ -81,7 +81,7 @@ func (e *Engine) firstAvailable(ctx context.Context, namespace string, candidate
 // available returns a snapshot if a sandbox could start from it now, and otherwise nil.
 func (e *Engine) available(ctx context.Context, namespace, name string) (*api.Snapshot, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, namespace, name)
-	if err != nil || !usable(snapshot) {
+	if err != nil || !snapshot.Usable() {
 		return nil, problem.NotFound.Ignore(err)
 	}
 	if stored := snapshot.Status.Stored; stored.Reference == "" && e.Pods.Absence(ctx, stored.Nodes[0]) != "" {

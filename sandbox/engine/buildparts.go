@@ -67,7 +67,7 @@ func (e *Engine) awaitSaved(ctx context.Context, b *api.Build) (time.Duration, e
 		return 0, problem.Exists.Errorf("the snapshot %q is not this build's", snapshot.Name)
 	case status.Phase == api.Failed:
 		return 0, problem.Kind(status.Reason).Errorf("its snapshot has failed: %s", status.Message)
-	case !usable(snapshot):
+	case !snapshot.Usable():
 		return buildPatience, nil
 	}
 	b.Status.Saving = ""
@@ -77,8 +77,6 @@ func (e *Engine) awaitSaved(ctx context.Context, b *api.Build) (time.Duration, e
 	}
 	return 0, nil
 }
-
-func usable(s *api.Snapshot) bool { return s.Status.Phase == api.Saved && api.EndOf(s) == "" }
 
 // originOf returns what the sandboxes that start from a snapshot of this one inherit.
 func (e *Engine) originOf(ctx context.Context, s *api.Sandbox) (*api.Origin, error) {
@@ -104,12 +102,12 @@ func (e *Engine) dropSandboxes(ctx context.Context, b *api.Build) error {
 		if err != nil || !api.OfBuild(s) || s.DeletionTimestamp != nil {
 			continue
 		}
-		others, err := e.otherBuilds(ctx, b)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(others, func(o api.Build) bool { return !o.Finished() && o.Holder() == name }) {
-			continue
+		if name == b.Holder() {
+			others, err := e.otherBuilds(ctx, b)
+			needs := func(other api.Build) bool { return !other.Finished() && other.Holder() == name }
+			if err != nil || slices.ContainsFunc(others, needs) {
+				return err
+			}
 		}
 		if err := e.Resources.Delete(ctx, s); problem.NotFound.Ignore(err) != nil {
 			return err

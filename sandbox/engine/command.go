@@ -11,17 +11,13 @@ import (
 
 var errNoEnd = problem.Internal.Errorf("the sandbox has lost the command")
 
-func byTag(tag string) *wire.CommandRequest {
-	return &wire.CommandRequest{Process: &wire.Selector{Selector: &wire.Selector_Tag{Tag: tag}}}
-}
-
 // runOnce passes the events of the command that has a tag to receive. It starts the command unless the
 // sandbox has it already, so that a repeated step does not run it twice.
 func runOnce(
 	ctx context.Context, client workspace.Client, tag string, program *wire.Program,
 	receive func(*wire.CommandEvent) error,
 ) error {
-	err := workspace.Stream(ctx, client, wire.Attach, byTag(tag), receive)
+	err := workspace.Stream(ctx, client, wire.Attach, &wire.CommandRequest{Process: wire.ByTag(tag)}, receive)
 	if !problem.NotFound.Is(err) {
 		return err
 	}

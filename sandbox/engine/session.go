@@ -110,7 +110,7 @@ func (e *Engine) runCommand(ctx context.Context, s *api.SandboxSession, sandbox 
 	}
 	var output []byte
 	var end *wire.Event_End
-	err = workspace.Stream(ctx, client, wire.Attach, byTag(tag), func(event *wire.CommandEvent) error {
+	err = workspace.Stream(ctx, client, wire.Attach, &wire.CommandRequest{Process: wire.ByTag(tag)}, func(event *wire.CommandEvent) error {
 		output = append(output, outputOf(event)...)
 		output = output[max(0, len(output)-maxOutput):]
 		end = event.GetEvent().GetEnd()

@@ -94,7 +94,7 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 		return err
 	}
 	rivals := slices.DeleteFunc(list.Items, func(other api.Snapshot) bool {
-		return other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || !usable(&other)
+		return other.Name == s.Name || other.Spec.Alias != s.Spec.Alias || !other.Usable()
 	})
 	rivals = append(rivals, *s)
 	slices.SortFunc(rivals, func(a, b api.Snapshot) int {

@@ -136,7 +136,8 @@ func startBuild(c call, r recipeRequest) (any, error) {
 	}
 	recipe, choice, err := c.planRecipe(ctx, b.Spec.Choice, r)
 	if err == nil {
-		err = c.admitBuild(ctx, recipe, func() error {
+		err = c.addWithin(ctx, b, 1, func(spare int64) error {
+			recipe.CacheBytes = max(spare/2, 1) // The other half is left for the key's further builds.
 			_, err := resource.Change(ctx, c.backend, c.namespace, b.Name, func(b *api.Build) error {
 				if b.Spec.Recipe != nil {
 					return errStarted

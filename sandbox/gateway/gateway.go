@@ -184,3 +184,11 @@ func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id string
 	g.envd.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, req)))
 	return nil
 }
+
+// urlOf returns the URL by which a request's client has reached the gateway, without a path.
+func urlOf(r *http.Request) string {
+	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}

@@ -58,15 +58,11 @@ func (m *mcpServer) cancel(ctx context.Context, t *tenant, tag string) {
 	_ = group.Wait() // All sandboxes but one have no such command.
 }
 
-func byTag(tag string) *wire.Selector {
-	return &wire.Selector{Selector: &wire.Selector_Tag{Tag: tag}}
-}
-
 // killTagged kills a command, with all the processes that it has started.
 func killTagged(ctx context.Context, client workspace.Client, tag string) error {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
-	signal := &wire.SignalRequest{Process: byTag(tag), Signal: wire.Signal_SIGNAL_SIGKILL}
+	signal := &wire.SignalRequest{Process: wire.ByTag(tag), Signal: wire.Signal_SIGNAL_SIGKILL}
 	_, err := workspace.Call(ctx, client, wire.Kill, signal)
 	return err
 }

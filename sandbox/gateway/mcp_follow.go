@@ -182,7 +182,7 @@ func replay[Out any](
 ) (none Out, _ error) {
 	into, answer := prepare()
 	due, err := c.untilDue(ctx, "running", func(ctx context.Context) error {
-		command := &wire.CommandRequest{Process: byTag(h.detail)}
+		command := &wire.CommandRequest{Process: wire.ByTag(h.detail)}
 		return workspace.Stream(ctx, req.workspace, wire.Attach, command, into.add)
 	})
 	if problem.NotFound.Is(err) {

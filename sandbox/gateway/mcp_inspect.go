@@ -71,11 +71,7 @@ func portTool(ctx context.Context, c *toolCall, in portInput) (portOutput, error
 	if err != nil {
 		return portOutput{}, err
 	}
-	scheme := "http"
-	if c.http.TLS != nil || c.http.Header.Get("X-Forwarded-Proto") == "https" {
-		scheme = "https"
-	}
-	return portOutput{scheme + "://" + c.http.Host, map[string]string{
+	return portOutput{urlOf(c.http), map[string]string{
 		"E2b-Sandbox-Id":   s.Name,
 		"E2b-Sandbox-Port": strconv.Itoa(int(in.Port)),
 		trafficHeader:      apikey.Token(c.key, s.Name, apikey.Ports),

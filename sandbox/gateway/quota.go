@@ -104,9 +104,10 @@ func (t *tenant) checkResume(ctx context.Context, s *api.Sandbox) error {
 	return u.checkCount(owner, 1)
 }
 
-// createWithin creates an object that adds a number of sandboxes, if the key's limits allow them.
-// It checks the bytes too, since a timeout or a node may suspend any sandbox.
-func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
+// addWithin calls add if the key's limits allow a number of further sandboxes, and tells it the bytes
+// that neither the key's snapshots nor its builds have. The bytes are checked too, since a timeout
+// or a node may suspend any sandbox. If another replica has reached the limit meanwhile, it deletes o.
+func (t *tenant) addWithin(ctx context.Context, o api.Object, sandboxes int, add func(spare int64) error) error {
 	t.admitting.Lock()
 	defer t.admitting.Unlock()
 	u, err := t.usageOf(ctx, t.key)
@@ -116,10 +117,11 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 	if err := u.checkCount(t.key, sandboxes); err != nil {
 		return err
 	}
-	if _, err := t.freeBytes(ctx, u); err != nil {
+	free, err := t.freeBytes(ctx, u)
+	if err != nil {
 		return err
 	}
-	if err := t.backend.Create(ctx, o); err != nil {
+	if err := add(int64(free) - int64(u.cacheBytes)); err != nil {
 		return err
 	}
 	// Another replica may have created sandboxes meanwhile, so count again.
@@ -132,31 +134,9 @@ func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) 
 	return nil
 }
 
-// admitBuild calls start if the key's limits allow one more build to run. The snapshots of its steps
-// get half of the bytes that neither the key's snapshots nor its other builds have.
-func (t *tenant) admitBuild(ctx context.Context, recipe *api.Recipe, start func() error) error {
-	t.admitting.Lock()
-	defer t.admitting.Unlock()
-	u, err := t.usageOf(ctx, t.key)
-	if err != nil {
-		return err
-	}
-	if err := u.checkCount(t.key, 1); err != nil {
-		return err
-	}
-	free, err := t.freeBytes(ctx, u)
-	if err != nil {
-		return err
-	}
-	recipe.CacheBytes = max((int64(free)-int64(u.cacheBytes))/2, 1)
-	if err := start(); err != nil {
-		return err
-	}
-	// Another replica may have created sandboxes meanwhile, so count again.
-	if u, err = t.usageOf(ctx, t.key); err != nil {
-		return err
-	}
-	return u.checkCount(t.key, 0)
+// createWithin creates an object that adds a number of sandboxes, if the key's limits allow them.
+func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
+	return t.addWithin(ctx, o, sandboxes, func(int64) error { return t.backend.Create(ctx, o) })
 }
 
 // checkBytes fails once the key's snapshots and suspended sandboxes have reached its limit.

@@ -50,9 +50,7 @@ func (t *tenant) snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	return newestFirst(items), err
 }
 
-func usable(s *api.Snapshot) bool {
-	return s.Status.Phase == api.Saved && api.EndOf(s) == "" && !api.OfBuild(s)
-}
+func usable(s *api.Snapshot) bool { return s.Usable() && !api.OfBuild(s) }
 
 // findSnapshot finds a snapshot by its ID, or else by its name.
 func (t *tenant) findSnapshot(ctx context.Context, id string) (*api.Snapshot, error) {

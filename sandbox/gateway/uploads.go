@@ -58,11 +58,8 @@ func getUploadURL(c call) (any, error) {
 	}
 	expires := strconv.FormatInt(time.Now().Add(uploadTime).Unix(), 10)
 	query := url.Values{"expires": {expires}, "token": {uploadToken(c.key, b.Spec.Alias, hash, expires)}}
-	link := url.URL{Scheme: "http", Host: c.Host, Path: "/templates/" + b.Spec.Alias + "/files/" + hash, RawQuery: query.Encode()}
-	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
-		link.Scheme = "https"
-	}
-	return created{map[string]any{"present": false, "url": link.String()}}, nil
+	link := urlOf(c.Request) + "/templates/" + b.Spec.Alias + "/files/" + hash + "?" + query.Encode()
+	return created{map[string]any{"present": false, "url": link}}, nil
 }
 
 // provideHolder returns the sandbox that holds the files of a key's builds, and creates it if necessary.

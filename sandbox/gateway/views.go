@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/edera-shim/edera/internal/quantity"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
 )
@@ -57,7 +56,7 @@ func e2bState(s *api.Sandbox) string {
 
 func (t *tenant) view(s *api.Sandbox) *sandboxView {
 	origin := cmp.Or(s.Status.Origin, &api.Origin{Template: s.Spec.Template})
-	_, memory := origin.Memory.Bytes()
+	cpus, memory := sizeOf(origin.Machine)
 	v := &sandboxView{
 		SandboxID:    s.Name,
 		TemplateID:   cmp.Or(origin.Built, origin.Template),
@@ -66,8 +65,8 @@ func (t *tenant) view(s *api.Sandbox) *sandboxView {
 		State:        e2bState(s),
 		StartedAt:    s.Created().UTC().Truncate(time.Millisecond),
 		EndAt:        time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
-		CPUCount:     max(origin.CPUs, 1),
-		MemoryMB:     int64(memory / quantity.MiB),
+		CPUCount:     cpus,
+		MemoryMB:     memory,
 		Metadata:     s.Spec.Metadata,
 		Domain:       t.options.Domain,
 		Network:      networkOf(s),

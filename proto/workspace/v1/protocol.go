@@ -99,6 +99,9 @@ func (c *Call) Name() string {
 	return name
 }
 
+// ByTag selects the latest command that has a tag.
+func ByTag(tag string) *Selector { return &Selector{Selector: &Selector_Tag{Tag: tag}} }
+
 // New returns an empty message.
 func New[M proto.Message]() (m M) { return m.ProtoReflect().New().Interface().(M) }
 

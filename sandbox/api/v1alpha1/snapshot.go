@@ -37,6 +37,9 @@ func (s *Snapshot) Parent() string {
 	return s.Spec.Sandbox
 }
 
+// Usable reports whether the snapshot has been saved, and has not ended.
+func (s *Snapshot) Usable() bool { return s.Status.Phase == Saved && EndOf(s) == "" }
+
 // SnapshotList is a list of Snapshot objects.
 // +kubebuilder:object:root=true
 type SnapshotList struct {
