@@ -37,8 +37,7 @@ func (e *Engine) giveUpTurns(s *api.Sandbox, stepErr error) {
 	if failed || !starting && !s.RollingBack() {
 		e.starts.leave(s)
 	}
-	saving := phase == api.Running && s.Spec.Suspended || phase == api.Suspending && s.Status.Saved.Taken == nil
-	if failed || !saving {
+	if failed || !saving(s) {
 		e.saves.leave(s)
 	}
 }

@@ -120,11 +120,12 @@ func run[P api.Reconciled](
 	if ctx.Err() != nil || problem.Conflict.Is(err) {
 		return 0, false, errors.Join(err, ctx.Err())
 	}
-	p := o.Progress()
-	if err == nil {
-		meta.RemoveStatusCondition(&p.Conditions, api.Stalled)
-	} else if setCondition(o, api.Stalled, true, string(problem.KindOf(err)), err.Error()) {
-		e.Notify(o, true, api.Stalled, err.Error())
+	if err != nil {
+		if setCondition(o, api.Stalled, true, string(problem.KindOf(err)), err.Error()) {
+			e.Notify(o, true, api.Stalled, err.Error())
+		}
+	} else if s, isSandbox := any(o).(*api.Sandbox); !isSandbox || !retrying(s) {
+		meta.RemoveStatusCondition(&o.Progress().Conditions, api.Stalled)
 	}
 	if equality.Semantic.DeepEqual(before, o) {
 		return after, false, err

@@ -149,6 +149,24 @@ func (e *Engine) callOffResume(ctx context.Context, s *api.Sandbox, pod PodStatu
 	return 0, nil
 }
 
+// retrying reports whether a sandbox is making another attempt at a suspend or a resume that has failed.
+// The first steps of that attempt succeed, perhaps at once. If they cleared the failure, a caller
+// who waits for the outcome might never see it.
+func retrying(s *api.Sandbox) bool {
+	stalled := meta.FindStatusCondition(s.Status.Conditions, api.Stalled)
+	if stalled == nil || stalled.ObservedGeneration != s.Generation || problem.Kind(stalled.Reason) == problem.Unavailable {
+		return false
+	}
+	resuming := !s.Spec.Suspended && (s.Status.Phase == api.Suspended || s.Status.Phase == api.Resuming)
+	return resuming || saving(s)
+}
+
+// saving reports whether a sandbox is being saved for a suspend, or waits for that.
+func saving(s *api.Sandbox) bool {
+	phase := s.Status.Phase
+	return phase == api.Running && s.Spec.Suspended || phase == api.Suspending && s.Status.Saved.Taken == nil
+}
+
 // failIfLost handles the error of a step that needs the sandbox's snapshot. If the only node
 // that had the snapshot says that it is gone, the sandbox fails. Any other error is returned.
 func (e *Engine) failIfLost(ctx context.Context, s *api.Sandbox, err error) error {

@@ -77,6 +77,7 @@ func TestWaitReportsFailuresAndClearsUp(t *testing.T) {
 	timed(t, "", func(r timedRig) {
 		c := r.connectMCP(r.url + "/mcp")
 		s := object{"sandbox": c.sandbox()}
+		r.timed.takes(50 * time.Second)
 		r.world.locked(func() {
 			r.world.trouble = func(step string) error {
 				if step == "save" || strings.HasPrefix(step, "create") {
@@ -88,10 +89,7 @@ func TestWaitReportsFailuresAndClearsUp(t *testing.T) {
 		for tool, in := range map[string]object{
 			"create_sandbox": {}, "snapshot_sandbox": s, "fork_sandbox": s, "suspend_sandbox": s,
 		} {
-			r.timed.takes(50 * time.Second)
 			handle := object{"handle": c.slowly(tool, in)["handle"]}
-			// A save that outlasts the engine's resync is tried again at once, and its failure is seen only by chance.
-			r.timed.takes(time.Second)
 			answer := c.try("wait", handle)
 			for answer.fields()["pending"] == true {
 				answer = c.try("wait", handle)

@@ -7,10 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/resource"
 )
 
 func TestStartTimeout(t *testing.T) {
@@ -142,5 +144,55 @@ func TestAnUnreachableNodeLosesNothing(t *testing.T) {
 			r.after(0, s.SandboxID, api.Running)
 		}
 		r.awaitContents(3, 0)
+	})
+}
+
+// A step that outlasts the engine's resync is tried again at once.
+func TestASlowFailureIsReportedUntilAnAttemptSucceeds(t *testing.T) {
+	for _, c := range []struct {
+		suspended     bool
+		during, after api.Phase
+	}{
+		{true, api.Suspending, api.Suspended},
+		{false, api.Resuming, api.Running},
+	} {
+		t.Run(string(c.during), func(t *testing.T) {
+			timed(t, "", func(r timedRig) {
+				s, path := r.create(`{"timeout": 3600}`)
+				if !c.suspended {
+					r.expect(204, "", "POST "+path+"/pause", "")
+				}
+				stalled := func() bool {
+					return meta.IsStatusConditionTrue(r.sandbox(s.SandboxID).Status.Conditions, api.Stalled)
+				}
+				r.timed.takes(50 * time.Second)
+				r.breakSavesAndNewPods()
+				_, err := resource.Change(r.Context(), r, "team", s.SandboxID, func(s *api.Sandbox) error {
+					s.Spec.Suspended = c.suspended
+					return nil
+				})
+				r.check(err)
+
+				r.after(75*time.Second, s.SandboxID, c.during)
+				r.equal("whether the second attempt reports the first one's failure", stalled(), true)
+				r.failing("", "")
+				r.after(time.Minute, s.SandboxID, c.after)
+				r.equal("whether the failure outlasts a success", stalled(), false)
+			})
+		})
+	}
+}
+
+// breakSavesAndNewPods makes each save fail, and each new pod end at once.
+func (r timedRig) breakSavesAndNewPods() {
+	r.world.locked(func() {
+		r.world.trouble = func(step string) error {
+			if pod, created := strings.CutPrefix(step, "after create "); created {
+				r.world.pods[pod].ended = true
+			} else if step == "save" {
+				return problem.Exhausted.Errorf("no room")
+			}
+			return nil
+		}
 	})
 }
