@@ -25,6 +25,20 @@ type Group string
 // Path returns the path of one of the group's files.
 func (g Group) Path(file string) string { return filepath.Join(Mountpoint, string(g), file) }
 
+// Child returns the group of that name directly below g.
+func (g Group) Child(name string) Group { return Group(filepath.Join(string(g), name)) }
+
+// Children lists the groups directly below g. A group that is gone has none.
+func (g Group) Children() (children []Group) {
+	entries, _ := os.ReadDir(g.Path(""))
+	for _, entry := range entries {
+		if entry.IsDir() {
+			children = append(children, g.Child(entry.Name()))
+		}
+	}
+	return children
+}
+
 // Set writes one of the group's files. Package os would take EAGAIN, which is
 // how memory.reclaim reports a shortfall, as a cause to wait for ever.
 func (g Group) Set(file, value string) error {
@@ -61,6 +75,15 @@ func (g Group) Number(file string) uint64 {
 	text, _ := os.ReadFile(g.Path(file))
 	n, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 	return n
+}
+
+// Stalled reads from a file such as memory.pressure for how long some process has ever waited.
+func (g Group) Stalled(file string) time.Duration {
+	text, _ := os.ReadFile(g.Path(file))
+	some, _, _ := strings.Cut(string(text), "\n")
+	_, total, _ := strings.Cut(some, "total=")
+	micros, _ := strconv.ParseInt(total, 10, 64)
+	return time.Duration(micros) * time.Microsecond
 }
 
 // OOMKills counts the group's processes that were killed for want of memory.

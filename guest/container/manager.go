@@ -113,6 +113,7 @@ func (m *Manager) Create(ctx context.Context, r *agent.CreateRequest) (_ *agent.
 		if err := p.keepHistory(ctx, r.GetImage()); err != nil {
 			log.Printf("the changes to the files of container %d will not be known: %v", p.handle, err)
 		}
+		p.preventThrashing(ctx, m.memory)
 	}
 	p.cleanup.Push(func() error {
 		err := m.crun(nil, "delete", "--force", p.name())

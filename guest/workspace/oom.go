@@ -13,9 +13,6 @@ import (
 // The server is exempt from the OOM killer, and its commands are not. So when the sandbox
 // runs out of memory, only a command can be killed.
 
-// serverGroup is the cgroup of the server itself, beside those of its commands.
-const serverGroup = "workspace"
-
 func scoreFile(pid int) string { return filepath.Join("/proc", strconv.Itoa(pid), "oom_score_adj") }
 
 // isExempt reports whether a process has the server's OOM score, which each child inherits.
@@ -27,7 +24,7 @@ func isExempt(pid int) bool {
 // divideCgroup gives each group below dir a memory controller of its own. The calling process
 // moves to such a group, because dir itself may then have none.
 func divideCgroup(dir string) error {
-	own := filepath.Join(dir, serverGroup)
+	own := filepath.Join(dir, api.ServerGroup)
 	if err := os.Mkdir(own, 0o755); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/edera-shim/edera/guest/reaper"
+	api "github.com/edera-shim/edera/proto/workspace/v1"
 )
 
 // A tree is all the processes that came from one command. A cgroup holds them
@@ -64,7 +65,7 @@ func (t *tree) start(r *reaper.Reaper, argv []string, attr *syscall.ProcAttr) (c
 // collectStrays moves the processes that have started in the server's own group into the tree.
 // Commands start one at a time, so they all belong to this one.
 func (t *tree) collectStrays() {
-	own := filepath.Join(filepath.Dir(t.dir), serverGroup)
+	own := filepath.Join(filepath.Dir(t.dir), api.ServerGroup)
 	for found := true; found; {
 		found = false
 		for _, pid := range members(own) {

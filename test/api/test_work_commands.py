@@ -103,6 +103,17 @@ def test_only_commands_run_out_of_memory(sandbox):
     assert (result.exit_code, result.oom_killed) == (137, False)
 
 
+def test_small_jobs_that_fill_the_memory_die_and_the_sandbox_lives(sandbox):
+    # dd holds its block for as long as nobody reads it.
+    job = ["sh", "-c", "dd if=/dev/zero bs=1536k count=1 | sleep inf"]
+    jobs = [sandbox.commands.start(job) for _ in range(90)]
+    assert out(sandbox, "echo alive") == "alive"
+    for command in jobs:
+        command.kill()
+    killed = [command for command in jobs if command.wait().oom_killed]
+    assert 0 < len(killed) < 60
+
+
 def test_output_takes_no_memory(sandbox):
     jobs = [sandbox.commands.start(["head", "-c", "10M", "/dev/zero"]) for _ in range(15)]
     eventually("the commands to end", lambda: not sandbox.commands.list())

@@ -107,3 +107,6 @@ func New[M proto.Message]() (m M) { return m.ProtoReflect().New().Interface().(M
 
 // OOMScore is the oom_score_adj with which the workspace is started. It exempts it from the OOM killer.
 const OOMScore = -1000
+
+// ServerGroup is the cgroup of the workspace itself, beside those of its commands.
+const ServerGroup = "workspace"
