@@ -76,14 +76,20 @@ func (req *sandboxRequest) decoded(w http.ResponseWriter, r *http.Request) (io.R
 	case "", "identity":
 		return clientBody{r.Body}, nil
 	case "gzip":
-		plain, err := gzip.NewReader(r.Body)
-		if err != nil {
-			return nil, problem.Invalid.Errorf("the request's body: %w", err)
-		}
-		return clientBody{http.MaxBytesReader(w, plain, req.maxUpload())}, nil
+		plain, err := req.gunzip(w, r.Body)
+		return clientBody{plain}, err
 	default:
 		return nil, problem.Invalid.Errorf("the encoding %.20q is not gzip", encoding)
 	}
+}
+
+// gunzip uncompresses a request's body, up to the key's limit on uploads.
+func (t *tenant) gunzip(w http.ResponseWriter, body io.Reader) (io.Reader, error) {
+	plain, err := gzip.NewReader(body)
+	if err != nil {
+		return nil, problem.Invalid.Errorf("the request's body: %w", err)
+	}
+	return http.MaxBytesReader(w, plain, t.maxUpload()), nil
 }
 
 func eachFile(form *multipart.Reader, write func(path string, contents io.Reader) error) error {

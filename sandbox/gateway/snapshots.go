@@ -24,7 +24,7 @@ type snapshotRequest struct {
 // plainName returns the name of a snapshot or a template without the parts that E2B takes to be
 // implied: the team, which is the key's namespace, and the tag "default".
 func (t *tenant) plainName(name string) string {
-	return strings.TrimSuffix(strings.TrimPrefix(name, t.namespace+"/"), ":default")
+	return strings.TrimSuffix(strings.TrimPrefix(name, t.namespace+"/"), ":"+defaultTag)
 }
 
 func (t *tenant) keep(ctx context.Context, r snapshotRequest) (*api.Keep, error) {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"bufio"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -159,9 +158,5 @@ func (t *tenant) plainArchive(w http.ResponseWriter, r *http.Request) (io.Reader
 	if magic, _ := body.Peek(2); string(magic) != "\x1f\x8b" {
 		return body, nil
 	}
-	plain, err := gzip.NewReader(body)
-	if err != nil {
-		return nil, problem.Invalid.Errorf("the request's body: %w", err)
-	}
-	return http.MaxBytesReader(w, plain, t.maxUpload()), nil
+	return t.gunzip(w, body)
 }
