@@ -11,6 +11,8 @@ import subprocess
 import pytest
 from conftest import CLUSTER, ROOT, Tenant, on_node
 
+from edera_runtime import Template
+
 
 @functools.cache
 def import_images():
@@ -41,4 +43,8 @@ def shipped(monkeypatch):
     for name in ("EDERA_API_KEY", "E2B_API_KEY"):
         monkeypatch.setenv(name, tenant.key)
     yield tenant
+    # A warm template keeps its snapshot on the node.
+    for template in Template.list(client=tenant.client):
+        if template.name == "code-interpreter-v1":
+            tenant.delete_template(template.name)
     tenant.clear()

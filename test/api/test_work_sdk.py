@@ -157,9 +157,8 @@ def test_a_key_builds_a_template(tenant, request, tmp_path):
     assert "site" not in [each.name for each in Template.list()]
 
 
-def test_code_runs_and_forks(shipped, request):  # noqa: F811
+def test_code_runs_and_forks(shipped):  # noqa: F811
     apply_shipped(shipped, "code-interpreter-v1")
-    request.addfinalizer(lambda: shipped.delete_template("code-interpreter-v1"))
     eventually("the interpreter", lambda: {template.status for template in Template.list()} <= {"ready", "error"})
     sandbox = Sandbox.create("code-interpreter-v1")
     heard = []
