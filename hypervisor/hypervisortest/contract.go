@@ -59,6 +59,15 @@ func Contract(t *testing.T, s Subject) {
 	c.eventually("the memory to be free again", func() bool { return c.available()+slack >= before })
 }
 
+// Boot returns a running domain that ends with the test. It is for checks that only one hypervisor needs.
+func Boot(t *testing.T, s Subject) hypervisor.Domain {
+	c := contract{T: t, Subject: s}
+	spec := c.newSpec()
+	domain := c.createPaused(spec, c.available())
+	c.boot(spec, domain)
+	return domain
+}
+
 // slack allows for Xen's own tables, and for rounding.
 const slack = 8 * quantity.MiB
 

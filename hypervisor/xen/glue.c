@@ -22,7 +22,7 @@
 // without Xen and can say so, and the shim's short-lived runs, one for each
 // container, do not pay for loading some twenty libraries.
 #define FUNCTIONS(X) \
-	X(libxl_ctx_alloc) X(libxl_ctx_free) \
+	X(libxl_ctx_alloc) X(libxl_ctx_free) X(libxl_ao_abort) \
 	X(libxl_childproc_setmode) X(libxl_childproc_sigchld_occurred) \
 	X(libxl_physinfo_init) X(libxl_get_physinfo) X(libxl_physinfo_dispose) \
 	X(libxl_domain_config_init) X(libxl_domain_config_from_json) X(libxl_domain_config_dispose) \
@@ -219,6 +219,8 @@ int edera_create(edera_xen *x, const char *json, int saved_fd, uint32_t *domid) 
 }
 
 int edera_save(edera_xen *x, uint32_t domid, int fd) { return lib.libxl_domain_suspend(x->ctx, domid, fd, 0, NULL); }
+
+void edera_abort(edera_xen *x) { lib.libxl_ao_abort(x->ctx, NULL); }
 
 int edera_resume(edera_xen *x, uint32_t domid) {
 	// The guest is told that the suspend was cancelled, and reconnects nothing.

@@ -42,6 +42,8 @@ int edera_info(edera_xen *x, uint32_t domid, edera_domain *domain, bool *found);
 // saved_fd is -1 for a domain that is to boot.
 int edera_create(edera_xen *x, const char *json, int saved_fd, uint32_t *domid);
 int edera_save(edera_xen *x, uint32_t domid, int fd);
+// edera_abort asks a call that is in progress on another thread to fail, if there is one.
+void edera_abort(edera_xen *x);
 int edera_resume(edera_xen *x, uint32_t domid);
 int edera_pause(edera_xen *x, uint32_t domid);
 int edera_unpause(edera_xen *x, uint32_t domid);

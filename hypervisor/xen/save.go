@@ -7,6 +7,7 @@ package xen
 import "C"
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/containerd/errdefs"
@@ -28,6 +30,9 @@ const (
 	termsVariable  = "EDERA_SAVE_HELPER"
 	realHelper     = "/usr/lib/xen-" + Release + "/bin/libxl-save-helper"
 )
+
+// abortPause separates the attempts to abort a save.
+const abortPause = 20 * time.Millisecond
 
 // helperMu lets one helper start at a time, since the process has only one environment.
 var helperMu sync.Mutex
@@ -68,10 +73,37 @@ func (d *domain) Save(to *os.File) error {
 		return fmt.Errorf("%s: its kernel uses frame %d, and a domain of its size has at most %d: %w",
 			d.op("save"), frames-1, b.frames, errdefs.ErrFailedPrecondition)
 	}
-	defer runtime.KeepAlive(to)
-	return withHelper(b, host, func() error {
-		return d.check(d.op("save"), C.edera_save(d.x, d.id, C.int(to.Fd())))
+	if err := withHelper(b, host, func() error { return d.saveUnlessEnded(to) }); err != nil {
+		_, goneErr := d.current()
+		return errors.Join(err, goneErr)
+	}
+	return nil
+}
+
+// saveUnlessEnded has libxl save the domain, and aborts that if the domain ends. The helper's mappings
+// keep a destroyed domain in being, so libxl would wait a minute for it to suspend.
+func (d *domain) saveUnlessEnded(to *os.File) error {
+	// An abort hits any one call of a connection, so the save has a connection to itself.
+	own, err := open()
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	saving, saved := context.WithCancel(context.Background())
+	defer saved()
+	watcher.Go(func() {
+		if _, err := d.Wait(saving); err != nil {
+			return
+		}
+		// An abort that comes before the call has no effect.
+		for ; saving.Err() == nil; time.Sleep(abortPause) {
+			C.edera_abort(own.x)
+		}
 	})
+	defer runtime.KeepAlive(to)
+	return own.check(d.op("save"), C.edera_save(own.x, d.id, C.int(to.Fd())))
 }
 
 func (l *libxl) Restore(spec hypervisor.Spec, saved *os.File) (hypervisor.Domain, error) {
