@@ -62,7 +62,7 @@ var parts = []part{
 	{"standby", "sandboxes from standby pods", e2e, []string{"TestSandboxesFromStandbyPods"}, plainNode},
 	{"rollback-hundred", "a hundred rollbacks of one pod", e2e, []string{"TestHundredRollbacks"}, plainNode},
 	{"snapshots-travel", "archives, registries, checkpoints and snapshots that fail", e2e, []string{
-		"travel_test.go", "TestFullStore", "TestInterrupted*",
+		"travel_test.go", "TestFullStore", "TestInterruptedSnapshots",
 	}, plainNode},
 	{"failures", "zones, shims and daemons that die", e2e, []string{
 		"TestKernelPanic", "TestAbandoned*", "TestShimKilledWhileRunning", "TestShimThatContainerdHasForgotten",
