@@ -32,7 +32,8 @@ var errExpired = problem.Unauthenticated.Errorf("signature is already expired")
 
 // errPrivatePort is a 403 and not a 401, as in E2B.
 var errPrivatePort = problem.Denied.Errorf(
-	"the port is private: send the sandbox's trafficAccessToken in the header %s, or an API key", trafficHeader)
+	"the port is private: open a preview URL of it, or send the sandbox's trafficAccessToken in the header %s, or an API key",
+	trafficHeader)
 
 // A tenant is an API key during one request. It can act only within the key's namespace.
 type tenant struct {
@@ -41,12 +42,14 @@ type tenant struct {
 	namespace string
 	// byToken is set if the request has only the token or the signature of one sandbox.
 	byToken bool
+	// byVisitor is set if the request is a visitor's, which does not count as one of the key's.
+	byVisitor bool
 	*activity
 }
 
 type activity struct {
-	// requests is guarded by Gateway.mu.
-	requests int
+	// requests and visits are guarded by Gateway.mu.
+	requests, visits int
 	// admitting serializes the key's requests while they are checked against its limits.
 	admitting sync.Mutex
 }
@@ -65,11 +68,26 @@ func (g *Gateway) enter(key *api.APIKey) (*tenant, error) {
 	return &tenant{Gateway: g, key: key, namespace: key.Namespace, activity: a}, nil
 }
 
+// enterAsVisitor acts for a key without using up its open requests. The caller must call leave.
+func (g *Gateway) enterAsVisitor(key *api.APIKey) *tenant {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	name := capability.Name{Namespace: key.Namespace, Name: key.Name}
+	a := cmp.Or(g.busy[name], &activity{})
+	a.visits++
+	g.busy[name] = a
+	return &tenant{Gateway: g, key: key, namespace: key.Namespace, byToken: true, byVisitor: true, activity: a}
+}
+
 func (t *tenant) leave() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.requests--
-	if t.requests == 0 {
+	if t.byVisitor {
+		t.visits--
+	} else {
+		t.requests--
+	}
+	if t.requests+t.visits == 0 {
 		delete(t.busy, capability.Name{Namespace: t.namespace, Name: t.key.Name})
 	}
 }
@@ -100,7 +118,7 @@ func (g *Gateway) admit(r *http.Request) (*tenant, error) {
 // sandbox's ID, because a signed URL need not contain it.
 func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (t *tenant, _ string, err error) {
 	token, scope := r.Header.Get(trafficHeader), apikey.Ports
-	if port == envdPort {
+	if port == api.CommandsPort {
 		token, scope = r.Header.Get(accessHeader), apikey.Commands
 	}
 	switch {
@@ -108,7 +126,7 @@ func (g *Gateway) admitToSandbox(r *http.Request, id string, port uint16) (t *te
 		t, err = g.check(r.Context(), token, func(key *api.APIKey) bool {
 			return apikey.Equal(token, apikey.Token(key, id, scope))
 		})
-	case port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
+	case port == api.CommandsPort && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
 		t, id, err = g.admitSigned(r, id)
 	default:
 		t, err = g.checkKey(r.Context(), r.Header.Get(keyHeader))

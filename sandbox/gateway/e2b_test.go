@@ -23,7 +23,7 @@ func TestAClosedNetworkAsPythonAsksForIt(t *testing.T) {
 	r := newRig(t)
 	s, _ := r.create(`{"network": {"denyOut": ["0.0.0.0/0"], "allowPublicTraffic": true}}`)
 	r.equal("the grants", r.granted(s), "")
-	r.equal("that its ports are said to be public", s.Network.AllowPublicTraffic, false)
+	r.equal("that its ports are said to be public", *s.Network.AllowPublicTraffic, false)
 	r.expect(403, "is private", "GET /", "", "Host", r.serve(s, func(http.ResponseWriter, *http.Request) {}))
 }
 

@@ -73,6 +73,7 @@ func envdRoutes() http.Handler {
 		"POST /files/archive": (*sandboxRequest).uploadArchive,
 		"GET /envs":           (*sandboxRequest).serveEnv,
 		"GET /metrics":        (*sandboxRequest).serveUsage,
+		"GET /tunnel":         (*sandboxRequest).serveTunnel,
 		"GET /changes":        (*sandboxRequest).serveChanges,
 		"/": func(_ *sandboxRequest, _ http.ResponseWriter, r *http.Request) error {
 			return problem.Unsupported.Errorf("%.10s %.100q is not supported in a sandbox", r.Method, r.URL.Path)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -76,7 +77,8 @@ func markEnded(header http.Header, err error) {
 	}
 }
 
-// writeSandboxError answers a failed request to a sandbox. A Connect call gets a Connect error.
+// writeSandboxError answers a failed request to a sandbox. A Connect call gets a Connect error,
+// and a person at a browser gets plain text.
 func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
 	markEnded(w.Header(), err)
 	if strings.HasPrefix(r.URL.Path, processService) || strings.HasPrefix(r.URL.Path, filesystemService) {
@@ -89,6 +91,10 @@ func writeSandboxError(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	if errors.Is(err, errExpired) {
 		body.Kind = ""
+	}
+	if wantsPage(r) {
+		http.Error(w, fmt.Sprintf("%d %s\n\n%s", body.Code, http.StatusText(body.Code), body.Message), body.Code)
+		return
 	}
 	writeJSON(w, body.Code, body)
 }

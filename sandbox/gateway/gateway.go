@@ -12,8 +12,6 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/edera-shim/edera/capability"
-	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/sandbox/resource"
 )
@@ -49,8 +46,6 @@ const (
 	maxRequest = 1 << 20
 	// maxInFlight bounds the open requests of a key, at each replica.
 	maxInFlight = 256
-	// envdPort is the port number by which clients address a sandbox's commands and files.
-	envdPort = 49983
 )
 
 // Gateway is an http.Handler.
@@ -58,8 +53,11 @@ type Gateway struct {
 	backend       Backend
 	options       Options
 	control, envd http.Handler
-	// searches limits the rate of signed URLs, each of which costs a search before it is authenticated.
+	// searches limits the rate of the requests that cost a search before they are authenticated.
 	searches *rate.Limiter
+	// located has the namespaces of the sandboxes that requests without a credential have named.
+	located *cache.LRUExpireCache
+	doors   doors
 	// listings has the latest listing of some namespaces, for its further pages.
 	listings *cache.LRUExpireCache
 
@@ -75,6 +73,7 @@ func New(backend Backend, o Options) *Gateway {
 		options:  o,
 		envd:     envdRoutes(),
 		searches: rate.NewLimiter(10, 50),
+		located:  cache.NewLRUExpireCache(maxLocated),
 		listings: cache.NewLRUExpireCache(maxListings),
 		busy:     map[capability.Name]*activity{},
 	}
@@ -114,81 +113,4 @@ func Serve(ctx context.Context, backend Backend, o Options) error {
 		return nil
 	}
 	return err
-}
-
-// address says which port of which sandbox a request is for, by its host or by
-// E2B's headers. The port is empty for a request to the gateway itself.
-func (g *Gateway) address(r *http.Request) (sandbox, port string) {
-	withoutPort := func(host string) string {
-		host, _, _ = strings.Cut(strings.ToLower(host), ":")
-		return host
-	}
-	label, inDomain := strings.CutSuffix(withoutPort(r.Host), "."+withoutPort(g.options.Domain))
-	if inDomain && g.options.Domain != "" {
-		if port, sandbox, ok := strings.Cut(label, "-"); ok && strings.Trim(port, "0123456789") == "" {
-			return sandbox, port
-		}
-	}
-	sandbox, port = r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("E2b-Sandbox-Port")
-	if port == "" && (sandbox != "" || r.URL.Path == "/files") {
-		port = strconv.Itoa(envdPort)
-	}
-	return sandbox, port
-}
-
-func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	sandbox, text := g.address(r)
-	if (text != "" || r.URL.Path != "/mcp") && allowBrowsers(w, r) {
-		return
-	}
-	if text == "" {
-		g.control.ServeHTTP(w, r)
-		return
-	}
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		err = problem.Invalid.Errorf("%.20q is not a port", text)
-	} else {
-		err = g.serveSandbox(w, r, sandbox, uint16(port))
-	}
-	if err != nil {
-		writeSandboxError(w, r, err)
-	}
-}
-
-func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id string, port uint16) error {
-	t, id, err := g.admitToSandbox(r, id, port)
-	if port != envdPort && problem.Unauthenticated.Is(err) {
-		return errPrivatePort
-	}
-	if err != nil {
-		return err
-	}
-	defer t.leave()
-	if port == envdPort && r.URL.Path == "/health" {
-		return t.health(w, r, id)
-	}
-	req, err := t.beginRequest(r.Context(), id)
-	if err != nil {
-		return asUnavailable(err)
-	}
-	defer req.end()
-	r.Body = http.MaxBytesReader(w, r.Body, t.maxUpload())
-	if port != envdPort {
-		req.proxy(w, r, port)
-		return nil
-	}
-	if user, _, ok := r.BasicAuth(); ok && user != "" {
-		req.workspace.User = user
-	}
-	g.envd.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, req)))
-	return nil
-}
-
-// urlOf returns the URL by which a request's client has reached the gateway, without a path.
-func urlOf(r *http.Request) string {
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
 }

@@ -19,9 +19,9 @@ import (
 type network struct {
 	AllowOut []string `json:"allowOut,omitempty"`
 	DenyOut  []string `json:"denyOut,omitempty"`
-	// AllowPublicTraffic has no effect in a request, because ports are always private. It is not
-	// refused, since some of E2B's clients add it to every network without being asked.
-	AllowPublicTraffic bool           `json:"allowPublicTraffic"`
+	// AllowPublicTraffic can only decline the template's public ports, and only at a create. Where those are
+	// none it is not refused, since some of E2B's clients add it to every network without being asked.
+	AllowPublicTraffic *bool          `json:"allowPublicTraffic"`
 	DNSServers         []string       `json:"dnsServers,omitempty"`
 	Rules              map[string]any `json:"rules,omitempty"`
 	EgressProxy        any            `json:"egressProxy,omitempty"`
@@ -66,6 +66,7 @@ func narrowed(grant string) bool {
 // networkOf describes the grants that a sandbox has. It says that all else is denied only
 // if the sandbox has no whole capability, whether by default or not.
 func networkOf(s *api.Sandbox) (n network) {
+	n.AllowPublicTraffic = new(s.Spec.Public)
 	grants := s.Status.Granted
 	if s.Status.Origin == nil {
 		grants = s.Spec.Capabilities

@@ -8,13 +8,9 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-const (
-	// interpreterPort is where the template code-interpreter-v1 runs code.
-	interpreterPort = 49999
-	// envHeader gives the interpreter the sandbox's variables. It has no other way to know them, because it
-	// was started before the sandbox was: in the template's snapshot, or in the parent of a fork.
-	envHeader = "Edera-Env"
-)
+// envHeader gives the interpreter the sandbox's variables. It has no other way to know them, because it
+// was started before the sandbox was: in the template's snapshot, or in the parent of a fork.
+const envHeader = "Edera-Env"
 
 // interpreterEnv returns the value of envHeader for a sandbox that has started.
 func interpreterEnv(s *api.Sandbox) string {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/edera-shim/edera/node/nodeapi"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 // oneServer is a node on which every port of every pod leads to the same address.
@@ -46,7 +47,7 @@ func TestOnlyTheInterpreterIsToldTheVariables(t *testing.T) {
 		return s.headers(append(more, "E2b-Sandbox-Port", strconv.Itoa(port), trafficHeader, s.TrafficAccessToken)...)
 	}
 
-	r.expect(200, `"OWN":"é\n"`, "POST /execute", "", to(interpreterPort, envHeader, "e30=")...)
-	r.expect(200, "<>", "GET /contexts", "", to(interpreterPort)...)
+	r.expect(200, `"OWN":"é\n"`, "POST /execute", "", to(api.InterpreterPort, envHeader, "e30=")...)
+	r.expect(200, "<>", "GET /contexts", "", to(api.InterpreterPort)...)
 	r.expect(200, "<>", "POST /execute", "", to(8080)...)
 }

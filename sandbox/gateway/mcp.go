@@ -18,6 +18,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/version"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 const (
@@ -53,7 +54,7 @@ func newMCP(g *Gateway) *mcpServer {
 		// This check of the Host would refuse a proxy on loopback. checkOrigin keeps web pages out.
 		DisableLocalhostProtection: true,
 	})
-	return &mcpServer{gateway: g, tools: tools, transport: transport, interpreterPort: interpreterPort}
+	return &mcpServer{gateway: g, tools: tools, transport: transport, interpreterPort: api.InterpreterPort}
 }
 
 func (m *mcpServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {

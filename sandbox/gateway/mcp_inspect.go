@@ -64,7 +64,7 @@ type portOutput struct {
 
 // portTool assumes that the port's client reaches the gateway as the tool's client has.
 func portTool(ctx context.Context, c *toolCall, in portInput) (portOutput, error) {
-	if in.Port == 0 || in.Port == envdPort {
+	if in.Port == 0 || in.Port == api.CommandsPort {
 		return portOutput{}, problem.Invalid.Errorf("the port %d is reserved", in.Port)
 	}
 	s, err := c.get(ctx, in.Sandbox)
@@ -72,10 +72,20 @@ func portTool(ctx context.Context, c *toolCall, in portInput) (portOutput, error
 		return portOutput{}, err
 	}
 	return portOutput{urlOf(c.http), map[string]string{
-		"E2b-Sandbox-Id":   s.Name,
-		"E2b-Sandbox-Port": strconv.Itoa(int(in.Port)),
-		trafficHeader:      apikey.Token(c.key, s.Name, apikey.Ports),
+		sandboxHeader: s.Name,
+		portHeader:    strconv.Itoa(int(in.Port)),
+		trafficHeader: apikey.Token(c.key, s.Name, apikey.Ports),
 	}}, nil
+}
+
+type previewInput struct {
+	sandboxInput
+	Port int32  `json:"port"`
+	TTL  *int32 `json:"ttl,omitempty" jsonschema:"seconds until the URL expires; default 3600"`
+}
+
+func previewTool(ctx context.Context, c *toolCall, in previewInput) (previewView, error) {
+	return c.preview(ctx, c.http, in.Sandbox, previewRequest{Port: in.Port, TTL: in.TTL})
 }
 
 type denialsOutput struct {

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 const pngHeader = "\x89PNG\r\n\x1a\n"
@@ -168,7 +170,7 @@ func TestMCPPortURL(t *testing.T) {
 		headers = append(headers, name, value.(string))
 	}
 	c.expect(200, "hello", "GET /", "", headers...)
-	c.refused("reserved", "port_url", object{"sandbox": s, "port": envdPort})
+	c.refused("reserved", "port_url", object{"sandbox": s, "port": api.CommandsPort})
 	c.refused("65535", "port_url", object{"sandbox": s, "port": 65536})
 }
 

@@ -85,6 +85,9 @@ func addTools(s *mcp.Server) {
 	addTool(s, describeTool("port_url", reads,
 		"Get the URL of an HTTP server that listens in a sandbox, and the headers that each request to it needs. "+
 			"They are for clients outside the sandbox. The headers have a secret token."), portTool)
+	addTool(s, describeTool("preview_url", adds|outward,
+		"Get a link with which a person can open an HTTP server of a sandbox in a browser. Anybody who has the link "+
+			"can use that port until the link expires."), previewTool)
 	addTool(s, describeTool("denials", reads,
 		"List the connections, names and requests that a running sandbox was refused, and why."), denialsTool)
 	addTool(s, describeTool("logs", reads,

@@ -189,6 +189,34 @@ paths:
       responses:
         "200": {description: "The denials, oldest first", content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Denial"}}}}}
         default: *error
+  /sandboxes/{id}/previews:
+    parameters: [*id]
+    post:
+      summary: Sign a URL with which a browser can open one port
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [port]
+              properties:
+                port: {type: integer, minimum: 1, maximum: 65535}
+                ttl: {type: integer, minimum: 1, maximum: 2592000, default: 3600, description: Seconds}
+      responses:
+        "201":
+          description: The URL
+          content:
+            application/json:
+              schema: {type: object, properties: {url: {type: string}, port: {type: integer}, expiresAt: {type: string, format: date-time}}}
+        default: *error
+    delete:
+      summary: Revoke the preview URLs of all ports
+      responses: *done
+  /sandboxes/{id}/previews/{port}:
+    parameters: [*id, {name: port, in: path, required: true, schema: {type: integer}}]
+    delete:
+      summary: Revoke the preview URLs of one port
+      responses: *done
   /snapshots:
     get:
       summary: List the snapshots, newest first
@@ -363,7 +391,7 @@ components:
       properties:
         allowOut: {type: array, items: {type: string}, description: "Hosts, addresses and CIDRs that the template's capabilities cover"}
         denyOut: {type: array, items: {type: string}, description: "If given, it must contain 0.0.0.0/0. That removes the default grants."}
-        allowPublicTraffic: {type: boolean, description: "This has no effect, and is false in a response. Ports are always private."}
+        allowPublicTraffic: {type: boolean, description: "Whether anybody may reach the template's publicPorts. It is true by default if there are any, and only a create can set it."}
         dnsServers: {type: array, maxItems: 0}
         rules: *refused
         egressProxy: *refused

@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 
 	"github.com/edera-shim/edera/internal/problem"
+	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 // proxy forwards an HTTP request to a port of the sandbox. It supports upgrades such as WebSocket.
@@ -21,7 +22,8 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 			for _, name := range []string{keyHeader, accessHeader, trafficHeader} {
 				p.Out.Header.Del(name)
 			}
-			if port == interpreterPort && r.URL.Path == "/execute" {
+			hideCookies(p.Out.Header)
+			if port == api.InterpreterPort && r.URL.Path == "/execute" {
 				p.Out.Header.Set(envHeader, interpreterEnv(req.sandbox))
 			}
 		},
@@ -33,6 +35,7 @@ func (req *sandboxRequest) proxy(w http.ResponseWriter, r *http.Request, port ui
 		},
 		ModifyResponse: func(response *http.Response) error {
 			response.Header.Del(endedHeader) // Only the gateway may say that.
+			confineCookies(response.Header)
 			leaveCORSToSandbox(w.Header(), response.Header)
 			return nil
 		},

@@ -53,6 +53,9 @@ var routes = map[string]func(call) (any, error){
 	"PUT /sandboxes/{id}/capabilities/{name}":    grantCapability,
 	"DELETE /sandboxes/{id}/capabilities/{name}": revokeCapability,
 	"GET /sandboxes/{id}/denials":                listDenials,
+	"POST /sandboxes/{id}/previews":              withBody(createPreview),
+	"DELETE /sandboxes/{id}/previews":            revokePreviews,
+	"DELETE /sandboxes/{id}/previews/{port}":     revokePreviews,
 	"GET /snapshots":                             listSnapshots,
 	"DELETE /templates/{id}":                     deleteTemplate,
 }

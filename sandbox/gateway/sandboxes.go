@@ -164,6 +164,7 @@ func (t *tenant) planSandbox(ctx context.Context, r createRequest) (spec api.San
 		WakeAfterTimeout:    r.WakeAfterTimeout,
 		ResumeOnUse:         r.AutoResume.Enabled,
 		RenewOnUse:          r.AutoResume.Enabled || r.RenewOnUse,
+		Public:              len(template.Spec.PublicPorts) > 0 && !isFalse(r.Network.AllowPublicTraffic),
 	}
 	if settings.Metadata, err = t.inheritMetadata(ctx, source, r.Metadata); err != nil {
 		return spec, err

@@ -85,6 +85,10 @@ spec:
                     description: Metadata holds any keys and values that the sandbox's
                       owner wants to attach.
                     type: object
+                  public:
+                    description: Public makes the gateway let anybody reach the template's
+                      public ports.
+                    type: boolean
                   renewOnUse:
                     description: RenewOnUse makes the gateway renew the timeout while
                       the sandbox is in use.

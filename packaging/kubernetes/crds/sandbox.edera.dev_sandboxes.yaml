@@ -106,6 +106,10 @@ spec:
                 description: Metadata holds any keys and values that the sandbox's
                   owner wants to attach.
                 type: object
+              public:
+                description: Public makes the gateway let anybody reach the template's
+                  public ports.
+                type: boolean
               renewOnUse:
                 description: RenewOnUse makes the gateway renew the timeout while
                   the sandbox is in use.
@@ -118,6 +122,35 @@ spec:
                 description: ResumeOnUse makes the gateway resume a suspended sandbox
                   when a request for it arrives.
                 type: boolean
+              revokedPreviews:
+                description: |-
+                  Revocations counts how often a sandbox's preview URLs have been revoked. A URL is
+                  signed together with the counts for its port, and is void once either has changed.
+                properties:
+                  all:
+                    description: All counts the revocations for all ports at once.
+                    format: int64
+                    type: integer
+                  ports:
+                    description: Ports counts those for single ports since the last
+                      of All.
+                    items:
+                      description: PortRevocations counts how often the preview URLs
+                        of one port have been revoked.
+                      properties:
+                        count:
+                          format: int64
+                          type: integer
+                        port:
+                          format: int32
+                          type: integer
+                      required:
+                      - count
+                      - port
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
               rollback:
                 description: Rollback takes the running sandbox back to a snapshot.
                   It is cleared once the status has its result.

@@ -208,6 +208,20 @@ spec:
                 description: Privileged gives root all rights within the sandbox's
                   own kernel, so that it can run containers.
                 type: boolean
+              publicPorts:
+                description: |-
+                  PublicPorts lists the ports that anybody may reach through the gateway, unless a sandbox's owner declines that.
+                  A port that is taken off the list is private at once, also in the sandboxes that exist.
+                items:
+                  format: int32
+                  maximum: 65535
+                  minimum: 1
+                  type: integer
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: the ports 49983 and 49999 are reserved for running code
+                  rule: '!(49983 in self) && !(49999 in self)'
               ready:
                 description: Ready is a shell command that is repeated until it succeeds.
                   The snapshot is taken then.

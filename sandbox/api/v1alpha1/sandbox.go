@@ -63,6 +63,8 @@ type SandboxSpec struct {
 	RenewedAt *metav1.Time `json:"renewedAt,omitempty"`
 	// Rollback takes the running sandbox back to a snapshot. It is cleared once the status has its result.
 	Rollback *Rollback `json:"rollback,omitempty"`
+	// +optional
+	RevokedPreviews Revocations `json:"revokedPreviews,omitzero"`
 }
 
 // Rollback asks for a sandbox's memory and files to be replaced by those of a snapshot.
@@ -132,6 +134,8 @@ type Settings struct {
 	Capabilities []string `json:"capabilities,omitempty"`
 	// WithoutDefaults leaves the template's default grants out.
 	WithoutDefaults bool `json:"withoutDefaults,omitempty"`
+	// Public makes the gateway let anybody reach the template's public ports.
+	Public bool `json:"public,omitempty"`
 
 	// TimeoutSeconds, if set, ends or suspends the sandbox that long after it last started, resumed or was renewed.
 	// +kubebuilder:validation:Minimum=1

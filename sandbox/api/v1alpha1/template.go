@@ -63,6 +63,13 @@ type SandboxTemplateSpec struct {
 	Allowed Allowed `json:"allowed,omitzero" yaml:"allowed"`
 	// +optional
 	Capabilities GrantPolicy `json:"capabilities,omitzero" yaml:"capabilities"`
+	// PublicPorts lists the ports that anybody may reach through the gateway, unless a sandbox's owner declines that.
+	// A port that is taken off the list is private at once, also in the sandboxes that exist.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Minimum=1
+	// +kubebuilder:validation:items:Maximum=65535
+	// +kubebuilder:validation:XValidation:rule="!(49983 in self) && !(49999 in self)",message="the ports 49983 and 49999 are reserved for running code"
+	PublicPorts []int32 `json:"publicPorts,omitempty" yaml:"publicPorts"`
 	// TimeoutSeconds is the timeout of a sandbox that the gateway creates for a request
 	// that gives none. The default is 300.
 	// +kubebuilder:validation:Minimum=1
@@ -248,7 +255,7 @@ func (s *SandboxTemplateSpec) Check() *document.Fault {
 	if fault := s.Allowed.Check(); fault != nil {
 		return document.At("allowed."+fault.Field, "%s", fault.Text)
 	}
-	return CheckEnv("env", s.Env)
+	return cmp.Or(checkPublicPorts(s.PublicPorts), CheckEnv("env", s.Env))
 }
 
 // isDirectory reports whether an optional field has a path that can name a directory.

@@ -61,6 +61,8 @@ class Sandbox(Wrapper[AsyncSandbox]):
     denials = blocking(AsyncSandbox.denials)
     metrics = blocking(AsyncSandbox.metrics)
     endpoint = blocking(AsyncSandbox.endpoint)
+    preview_url = blocking(AsyncSandbox.preview_url)
+    revoke_previews = blocking(AsyncSandbox.revoke_previews)
 
     def __init__(self, sandbox_id: str, *, client: Client | None = None) -> None:
         """Refers to an existing sandbox by its id or its name. This sends no request and does not resume it."""

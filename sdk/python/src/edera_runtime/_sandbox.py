@@ -259,6 +259,17 @@ class AsyncSandbox:
         }
         return self.client.url, headers
 
+    async def preview_url(self, port: int, ttl: Seconds | None = None) -> str:
+        """Returns a URL with which any browser can open an HTTP port of the sandbox, for an hour by default."""
+        request = {"port": check.whole("port", port, most=0xFFFF), "ttl": check.optional(check.seconds, "ttl", ttl)}
+        body = await self._gateway.call("POST", self._path + "/previews", request)
+        return str(body["url"])
+
+    async def revoke_previews(self, port: int | None = None) -> None:
+        """Voids the preview URLs that have been made for one port, or for all."""
+        which = "" if port is None else f"/{check.whole('port', port, most=0xFFFF)}"
+        await self._gateway.call("DELETE", f"{self._path}/previews{which}")
+
 
 class AsyncSnapshot:
     """A sandbox's memory and files at one instant. An async with block deletes the snapshot when it ends."""
