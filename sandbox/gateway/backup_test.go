@@ -47,9 +47,9 @@ func TestARestoredSandboxResumes(t *testing.T) {
 		// The loss of its old resource has stopped its pod in good order.
 		synctest.Wait()
 		old := r.sandbox(s.SandboxID)
-		r.world.locked(func() {
-			delete(r.world.pods, old.PodName())
-			r.world.snapshots[old.SuspendName()] = true
+		r.world.Locked(func() {
+			delete(r.world.Pods, old.PodName())
+			r.world.Snapshots[old.SuspendName()] = true
 		})
 		r.restore("sandbox", s.SandboxID, unchanged)
 		r.reports(s, api.StateRunning, "running", "")

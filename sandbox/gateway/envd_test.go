@@ -61,7 +61,7 @@ func TestCommandAndItsGrantOutliveTheClient(t *testing.T) {
 	r := newRig(t)
 	s, _ := r.create("")
 	held := func() (grants string) {
-		r.world.locked(func() { grants = strings.Join(r.world.pods[s.SandboxID+"-0"].held, " ") })
+		r.world.Locked(func() { grants = strings.Join(r.world.Pods[s.SandboxID+"-0"].Held, " ") })
 		return grants
 	}
 	ctx, leave := context.WithCancel(t.Context())

@@ -79,8 +79,8 @@ func (r *rig) forkLines(ctx context.Context, path, body string) (next func() for
 // holdFirstChild keeps the first child of each fork from starting until release is called.
 func (r *rig) holdFirstChild() (release func()) {
 	var released atomic.Bool
-	r.world.locked(func() {
-		r.world.trouble = func(step string) error {
+	r.world.Locked(func() {
+		r.world.Trouble = func(step string) error {
 			if strings.HasPrefix(step, "create") && strings.HasSuffix(step, "-1-0") && !released.Load() {
 				return problem.Unavailable.Errorf("not yet")
 			}

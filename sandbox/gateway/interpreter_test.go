@@ -12,11 +12,12 @@ import (
 
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/enginetest"
 )
 
 // oneServer is a node on which every port of every pod leads to the same address.
 type oneServer struct {
-	*world
+	*enginetest.World
 	address string
 }
 

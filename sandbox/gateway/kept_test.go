@@ -40,10 +40,10 @@ func (r timedRig) sandbox(id string) *api.Sandbox {
 // stop ends a sandbox's pod behind the engine's back. In good order, the pod first suspends itself.
 func (r timedRig) stop(id string, inGoodOrder bool) {
 	s := r.sandbox(id)
-	r.world.locked(func() {
-		r.world.pods[s.PodName()].ended = true
+	r.world.Locked(func() {
+		r.world.Pods[s.PodName()].Ended = true
 		if inGoodOrder {
-			r.world.snapshots[s.SuspendName()] = true
+			r.world.Snapshots[s.SuspendName()] = true
 		}
 	})
 	time.AfterFunc(time.Second, func() { r.queue.Load().Add(s) })
@@ -163,7 +163,7 @@ func TestASandboxWhoseSnapshotIsGoneFails(t *testing.T) {
 	timed(t, "", func(r timedRig) {
 		s, path := r.create("")
 		r.expect(204, "", "POST "+path+"/pause", "")
-		r.world.locked(func() { clear(r.world.snapshots) })
+		r.world.Locked(func() { clear(r.world.Snapshots) })
 		r.expect(404, "is no longer on the node", "POST "+path+"/connect", "")
 		r.reports(s, api.StateFailed, "running", "is no longer on the node")
 	})
@@ -342,7 +342,7 @@ func TestANameMovesOnlyToASavedSnapshot(t *testing.T) {
 }
 
 func (r timedRig) boots() (pods []string) {
-	r.world.locked(func() { pods = append(pods, r.timed.booted...) })
+	r.world.Locked(func() { pods = append(pods, r.timed.booted...) })
 	return pods
 }
 
@@ -406,7 +406,7 @@ func TestSnapshotsTakeTurnsToo(t *testing.T) {
 			calls = append(calls, r.meanwhile("POST "+busy+"/snapshots", "", keyHeader, own))
 		}
 		r.expect(204, "", "POST "+quiet+"/pause", "")
-		_, saved := r.world.contents()
+		_, saved := r.world.Contents()
 		r.equal("that the suspend has waited for no more than the first snapshots", len(saved) <= 5, true)
 		for _, call := range calls {
 			r.equal("an answer", call().status, http.StatusCreated)

@@ -18,8 +18,8 @@ func TestCrashesLoseAndLeakNothing(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			r, random, crashes := newRig(t), rand.New(rand.NewPCG(seed, 6)), 0
-			r.world.locked(func() {
-				r.world.trouble = func(string) error {
+			r.world.Locked(func() {
+				r.world.Trouble = func(string) error {
 					if random.IntN(4) > 0 {
 						return nil
 					}
@@ -41,14 +41,14 @@ func TestCrashesLoseAndLeakNothing(t *testing.T) {
 				r.expect(204, "", "DELETE /sandboxes/"+c.Sandbox.SandboxID, "")
 			}
 			r.awaitContents(0, 0)
-			r.world.locked(func() { r.equal("that there were crashes", crashes > 2, true) })
+			r.world.Locked(func() { r.equal("that there were crashes", crashes > 2, true) })
 		})
 	}
 }
 
 func (r *rig) failing(prefix, suffix string) {
-	r.world.locked(func() {
-		r.world.trouble = func(step string) error {
+	r.world.Locked(func() {
+		r.world.Trouble = func(step string) error {
 			if prefix != "" && strings.HasPrefix(step, prefix) && strings.HasSuffix(step, suffix) {
 				return problem.Exhausted.Errorf("no room")
 			}

@@ -20,6 +20,7 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 	wire "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/enginetest"
 )
 
 // untilGo is a command that ends once the file "go" exists.
@@ -49,9 +50,9 @@ func TestMCPCommandOutlivesItsCall(t *testing.T) {
 	c := newMCPRig(t)
 	s := c.sandbox()
 	held := func() (grants string) {
-		c.world.locked(func() {
-			for _, pod := range c.world.pods {
-				grants += strings.Join(pod.held, " ")
+		c.world.Locked(func() {
+			for _, pod := range c.world.Pods {
+				grants += strings.Join(pod.Held, " ")
 			}
 		})
 		return grants
@@ -174,7 +175,7 @@ func TestMCPLogs(t *testing.T) {
 // oldGuests is a backend whose sandboxes refuse a command with a timeout, as those of the first release do.
 type oldGuests struct{ *rig }
 
-type oldNode struct{ *world }
+type oldNode struct{ *enginetest.World }
 
 func (o oldGuests) Node(context.Context, string) (nodeapi.Node, error) { return oldNode{o.world}, nil }
 

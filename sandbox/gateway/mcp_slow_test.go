@@ -78,8 +78,8 @@ func TestWaitReportsFailuresAndClearsUp(t *testing.T) {
 		c := r.connectMCP(r.url + "/mcp")
 		s := object{"sandbox": c.sandbox()}
 		r.timed.takes(50 * time.Second)
-		r.world.locked(func() {
-			r.world.trouble = func(step string) error {
+		r.world.Locked(func() {
+			r.world.Trouble = func(step string) error {
 				if step == "save" || strings.HasPrefix(step, "create") {
 					return problem.Invalid.Errorf("it is broken")
 				}
@@ -97,7 +97,7 @@ func TestWaitReportsFailuresAndClearsUp(t *testing.T) {
 			c.equal("whether "+answer.shown()+" has the cause", strings.Contains(answer.shown(), "it is broken"), true)
 		}
 		r.after(time.Minute, s["sandbox"].(string), api.Running)
-		pods, snapshots := r.world.contents()
+		pods, snapshots := r.world.Contents()
 		c.same("what the node has", []int{len(pods), len(snapshots)}, []int{1, 0})
 		c.equal("the listed sandboxes", len(c.call("list_sandboxes", object{})["sandboxes"].([]any)), 1)
 	})

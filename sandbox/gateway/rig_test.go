@@ -21,6 +21,7 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/enginetest"
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
@@ -28,7 +29,7 @@ import (
 type rig struct {
 	resource.Files
 	*testing.T
-	world  *world
+	world  *enginetest.World
 	home   string
 	url    string
 	client *http.Client
@@ -64,7 +65,7 @@ func (*rig) Capability(_ context.Context, _, name string) (capability.Spec, erro
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{T: t, home: t.TempDir()}
-	r.world = newWorld(r.home)
+	r.world = enginetest.New(r.home)
 	r.Files = resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) { r.queue.Load().Add(o) }}
 	r.queue.Store(new(engine.NewQueue()))
 	stopped := make(chan struct{})
@@ -168,16 +169,16 @@ func (r *rig) eventually(what string, done func() bool) {
 func (r *rig) awaitContents(pods, snapshots int) {
 	r.Helper()
 	r.eventually("the node's contents", func() bool {
-		p, s := r.world.contents()
+		p, s := r.world.Contents()
 		return len(p) == pods && len(s) == snapshots
 	})
 }
 
 func (r *rig) granted(s sandboxView) (grants string) {
-	r.world.locked(func() {
-		for name, pod := range r.world.pods {
+	r.world.Locked(func() {
+		for name, pod := range r.world.Pods {
 			if strings.HasPrefix(name, s.SandboxID+"-") {
-				grants = strings.Join(pod.granted, " ")
+				grants = strings.Join(pod.Granted, " ")
 			}
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/enginetest"
 	"github.com/edera-shim/edera/sandbox/resource"
 )
 
@@ -36,13 +37,13 @@ func (r timedRig) List(ctx context.Context, namespace string, into runtime.Objec
 }
 
 type timedWorld struct {
-	*world
+	*enginetest.World
 	stuck, draining, unreachable atomic.Bool
 	// bootTime is how long a pod takes to start, and saveTime how long a save takes.
 	bootTime, saveTime atomic.Int64
 	// childTime is how long the engine takes to store a new sandbox.
 	childTime atomic.Int64
-	// booted lists the pods that have started, in that order. It is guarded by world.mu.
+	// booted lists the pods that have started, in that order. It is guarded by the World.
 	booted []string
 	// onGet runs whenever the engine looks at a pod, and onChange with each new generation of an object.
 	onGet    atomic.Pointer[func()]
@@ -76,15 +77,15 @@ func (w *timedWorld) Create(ctx context.Context, s *api.Sandbox, from *api.Store
 	if err := takeTime(ctx, &w.bootTime); err != nil {
 		return err
 	}
-	w.locked(func() { w.booted = append(w.booted, s.Namespace+"/"+s.PodName()) })
-	return w.world.Create(ctx, s, from)
+	w.Locked(func() { w.booted = append(w.booted, s.Namespace+"/"+s.PodName()) })
+	return w.World.Create(ctx, s, from)
 }
 
 func (w *timedWorld) Save(ctx context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	if err := takeTime(ctx, &w.saveTime); err != nil {
 		return nodeapi.Saved{}, err
 	}
-	return w.world.Save(ctx, r)
+	return w.World.Save(ctx, r)
 }
 
 func (w *timedWorld) Absence(context.Context, string) string {
@@ -98,7 +99,7 @@ func (w *timedWorld) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus,
 	if hook := w.onGet.Load(); hook != nil {
 		(*hook)()
 	}
-	pod, err := w.world.Get(ctx, s)
+	pod, err := w.World.Get(ctx, s)
 	if pod.State == engine.Started && w.stuck.Load() {
 		pod.State = engine.Starting
 		pod.Message = "no room yet"
@@ -108,11 +109,11 @@ func (w *timedWorld) Get(ctx context.Context, s *api.Sandbox) (engine.PodStatus,
 }
 
 func (w *timedWorld) Transfer(context.Context, nodeapi.Transfer) error {
-	return w.change("push", func() error { return nil })
+	return w.Change("push", func() error { return nil })
 }
 
 func (w *timedWorld) runs(pod string) (runs bool) {
-	w.locked(func() { runs = w.pods[pod] != nil && !w.pods[pod].ended })
+	w.Locked(func() { runs = w.Pods[pod] != nil && !w.Pods[pod].Ended })
 	return runs
 }
 
@@ -162,8 +163,8 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		queue := engine.NewQueue()
 		r := timedRig{rig: &rig{T: t, url: "http://gateway.test"}, lists: new(atomic.Int32)}
-		r.world = newFakeNode()
-		r.timed = &timedWorld{world: r.world}
+		r.world = enginetest.WithoutWorkspace()
+		r.timed = &timedWorld{World: r.world}
 		r.Files = resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) {
 			if hook := r.timed.onChange.Load(); hook != nil {
 				(*hook)(o)

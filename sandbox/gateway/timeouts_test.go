@@ -97,8 +97,8 @@ func TestDrainWaitsForThePushAndRetriesWithBackoff(t *testing.T) {
 	timed(t, "registry.test/snapshots", func(r timedRig) {
 		s, _ := r.create(`{"timeout": 3600}`)
 		var pushes atomic.Int32
-		r.world.locked(func() {
-			r.world.trouble = func(step string) error {
+		r.world.Locked(func() {
+			r.world.Trouble = func(step string) error {
 				if step != "push" {
 					return nil
 				}
@@ -185,10 +185,10 @@ func TestASlowFailureIsReportedUntilAnAttemptSucceeds(t *testing.T) {
 
 // breakSavesAndNewPods makes each save fail, and each new pod end at once.
 func (r timedRig) breakSavesAndNewPods() {
-	r.world.locked(func() {
-		r.world.trouble = func(step string) error {
+	r.world.Locked(func() {
+		r.world.Trouble = func(step string) error {
 			if pod, created := strings.CutPrefix(step, "after create "); created {
-				r.world.pods[pod].ended = true
+				r.world.Pods[pod].Ended = true
 			} else if step == "save" {
 				return problem.Exhausted.Errorf("no room")
 			}

@@ -43,12 +43,18 @@ func Join(ctx context.Context, socket *websocket.Conn, conn net.Conn) error {
 		_ = socket.Close(websocket.StatusNormalClosure, "")
 		return nil
 	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0) // The peer must not mistake a part of the data for all of it.
-	}
-	_ = conn.Close()
+	Reset(conn)
 	_ = socket.CloseNow()
 	return err
+}
+
+// Reset closes a connection so that its peer cannot mistake what it has got for all the data.
+func Reset(conn net.Conn) {
+	// Both calls fail only for a connection that is closed.
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
 }
 
 func keepAlive(ctx context.Context, stop <-chan struct{}, socket *websocket.Conn) {

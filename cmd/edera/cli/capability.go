@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/cmd/edera/ui"
 )
 
 func (a *app) capabilityCatalog() capability.Catalog {
@@ -16,7 +17,7 @@ func (a *app) capabilityCatalog() capability.Catalog {
 }
 
 func (a *app) capability() *cobra.Command {
-	cmd := group("capability", "Manage the capabilities that restricted pods can be granted")
+	cmd := ui.Group("capability", "Manage the capabilities that restricted pods can be granted")
 	cmd.AddCommand(a.applyCapabilities(), a.listCapabilities(), a.removeCapabilities(), a.denials())
 	return cmd
 }
@@ -47,7 +48,7 @@ longer allowed. If a file has a mistake, nothing is applied.`,
 			return err
 		}
 		if *dryRun {
-			return printJSON(cmd.OutOrStdout(), append([]capability.Capability{}, all.Capabilities...))
+			return ui.PrintJSON(cmd.OutOrStdout(), append([]capability.Capability{}, all.Capabilities...))
 		}
 		namespaces, err := a.capabilityCatalog().Apply(all)
 		if err != nil {
@@ -125,7 +126,7 @@ command ends, and "(removed)" marks one that no longer exists.
 ` + podHelp,
 		Args: cobra.MaximumNArgs(1),
 	}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var names, held []string
 		if len(args) == 1 {
@@ -163,7 +164,7 @@ command ends, and "(removed)" marks one that no longer exists.
 			list = append(list, info)
 			rows = append(rows, info.row())
 		}
-		return format.print(cmd.OutOrStdout(), list, rows)
+		return format.Print(cmd.OutOrStdout(), list, rows)
 	}
 	return cmd
 }

@@ -22,7 +22,7 @@ const maxChildren = 1024
 
 // lifecycle returns the commands restore, fork, suspend and resume.
 func (a *app) lifecycle() []*cobra.Command {
-	restore := a.storeCommand(a.restore, &cobra.Command{
+	restore := a.storeCommand(a.byAnyName(a.restore), &cobra.Command{
 		Use:   "restore NAME",
 		Short: "Start new pods from a snapshot",
 		Long: `Start new pods from the snapshot NAME, and print their ids, one on each line.
@@ -108,7 +108,7 @@ func (a *app) children(ctx context.Context, name string) error {
 	defer release()
 	return a.withNode(name, func(node *criclient.Client, m *snapshot.Manifest) error {
 		disown(m)
-		a.progress.step(fmt.Sprintf("restoring %d pod(s) from snapshot %s", a.count, name))
+		a.progress.Step(fmt.Sprintf("restoring %d pod(s) from snapshot %s", a.count, name))
 		var (
 			group  errgroup.Group
 			mu     sync.Mutex
@@ -122,13 +122,13 @@ func (a *app) children(ctx context.Context, name string) error {
 				mu.Lock()
 				defer mu.Unlock()
 				if err == nil {
-					a.progress.say("child %d is running", i+1)
+					a.progress.Say("child %d is running", i+1)
 					fmt.Fprintln(a.out, id)
 					return nil
 				}
 				failed++
 				if a.count > 1 {
-					a.progress.say("child %d has failed: %v", i+1, err)
+					a.progress.Say("child %d has failed: %v", i+1, err)
 				}
 				return err
 			})
@@ -191,7 +191,7 @@ func (a *app) fork(ctx context.Context, args []string) error {
 		return err
 	}
 	defer temporary.Close()
-	a.progress.say("using the snapshot %s, which is removed afterwards", name)
+	a.progress.Say("using the snapshot %s, which is removed afterwards", name)
 	if err := a.forkThrough(ctx, pod, name); err != nil {
 		return errors.Join(err, a.afterFailedFork(temporary))
 	}
@@ -238,7 +238,7 @@ func (a *app) suspend(ctx context.Context, args []string) error {
 		return a.withSurvivor(ctx, pod, err)
 	}
 	fmt.Fprintln(a.out, name)
-	a.progress.step("removing the pod")
+	a.progress.Step("removing the pod")
 	return a.withNode(name, func(node *criclient.Client, _ *snapshot.Manifest) error {
 		return node.Remove(ctx, pod.ID)
 	})
@@ -297,7 +297,7 @@ func (a *app) resume(ctx context.Context, args []string) error {
 			return err
 		}
 		disown(m)
-		a.progress.step("resuming from " + name)
+		a.progress.Step("resuming from " + name)
 		// The old pod still exists if the suspend was interrupted before it removed the pod.
 		if pod, err := a.pod(m.Pod.ID); err == nil && pod.Sandbox == m.Pod.Sandbox && !a.running(pod) {
 			if err := node.Remove(ctx, pod.ID); err != nil {

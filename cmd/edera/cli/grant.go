@@ -8,16 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/node/criclient"
 	api "github.com/edera-shim/edera/proto/capability/v1"
 	"github.com/edera-shim/edera/shim/client"
 )
-
-// ExitStatus is an error that makes edera exit with this status and print nothing more.
-// It is returned when a command fails in a pod, and when the doctor finds a fault.
-type ExitStatus int
-
-func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // grantChange is client.Client.Grant or client.Client.Revoke.
 type grantChange func(client.Client, context.Context, string) (*api.Grants, error)
@@ -102,7 +97,7 @@ destination.
 		return a.shim(pod).Hold(cmd.Context(), args[1:dash], func() error {
 			status, err := node.Run(cmd.Context(), command)
 			if err == nil && status != 0 {
-				return ExitStatus(status)
+				return ui.ExitStatus(status)
 			}
 			return err
 		})
@@ -127,7 +122,7 @@ func (a *app) denials() *cobra.Command {
 		Long:  "List the network requests that a restricted pod was denied, oldest first.\n\n" + podHelp,
 		Args:  cobra.ExactArgs(1),
 	}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		pod, err := a.pod(args[0])
 		if err != nil {
@@ -153,13 +148,13 @@ func (a *app) denials() *cobra.Command {
 				First:  d.GetFirst().AsTime(),
 				Last:   d.GetLast().AsTime(),
 			}
-			add(age(info.Last), info)
+			add(ui.Age(info.Last), info)
 			unlisted -= d.GetCount()
 		}
 		if unlisted > 0 {
 			add("-", denialInfo{Kind: "other", Target: "-", Reason: "there were too many to list", Count: unlisted})
 		}
-		return format.print(cmd.OutOrStdout(), list, rows)
+		return format.Print(cmd.OutOrStdout(), list, rows)
 	}
 	return cmd
 }

@@ -12,13 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/internal/document"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
 )
 
 func (a *app) key() *cobra.Command {
-	cmd := group("key", "Manage the API keys of the gateway")
+	cmd := ui.Group("key", "Manage the API keys of the gateway")
 	remove := removeResources[api.APIKey](a, "Revoke API keys, and the tokens that were issued through them")
 	cmd.AddCommand(a.createKey(), a.listKeys(), remove)
 	return cmd
@@ -117,7 +118,7 @@ type keyInfo struct {
 
 func (a *app) listKeys() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Short: "List the API keys of the namespace and their limits", Args: cobra.NoArgs}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var list api.APIKeyList
 		if err := a.resources().List(cmd.Context(), a.namespace, &list); err != nil {
@@ -138,10 +139,10 @@ func (a *app) listKeys() *cobra.Command {
 			infos = append(infos, info)
 			rows = append(rows, []string{
 				info.Name, fmt.Sprint(info.MaxSandboxes), fmt.Sprint(info.MaxForkCount),
-				string(info.MaxSnapshotBytes), string(info.MaxUploadBytes), age(info.Created),
+				string(info.MaxSnapshotBytes), string(info.MaxUploadBytes), ui.Age(info.Created),
 			})
 		}
-		return format.print(cmd.OutOrStdout(), infos, rows)
+		return format.Print(cmd.OutOrStdout(), infos, rows)
 	}
 	return cmd
 }

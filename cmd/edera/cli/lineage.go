@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -139,19 +140,19 @@ func (s snapshotInfo) row(prefix string) []string {
 		return []string{prefix + s.Name, "-", "-", "-", "-", "-", s.Error}
 	}
 	return []string{
-		prefix + s.Name, s.Pod, string(s.Mode), s.SharedBytes.String(), s.PrivateBytes.String(), age(s.Created), note,
+		prefix + s.Name, s.Pod, string(s.Mode), s.SharedBytes.String(), s.PrivateBytes.String(), ui.Age(s.Created), note,
 	}
 }
 
 func (a *app) snapshotList() *cobra.Command {
-	var output *format
+	var output *ui.Format
 	list := func(context.Context, []string) error {
 		infos, err := a.snapshots()
 		if err != nil {
 			return err
 		}
 		header := [][]string{strings.Fields("NAME POD TYPE SHARED PRIVATE AGE NOTE")}
-		return output.print(a.out, infos, append(header, tree(infos)...))
+		return output.Print(a.out, infos, append(header, tree(infos)...))
 	}
 	cmd := a.storeCommand(list, &cobra.Command{
 		Use:   "ls",
@@ -162,12 +163,12 @@ PRIVATE is the disk space that removing the snapshot would free. SHARED is the
 space that it shares with other snapshots, pods and images.`,
 		Args: cobra.NoArgs,
 	})
-	output = formatFlag(cmd)
+	output = ui.FormatFlag(cmd)
 	return cmd
 }
 
 func (a *app) snapshotInspect() *cobra.Command {
-	cmd := a.storeCommand(a.inspect, &cobra.Command{
+	cmd := a.storeCommand(a.byAnyName(a.inspect), &cobra.Command{
 		Use:   "inspect NAME",
 		Short: "Print a snapshot's manifest and sizes as JSON",
 		Args:  cobra.ExactArgs(1),
@@ -186,7 +187,7 @@ func (a *app) inspect(_ context.Context, args []string) error {
 		if authority := s.Pod.Authority; authority != nil {
 			authority.Key = pki.Key{}
 		}
-		return printJSON(a.out, struct {
+		return ui.PrintJSON(a.out, struct {
 			*snapshot.Manifest
 			SharedBytes  quantity.Bytes `json:"sharedBytes"`
 			PrivateBytes quantity.Bytes `json:"privateBytes"`

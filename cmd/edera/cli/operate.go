@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/node/doctor"
 )
 
@@ -25,7 +26,7 @@ changes nothing.`,
 		// Skip the root command's loading of the configuration. The doctor reports an invalid one as a finding.
 		PersistentPreRun: func(*cobra.Command, []string) {},
 	}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		findings, err := doctor.Examine(cmd.Context())
 		if err != nil {
@@ -38,11 +39,11 @@ changes nothing.`,
 				rows = append(rows, []string{"", "", "-> " + f.Remedy})
 			}
 		}
-		if err := format.print(cmd.OutOrStdout(), findings, rows); err != nil {
+		if err := format.Print(cmd.OutOrStdout(), findings, rows); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Status == doctor.Fault }) {
-			return ExitStatus(1)
+			return ui.ExitStatus(1)
 		}
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/node/checkup"
@@ -22,14 +23,14 @@ The test needs about 1 GiB of Xen's memory. It uses the namespace ` + checkup.Na
 which it empties. The exit status is 1 if a step fails.`,
 		Args: cobra.NoArgs,
 	}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		progress := func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), "testing:", step) }
 		report, err := checkup.Run(cmd.Context(), a.machine, a.config, progress)
 		if err != nil {
 			return err
 		}
-		if m := report.Machine; *format != "json" {
+		if m := report.Machine; !format.IsJSON() {
 			fmt.Fprintf(cmd.OutOrStdout(), "edera %s on Xen %s, with %s zones and the %s kernel\n",
 				m.Release, m.Xen, m.VirtBackend, m.Kernel)
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: %d CPUs, %d vCPUs in dom0, and %v\n\n",
@@ -43,11 +44,11 @@ which it empties. The exit status is 1 if a step fails.`,
 			}
 			rows = append(rows, []string{string(step.Status), step.Name, took, step.Detail})
 		}
-		if err := format.print(cmd.OutOrStdout(), report, rows); err != nil {
+		if err := format.Print(cmd.OutOrStdout(), report, rows); err != nil {
 			return err
 		}
 		if !report.Passed {
-			return ExitStatus(1)
+			return ui.ExitStatus(1)
 		}
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -19,7 +20,7 @@ import (
 )
 
 func (a *app) snapshot() *cobra.Command {
-	cmd := group("snapshot", "Create, list and transfer snapshots of pods")
+	cmd := ui.Group("snapshot", "Create, list and transfer snapshots of pods")
 	create := a.storeCommand(a.create, &cobra.Command{
 		Use:   "create POD NAME",
 		Short: "Save a pod's memory and disks as a snapshot",
@@ -39,7 +40,7 @@ snapshot with the same name is replaced.
 
 // transferCommands returns the commands that move snapshots through files and registries.
 func (a *app) transferCommands() []*cobra.Command {
-	export := a.storeCommand(a.export, &cobra.Command{
+	export := a.storeCommand(a.byAnyName(a.export), &cobra.Command{
 		Use:     "export NAME FILE",
 		Short:   "Write a snapshot to an archive",
 		Example: "  edera snapshot export warm warm.tar",
@@ -55,7 +56,7 @@ FILE is the output of "edera snapshot export" or of "crictl checkpoint".`,
 		Example: "  edera snapshot import warm.tar",
 		Args:    cobra.RangeArgs(1, 2),
 	})
-	push := a.storeCommand(a.push, &cobra.Command{
+	push := a.storeCommand(a.byAnyName(a.push), &cobra.Command{
 		Use:   "push NAME HOST/REPOSITORY:TAG",
 		Short: "Push a snapshot to a registry",
 		Long: `Push a snapshot to an OCI registry, and print the digest of its manifest.
@@ -89,8 +90,8 @@ func (a *app) storeCommand(run func(context.Context, []string) error, cmd *cobra
 		}
 		a.catalog = catalog
 		a.out = cmd.OutOrStdout()
-		a.progress = newProgress(cmd.ErrOrStderr())
-		defer a.progress.stop()
+		a.progress = ui.NewProgress(cmd.ErrOrStderr())
+		defer a.progress.Stop()
 		return run(cmd.Context(), args)
 	}
 	return cmd
@@ -127,9 +128,9 @@ func (a *app) withSurvivor(ctx context.Context, pod record.Record, err error) er
 }
 
 func (a *app) reportSaved(namespace, name string, r *api.Result) {
-	a.progress.stop()
+	a.progress.Stop()
 	pause := time.Duration(r.GetPauseNanos()).Round(100 * time.Millisecond)
-	a.progress.say("saved %s/%s: the pod was frozen for %v, and its remainder (memory not swapped out) is %v",
+	a.progress.Say("saved %s/%s: the pod was frozen for %v, and its remainder (memory not swapped out) is %v",
 		namespace, name, pause, quantity.Bytes(r.GetRemainderBytes()))
 }
 
@@ -167,7 +168,7 @@ func (a *app) withSnapshot(name string, use func(*snapshot.Snapshot) error) erro
 
 func (a *app) export(ctx context.Context, args []string) error {
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-		return transfer.Export(ctx, s, args[1], a.progress.transfer("exporting"))
+		return transfer.Export(ctx, s, args[1], a.progress.Transfer("exporting"))
 	})
 }
 
@@ -193,7 +194,7 @@ func (a *app) unpack(ctx context.Context, artifact *transfer.Artifact, what stri
 			return err
 		}
 	}
-	if err := artifact.Unpack(ctx, a.catalog, a.namespace, name, a.progress.transfer(what)); err != nil {
+	if err := artifact.Unpack(ctx, a.catalog, a.namespace, name, a.progress.Transfer(what)); err != nil {
 		return err
 	}
 	fmt.Fprintln(a.out, artifact.Manifest.Name)
@@ -206,11 +207,11 @@ func (a *app) push(ctx context.Context, args []string) error {
 		return err
 	}
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-		manifest, sent, err := remote.Push(ctx, s, a.progress.transfer("pushing"))
+		manifest, sent, err := remote.Push(ctx, s, a.progress.Transfer("pushing"))
 		if err != nil {
 			return err
 		}
-		a.progress.say("sent %v; the registry had the rest", sent)
+		a.progress.Say("sent %v; the registry had the rest", sent)
 		fmt.Fprintln(a.out, manifest.Digest)
 		return nil
 	})

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/internal/document"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -17,7 +18,7 @@ import (
 func (a *app) resources() resource.Files { return resource.Files{Dir: a.config.ResourceDir()} }
 
 func (a *app) template() *cobra.Command {
-	cmd := group("template", "Manage the templates from which this node's gateway creates sandboxes")
+	cmd := ui.Group("template", "Manage the templates from which this node's gateway creates sandboxes")
 	remove := removeResources[api.SandboxTemplate](a, "Remove templates, leaving their sandboxes running")
 	cmd.AddCommand(a.applyTemplates(), a.listTemplates(), a.templateLogs(), remove)
 	return cmd
@@ -47,7 +48,7 @@ template must exist, so apply those first.`,
 			return err
 		}
 		if *dryRun {
-			return printJSON(cmd.OutOrStdout(), templates)
+			return ui.PrintJSON(cmd.OutOrStdout(), templates)
 		}
 		if err := a.checkDefaults(templates); err != nil {
 			return err
@@ -114,7 +115,7 @@ func (a *app) parseTemplates(cmd *cobra.Command, text []byte) ([]*api.SandboxTem
 
 func (a *app) listTemplates() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Short: "List the templates of the namespace", Args: cobra.NoArgs}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var list api.SandboxTemplateList
 		if err := a.resources().List(cmd.Context(), a.namespace, &list); err != nil {
@@ -129,11 +130,11 @@ func (a *app) listTemplates() *cobra.Command {
 			}
 			rows = append(rows, []string{
 				t.Name, t.Spec.Image, limit.String(),
-				brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), age(t.CreationTimestamp.Time),
+				brief(t.Spec.Capabilities.Default), brief(t.Spec.Capabilities.Allowed), ui.Age(t.CreationTimestamp.Time),
 				fmt.Sprint(t.Spec.Standby), build,
 			})
 		}
-		return format.print(cmd.OutOrStdout(), list.Items, rows)
+		return format.Print(cmd.OutOrStdout(), list.Items, rows)
 	}
 	return cmd
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/spf13/cobra"
 
+	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/host/console"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/node/census"
@@ -24,7 +25,7 @@ PRIVATE is the memory that only this zone holds. SHARED is the memory that it
 shares with other children of the same snapshot.`,
 		Args: cobra.NoArgs,
 	}
-	format := formatFlag(cmd)
+	format := ui.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		h, err := a.machine.OpenHypervisor()
 		if err != nil {
@@ -43,7 +44,7 @@ shares with other children of the same snapshot.`,
 		for _, z := range zones {
 			rows = append(rows, zoneRow(z))
 		}
-		return format.print(cmd.OutOrStdout(), zones, rows)
+		return format.Print(cmd.OutOrStdout(), zones, rows)
 	}
 	return cmd
 }
@@ -69,7 +70,7 @@ func zoneRow(z census.Entry) []string {
 	}
 	return []string{
 		fmt.Sprintf("%.13s", z.ID), z.Namespace, z.Name, z.State, domain, string(z.Mode),
-		strconv.Itoa(z.VCPUs), z.PrivateBytes.String(), z.SharedBytes.String(), addresses, age(z.Created),
+		strconv.Itoa(z.VCPUs), z.PrivateBytes.String(), z.SharedBytes.String(), addresses, ui.Age(z.Created),
 	}
 }
 

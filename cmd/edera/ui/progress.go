@@ -1,4 +1,4 @@
-package cli
+package ui
 
 import (
 	"fmt"
@@ -9,9 +9,9 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 )
 
-// progress reports the steps of a long operation. It writes to standard error, so that
+// Progress reports the steps of a long operation. It writes to standard error, so that
 // standard output carries only results. It is safe for concurrent use.
-type progress struct {
+type Progress struct {
 	out   io.Writer
 	start time.Time
 
@@ -23,22 +23,23 @@ type progress struct {
 // reminder is how often an unfinished step is printed again.
 const reminder = 5 * time.Second
 
-func newProgress(out io.Writer) *progress { return &progress{out: out, start: time.Now()} }
+// NewProgress starts the clock that each line shows.
+func NewProgress(out io.Writer) *Progress { return &Progress{out: out, start: time.Now()} }
 
-// say prints a line at once.
-func (p *progress) say(format string, args ...any) {
+// Say prints a line at once.
+func (p *Progress) Say(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.print(fmt.Sprintf(format, args...))
 }
 
-func (p *progress) print(line string) {
+func (p *Progress) print(line string) {
 	fmt.Fprintf(p.out, "%6.1fs  %s\n", time.Since(p.start).Seconds(), line)
 }
 
-// step prints a line, and repeats it periodically until the next step begins.
-func (p *progress) step(what string) {
-	p.stop()
+// Step prints a line, and repeats it periodically until the next step begins.
+func (p *Progress) Step(what string) {
+	p.Stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.print(what)
@@ -53,17 +54,22 @@ func (p *progress) step(what string) {
 	})
 }
 
-// transfer begins a step that moves data, and returns a function that updates its byte count.
-func (p *progress) transfer(what string) func(done, total quantity.Bytes) {
-	p.step(what)
+// Transfer begins a step that moves data, and returns a function that updates its byte count.
+// The total is 0 if it is not known.
+func (p *Progress) Transfer(what string) func(done, total quantity.Bytes) {
+	p.Step(what)
 	return func(done, total quantity.Bytes) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.current = fmt.Sprintf("%s: %v of %v", what, done, total)
+		p.current = fmt.Sprintf("%s: %v", what, done)
+		if total > 0 {
+			p.current += fmt.Sprintf(" of %v", total)
+		}
 	}
 }
 
-func (p *progress) stop() {
+// Stop ends the current step.
+func (p *Progress) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.timer != nil {
