@@ -35,6 +35,7 @@ func run() error {
 	flag.StringVar(&o.LeaderNamespace, "leader-namespace", "",
 		"the namespace of the Lease for leader election; without it, run only one replica")
 	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to serve /healthz")
+	flag.StringVar(&o.Metrics, "metrics", "", "the `address` at which to serve /metrics, over plain HTTP")
 	copyTo := flag.String("copy-tls-to", "",
 		"only keep a copy of the --node-tls files in this `directory`, and do not run the controller")
 	showVersion := flag.Bool("version", false, "print the version and exit")

@@ -7,12 +7,15 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 	kubeconfig "sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -24,6 +27,7 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/backend/local"
+	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/sandbox/gateway"
 )
 
@@ -39,11 +43,12 @@ func run() error {
 	flag.StringVar(&o.Listen, "listen", "127.0.0.1:8800", "the `address` to serve on")
 	flag.StringVar(&o.TLSDir, "tls", "", "a `directory` with tls.crt and tls.key, for HTTPS")
 	flag.StringVar(&o.Domain, "domain", "",
-		"the DOMAIN whose names PORT-SANDBOX.DOMAIN resolve to this gateway, optionally with :PORT")
+		"a DOMAIN all of whose names *.DOMAIN resolve to this gateway, optionally with :PORT")
 	flag.DurationVar(&o.StartTimeout, "start-timeout", 10*time.Minute, "how long a sandbox may take to start or resume")
 	backend := flag.String("backend", "node", "where sandboxes run: node (this machine) or kubernetes")
 	credentials := flag.String("node-tls", "/etc/edera/tls",
 		"with --backend kubernetes, the `directory` with ca.crt, tls.crt and tls.key for the node API")
+	metrics := flag.String("metrics", "", "the `address` at which to serve /metrics, over plain HTTP")
 	showVersion := flag.Bool("version", false, "print the version and exit")
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -58,13 +63,32 @@ func run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	o.Metrics = prometheus.DefaultRegisterer
+	group, ctx := errgroup.WithContext(ctx)
 	switch *backend {
 	case "node":
-		return onNode(ctx, o)
+		group.Go(func() error { return onNode(ctx, o) })
 	case "kubernetes":
-		return inCluster(ctx, o, nodeapi.Credentials(*credentials))
+		group.Go(func() error { return inCluster(ctx, o, nodeapi.Credentials(*credentials)) })
+	default:
+		return fmt.Errorf("--backend %q is neither node nor kubernetes", *backend)
 	}
-	return fmt.Errorf("--backend %q is neither node nor kubernetes", *backend)
+	if *metrics != "" {
+		group.Go(func() error { return serveMetrics(ctx, *metrics) })
+	}
+	return group.Wait()
+}
+
+// serveMetrics has an address of its own, because the gateway's is open to all who have a key.
+func serveMetrics(ctx context.Context, address string) error {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.Handler())
+	server := &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("--metrics: %w", err)
+	}
+	return nil
 }
 
 func onNode(ctx context.Context, o gateway.Options) error {
@@ -77,6 +101,7 @@ func onNode(ctx context.Context, o gateway.Options) error {
 	if err != nil {
 		return err
 	}
+	backend.Metrics = engine.NewMetrics(o.Metrics, backend)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return backend.Run(ctx) })
 	backend.CatchUp(ctx)

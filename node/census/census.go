@@ -1,4 +1,4 @@
-// Package census lists a node's zones, with their current state in Xen.
+// Package census lists a node's zones, with their current state in Xen, and measures its snapshots.
 package census
 
 import (

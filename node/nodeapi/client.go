@@ -247,6 +247,16 @@ func (c Client) SetGrants(ctx context.Context, g PodGrants) error {
 	return err
 }
 
+// Footprint implements Node.
+func (c Client) Footprint(ctx context.Context, q FootprintQuery) (Footprint, error) {
+	request := &api.FootprintRequest{Namespace: q.Namespace, WithSnapshots: q.WithSnapshots}
+	response, err := call(ctx, c, api.NodeClient.Footprint, request)
+	if err != nil {
+		return Footprint{}, err
+	}
+	return Footprint{decodeShares(response.GetPods()), decodeShares(response.GetSnapshots())}, nil
+}
+
 // Denials implements Node.
 func (c Client) Denials(ctx context.Context, pod Name) ([]Denial, error) {
 	response, err := call(ctx, c, api.NodeClient.Denials, &api.DenialsRequest{Pod: encodeName(pod)})

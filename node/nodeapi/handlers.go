@@ -66,6 +66,11 @@ func (h handlers) SetGrants(ctx context.Context, r *api.PodGrants) (*emptypb.Emp
 	return &emptypb.Empty{}, h.node.SetGrants(ctx, decodeGrants(r))
 }
 
+func (h handlers) Footprint(ctx context.Context, r *api.FootprintRequest) (*api.FootprintResponse, error) {
+	f, err := h.node.Footprint(ctx, FootprintQuery{r.GetNamespace(), r.GetWithSnapshots()})
+	return &api.FootprintResponse{Pods: encodeShares(f.Pods), Snapshots: encodeShares(f.Snapshots)}, err
+}
+
 func (h handlers) Denials(ctx context.Context, r *api.DenialsRequest) (*api.DenialsResponse, error) {
 	denials, err := h.node.Denials(ctx, decodeName(r.GetPod()))
 	return encodeDenials(denials), err

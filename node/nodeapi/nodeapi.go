@@ -44,6 +44,8 @@ type Node interface {
 	Hold(ctx context.Context, g PodGrants, use func() error) error
 	// Denials lists what the pod was refused.
 	Denials(ctx context.Context, pod Name) ([]Denial, error)
+	// Footprint tells how much the pods and snapshots of a namespace share with others.
+	Footprint(context.Context, FootprintQuery) (Footprint, error)
 	// Dial connects to a port on a pod's loopback. If nothing listens there, the
 	// connection breaks at its first use.
 	Dial(context.Context, Address) (net.Conn, error)
@@ -151,6 +153,23 @@ type PodGrants struct {
 type Address struct {
 	Pod  Name   `json:"pod"`
 	Port uint16 `json:"port"`
+}
+
+// FootprintQuery asks for the Footprint of a namespace. Snapshots take longer to measure than pods.
+type FootprintQuery struct {
+	Namespace     string
+	WithSnapshots bool
+}
+
+// Footprint has the memory of pods and the space of snapshots, by their names.
+type Footprint struct {
+	Pods, Snapshots map[string]Share
+}
+
+// Share divides some bytes into those that only one pod or snapshot has, and the rest.
+type Share struct {
+	Private int64 `json:"privateBytes"`
+	Shared  int64 `json:"sharedBytes"`
 }
 
 // Denial records something that a pod was refused, and how often.

@@ -72,6 +72,12 @@ func (f *fake) Remove(ctx context.Context, r Name) error              { return f
 func (f *fake) SetGrants(ctx context.Context, r PodGrants) error      { return f.note(ctx, r) }
 func (f *fake) Denials(ctx context.Context, r Name) ([]Denial, error) { return denials, f.note(ctx, r) }
 
+var footprint = Footprint{Pods: map[string]Share{"pod": {1, 2}}, Snapshots: map[string]Share{"saved": {3, 4}}}
+
+func (f *fake) Footprint(ctx context.Context, r FootprintQuery) (Footprint, error) {
+	return footprint, f.note(ctx, r)
+}
+
 // Ending finds the snapshot "saved" and no other.
 func (f *fake) Ending(ctx context.Context, r EndingQuery) (Ending, error) {
 	if r.Snapshot == "saved" {
@@ -261,6 +267,7 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
 	errs["Hold"] = node.Hold(ctx, PodGrants{}, func() error { return errors.New("use has run") })
 	_, errs["Denials"] = node.Denials(ctx, Name{})
+	_, errs["Footprint"] = node.Footprint(ctx, FootprintQuery{})
 	_, errs["Dial"] = node.Dial(ctx, Address{})
 	_, errs["Mirror"] = node.Mirror(ctx, capability.File{})
 	return errs
@@ -329,6 +336,10 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	arrived(podName, r.client.Remove(ctx, podName))
 	grants := PodGrants{Pod: podName, Grants: []string{"a", "b"}}
 	arrived(grants, r.client.Hold(ctx, grants, func() error { return nil }))
+
+	measured, err := r.client.Footprint(ctx, FootprintQuery{"team", true})
+	arrived(FootprintQuery{"team", true}, err)
+	r.equal("the footprint", measured, footprint)
 
 	list, err := r.client.Denials(ctx, podName)
 	arrived(podName, err)

@@ -152,6 +152,22 @@ func decodeGrants(g *api.PodGrants) PodGrants {
 	return PodGrants{Pod: decodeName(g.GetPod()), Grants: g.GetGrants()}
 }
 
+func encodeShares(shares map[string]Share) map[string]*api.Share {
+	encoded := map[string]*api.Share{}
+	for name, s := range shares {
+		encoded[name] = &api.Share{PrivateBytes: s.Private, SharedBytes: s.Shared}
+	}
+	return encoded
+}
+
+func decodeShares(encoded map[string]*api.Share) map[string]Share {
+	shares := map[string]Share{}
+	for name, s := range encoded {
+		shares[name] = Share{Private: s.GetPrivateBytes(), Shared: s.GetSharedBytes()}
+	}
+	return shares
+}
+
 func encodeDenials(denials []Denial) *api.DenialsResponse {
 	response := &api.DenialsResponse{}
 	for _, d := range denials {

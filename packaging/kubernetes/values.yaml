@@ -24,7 +24,7 @@ controller:
 
 gateway:
   replicas: 2
-  # The DNS domain for reaching the ports of sandboxes. Names of the form PORT-SANDBOX.DOMAIN must lead to the gateway.
+  # The DNS domain for reaching the ports of sandboxes. All names of the form *.DOMAIN must lead to the gateway.
   domain: ""
   # Additional DNS names for the gateway certificate that the chart creates.
   hosts: []
@@ -37,6 +37,13 @@ gateway:
     requests: {cpu: 50m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+
+monitoring:
+  # Whether the chart has a ConfigMap with a Grafana dashboard, which Grafana's sidecar finds by its label.
+  dashboard: true
+  # Whether the Prometheus operator is told to scrape the controller and the gateway, and the labels by which it selects that.
+  podMonitor: false
+  podMonitorLabels: {}
 
 shippedTemplates:
   # The chart creates the templates base and code-interpreter-v1 in each of these namespaces, which must exist.

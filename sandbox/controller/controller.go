@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -40,6 +41,8 @@ type Options struct {
 	LeaderNamespace string
 	// Probes is the address at which to serve /healthz, or empty for none.
 	Probes string
+	// Metrics is the address at which to serve /metrics, or empty for none.
+	Metrics string
 }
 
 // Run runs the controller until ctx ends.
@@ -70,6 +73,9 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 			events.Eventf(about, nil, kind, reason, "Reconcile", "%.1000s", note)
 		},
 	}
+	if o.Metrics != "" {
+		e.Metrics = engine.NewMetrics(metrics.Registry, backend)
+	}
 	if err := m.AddHealthzCheck("ping", healthz.Ping); err != nil {
 		return err
 	}
@@ -93,7 +99,7 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 	}
 	return manager.New(config, manager.Options{
 		Scheme:                        scheme,
-		Metrics:                       server.Options{BindAddress: "0"},
+		Metrics:                       server.Options{BindAddress: cmp.Or(o.Metrics, "0")},
 		HealthProbeBindAddress:        o.Probes,
 		LeaderElection:                o.LeaderNamespace != "",
 		LeaderElectionNamespace:       o.LeaderNamespace,

@@ -49,6 +49,8 @@ type Engine struct {
 	Notify func(o api.Object, warning bool, reason, message string)
 	// Requeue asks for a sandbox, a snapshot, a fork or a build to be reconciled soon. It must not block.
 	Requeue func(api.Object)
+	// Metrics may be nil.
+	Metrics *Metrics
 
 	// saves is for both suspends and snapshots.
 	starts, saves turns
@@ -121,6 +123,7 @@ func run[P api.Reconciled](
 		return 0, false, errors.Join(err, ctx.Err())
 	}
 	if err != nil {
+		e.Metrics.countFailure(o, err)
 		if setCondition(o, api.Stalled, true, string(problem.KindOf(err)), err.Error()) {
 			e.Notify(o, true, api.Stalled, err.Error())
 		}
@@ -135,6 +138,7 @@ func run[P api.Reconciled](
 	}
 	if p := o.Progress(); p.Phase != before.Progress().Phase {
 		e.Notify(o, p.Phase == api.Failed, string(p.Phase), p.Message)
+		e.Metrics.countPhase(o, before.Progress())
 		e.wakeFork(o)
 		e.wakeBuild(o)
 	}

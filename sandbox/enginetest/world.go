@@ -201,3 +201,18 @@ func (w *World) Denials(_ context.Context, name nodeapi.Name) ([]nodeapi.Denial,
 func (*World) Mirror(context.Context, capability.File) (nodeapi.Info, error) {
 	return nodeapi.Info{}, nil
 }
+
+// Footprint gives each pod 64 MiB of its own and 192 MiB that it shares, and each snapshot a quarter of that.
+func (w *World) Footprint(_ context.Context, q nodeapi.FootprintQuery) (nodeapi.Footprint, error) {
+	f := nodeapi.Footprint{Pods: map[string]nodeapi.Share{}, Snapshots: map[string]nodeapi.Share{}}
+	pods, snapshots := w.Contents()
+	for _, name := range pods {
+		f.Pods[name] = nodeapi.Share{Private: 64 << 20, Shared: 192 << 20}
+	}
+	for _, name := range snapshots {
+		if q.WithSnapshots {
+			f.Snapshots[name] = nodeapi.Share{Private: 16 << 20, Shared: 48 << 20}
+		}
+	}
+	return f, nil
+}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edera-shim/edera/capability"
@@ -44,6 +45,8 @@ type tenant struct {
 	byToken bool
 	// byVisitor is set if the request is a visitor's, which does not count as one of the key's.
 	byVisitor bool
+	// made names the resource that the request has created, if any.
+	made atomic.Value
 	*activity
 }
 

@@ -95,7 +95,7 @@ func requestBuild(c call, r buildRequest) (any, error) {
 		return nil, problem.Exhausted.Errorf("the key has %d builds, which is the limit: delete some templates first", maxBuilds)
 	}
 	b := &api.Build{ObjectMeta: c.newObject(), Spec: spec}
-	if err := c.backend.Create(ctx, b); err != nil {
+	if err := c.store(ctx, b); err != nil {
 		return nil, err
 	}
 	names := []string{spec.Alias}

@@ -42,7 +42,7 @@ type message[T any] interface {
 }
 
 // envdRoutes serves the protocol of E2B's envd. Its handlers find their sandboxRequest in the context.
-func envdRoutes() http.Handler {
+func envdRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	forward(mux, processService+"List", wire.List)
 	forward(mux, processService+"Update", wire.Resize)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/containerd/log"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/cache"
 
@@ -39,6 +40,8 @@ type Options struct {
 	// Domain is the domain whose names PORT-SANDBOX.DOMAIN resolve to the gateway. It may be empty.
 	Domain       string
 	StartTimeout time.Duration
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
 }
 
 const (
@@ -52,7 +55,8 @@ const (
 type Gateway struct {
 	backend       Backend
 	options       Options
-	control, envd http.Handler
+	control, envd *http.ServeMux
+	counted       http.Handler
 	// searches limits the rate of the requests that cost a search before they are authenticated.
 	searches *rate.Limiter
 	// located has the namespaces of the sandboxes that requests without a credential have named.
@@ -60,6 +64,8 @@ type Gateway struct {
 	doors   doors
 	// listings has the latest listing of some namespaces, for its further pages.
 	listings *cache.LRUExpireCache
+	// footprints has the latest answers of nodes about namespaces.
+	footprints *cache.LRUExpireCache
 
 	mu sync.Mutex
 	// busy has an entry for each key with open requests.
@@ -69,15 +75,17 @@ type Gateway struct {
 // New returns a Gateway.
 func New(backend Backend, o Options) *Gateway {
 	g := &Gateway{
-		backend:  backend,
-		options:  o,
-		envd:     envdRoutes(),
-		searches: rate.NewLimiter(10, 50),
-		located:  cache.NewLRUExpireCache(maxLocated),
-		listings: cache.NewLRUExpireCache(maxListings),
-		busy:     map[capability.Name]*activity{},
+		backend:    backend,
+		options:    o,
+		envd:       envdRoutes(),
+		searches:   rate.NewLimiter(10, 50),
+		located:    cache.NewLRUExpireCache(maxLocated),
+		listings:   cache.NewLRUExpireCache(maxListings),
+		footprints: cache.NewLRUExpireCache(maxFootprints),
+		busy:       map[capability.Name]*activity{},
 	}
 	g.control = g.controlRoutes()
+	g.counted = instrument(o.Metrics, g.route)
 	return g
 }
 

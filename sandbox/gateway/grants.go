@@ -9,7 +9,6 @@ import (
 	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/capability/policy"
 	"github.com/edera-shim/edera/internal/problem"
-	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
 	"github.com/edera-shim/edera/shim/plan"
@@ -234,17 +233,4 @@ func revoke(s *api.Sandbox, name string) error {
 func listDefaults(s *api.Sandbox) {
 	s.Spec.Capabilities = s.Wanted()
 	s.Spec.WithoutDefaults = true
-}
-
-// denials lists what a sandbox has been refused since it last started or resumed. It does not resume the sandbox.
-func (t *tenant) denials(ctx context.Context, id string) ([]nodeapi.Denial, error) {
-	s, err := t.get(ctx, id)
-	if err != nil || !running(s) {
-		return []nodeapi.Denial{}, err
-	}
-	node, err := t.backend.Node(ctx, s.Status.Node)
-	if err != nil {
-		return nil, err
-	}
-	return node.Denials(ctx, engine.PodOf(s))
 }

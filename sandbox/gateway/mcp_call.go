@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -64,6 +66,11 @@ func addTool[In, Out any](server *mcp.Server, tool mcp.Tool, run func(context.Co
 		defer reporter.Wait() // No progress may follow the answer.
 		defer cancel()
 		out, err := run(ctx, c, in)
+		if !tool.Annotations.ReadOnlyHint && tool.Name != "wait" {
+			var named struct{ Sandbox, Snapshot string }
+			_ = json.Unmarshal(r.Params.Arguments, &named) // The server has decoded them once already.
+			c.audit(ctx, act{"mcp " + tool.Name, cmp.Or(named.Sandbox, named.Snapshot), outcomeOf(err), c.http.RemoteAddr})
+		}
 		if p, ok := any(out).(presenter); ok && err == nil {
 			return p.present(), out, nil
 		}

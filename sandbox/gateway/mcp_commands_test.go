@@ -180,7 +180,7 @@ type oldNode struct{ *enginetest.World }
 func (o oldGuests) Node(context.Context, string) (nodeapi.Node, error) { return oldNode{o.world}, nil }
 
 func (n oldNode) Dial(ctx context.Context, to nodeapi.Address) (net.Conn, error) {
-	conn, err := n.world.Dial(ctx, to)
+	conn, err := n.World.Dial(ctx, to)
 	return renaming{conn}, err
 }
 

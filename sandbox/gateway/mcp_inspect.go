@@ -11,7 +11,6 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/tail"
-	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/apikey"
 )
@@ -89,12 +88,12 @@ func previewTool(ctx context.Context, c *toolCall, in previewInput) (previewView
 }
 
 type denialsOutput struct {
-	Denials []nodeapi.Denial `json:"denials"`
+	Denials []denialView `json:"denials"`
 }
 
 func denialsTool(ctx context.Context, c *toolCall, in sandboxInput) (denialsOutput, error) {
 	denials, err := c.denials(ctx, in.Sandbox)
-	return denialsOutput{append([]nodeapi.Denial{}, denials...)}, err
+	return denialsOutput{denials}, err
 }
 
 type changesInput struct {

@@ -217,6 +217,48 @@ paths:
     delete:
       summary: Revoke the preview URLs of one port
       responses: *done
+  /sandboxes/{id}/ports:
+    parameters: [*id]
+    get:
+      summary: List the TCP ports on which something listens. This neither wakes the sandbox nor renews its timeout.
+      responses:
+        "200":
+          description: The ports
+          content: {application/json: {schema: {type: array, items: {type: object, properties: {port: {type: integer}, public: {type: boolean}}}}}}
+        default: *error
+  /overview:
+    get:
+      summary: Describe the key and all sandboxes and snapshots of its namespace, in one answer
+      parameters: [{name: disk, in: query, description: Measure the space of snapshots and suspended sandboxes too, schema: {type: boolean}}]
+      responses:
+        "200":
+          description: The overview. A node that does not answer within 3 seconds leaves its measurements out.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  namespace: {type: string}
+                  key:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      sandboxes: {type: integer}
+                      maxSandboxes: {type: integer}
+                      snapshotBytes: {type: integer}
+                      maxSnapshotBytes: {type: integer}
+                      maxForkCount: {type: integer}
+                      maxUploadBytes: {type: integer}
+                  sandboxes:
+                    type: array
+                    items:
+                      allOf:
+                        - {$ref: "#/components/schemas/Sandbox"}
+                        - properties:
+                            memory: &share {type: object, properties: {privateBytes: {type: integer}, sharedBytes: {type: integer}}}
+                            disk: *share
+                  snapshots: {type: array, items: {allOf: [{$ref: "#/components/schemas/Snapshot"}, {properties: {disk: *share}}]}}
+        default: *error
   /snapshots:
     get:
       summary: List the snapshots, newest first
@@ -483,7 +525,13 @@ components:
         diskTotal: *integer
     Denial:
       type: object
-      properties: {kind: *string, target: *string, reason: *string, count: *integer, last: *time}
+      properties:
+        kind: *string
+        target: *string
+        reason: *string
+        count: *integer
+        last: *time
+        grantable: {type: array, items: *string, description: "The capabilities that the sandbox may add, and that allow the target's host"}
     LogEntry:
       type: object
       properties:

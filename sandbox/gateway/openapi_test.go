@@ -10,7 +10,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/edera-shim/edera/node/nodeapi"
 )
 
 func TestOpenAPIHasEachRouteAndField(t *testing.T) {
@@ -42,7 +41,7 @@ func TestOpenAPIHasEachRouteAndField(t *testing.T) {
 	}
 	for name, value := range map[string]any{
 		"NewSandbox": createRequest{}, "Network": network{}, "Lifecycle": lifecycleRequest{}, "NewSnapshot": snapshotRequest{}, "NewFork": forkRequest{},
-		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": nodeapi.Denial{}, "File": fileView{}, "Error": errorBody{},
+		"Sandbox": sandboxView{}, "Snapshot": snapshotView{}, "Metric": metricView{}, "Denial": denialView{}, "File": fileView{}, "Error": errorBody{},
 		"ForkLine": forkLine{}, "LogEntry": sandboxLogEntry{}, "Change": changeView{},
 		"Template": templateView{}, "Tag": tagView{}, "Tags": tagRequest{}, "NewBuild": buildRequest{},
 		"Recipe": recipeRequest{}, "Step": stepRequest{}, "Build": buildView{},

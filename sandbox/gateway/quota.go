@@ -136,7 +136,7 @@ func (t *tenant) addWithin(ctx context.Context, o api.Object, sandboxes int, add
 
 // createWithin creates an object that adds a number of sandboxes, if the key's limits allow them.
 func (t *tenant) createWithin(ctx context.Context, o api.Object, sandboxes int) error {
-	return t.addWithin(ctx, o, sandboxes, func(int64) error { return t.backend.Create(ctx, o) })
+	return t.addWithin(ctx, o, sandboxes, func(int64) error { return t.store(ctx, o) })
 }
 
 // checkBytes fails once the key's snapshots and suspended sandboxes have reached its limit.
@@ -150,8 +150,8 @@ func (t *tenant) checkBytes(ctx context.Context) error {
 	return err
 }
 
-// freeBytes returns what is left of the key's limit on bytes, and fails if nothing is.
-func (t *tenant) freeBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
+// usedBytes returns the size of the key's snapshots and suspended sandboxes.
+func (t *tenant) usedBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
 	var snapshots api.SnapshotList
 	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
 		return 0, err
@@ -161,6 +161,15 @@ func (t *tenant) freeBytes(ctx context.Context, u usage) (quantity.Bytes, error)
 		if s.Status.Stored != nil && owns(t.key, &s) {
 			used += quantity.Bytes(s.Status.Stored.Bytes)
 		}
+	}
+	return used, nil
+}
+
+// freeBytes returns what is left of the key's limit on bytes, and fails if nothing is.
+func (t *tenant) freeBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
+	used, err := t.usedBytes(ctx, u)
+	if err != nil {
+		return 0, err
 	}
 	limit := t.key.Spec.MaxSnapshotBytes.Or(0)
 	if used < limit {

@@ -58,6 +58,14 @@ func (t *tenant) ready(ctx context.Context, id string) (*api.Sandbox, error) {
 	case s.Spec.Suspended && !s.WakesOnUse():
 		return nil, errNotRunning(s)
 	}
+	return t.wake(ctx, s)
+}
+
+// wake is resume for a request that only wants to use a sandbox.
+func (t *tenant) wake(ctx context.Context, s *api.Sandbox) (*api.Sandbox, error) {
+	if s.Spec.Suspended {
+		t.audit(ctx, act{what: "wake", target: s.Name, outcome: asked})
+	}
 	return t.resume(ctx, s.Name)
 }
 

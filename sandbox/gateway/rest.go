@@ -56,11 +56,13 @@ var routes = map[string]func(call) (any, error){
 	"POST /sandboxes/{id}/previews":              withBody(createPreview),
 	"DELETE /sandboxes/{id}/previews":            revokePreviews,
 	"DELETE /sandboxes/{id}/previews/{port}":     revokePreviews,
+	"GET /sandboxes/{id}/ports":                  listPorts,
+	"GET /overview":                              getOverview,
 	"GET /snapshots":                             listSnapshots,
 	"DELETE /templates/{id}":                     deleteTemplate,
 }
 
-func (g *Gateway) controlRoutes() http.Handler {
+func (g *Gateway) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	handle := func(pattern string, serve func(call) error) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -68,8 +70,9 @@ func (g *Gateway) controlRoutes() http.Handler {
 			if err == nil {
 				defer t.leave()
 				err = serve(call{t, r, w})
-				if r.Method != http.MethodGet {
+				if r.Method != http.MethodGet && r.Method != http.MethodHead {
 					g.listings.Remove(t.namespace)
+					t.audit(r.Context(), act{pattern, r.URL.Path, outcomeOf(err), r.RemoteAddr})
 				}
 			}
 			if err != nil {

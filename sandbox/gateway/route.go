@@ -19,6 +19,10 @@ const (
 )
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	g.counted.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), routeKey{}, new("other"))))
+}
+
+func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
 	label := g.labelOf(r)
 	isPreview := strings.HasPrefix(label, preview.LabelPrefix)
 	sandbox, port := addressInLabel(label)
@@ -34,10 +38,14 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var err error
 	switch {
 	case isPreview:
+		nameRoute(r, "preview")
 		err = g.servePreview(w, r, label)
 	case port != "":
+		nameRoute(r, "port")
 		err = g.serveSandbox(w, r, sandbox, port)
 	default:
+		_, pattern := g.control.Handler(r)
+		nameRoute(r, pattern)
 		g.control.ServeHTTP(w, r)
 	}
 	if err != nil {
@@ -87,6 +95,10 @@ func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id, portT
 		return problem.Invalid.Errorf("%.20q is not a port", portText)
 	}
 	port := uint16(number)
+	if port == api.CommandsPort {
+		_, pattern := g.envd.Handler(r)
+		nameRoute(r, pattern)
+	}
 	if api.MayShow(int32(port)) && r.Header.Get(trafficHeader) == "" && r.Header.Get(keyHeader) == "" {
 		return g.servePublic(w, r, id, port)
 	}
@@ -106,6 +118,9 @@ func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id, portT
 		return asUnavailable(err)
 	}
 	defer req.end()
+	if route := r.Method + " " + r.URL.Path; isChangeInside(port, route) {
+		t.audit(r.Context(), act{route, req.sandbox.Name, asked, r.RemoteAddr})
+	}
 	r.Body = http.MaxBytesReader(w, r.Body, t.maxUpload())
 	if port != api.CommandsPort {
 		req.proxy(w, r, port)

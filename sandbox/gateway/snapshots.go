@@ -110,7 +110,7 @@ func (req *sandboxRequest) beginSnapshot(ctx context.Context, r snapshotRequest)
 			TTLSeconds: keep.TTLSeconds,
 		},
 	}
-	return s, req.backend.Create(ctx, s)
+	return s, req.store(ctx, s)
 }
 
 // awaitSnapshot waits until a snapshot has been saved. One that fails is deleted.

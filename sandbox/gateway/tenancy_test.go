@@ -21,7 +21,7 @@ func TestEveryRouteNeedsItsOwnKey(t *testing.T) {
 	r.expect(201, "", "POST "+path+"/snapshots", `{"name": "`+s.SandboxID+`"}`)
 	other := r.tenant("other", func(*api.APIKeySpec) {})
 	for route := range routes {
-		concrete := strings.NewReplacer("{id}", s.SandboxID, "{name}", "github").Replace(route)
+		concrete := strings.NewReplacer("{id}", s.SandboxID, "{name}", "github", "{port}", "80").Replace(route)
 		for _, key := range []string{"", "e2b_00", r.key[:len(r.key)-2], s.EnvdAccessToken} {
 			r.expect(401, "edera key create", concrete, "", keyHeader, key)
 		}
@@ -29,6 +29,8 @@ func TestEveryRouteNeedsItsOwnKey(t *testing.T) {
 			r.expect(404, `"code":404`, concrete, body, keyHeader, other)
 		} else if route == "GET /sandboxes/metrics" {
 			r.expect(200, `{"sandboxes":{}}`, route+"?sandbox_ids="+s.SandboxID, "", keyHeader, other)
+		} else if route == "GET /overview" {
+			r.expect(200, `"sandboxes":[],"snapshots":[]`, route, "", keyHeader, other)
 		} else if strings.HasPrefix(route, "GET") {
 			r.expect(200, "[]", route, "", keyHeader, other)
 		}

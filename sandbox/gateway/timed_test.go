@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -28,7 +29,8 @@ type timedRig struct {
 	*rig
 	timed *timedWorld
 	// lists counts the gateway's calls of List.
-	lists *atomic.Int32
+	lists   *atomic.Int32
+	metrics *prometheus.Registry
 }
 
 func (r timedRig) List(ctx context.Context, namespace string, into runtime.Object) error {
@@ -163,6 +165,7 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		queue := engine.NewQueue()
 		r := timedRig{rig: &rig{T: t, url: "http://gateway.test"}, lists: new(atomic.Int32)}
+		r.metrics = prometheus.NewRegistry()
 		r.world = enginetest.WithoutWorkspace()
 		r.timed = &timedWorld{World: r.world}
 		r.Files = resource.Files{Dir: t.TempDir(), Changed: func(o api.Object) {
@@ -174,7 +177,7 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 		// The engine and the gateway must have stopped writing before their directory is removed.
 		t.Cleanup(synctest.Wait)
 		r.queue.Store(&queue)
-		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: startTimeout})}}
+		r.client = &http.Client{Transport: direct{New(r, Options{StartTimeout: startTimeout, Metrics: r.metrics})}}
 		r.key = r.tenant("team", func(*api.APIKeySpec) {})
 		go queue.Run(t.Context(), &engine.Engine{
 			Resources: slowChildren{r.Files, &r.timed.childTime},
@@ -182,6 +185,7 @@ func timed(t *testing.T, registry string, test func(timedRig)) {
 			Node:      r.Node,
 			Registry:  registry,
 			Notify:    r.notify,
+			Metrics:   engine.NewMetrics(r.metrics, r.Files),
 		})
 		test(r)
 	})

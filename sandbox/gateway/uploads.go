@@ -105,7 +105,9 @@ func (g *Gateway) serveUpload(w http.ResponseWriter, r *http.Request) {
 	})
 	if err == nil {
 		defer t.leave()
+		t.byToken = true
 		err = t.storeArchive(w, r)
+		t.audit(r.Context(), act{uploadRoute, r.URL.Path, outcomeOf(err), r.RemoteAddr})
 	}
 	if err != nil {
 		writeError(w, r, err)

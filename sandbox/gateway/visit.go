@@ -46,7 +46,7 @@ func (g *Gateway) visit(w http.ResponseWriter, r *http.Request, v visitor, reche
 	t := g.enterAsVisitor(v.key)
 	defer t.leave()
 	if v.wakes && v.sandbox.Spec.Suspended {
-		if _, err := t.resume(ctx, v.sandbox.Name); err != nil {
+		if _, err := t.wake(ctx, v.sandbox); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/node/census"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -49,22 +50,8 @@ func (a *app) describeSnapshot(s *snapshot.Snapshot) (info snapshotInfo, err err
 		Created:   s.Created,
 		ancestors: s.Ancestors,
 	}
-	info.SharedBytes, info.PrivateBytes, err = a.sizes(s)
+	info.SharedBytes, info.PrivateBytes, err = census.Sizes(a.machine, s)
 	return info, err
-}
-
-// sizes returns the disk space that a snapshot shares with other snapshots, pods and
-// images, and the space that only it uses. Removing the snapshot frees the private part.
-func (a *app) sizes(s *snapshot.Snapshot) (shared, private quantity.Bytes, err error) {
-	for name := range s.Files() {
-		fileShared, filePrivate, err := a.machine.Disks.Sharing(s.File(name))
-		if err != nil {
-			return 0, 0, err
-		}
-		shared += fileShared
-		private += filePrivate
-	}
-	return shared, private, nil
 }
 
 // snapshots lists the snapshots of the namespace, oldest first. A damaged snapshot is
@@ -179,7 +166,7 @@ func (a *app) snapshotInspect() *cobra.Command {
 
 func (a *app) inspect(_ context.Context, args []string) error {
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-		shared, private, err := a.sizes(s)
+		shared, private, err := census.Sizes(a.machine, s)
 		if err != nil {
 			return fmt.Errorf("measure the snapshot: %w", err)
 		}

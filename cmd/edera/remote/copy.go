@@ -40,11 +40,11 @@ Symbolic links that would lead out of a downloaded directory are left out.`,
 		Args:    cobra.ExactArgs(2),
 	}
 	user := cmd.Flags().StringP("user", "u", "", "the user in the sandbox (default the template's)")
-	limit := cmd.Flags().String("max-bytes", "10Gi", "the most that a download may write")
+	limit := cmd.Flags().String("max-size", "10Gi", "the most that a download may write")
 	return onRun(cmd, func(ctx context.Context, s session, args []string) error {
 		maxBytes, err := quantity.ParseBytes(*limit)
 		if err != nil {
-			return fmt.Errorf("--max-bytes: %w", err)
+			return fmt.Errorf("--max-size: %w", err)
 		}
 		from, to := inSandbox.FindStringSubmatch(args[0]), inSandbox.FindStringSubmatch(args[1])
 		switch {

@@ -27,7 +27,7 @@ type unpacking struct {
 	real map[string]bool
 }
 
-var errTooLarge = errors.New("the download is larger than --max-bytes")
+var errTooLarge = errors.New("the download is larger than --max-size")
 
 func beginUnpacking(dir string, maxBytes int64) (*unpacking, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {

@@ -22,6 +22,8 @@ spec:
             - --probes=:8081
             - --leader-namespace={{ .Release.Namespace }}
             - {{ printf "--registry=%s" $values.registry | quote }}
+            - --metrics=:9090
+          ports: [{name: metrics, containerPort: 9090}]
           env: [{name: DOCKER_CONFIG, value: /etc/edera/registry}]
           resources: {{ toJson $values.resources }}
           livenessProbe:

@@ -24,7 +24,8 @@ spec:
             - --tls=/etc/edera/https
             - --start-timeout={{ $values.startTimeout }}
             - {{ printf "--domain=%s" $values.domain | quote }}
-          ports: [{name: https, containerPort: 8800}]
+            - --metrics=:9090
+          ports: [{name: https, containerPort: 8800}, {name: metrics, containerPort: 9090}]
           resources: {{ toJson $values.resources }}
           readinessProbe:
             httpGet: {path: /health, port: https, scheme: HTTPS}

@@ -1146,6 +1146,163 @@ func (x *Denial) GetLast() *timestamppb.Timestamp {
 	return nil
 }
 
+type FootprintRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	WithSnapshots bool                   `protobuf:"varint,2,opt,name=with_snapshots,json=withSnapshots,proto3" json:"with_snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FootprintRequest) Reset() {
+	*x = FootprintRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FootprintRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FootprintRequest) ProtoMessage() {}
+
+func (x *FootprintRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FootprintRequest.ProtoReflect.Descriptor instead.
+func (*FootprintRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *FootprintRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *FootprintRequest) GetWithSnapshots() bool {
+	if x != nil {
+		return x.WithSnapshots
+	}
+	return false
+}
+
+type FootprintResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The memory of pods, and the space of snapshots, by their names.
+	Pods          map[string]*Share `protobuf:"bytes,1,rep,name=pods,proto3" json:"pods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Snapshots     map[string]*Share `protobuf:"bytes,2,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FootprintResponse) Reset() {
+	*x = FootprintResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FootprintResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FootprintResponse) ProtoMessage() {}
+
+func (x *FootprintResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FootprintResponse.ProtoReflect.Descriptor instead.
+func (*FootprintResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *FootprintResponse) GetPods() map[string]*Share {
+	if x != nil {
+		return x.Pods
+	}
+	return nil
+}
+
+func (x *FootprintResponse) GetSnapshots() map[string]*Share {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+type Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PrivateBytes  int64                  `protobuf:"varint,1,opt,name=private_bytes,json=privateBytes,proto3" json:"private_bytes,omitempty"`
+	SharedBytes   int64                  `protobuf:"varint,2,opt,name=shared_bytes,json=sharedBytes,proto3" json:"shared_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_node_v1_node_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Share) GetPrivateBytes() int64 {
+	if x != nil {
+		return x.PrivateBytes
+	}
+	return 0
+}
+
+func (x *Share) GetSharedBytes() int64 {
+	if x != nil {
+		return x.SharedBytes
+	}
+	return 0
+}
+
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
@@ -1157,7 +1314,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1326,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1339,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Address) GetPod() *Name {
@@ -1212,7 +1369,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1381,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1394,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DialRequest) GetContent() isDialRequest_Content {
@@ -1292,7 +1449,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1461,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1474,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DialResponse) GetData() []byte {
@@ -1344,7 +1501,7 @@ type MirrorRequest struct {
 
 func (x *MirrorRequest) Reset() {
 	*x = MirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1513,7 @@ func (x *MirrorRequest) String() string {
 func (*MirrorRequest) ProtoMessage() {}
 
 func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1526,7 @@ func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorRequest.ProtoReflect.Descriptor instead.
 func (*MirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MirrorRequest) GetCapabilities() []*Capability {
@@ -1397,7 +1554,7 @@ type Capability struct {
 
 func (x *Capability) Reset() {
 	*x = Capability{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1566,7 @@ func (x *Capability) String() string {
 func (*Capability) ProtoMessage() {}
 
 func (x *Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1579,7 @@ func (x *Capability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capability.ProtoReflect.Descriptor instead.
 func (*Capability) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Capability) GetName() *Name {
@@ -1449,7 +1606,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1618,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1631,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Secret) GetName() *Name {
@@ -1501,7 +1658,7 @@ type MirrorResponse struct {
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1670,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1683,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -1614,7 +1771,22 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\x04R\x05count\x12.\n" +
-	"\x04last\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04last\"D\n" +
+	"\x04last\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04last\"W\n" +
+	"\x10FootprintRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
+	"\x0ewith_snapshots\x18\x02 \x01(\bR\rwithSnapshots\"\xc5\x02\n" +
+	"\x11FootprintResponse\x12>\n" +
+	"\x04pods\x18\x01 \x03(\v2*.edera.node.v1.FootprintResponse.PodsEntryR\x04pods\x12M\n" +
+	"\tsnapshots\x18\x02 \x03(\v2/.edera.node.v1.FootprintResponse.SnapshotsEntryR\tsnapshots\x1aM\n" +
+	"\tPodsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
+	"\x05value\x18\x02 \x01(\v2\x14.edera.node.v1.ShareR\x05value:\x028\x01\x1aR\n" +
+	"\x0eSnapshotsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
+	"\x05value\x18\x02 \x01(\v2\x14.edera.node.v1.ShareR\x05value:\x028\x01\"O\n" +
+	"\x05Share\x12#\n" +
+	"\rprivate_bytes\x18\x01 \x01(\x03R\fprivateBytes\x12!\n" +
+	"\fshared_bytes\x18\x02 \x01(\x03R\vsharedBytes\"D\n" +
 	"\aAddress\x12%\n" +
 	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\"b\n" +
@@ -1639,7 +1811,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xe9\x06\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xb9\a\n" +
 	"\x04Node\x12?\n" +
 	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
 	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -1651,7 +1823,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06Remove\x12\x1c.edera.node.v1.RemoveRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
 	"\tSetGrants\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty\x12<\n" +
 	"\x04Hold\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty(\x010\x01\x12H\n" +
-	"\aDenials\x12\x1d.edera.node.v1.DenialsRequest\x1a\x1e.edera.node.v1.DenialsResponse\x12C\n" +
+	"\aDenials\x12\x1d.edera.node.v1.DenialsRequest\x1a\x1e.edera.node.v1.DenialsResponse\x12N\n" +
+	"\tFootprint\x12\x1f.edera.node.v1.FootprintRequest\x1a .edera.node.v1.FootprintResponse\x12C\n" +
 	"\x04Dial\x12\x1a.edera.node.v1.DialRequest\x1a\x1b.edera.node.v1.DialResponse(\x010\x01\x12E\n" +
 	"\x06Mirror\x12\x1c.edera.node.v1.MirrorRequest\x1a\x1d.edera.node.v1.MirrorResponseB0Z.github.com/edera-shim/edera/proto/node/v1;nodeb\x06proto3"
 
@@ -1667,7 +1840,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
@@ -1688,26 +1861,31 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*DenialsRequest)(nil),        // 16: edera.node.v1.DenialsRequest
 	(*DenialsResponse)(nil),       // 17: edera.node.v1.DenialsResponse
 	(*Denial)(nil),                // 18: edera.node.v1.Denial
-	(*Address)(nil),               // 19: edera.node.v1.Address
-	(*DialRequest)(nil),           // 20: edera.node.v1.DialRequest
-	(*DialResponse)(nil),          // 21: edera.node.v1.DialResponse
-	(*MirrorRequest)(nil),         // 22: edera.node.v1.MirrorRequest
-	(*Capability)(nil),            // 23: edera.node.v1.Capability
-	(*Secret)(nil),                // 24: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 25: edera.node.v1.MirrorResponse
-	nil,                           // 26: edera.node.v1.ClaimRequest.LabelsEntry
-	nil,                           // 27: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 29: google.protobuf.Empty
+	(*FootprintRequest)(nil),      // 19: edera.node.v1.FootprintRequest
+	(*FootprintResponse)(nil),     // 20: edera.node.v1.FootprintResponse
+	(*Share)(nil),                 // 21: edera.node.v1.Share
+	(*Address)(nil),               // 22: edera.node.v1.Address
+	(*DialRequest)(nil),           // 23: edera.node.v1.DialRequest
+	(*DialResponse)(nil),          // 24: edera.node.v1.DialResponse
+	(*MirrorRequest)(nil),         // 25: edera.node.v1.MirrorRequest
+	(*Capability)(nil),            // 26: edera.node.v1.Capability
+	(*Secret)(nil),                // 27: edera.node.v1.Secret
+	(*MirrorResponse)(nil),        // 28: edera.node.v1.MirrorResponse
+	nil,                           // 29: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 30: edera.node.v1.FootprintResponse.PodsEntry
+	nil,                           // 31: edera.node.v1.FootprintResponse.SnapshotsEntry
+	nil,                           // 32: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 34: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	28, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	33, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
 	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
 	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
-	26, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	29, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
 	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	28, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	33, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
 	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
 	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
@@ -1716,45 +1894,51 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 12: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
 	1,  // 13: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
 	18, // 14: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	28, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	1,  // 16: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
-	19, // 17: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
-	23, // 18: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
-	24, // 19: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
-	1,  // 20: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
-	1,  // 21: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	27, // 22: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
-	2,  // 23: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 24: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
-	5,  // 25: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
-	6,  // 26: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
-	8,  // 27: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	10, // 28: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
-	12, // 29: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	14, // 30: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	15, // 31: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	15, // 32: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	16, // 33: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	20, // 34: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	22, // 35: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 36: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	29, // 37: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
-	29, // 38: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
-	7,  // 39: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	9,  // 40: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	11, // 41: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
-	29, // 42: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	29, // 43: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	29, // 44: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	29, // 45: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	17, // 46: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	21, // 47: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	25, // 48: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	36, // [36:49] is the sub-list for method output_type
-	23, // [23:36] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	33, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	30, // 16: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
+	31, // 17: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
+	1,  // 18: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
+	22, // 19: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
+	26, // 20: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
+	27, // 21: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
+	1,  // 22: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
+	1,  // 23: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
+	32, // 24: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	21, // 25: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
+	21, // 26: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
+	2,  // 27: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 28: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
+	5,  // 29: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
+	6,  // 30: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	8,  // 31: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	10, // 32: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
+	12, // 33: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	14, // 34: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	15, // 35: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	15, // 36: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	16, // 37: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	19, // 38: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
+	23, // 39: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	25, // 40: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 41: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	34, // 42: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	34, // 43: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 44: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 45: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	11, // 46: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
+	34, // 47: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	34, // 48: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	34, // 49: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	34, // 50: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	17, // 51: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	20, // 52: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
+	24, // 53: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	28, // 54: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	41, // [41:55] is the sub-list for method output_type
+	27, // [27:41] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1762,7 +1946,7 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[20].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[23].OneofWrappers = []any{
 		(*DialRequest_Address)(nil),
 		(*DialRequest_Data)(nil),
 	}
@@ -1772,7 +1956,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -39,6 +39,7 @@ const (
 	Node_SetGrants_FullMethodName = "/edera.node.v1.Node/SetGrants"
 	Node_Hold_FullMethodName      = "/edera.node.v1.Node/Hold"
 	Node_Denials_FullMethodName   = "/edera.node.v1.Node/Denials"
+	Node_Footprint_FullMethodName = "/edera.node.v1.Node/Footprint"
 	Node_Dial_FullMethodName      = "/edera.node.v1.Node/Dial"
 	Node_Mirror_FullMethodName    = "/edera.node.v1.Node/Mirror"
 )
@@ -73,6 +74,8 @@ type NodeClient interface {
 	Hold(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PodGrants, emptypb.Empty], error)
 	// Denials lists what a pod was refused.
 	Denials(ctx context.Context, in *DenialsRequest, opts ...grpc.CallOption) (*DenialsResponse, error)
+	// Footprint tells how much the pods and snapshots of a namespace share with others.
+	Footprint(ctx context.Context, in *FootprintRequest, opts ...grpc.CallOption) (*FootprintResponse, error)
 	// Dial carries a byte stream to a port on a pod's loopback. The first request
 	// has the address, and the first response is empty and confirms the connection.
 	// The caller half-closes by closing its side of the call.
@@ -202,6 +205,16 @@ func (c *nodeClient) Denials(ctx context.Context, in *DenialsRequest, opts ...gr
 	return out, nil
 }
 
+func (c *nodeClient) Footprint(ctx context.Context, in *FootprintRequest, opts ...grpc.CallOption) (*FootprintResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FootprintResponse)
+	err := c.cc.Invoke(ctx, Node_Footprint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Node_ServiceDesc.Streams[1], Node_Dial_FullMethodName, cOpts...)
@@ -255,6 +268,8 @@ type NodeServer interface {
 	Hold(grpc.BidiStreamingServer[PodGrants, emptypb.Empty]) error
 	// Denials lists what a pod was refused.
 	Denials(context.Context, *DenialsRequest) (*DenialsResponse, error)
+	// Footprint tells how much the pods and snapshots of a namespace share with others.
+	Footprint(context.Context, *FootprintRequest) (*FootprintResponse, error)
 	// Dial carries a byte stream to a port on a pod's loopback. The first request
 	// has the address, and the first response is empty and confirms the connection.
 	// The caller half-closes by closing its side of the call.
@@ -303,6 +318,9 @@ func (UnimplementedNodeServer) Hold(grpc.BidiStreamingServer[PodGrants, emptypb.
 }
 func (UnimplementedNodeServer) Denials(context.Context, *DenialsRequest) (*DenialsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Denials not implemented")
+}
+func (UnimplementedNodeServer) Footprint(context.Context, *FootprintRequest) (*FootprintResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Footprint not implemented")
 }
 func (UnimplementedNodeServer) Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error {
 	return status.Error(codes.Unimplemented, "method Dial not implemented")
@@ -518,6 +536,24 @@ func _Node_Denials_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_Footprint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FootprintRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).Footprint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_Footprint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).Footprint(ctx, req.(*FootprintRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_Dial_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(NodeServer).Dial(&grpc.GenericServerStream[DialRequest, DialResponse]{ServerStream: stream})
 }
@@ -589,6 +625,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Denials",
 			Handler:    _Node_Denials_Handler,
+		},
+		{
+			MethodName: "Footprint",
+			Handler:    _Node_Footprint_Handler,
 		},
 		{
 			MethodName: "Mirror",

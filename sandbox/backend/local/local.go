@@ -41,6 +41,9 @@ const (
 type Backend struct {
 	resource.Files
 	resource.Watchers
+	// Metrics, if it is set before Run, counts what the engine does.
+	Metrics *engine.Metrics
+
 	node  *service.Service
 	pods  *pods
 	queue engine.Queue
@@ -107,7 +110,9 @@ func (b *Backend) Run(ctx context.Context) error {
 			b.ends.Add(nodeapi.Name{Namespace: o.GetNamespace(), Name: o.GetName()}, message, keepEnd)
 		}
 	}
-	b.queue.Run(ctx, &engine.Engine{Resources: b, Pods: b.pods, Standby: b.pods, Node: b.Node, Notify: notify})
+	b.queue.Run(ctx, &engine.Engine{
+		Resources: b, Pods: b.pods, Standby: b.pods, Node: b.Node, Notify: notify, Metrics: b.Metrics,
+	})
 	background.Wait()
 	return errors.Join(b.pods.cri.Close(), b.lock.Close())
 }
