@@ -19,6 +19,8 @@ PYTEST := env PATH="$(TOOLS)/bin:$$PATH" python -m pytest -p no:cacheprovider
 NEED_MICROMAMBA := command -v micromamba >/dev/null || \
 	{ echo "micromamba is not on PATH. The tests need it to fetch the linters, Python and Node.js from conda-forge." >&2; exit 1; }
 NPM_CLIENTS := test/api/node_modules/.package-lock.json
+NPM_CONSOLE := sandbox/console/node_modules/.package-lock.json
+WITH_TOOLS := env PATH="$(TOOLS)/bin:$$PATH"
 
 # No target follows the caller's environment to a cluster or a gateway. Those of the dev node come
 # from "bin/devnode env". Downloads may still use a proxy, but requests to loopback never do.
@@ -62,7 +64,7 @@ ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
 .PHONY: help demo test test-unit test-e2e test-api test-interpreter test-dist test-all test-parts test-kubernetes lint bench bench-disk wheel dist node proto clean
-.PHONY: devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba unit-objects
+.PHONY: console test-console browser devnode e2e-binary parts-binary tools api-clients cluster-programs prepare micromamba unit-objects
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -73,7 +75,7 @@ demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
 		bin/devnode run $$examples/demo.sh $$1; bin/devnode run $$examples/standby.sh on; \
 		/usr/bin/python3 examples/agent/demo.py $$1; [ -n "$$1" ] || bin/devnode run $$examples/standby.sh off' demo $(if $(filter-out 0,$(KEEP)),keep)
 
-test: prepare lint test-unit wheel test-e2e ## Lint, unit tests, and the core tests on real Xen
+test: prepare lint test-unit test-console wheel test-e2e ## Lint, unit tests, the console in a browser, and the core tests on real Xen
 
 test-unit: parts-binary $(TOOLS)/ready ## The tests that need no Xen, with the race detector; RUN=regexp picks among those in Go
 	@packaging/devnode/host.sh $(UNIT_PACKAGES)
@@ -88,6 +90,9 @@ ifeq ($(RUN),)
 else
 	bin/parts go $(UNIT) -v -run "$$RUN" $$($(WITH_UNIT_TESTS))
 endif
+
+test-console: browser ## The console in Chromium, against a gateway with a fake node
+	$(WITH_TOOLS) $(WITHOUT_PROXY) go test -count 1 -vet=off -v ./test/console -browser
 
 test-e2e: parts-binary e2e-binary node $(TOOLS)/ready ## The core tests on real Xen; RUN=regexp picks among all in Go, long ones too
 ifeq ($(RUN),)
@@ -125,22 +130,24 @@ WITHOUT_LIBRARIES := --ignore-missing-imports --allow-subclassing-any
 # may share them. The former are kept in the checkout, and the latter has the checkout in its flags.
 lint: override export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/cache/golangci-lint
 lint: override export MYPY_CACHE_DIR := $(CURDIR)/bin/cache/mypy
-lint: devnode $(TOOLS)/ready ## golangci-lint, with and without libxl; ruff and mypy
+lint: devnode $(TOOLS)/ready $(NPM_CONSOLE) ## golangci-lint, with and without libxl; ruff and mypy; ESLint and tsc
 	CGO_CPPFLAGS="-I$$(bin/devnode headers) '-I$(CURDIR)'" $(TOOLS)/bin/golangci-lint run --build-tags $(TAGS),xen
 	$(TOOLS)/bin/golangci-lint run --build-tags $(TAGS) ./hypervisor/...
 	$(TOOLS)/bin/ruff check --no-cache
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent examples/search/*.py
 	$(TOOLS)/bin/mypy --strict --python-version 3.13 $(WITHOUT_LIBRARIES) templates/interpreter/edera_interpreter
+	cd sandbox/console && $(WITH_TOOLS) npm run --silent lint
 
 bench: TUNED = 1
-bench: parts-binary e2e-binary node $(TOOLS)/ready ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
+bench: parts-binary e2e-binary node browser ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
 	$(WITH_NODE) sh -ec 'bin/devnode up --peers; bin/devnode run mkdir -p /var/tmp/figures; mkdir -p artifacts; \
 		bin/parts go bin/devnode run edera-e2e -test.run "^$$" -test.bench "$${RUN:-.}" -test.benchtime 1x -test.timeout 6h; \
 		bin/devnode run tar -c -C /var/tmp figures | tar -x -C artifacts'
 ifeq ($(RUN),)
 	$(WITH_NODE) sh -ec '$(API) -s -k test_deep test/api'
 	go test -count 1 -timeout 60m ./test/controller -run '^$$' -bench . -benchtime 1x -programs "$$(bin/devnode programs)"
+	$(WITH_TOOLS) $(WITHOUT_PROXY) go test -count 1 -vet=off -v ./test/console -run '^$$' -bench . -benchtime 1x -browser
 endif
 
 bench-disk: parts-binary e2e-binary node ## Reading and writing in a zone, beside a zone of the commit BASE
@@ -159,13 +166,16 @@ dist: devnode ## The Debian package, node image, OCI images, Helm chart and whee
 node: devnode ## Build the runtime and the dev node; a running node gets the new binaries. TUNED=1 adds that kernel
 	@MAKEFLAGS= bin/devnode build $(if $(filter-out 0,$(TUNED)),--tuned)
 
+console: $(NPM_CONSOLE) ## Bundle the console's source into sandbox/console/dist
+	cd sandbox/console && $(WITH_TOOLS) npm run --silent build
+
 proto: ## Regenerate the code in proto/ and sandbox/api/, and the resources' definitions
 	proto/generate.sh
 	sandbox/api/generate.sh
 
 clean: ## Stop the dev node and remove what was built, except the cache
 	! test -x bin/devnode || bin/devnode down
-	rm -rf bin dist artifacts test/api/node_modules
+	rm -rf bin dist artifacts test/api/node_modules sandbox/console/node_modules
 
 # A build from cold often waits for a download or for one thread, so these three run side by side.
 prepare: micromamba
@@ -182,8 +192,11 @@ micromamba:
 tools: $(TOOLS)/ready
 	@:
 
-api-clients: $(NPM_CLIENTS)
+api-clients: $(NPM_CLIENTS) browser
 	@:
+
+browser: $(NPM_CONSOLE)
+	@packaging/devnode/host.sh chromium fonts-dejavu-core
 
 cluster-programs: devnode
 	@bin/devnode programs >/dev/null
@@ -207,5 +220,5 @@ $(TOOLS)/ready:
 	@MAMBA_ROOT_PREFIX=$(EDERA_CACHE)/mamba micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(TOOL_PACKAGES)
 	@touch $@
 
-$(NPM_CLIENTS): test/api/package-lock.json $(TOOLS)/ready
-	cd test/api && PATH="$(TOOLS)/bin:$$PATH" npm ci --no-audit --no-fund --ignore-scripts
+%/node_modules/.package-lock.json: %/package-lock.json $(TOOLS)/ready
+	cd $* && $(WITH_TOOLS) npm ci --no-audit --no-fund --ignore-scripts

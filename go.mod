@@ -2,6 +2,8 @@ module github.com/edera-shim/edera
 
 go 1.26.6
 
+ignore node_modules
+
 tool (
 	github.com/containerd/ttrpc/cmd/protoc-gen-go-ttrpc
 	google.golang.org/grpc/cmd/protoc-gen-go-grpc

@@ -20,7 +20,8 @@ import (
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-var children = sync.OnceValue(reaper.New)
+// Reaper collects all children of the process, once a World has a workspace. Package exec can then wait for none.
+var Reaper = sync.OnceValue(reaper.New)
 
 // A World is a node whose pods and snapshots are only names. All its pods have
 // one real workspace, on this machine, and their ports are those of loopback.
@@ -45,7 +46,7 @@ type Pod struct {
 // New returns a World whose workspace has the given home.
 func New(home string) *World {
 	w := WithoutWorkspace()
-	w.workspace = workspace.New(workspace.Options{Home: home, Reaper: children()})
+	w.workspace = workspace.New(workspace.Options{Home: home, Reaper: Reaper()})
 	return w
 }
 

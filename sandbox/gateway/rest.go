@@ -9,6 +9,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
+	"github.com/edera-shim/edera/sandbox/console"
 )
 
 //go:embed openapi.yaml
@@ -93,6 +94,8 @@ func (g *Gateway) controlRoutes() *http.ServeMux {
 	})
 	mux.HandleFunc(uploadRoute, g.serveUpload)
 	handle("/", refuse)
+	mux.Handle("GET "+console.Path, console.Handler())
+	mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 	// Probes have no key, so this route needs none. It reveals nothing.
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	return mux
