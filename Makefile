@@ -73,7 +73,9 @@ demo: node ## Boot the dev node and run pods on it; KEEP=1 leaves it up
 	@packaging/devnode/host.sh python3-httpx python3-venv
 	@$(WITH_NODE) sh -ec 'examples=/usr/share/edera/examples; eval "$$(bin/devnode env)"; \
 		bin/devnode run $$examples/demo.sh $$1; bin/devnode run $$examples/standby.sh on; \
-		/usr/bin/python3 examples/agent/demo.py $$1; [ -n "$$1" ] || bin/devnode run $$examples/standby.sh off' demo $(if $(filter-out 0,$(KEEP)),keep)
+		/usr/bin/python3 examples/agent/demo.py $$1; \
+		if [ -n "$$1" ]; then echo "The console is at $$EDERA_API_URL/console/#key=$$EDERA_API_KEY"; \
+		else bin/devnode run $$examples/standby.sh off; fi' demo $(if $(filter-out 0,$(KEEP)),keep)
 
 test: prepare lint test-unit test-console wheel test-e2e ## Lint, unit tests, the console in a browser, and the core tests on real Xen
 

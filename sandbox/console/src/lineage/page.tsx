@@ -73,7 +73,7 @@ export function Lineage({ of }: { of?: string }): VNode {
         <h1>Lineage</h1>
         {of && <a href={link('lineage')}>Show all</a>}
         <span class="legend dim">
-          <i class="private" /> private <i class="shared" /> shared: memory while it runs, and disk once it is saved
+          Memory while running, disk once saved: <i class="private" /> private <i class="shared" /> shared
         </span>
       </div>
       {roots.length === 0 ? (

@@ -27,7 +27,7 @@ function Card({ point, scale }: { point: Point; scale: number }): VNode {
       <span class="head">
         {/* The ids of a fork's children differ only at their ends. */}
         <strong title={name}>
-          {name === point.id && name.length > 16 ? `${name.slice(0, 8)}…${name.slice(-5)}` : name}
+          {name === point.id && name.length > 16 ? `${name.slice(0, 5)}…${name.slice(-4)}` : name}
         </strong>
         <Badge state={sandbox?.status ?? (snapshot ? 'snapshot' : 'ended')} />
       </span>
