@@ -31,7 +31,7 @@ linters:
     rules:
       # These files have tables of handlers, whose signature the table fixes.
       - linters: [unparam]
-        path: ^(sandbox/gateway/(rest|builds)|test/svid/main)\.go$
+        path: ^(sandbox/gateway/(rest|builds|previews)|test/svid/main)\.go$
         text: is always nil
 
 formatters:

@@ -139,7 +139,7 @@ lint: devnode $(TOOLS)/ready $(NPM_CONSOLE) ## golangci-lint, with and without l
 	$(TOOLS)/bin/ruff format --no-cache --check --quiet
 	$(TOOLS)/bin/mypy --strict --python-version 3.10 sdk/python/src examples/agent examples/search/*.py
 	$(TOOLS)/bin/mypy --strict --python-version 3.13 $(WITHOUT_LIBRARIES) templates/interpreter/edera_interpreter
-	cd sandbox/console && $(WITH_TOOLS) npm run --silent lint
+	$(WITH_TOOLS) npm --prefix sandbox/console run --silent lint
 
 bench: TUNED = 1
 bench: parts-binary e2e-binary node browser ## Timings on real Xen, with tables and JSON in artifacts/figures; RUN=regexp picks among those in dom0
@@ -169,7 +169,7 @@ node: devnode ## Build the runtime and the dev node; a running node gets the new
 	@MAKEFLAGS= bin/devnode build $(if $(filter-out 0,$(TUNED)),--tuned)
 
 console: $(NPM_CONSOLE) ## Bundle the console's source into sandbox/console/dist
-	cd sandbox/console && $(WITH_TOOLS) npm run --silent build
+	$(WITH_TOOLS) npm --prefix sandbox/console run --silent build
 
 proto: ## Regenerate the code in proto/ and sandbox/api/, and the resources' definitions
 	proto/generate.sh

@@ -117,7 +117,6 @@ func (in Inside) Stat(ctx context.Context, path string) (*wire.Entry, error) {
 }
 
 func (in Inside) transfer(ctx context.Context, method, route, path string, body io.Reader) (io.ReadCloser, error) {
-	//nolint:bodyclose // The caller closes it.
 	response, err := in.client.send(ctx, method, route+"?"+url.Values{"path": {path}}.Encode(), in.header(), body)
 	if err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// Sandbox describes a sandbox, without its tokens.
-type Sandbox struct {
+// SandboxInfo describes a sandbox, without its tokens.
+type SandboxInfo struct {
 	ID           string            `json:"sandboxID"`
 	Name         string            `json:"name,omitempty"`
 	Status       string            `json:"status"`
@@ -49,20 +49,20 @@ type Create struct {
 func pathOf(id string) string { return "/sandboxes/" + segment(id) }
 
 // Create starts a sandbox, and waits until it runs.
-func (c *Client) Create(ctx context.Context, r Create) (s Sandbox, _ error) {
+func (c *Client) Create(ctx context.Context, r Create) (s SandboxInfo, _ error) {
 	err := c.call(ctx, http.MethodPost, "/v2/sandboxes", r, &s)
 	return s, err
 }
 
 // Get describes a sandbox, even one that has failed.
-func (c *Client) Get(ctx context.Context, id string) (s Sandbox, _ error) {
+func (c *Client) Get(ctx context.Context, id string) (s SandboxInfo, _ error) {
 	err := c.call(ctx, http.MethodGet, pathOf(id)+"?failed=true", nil, &s)
 	return s, err
 }
 
 // List lists the sandboxes that have one of some states, or else all, newest first.
-func (c *Client) List(ctx context.Context, states ...string) ([]Sandbox, error) {
-	return pages[Sandbox](ctx, c, "/v2/sandboxes", url.Values{"failed": {"true"}, "status": states})
+func (c *Client) List(ctx context.Context, states ...string) ([]SandboxInfo, error) {
+	return pages[SandboxInfo](ctx, c, "/v2/sandboxes", url.Values{"failed": {"true"}, "status": states})
 }
 
 // Kill ends a sandbox for good.
@@ -91,7 +91,7 @@ type Fork struct {
 }
 
 // Fork calls each for every child as it comes up. Its error includes those of the children that could not start.
-func (c *Client) Fork(ctx context.Context, id string, r Fork, each func(Sandbox)) (err error) {
+func (c *Client) Fork(ctx context.Context, id string, r Fork, each func(SandboxInfo)) (err error) {
 	response, err := c.sendJSON(ctx, http.MethodPost, pathOf(id)+"/fork", "application/x-ndjson", r)
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ func (c *Client) Fork(ctx context.Context, id string, r Fork, each func(Sandbox)
 	for left := r.Count; ; {
 		var line struct {
 			Index   *int
-			Sandbox *Sandbox
+			Sandbox *SandboxInfo
 			Error   *failure
 		}
 		switch readErr := lines.Decode(&line); {

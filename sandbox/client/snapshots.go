@@ -10,8 +10,8 @@ import (
 	"github.com/edera-shim/edera/internal/problem"
 )
 
-// Snapshot describes a snapshot.
-type Snapshot struct {
+// SnapshotInfo describes a snapshot.
+type SnapshotInfo struct {
 	ID        string    `json:"snapshotID"`
 	Names     []string  `json:"names"`
 	Sandbox   string    `json:"sandboxID"`
@@ -27,14 +27,14 @@ type NewSnapshot struct {
 }
 
 // Snapshot saves a sandbox, which keeps running.
-func (c *Client) Snapshot(ctx context.Context, id string, r NewSnapshot) (s Snapshot, _ error) {
+func (c *Client) Snapshot(ctx context.Context, id string, r NewSnapshot) (s SnapshotInfo, _ error) {
 	err := c.call(ctx, http.MethodPost, pathOf(id)+"/snapshots", r, &s)
 	return s, err
 }
 
 // Snapshots lists the snapshots, newest first.
-func (c *Client) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	return pages[Snapshot](ctx, c, "/snapshots", url.Values{})
+func (c *Client) Snapshots(ctx context.Context) ([]SnapshotInfo, error) {
+	return pages[SnapshotInfo](ctx, c, "/snapshots", url.Values{})
 }
 
 // DeleteSnapshot deletes the snapshot that has an ID or a name.
@@ -44,7 +44,7 @@ func (c *Client) DeleteSnapshot(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(all, func(s Snapshot) bool { return s.ID == name || slices.Contains(s.Names, name) })
+	i := slices.IndexFunc(all, func(s SnapshotInfo) bool { return s.ID == name || slices.Contains(s.Names, name) })
 	if i < 0 {
 		return problem.NotFound.Errorf("there is no snapshot %.200q", name)
 	}

@@ -81,6 +81,7 @@ func (w *World) Contents() (pods, snapshots []string) {
 	return pods, snapshots
 }
 
+// Get implements engine.PodRunner.
 func (w *World) Get(_ context.Context, s *api.Sandbox) (pod engine.PodStatus, _ error) {
 	w.Locked(func() {
 		if p := w.Pods[s.PodName()]; p != nil {
@@ -90,6 +91,7 @@ func (w *World) Get(_ context.Context, s *api.Sandbox) (pod engine.PodStatus, _ 
 	return pod, nil
 }
 
+// Create implements engine.PodRunner.
 func (w *World) Create(_ context.Context, s *api.Sandbox, from *api.Stored) error {
 	return w.Change("create "+s.PodName(), func() error {
 		if from != nil && !w.Snapshots[from.Name] {
@@ -103,15 +105,19 @@ func (w *World) Create(_ context.Context, s *api.Sandbox, from *api.Stored) erro
 	})
 }
 
+// Delete implements engine.PodRunner.
 func (w *World) Delete(_ context.Context, s *api.Sandbox) (bool, error) {
 	err := w.Change("delete", func() error { delete(w.Pods, s.PodName()); return nil })
 	return err == nil, err
 }
 
+// Concurrency implements engine.PodRunner.
 func (*World) Concurrency(context.Context) int { return 2 }
 
+// Absence implements engine.PodRunner.
 func (*World) Absence(context.Context, string) string { return "" }
 
+// Ending implements nodeapi.Node.
 func (w *World) Ending(_ context.Context, q nodeapi.EndingQuery) (ending nodeapi.Ending, _ error) {
 	w.Locked(func() {
 		if w.Snapshots[q.Snapshot] {
@@ -123,12 +129,15 @@ func (w *World) Ending(_ context.Context, q nodeapi.EndingQuery) (ending nodeapi
 	return ending, nil
 }
 
+// Image implements nodeapi.Node.
 func (*World) Image(_ context.Context, q nodeapi.ImageQuery) (string, error) { return q.Preferred, nil }
 
+// Inspect implements nodeapi.Node.
 func (*World) Inspect(context.Context, string) (nodeapi.ImageConfig, error) {
 	return nodeapi.ImageConfig{Workdir: "/usr", Home: "/var"}, nil
 }
 
+// Save implements nodeapi.Node.
 func (w *World) Save(_ context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	return nodeapi.Saved{Taken: time.Now(), Bytes: 1 << 20}, w.Change("save", func() error {
 		if pod := w.Pods[r.Pod.Name]; w.Snapshots[r.Snapshot] {
@@ -141,6 +150,7 @@ func (w *World) Save(_ context.Context, r nodeapi.Save) (nodeapi.Saved, error) {
 	})
 }
 
+// Load implements nodeapi.Node.
 func (w *World) Load(_ context.Context, r nodeapi.Load) error {
 	return w.Change("load", func() error {
 		if !w.Snapshots[r.Snapshot] {
@@ -150,18 +160,22 @@ func (w *World) Load(_ context.Context, r nodeapi.Load) error {
 	})
 }
 
+// Claim implements nodeapi.Node.
 func (*World) Claim(context.Context, nodeapi.Claim) error {
 	return problem.WrongState.Errorf("the world has no standby pods")
 }
 
+// Remove implements nodeapi.Node.
 func (w *World) Remove(_ context.Context, name nodeapi.Name) error {
 	return w.Change("remove", func() error { delete(w.Snapshots, name.Name); return nil })
 }
 
+// SetGrants implements nodeapi.Node.
 func (w *World) SetGrants(_ context.Context, g nodeapi.PodGrants) error {
 	return w.Change("grant", func() error { w.Pods[g.Pod.Name].Granted = g.Grants; return nil })
 }
 
+// Hold implements nodeapi.Node.
 func (w *World) Hold(_ context.Context, g nodeapi.PodGrants, use func() error) error {
 	var pod *Pod
 	w.Locked(func() { pod = w.Pods[g.Pod.Name]; pod.Held = g.Grants })
@@ -169,6 +183,7 @@ func (w *World) Hold(_ context.Context, g nodeapi.PodGrants, use func() error) e
 	return use()
 }
 
+// Dial implements nodeapi.Node.
 func (w *World) Dial(ctx context.Context, a nodeapi.Address) (net.Conn, error) {
 	if a.Port != wire.Port {
 		return new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprint("127.0.0.1:", a.Port))
@@ -187,8 +202,10 @@ func (w *World) Dial(ctx context.Context, a nodeapi.Address) (net.Conn, error) {
 	return net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
 }
 
+// Transfer implements nodeapi.Node.
 func (*World) Transfer(context.Context, nodeapi.Transfer) error { return nil }
 
+// Denials implements nodeapi.Node.
 func (w *World) Denials(_ context.Context, name nodeapi.Name) ([]nodeapi.Denial, error) {
 	denials := []nodeapi.Denial{}
 	w.Locked(func() {
@@ -199,6 +216,7 @@ func (w *World) Denials(_ context.Context, name nodeapi.Name) ([]nodeapi.Denial,
 	return denials, nil
 }
 
+// Mirror implements nodeapi.Node.
 func (*World) Mirror(context.Context, capability.File) (nodeapi.Info, error) {
 	return nodeapi.Info{}, nil
 }

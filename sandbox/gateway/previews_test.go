@@ -110,8 +110,10 @@ func TestANeighboursPageCannotUseThePreviewsCookie(t *testing.T) {
 	l := r.linkTo(path, r.site())
 	const site, mode = "Sec-Fetch-Site", "Sec-Fetch-Mode"
 	for _, headers := range [][]string{
-		{"Origin", "http://preview-1-other.sandboxes.test:8800"}, {"Origin", "null"},
-		{site, "same-site", mode, "no-cors"}, {site, "cross-site", mode, "cors", "Origin", "null"},
+		{"Origin", "http://preview-1-other.sandboxes.test:8800"},
+		{"Origin", "null"},
+		{site, "same-site", mode, "no-cors"},
+		{site, "cross-site", mode, "cors", "Origin", "null"},
 	} {
 		r.open(403, "own pages", l, headers...)
 	}

@@ -98,7 +98,7 @@ func BenchmarkList(b *testing.B) {
 	c := assert.Must(client.New(g.URL, key))(b)
 	parent := assert.Must(c.Create(b.Context(), client.Create{Timeout: 3600, Metadata: map[string]string{"task": "search"}}))(b)
 	for left := int32(999); left > 0; left -= 100 {
-		assert.Check(b, c.Fork(b.Context(), parent.ID, client.Fork{Count: min(left, 100)}, func(client.Sandbox) {}))
+		assert.Check(b, c.Fork(b.Context(), parent.ID, client.Fork{Count: min(left, 100)}, func(client.SandboxInfo) {}))
 	}
 	runScript(b, g, key, "list.bench.js")
 }

@@ -44,6 +44,7 @@ func withFakes(t *testing.T) (dir, path string) {
 		"packaging/devnode/with-node.sh": `exec "$@"`,
 		"tools/bin/golangci-lint":        "env",
 		"tools/bin/mypy":                 "env",
+		"tools/bin/npm":                  "",
 		"tools/bin/ruff":                 "",
 	} {
 		name = filepath.Join(dir, name)
@@ -61,7 +62,7 @@ func withFakes(t *testing.T) (dir, path string) {
 func makeWithFakes(t *testing.T, env []string, args ...string) []string {
 	t.Helper()
 	dir, path := withFakes(t)
-	nothingToFetch := []string{"TOOLS=tools", "--assume-old=tools/ready", "--assume-old=api-clients"}
+	nothingToFetch := []string{"TOOLS=tools", "NPM_CONSOLE=", "--assume-old=tools/ready", "--assume-old=api-clients"}
 	out, err := runMake(t, dir, append(env, path), append(nothingToFetch, args...)...)
 	if err != nil {
 		t.Fatalf("make %q: %v: %s", args, err, out)

@@ -44,7 +44,7 @@ on its next use. It stays until you kill it.`,
 		r.Defaults = !*closed
 		r.SuspendOnTimeout = !*doomed
 		r.WakeAfterTimeout = !*doomed
-		var made client.Sandbox
+		var made client.SandboxInfo
 		err := s.await(ctx, "starting a sandbox", func() (err error) {
 			made, err = s.Create(ctx, r)
 			return err
@@ -73,7 +73,7 @@ func list() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		all = slices.DeleteFunc(all, func(each client.Sandbox) bool { return !metadata.within(each.Metadata) })
+		all = slices.DeleteFunc(all, func(each client.SandboxInfo) bool { return !metadata.within(each.Metadata) })
 		var rows [][]string
 		if !*quiet {
 			rows = append(rows, []string{"ID", "NAME", "STATE", "TEMPLATE", "AGE", "PARENT", "REASON"})
@@ -99,11 +99,11 @@ func (p pairs) within(others map[string]string) bool {
 }
 
 // sandboxes returns those of some sandboxes that have one of some states. Each list stands for all if it is empty.
-func (s session) sandboxes(ctx context.Context, ids, states []string) ([]client.Sandbox, error) {
+func (s session) sandboxes(ctx context.Context, ids, states []string) ([]client.SandboxInfo, error) {
 	if len(ids) == 0 {
 		return s.List(ctx, states...)
 	}
-	found := []client.Sandbox{}
+	found := []client.SandboxInfo{}
 	for _, id := range ids {
 		each, err := s.Get(ctx, id)
 		if err != nil {
@@ -137,9 +137,9 @@ copies fail, the others keep running and the exit status is 1.`,
 		if *keepAs != "" {
 			r.Keep = &client.NewSnapshot{Name: *keepAs}
 		}
-		children := []client.Sandbox{}
+		children := []client.SandboxInfo{}
 		err := s.await(ctx, fmt.Sprintf("forking %s", args[0]), func() error {
-			return s.Fork(ctx, args[0], r, func(child client.Sandbox) {
+			return s.Fork(ctx, args[0], r, func(child client.SandboxInfo) {
 				children = append(children, child)
 				if !format.IsJSON() {
 					fmt.Fprintln(s.out, child.ID)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edera-shim/edera/cmd/edera/ui"
 	"github.com/edera-shim/edera/internal/printable"
+	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/sandbox/client"
 )
 
@@ -29,14 +30,15 @@ func logs() *cobra.Command {
 			if err == nil {
 				err = s.printLog(cursor.advance(entries), format, *following)
 			}
-			if *following && ctx.Err() != nil {
-				return nil
-			}
-			if err != nil || !*following {
+			if !*following {
 				return err
+			}
+			if err != nil {
+				return problem.Cancelled.Ignore(err) // An interrupt is the usual end.
 			}
 			select {
 			case <-ctx.Done():
+				return nil
 			case <-time.After(time.Second):
 			}
 		}

@@ -90,7 +90,7 @@ func decoded[T any](t *testing.T, text string) (value T) {
 func TestLifeOfASandbox(t *testing.T) {
 	u := newUser(t)
 	state := func(id string) string {
-		return decoded[[]client.Sandbox](t, u.run("ls", id, "-o", "json"))[0].Status
+		return decoded[[]client.SandboxInfo](t, u.run("ls", id, "-o", "json"))[0].Status
 	}
 	id := u.run("create", "-e", "A=b,c", "-e", `D="e"`, "--metadata", "task=1", "--timeout", "1h")
 	assert.Equal(t, "the variables", u.run("exec", id, "--", "sh", "-c", "echo $A $D"), `b,c "e"`)
@@ -124,7 +124,7 @@ func TestAForkPrintsTheChildrenThatHaveStarted(t *testing.T) {
 	})
 	stdout, stderr, err := u.try("", "fork", "dev", "--count", "3", "-o", "json")
 	assert.Fails(t, err, "child 2", "no room")
-	assert.Equal(t, "the number of children", len(decoded[[]client.Sandbox](t, stdout)), 2)
+	assert.Equal(t, "the number of children", len(decoded[[]client.SandboxInfo](t, stdout)), 2)
 	assert.Contains(t, "the progress", stderr, "forking dev")
 }
 
@@ -195,7 +195,7 @@ func TestWhatASandboxSaysStaysText(t *testing.T) {
 			t.Errorf("%v prints %q", args, out)
 		}
 	}
-	listed := decoded[[]client.Sandbox](t, u.run("ls", "-o", "json"))
+	listed := decoded[[]client.SandboxInfo](t, u.run("ls", "-o", "json"))
 	assert.Equal(t, "the metadata in the JSON", listed[0].Metadata["note"], hostile)
 }
 

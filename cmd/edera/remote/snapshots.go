@@ -28,7 +28,7 @@ running. An earlier snapshot with the same name is deleted.`,
 		if len(args) > 1 {
 			r.Name = args[1]
 		}
-		var taken client.Snapshot
+		var taken client.SnapshotInfo
 		err := s.await(ctx, "saving "+args[0], func() (err error) {
 			taken, err = s.Snapshot(ctx, args[0], r)
 			return err
