@@ -22,7 +22,7 @@ async function openPreview(page, port) {
 
 test('a sandbox, its terminal, its children, its preview and its grants', async (t) => {
   const page = await openConsole(t, key)
-  let port
+  let port, otherPort
 
   await t.test('create a sandbox, and type in its terminal', async () => {
     await see(page, 'This namespace has no sandboxes.')
@@ -36,7 +36,8 @@ test('a sandbox, its terminal, its children, its preview and its grants', async 
 
     const site = readFileSync(new URL('site.py', import.meta.url), 'utf8')
     await api('POST', '/files?path=site.py', site, { 'E2b-Sandbox-Id': 'agent' })
-    ;[, port] = await type(page, 'timeout 3600 python3 site.py &', /port=(\d+);/)
+    ;[, port] = await type(page, 'timeout 3600 python3 site.py port &', /port=(\d+);/)
+    ;[, otherPort] = await type(page, 'timeout 3600 python3 site.py other &', /other=(\d+);/)
   })
 
   await t.test('fork it from the tree, and roll a child back', async () => {
@@ -75,6 +76,15 @@ test('a sandbox, its terminal, its children, its preview and its grants', async 
     assert.equal(status, 401)
     const secrets = () => [document.cookie, sessionStorage.length, localStorage.length, window.opener]
     assert.deepEqual(await preview.evaluate(secrets), ['', 0, 0, null])
+
+    // The first site lets any page read it, so only the gateway stands between it and a neighbour's page.
+    const neighbour = await page.context().newPage()
+    await neighbour.goto((await api('POST', '/sandboxes/agent/previews', { port: Number(otherPort) })).url)
+    await neighbour.getByRole('link', { name: 'Next' }).waitFor()
+    const read = async (url) => (await fetch(url, { credentials: 'include' })).text()
+    assert.match(await neighbour.evaluate(read, '/next'), /socket\.js/)
+    await assert.rejects(neighbour.evaluate(read, preview.url()), /Failed to fetch/)
+    await neighbour.close()
 
     const stranger = await page.context().newPage()
     await stranger.goto(url.replace(/.$/, (last) => (last === 'A' ? 'B' : 'A')))
@@ -115,7 +125,7 @@ test('a sandbox, its terminal, its children, its preview and its grants', async 
       await page.getByRole('img', { name: /^Memory, at most [1-9]/ }).waitFor()
     }
     await follow(page, 'Terminal')
-    await type(page, 'kill %1; echo "stopped=$?"', /stopped=0/)
+    await type(page, 'kill %1 %2; echo "stopped=$?"', /stopped=0/)
     await page.keyboard.type('wait; exit 3\n')
     await see(page, 'The shell has ended: exit status 3.')
   })

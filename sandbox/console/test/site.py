@@ -1,8 +1,9 @@
-"""A site for the tests of previews, with a link, a script and a WebSocket. It prints its port."""
+"""A site for the tests of previews, with a link, a script and a WebSocket. It prints its port under a given label."""
 
 import base64
 import hashlib
 import http.server
+import sys
 
 FILES = {
     "/": ("text/html", b'<a href="/next">Next</a>'),
@@ -50,5 +51,5 @@ class Site(http.server.BaseHTTPRequestHandler):
 
 
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Site)
-print(f"port={server.server_port};", flush=True)
+print(f"{sys.argv[1]}={server.server_port};", flush=True)
 server.serve_forever()

@@ -146,6 +146,20 @@ def test_a_sandbox_has_a_name_an_image_a_size_and_a_parent(gateway, api):
     assert api.Sandbox("mine").endpoint(80)[1]["E2b-Sandbox-Id"] == "id"
 
 
+def test_previews(gateway, api):
+    gateway.answers.append((201, {"url": "https://preview.test/"}))
+    sandbox = api.Sandbox("id")
+    assert sandbox.preview_url(8000, ttl=600) == "https://preview.test/"
+    assert json.loads(gateway.requests[0].body) == {"port": 8000, "ttl": 600}
+    sandbox.revoke_previews(8000)
+    sandbox.revoke_previews()
+    assert [(request.method, request.path) for request in gateway.requests] == [
+        ("POST", "/sandboxes/id/previews"),
+        ("DELETE", "/sandboxes/id/previews/8000"),
+        ("DELETE", "/sandboxes/id/previews"),
+    ]
+
+
 def test_logs(gateway, api):
     fields = {"source": "stdout", "pid": "12"}
     entry = {"timestamp": "2026-01-01T00:00:01.25Z", "level": "info", "message": "hi\n", "fields": fields}
