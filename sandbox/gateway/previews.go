@@ -58,7 +58,7 @@ func (t *tenant) preview(ctx context.Context, via *http.Request, id string, r pr
 	if ttl < 1 || ttl > maxTimeout {
 		return previewView{}, problem.Invalid.Errorf("ttl must be from 1 to %d seconds", maxTimeout)
 	}
-	link, err := t.previewBase(via)
+	link, err := previewBase(t.options.Domain, via)
 	if err != nil {
 		return previewView{}, err
 	}
@@ -77,25 +77,25 @@ func shownPort(number int32) (uint16, error) {
 	return uint16(number), nil
 }
 
-// previewBase returns the URL under whose host the previews have theirs.
-func (g *Gateway) previewBase(via *http.Request) (url.URL, error) {
-	base := url.URL{Scheme: schemeOf(via), Host: g.options.Domain, Path: "/"}
-	if base.Host != "" {
-		// The client may be inside the cluster, and the viewer outside.
-		if base.Port() == "" {
-			base.Scheme = "https"
-		}
-		return base, nil
-	}
+// previewBase returns the URL under whose host the previews have theirs. via is the request for a preview.
+func previewBase(domain string, via *http.Request) (url.URL, error) {
 	reached := url.URL{Host: via.Host}
-	address, _ := netip.ParseAddr(reached.Hostname()) // A name gives an address that is not loopback.
-	if !address.IsLoopback() && !strings.EqualFold(reached.Hostname(), localDomain) {
-		return base, unsupported("a preview URL of a gateway without a domain",
+	host := strings.ToLower(reached.Hostname())
+	if address, _ := netip.ParseAddr(host); address.IsLoopback() { // A name gives an address that is not loopback.
+		host = localDomain
+	}
+	if domain == "" && host != localDomain {
+		return url.URL{}, unsupported("a preview URL of a gateway without a domain",
 			"each preview needs a host name of its own, so start the gateway with --domain, or reach it on loopback")
 	}
-	base.Host = localDomain
-	if port := reached.Port(); port != "" {
-		base.Host = net.JoinHostPort(localDomain, port)
+	base := url.URL{Scheme: schemeOf(via), Host: strings.ToLower(cmp.Or(domain, localDomain)), Path: "/"}
+	switch {
+	case base.Port() != "":
+	case host != base.Host && !strings.HasSuffix(host, "."+base.Host):
+		// The client has come another way, perhaps from inside the cluster. So it says nothing of the viewer's.
+		base.Scheme = "https"
+	case reached.Port() != "":
+		base.Host = net.JoinHostPort(base.Host, reached.Port())
 	}
 	return base, nil
 }

@@ -175,6 +175,24 @@ func TestAPreviewWakesItsSandboxUntilItExpires(t *testing.T) {
 	})
 }
 
+func TestPreviewsLeadWhereTheViewerReachesTheGateway(t *testing.T) {
+	for _, c := range []struct{ domain, reached, want string }{
+		{"", "http://127.0.0.1:8800", "http://localhost:8800/"},
+		{"", "https://[::1]", "https://localhost/"},
+		{"localhost", "http://127.0.0.1:32893", "http://localhost:32893/"},
+		{"Boxes.test", "http://api.boxes.TEST:8800", "http://boxes.test:8800/"},
+		{"boxes.test", "https://boxes.test", "https://boxes.test/"},
+		{"boxes.test", "http://gateway.edera.svc:8800", "https://boxes.test/"},
+		{"boxes.test", "http://myboxes.test:8800", "https://boxes.test/"},
+		{"boxes.test", "http://127.0.0.1:8800", "https://boxes.test/"},
+		{"boxes.test:8080", "http://127.0.0.1:8800", "http://boxes.test:8080/"},
+	} {
+		base, err := previewBase(c.domain, httptest.NewRequestWithContext(t.Context(), http.MethodPost, c.reached+"/", nil))
+		assert.Check(t, err)
+		assert.Equal(t, fmt.Sprintf("the base of the domain %q, asked at %s", c.domain, c.reached), base.String(), c.want)
+	}
+}
+
 func TestPreviewsThatAreRefused(t *testing.T) {
 	timed(t, "", func(r timedRig) {
 		_, path := r.create("")
