@@ -68,6 +68,21 @@ export function askToCreate({ ask, perform }: Session, chosen = 'base'): void {
   })
 }
 
+const connect = (id: string): Promise<unknown> => change('POST', path`/sandboxes/${id}/connect`)
+
+/** The API forks, saves and rolls back only a sandbox that runs. */
+async function awaken(s: Sandbox | undefined): Promise<void> {
+  if (s?.status === 'suspended') {
+    await connect(s.sandboxID)
+  }
+}
+
+function Awakening({ of }: { of: Sandbox[] }): VNode | null {
+  return of.some((s) => s.status === 'suspended') ? <p class="dim">A suspended sandbox is resumed first.</p> : null
+}
+
+const hasState = (s: Sandbox): boolean => s.status === 'running' || s.status === 'suspended'
+
 function throwIfAny(failures: string[], of: number): void {
   if (failures.length > 0) {
     throw new Error(
@@ -84,10 +99,12 @@ function askToFork({ ask, perform, key }: Session, s: Sandbox): void {
       <label>
         <input name="keep" type="checkbox" defaultChecked /> Keep the snapshot, so that the copies can be rolled back
       </label>
+      <Awakening of={[s]} />
     </>
   )
   const submit = (field: (name: string) => string): void =>
     perform(`Forking ${sandboxName(s)}`, async () => {
+      await awaken(s)
       const request = { count: Number(field('count')), snapshot: field('keep') ? {} : undefined }
       const children = await change<{ error?: { message: string } }[]>(
         'POST',
@@ -134,12 +151,14 @@ function askToSnapshot({ ask, perform, snapshots }: Session, s: Sandbox): void {
       if (snapshots.some((other) => other.names.includes(name))) {
         throw new Error(`A snapshot is called ${name} already. Choose another name, or delete that one first.`)
       }
+      await awaken(s)
       await change('POST', path`/sandboxes/${s.sandboxID}/snapshots`, { name })
     })
   const body = (
     <>
       <p>This saves the sandbox’s memory and files. It keeps running.</p>
       <NameField />
+      <Awakening of={[s]} />
     </>
   )
   ask({ title: `Snapshot ${sandboxName(s)}`, verb: 'Save', body, submit })
@@ -150,7 +169,7 @@ function askToRollBack({ ask, perform }: Session, sandboxes: Sandbox[], snapshot
   if (sandboxes.length === 0 || snapshots.length === 0) {
     const lack =
       sandboxes.length === 0
-        ? 'No sandbox of this lineage is running.'
+        ? 'No sandbox of this lineage is running or suspended.'
         : 'This lineage has no snapshot. Take one first.'
     ask({ title: 'Roll back', verb: 'Roll back', body: <p>{lack}</p> })
     return
@@ -174,12 +193,14 @@ function askToRollBack({ ask, perform }: Session, sandboxes: Sandbox[], snapshot
         </select>
       </Field>
       <p>The sandbox’s present memory and files will be lost. It keeps its id, its URLs and its grants.</p>
+      <Awakening of={sandboxes} />
     </>
   )
   const submit = (field: (name: string) => string): void =>
-    perform('Rolling back', () =>
-      change('POST', path`/sandboxes/${field('sandbox')}/rollback`, { snapshotID: field('snapshot') }),
-    )
+    perform('Rolling back', async () => {
+      await awaken(sandboxes.find((s) => s.sandboxID === field('sandbox')))
+      await change('POST', path`/sandboxes/${field('sandbox')}/rollback`, { snapshotID: field('snapshot') })
+    })
   ask({ title: 'Roll back', verb: 'Roll back', destroys: true, body, submit })
 }
 
@@ -213,7 +234,7 @@ function askToDelete({ ask, perform }: Session, s: Snapshot): void {
 }
 
 export function resume({ perform }: Session, s: Sandbox): void {
-  perform(`Resuming ${sandboxName(s)}`, () => change('POST', path`/sandboxes/${s.sandboxID}/connect`))
+  perform(`Resuming ${sandboxName(s)}`, () => connect(s.sandboxID))
 }
 
 function suspend({ perform }: Session, s: Sandbox): void {
@@ -224,14 +245,14 @@ export function SandboxActions({ sandbox: s }: { sandbox: Sandbox }): VNode {
   const session = useSession()
   return (
     <div class="buttons" role="group" aria-label="Actions">
-      {s.status === 'running' && (
+      {hasState(s) && (
         <>
           <button onClick={() => askToFork(session, s)}>Fork</button>
           <button onClick={() => askToSnapshot(session, s)}>Snapshot</button>
           <button onClick={() => askToRollBack(session, [s], snapshotsFor(session, s))}>Roll back</button>
-          <button onClick={() => suspend(session, s)}>Suspend</button>
         </>
       )}
+      {s.status === 'running' && <button onClick={() => suspend(session, s)}>Suspend</button>}
       {s.status === 'suspended' && <button onClick={() => resume(session, s)}>Resume</button>}
       <button class="danger" onClick={() => askToKill(session, s)}>
         Kill
@@ -244,7 +265,7 @@ export function SnapshotActions({ snapshot: s }: { snapshot: Snapshot }): VNode 
   const session = useSession()
   const relatives = (): Sandbox[] => {
     const family = familyOf(session, s.sandboxID)
-    return session.sandboxes.filter((each) => each.status === 'running' && family.has(each))
+    return session.sandboxes.filter((each) => hasState(each) && family.has(each))
   }
   return (
     <div class="buttons" role="group" aria-label="Actions">

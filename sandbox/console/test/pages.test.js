@@ -84,6 +84,23 @@ test('looking at a suspended sandbox does not wake it', async (t) => {
   assert.equal((await api('GET', '/sandboxes/idle')).status, 'suspended')
 })
 
+test('a suspended sandbox is forked and rolled back from the tree', async (t) => {
+  const { key, api, create } = await tenant()
+  await create('asleep')
+  await api('POST', '/sandboxes/asleep/snapshots', { name: 'good' })
+  const page = await openConsole(t, key)
+  await follow(page, 'Lineage')
+  for (const action of ['Fork', 'Roll back']) {
+    await api('POST', '/sandboxes/asleep/pause')
+    await page.getByRole('button', { name: 'asleep suspended' }).click()
+    await press(page, action)
+    await see(page.getByRole('dialog'), 'is resumed first')
+    await confirm(page, action)
+    await page.getByRole('button', { name: 'asleep running' }).waitFor()
+  }
+  assert.equal((await api('GET', '/v2/sandboxes')).length, 2)
+})
+
 test('what holds HTML or escape sequences stays text', async (t) => {
   const hostile = '<img src=x onerror=alert(1)>\x1b[2J\u202e'
   const shown = '<img src=x onerror=alert(1)>\\x1b[2J\\u202e'
