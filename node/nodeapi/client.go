@@ -235,6 +235,12 @@ func (c Client) Transfer(ctx context.Context, r Transfer) error {
 	return err
 }
 
+// SetAliases implements Node.
+func (c Client) SetAliases(ctx context.Context, a Aliases) error {
+	_, err := call(ctx, c, api.NodeClient.SetAliases, &api.Aliases{Snapshot: encodeName(a.Snapshot), Names: a.Names})
+	return err
+}
+
 // Remove implements Node.
 func (c Client) Remove(ctx context.Context, snapshot Name) error {
 	_, err := call(ctx, c, api.NodeClient.Remove, &api.RemoveRequest{Snapshot: encodeName(snapshot)})

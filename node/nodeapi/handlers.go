@@ -58,6 +58,10 @@ func (h handlers) Transfer(ctx context.Context, r *api.TransferRequest) (*emptyp
 	return &emptypb.Empty{}, h.node.Transfer(ctx, decodeTransfer(r))
 }
 
+func (h handlers) SetAliases(ctx context.Context, r *api.Aliases) (*emptypb.Empty, error) {
+	return &emptypb.Empty{}, h.node.SetAliases(ctx, Aliases{decodeName(r.GetSnapshot()), r.GetNames()})
+}
+
 func (h handlers) Remove(ctx context.Context, r *api.RemoveRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, h.node.Remove(ctx, decodeName(r.GetSnapshot()))
 }

@@ -36,6 +36,8 @@ type Node interface {
 	Inspect(ctx context.Context, image string) (ImageConfig, error)
 	// Transfer pushes a snapshot, or pulls one that the store lacks.
 	Transfer(context.Context, Transfer) error
+	// SetAliases tells the node by which names the sandbox API knows a snapshot, so that its commands take them.
+	SetAliases(context.Context, Aliases) error
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
 	Remove(context.Context, Name) error
 	// SetGrants returns once the pod has the listed grants and no others.
@@ -141,6 +143,12 @@ type Transfer struct {
 	// Login is used for this transfer only. If it is zero, Client sends the login from its own
 	// process's Docker configuration. If that has none either, the node uses its own.
 	Login registry.Login `json:"-"`
+}
+
+// Aliases lists the other names of a snapshot.
+type Aliases struct {
+	Snapshot Name
+	Names    []string
 }
 
 // PodGrants lists the capabilities to set on one pod.

@@ -68,6 +68,7 @@ func (f *fake) Save(ctx context.Context, r Save) (Saved, error)       { return s
 func (f *fake) Load(ctx context.Context, r Load) error                { return f.note(ctx, r) }
 func (f *fake) Claim(ctx context.Context, r Claim) error              { return f.note(ctx, r) }
 func (f *fake) Transfer(ctx context.Context, r Transfer) error        { return f.note(ctx, r) }
+func (f *fake) SetAliases(ctx context.Context, r Aliases) error       { return f.note(ctx, r) }
 func (f *fake) Remove(ctx context.Context, r Name) error              { return f.note(ctx, r) }
 func (f *fake) SetGrants(ctx context.Context, r PodGrants) error      { return f.note(ctx, r) }
 func (f *fake) Denials(ctx context.Context, r Name) ([]Denial, error) { return denials, f.note(ctx, r) }
@@ -263,6 +264,7 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	_, errs["Image"] = node.Image(ctx, ImageQuery{})
 	_, errs["Inspect"] = node.Inspect(ctx, "")
 	errs["Transfer"] = node.Transfer(ctx, Transfer{Reference: "registry.test/a:b"})
+	errs["SetAliases"] = node.SetAliases(ctx, Aliases{})
 	errs["Remove"] = node.Remove(ctx, Name{})
 	errs["SetGrants"] = node.SetGrants(ctx, PodGrants{})
 	errs["Hold"] = node.Hold(ctx, PodGrants{}, func() error { return errors.New("use has run") })
@@ -334,6 +336,8 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	withLogin.Login = registry.Login{Username: "u", Password: "p", RefreshToken: "r", AccessToken: "a"}
 	arrived(withLogin, r.client.Transfer(ctx, transfer))
 	arrived(podName, r.client.Remove(ctx, podName))
+	aliases := Aliases{podName, []string{"id", "good"}}
+	arrived(aliases, r.client.SetAliases(ctx, aliases))
 	grants := PodGrants{Pod: podName, Grants: []string{"a", "b"}}
 	arrived(grants, r.client.Hold(ctx, grants, func() error { return nil }))
 

@@ -91,6 +91,11 @@ func (s *Service) Image(ctx context.Context, q nodeapi.ImageQuery) (string, erro
 	return image, nil
 }
 
+// SetAliases implements nodeapi.Node.
+func (s *Service) SetAliases(_ context.Context, a nodeapi.Aliases) error {
+	return s.Snapshots.SetAliases(a.Snapshot.Namespace, a.Snapshot.Name, a.Names)
+}
+
 // Remove implements nodeapi.Node.
 func (s *Service) Remove(_ context.Context, name nodeapi.Name) error {
 	return problem.NotFound.Ignore(s.Snapshots.Remove(name.Namespace, name.Name))

@@ -68,6 +68,7 @@ func (e *Engine) load(ctx context.Context, s *api.Sandbox, request api.Rollback)
 	if err := e.pull(ctx, s.Namespace, stored, s.Status.Node); err != nil {
 		return err
 	}
+	e.tellNames(ctx, snapshot, s.Status.Node)
 	node, err := e.Node(ctx, s.Status.Node)
 	if err != nil {
 		return err

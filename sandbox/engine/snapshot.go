@@ -30,6 +30,7 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 			if err := e.takeAlias(ctx, s); err != nil {
 				return 0, err
 			}
+			e.tellNames(ctx, s, slices.Concat(stored.Nodes, copies(s))...)
 			s.Status.ObservedGeneration = s.Generation
 			return 0, nil
 		}

@@ -65,6 +65,8 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 	running, err := e.bringUp(ctx, s, pod, from)
 	if running && snapshot == nil {
 		err = e.furnish(ctx, s)
+	} else if running && s.Status.Node != from.Nodes[0] {
+		e.tellNames(ctx, snapshot, s.Status.Node)
 	}
 	if err != nil {
 		return fail(s, err)

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/containerd/log"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -13,6 +15,9 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/snapshotter/registry"
 )
+
+// tellTimeout bounds the wait for nodes that are told something which no sandbox needs.
+const tellTimeout = 5 * time.Second
 
 func (e *Engine) save(ctx context.Context, pod nodeapi.Name, stored *api.Stored, suspend bool) error {
 	node, err := e.Node(ctx, stored.Nodes[0])
@@ -85,6 +90,26 @@ func (e *Engine) noteCopy(ctx context.Context, s *api.Snapshot, node string) err
 	}
 	annotate(s, api.CopiesAnnotation, strings.Join(append(copies(s), node), " "))
 	return e.Resources.Update(ctx, s)
+}
+
+// tellNames gives some nodes a snapshot's names in the API, because a node cannot read a cluster's resources.
+// Only the nodes' commands use them, so a failure holds nothing up.
+func (e *Engine) tellNames(ctx context.Context, s *api.Snapshot, nodes ...string) {
+	ctx, cancel := context.WithTimeout(ctx, tellTimeout)
+	defer cancel()
+	aliases := nodeapi.Aliases{Snapshot: nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Stored.Name}, Names: []string{s.Name}}
+	if s.Spec.Alias != "" {
+		aliases.Names = append(aliases.Names, s.Spec.Alias)
+	}
+	for _, name := range nodes {
+		node, err := e.Node(ctx, name)
+		if err == nil {
+			err = node.SetAliases(ctx, aliases)
+		}
+		if problem.NotFound.Ignore(err) != nil {
+			log.G(ctx).WithError(err).Warnf("the node %s has not learnt the names of snapshot %s/%s", name, s.Namespace, s.Name)
+		}
+	}
 }
 
 // removeFromNodes deletes the copies of a snapshot that nodes have.

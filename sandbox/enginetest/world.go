@@ -165,6 +165,9 @@ func (*World) Claim(context.Context, nodeapi.Claim) error {
 	return problem.WrongState.Errorf("the world has no standby pods")
 }
 
+// SetAliases implements nodeapi.Node.
+func (*World) SetAliases(context.Context, nodeapi.Aliases) error { return nil }
+
 // Remove implements nodeapi.Node.
 func (w *World) Remove(_ context.Context, name nodeapi.Name) error {
 	return w.Change("remove", func() error { delete(w.Snapshots, name.Name); return nil })

@@ -61,8 +61,7 @@ def test_command_line(tenant, tmp_path):
             tunnel.terminate()
 
     # The node's own commands know the API's names.
-    assert "is ready" in on_node("edera", "-n", tenant.name, "logs", sandbox)
-    if not CLUSTER:
-        assert json.loads(on_node("edera", "-n", tenant.name, "snapshot", "inspect", "good"))
+    on_node("edera", "-n", tenant.name, "rollback", sandbox, "good")
+    assert json.loads(on_node("edera", "-n", tenant.name, "snapshot", "inspect", "good"))
     refusal = on_node("sh", "-c", "! setpriv --reuid 65534 edera ls 2>&1")
     assert "needs root" in refusal

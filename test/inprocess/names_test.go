@@ -1,9 +1,11 @@
 package inprocess
 
 import (
+	"os"
 	"testing"
 	"time"
 
+	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/node/nodeapi"
 )
@@ -34,6 +36,27 @@ func TestCommandsKnowASnapshotByItsNamesInTheAPI(t *testing.T) {
 			assert.Equal(t, "the snapshot "+name, n.edera("snapshot", "inspect", name), want)
 			assert.Fails(t, n.tryEdera("-n", "other", "snapshot", "inspect", name), "there is no snapshot")
 			assert.Fails(t, n.tryEdera("snapshot", "rm", name), "DELETE /templates/")
+		}
+	})
+}
+
+func TestCommandsOfAClustersNodeKnowThoseNamesToo(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		a := serveAPI(n)
+		id, _ := a.sandboxWithNote()
+		a.call("POST /sandboxes/"+id+"/snapshots", `{"name": "good"}`, "")
+		taken := decode[struct{ SnapshotID string }](t, a.call("POST /sandboxes/"+id+"/snapshots", `{"name": "good"}`, ""))
+		time.Sleep(time.Minute)
+		want := n.edera("snapshot", "inspect", n.snapshots()[0])
+
+		// The commands now find no resources, as in a cluster.
+		a.stop()
+		a.stop = func() {}
+		assert.Check(t, os.RemoveAll(n.Node.Config().ResourceDir()))
+		n.Node.Configure(func(c *config.Config) { c.NodeAPI.Listen = "127.0.0.1:7443" })
+		for _, name := range []string{"good", taken.SnapshotID} {
+			assert.Equal(t, "the snapshot "+name, n.edera("snapshot", "inspect", name), want)
+			assert.Fails(t, n.tryEdera("-n", "other", "snapshot", "inspect", name), "there is no snapshot")
 		}
 	})
 }

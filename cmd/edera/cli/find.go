@@ -12,8 +12,7 @@ import (
 )
 
 // snapshotHelp explains how a command's argument names a snapshot that exists.
-const snapshotHelp = `A snapshot goes by its name in the store or, if this node has its own gateway, by
-its id or its name in the sandbox API.`
+const snapshotHelp = `A snapshot goes by its name in the store, or by its id or its name in the sandbox API.`
 
 // pod finds the pod that an argument names, or else the pod of the API's sandbox with that id.
 func (a *app) pod(ref string) (record.Record, error) {
@@ -72,11 +71,11 @@ func (a *app) storedName(ctx context.Context, namespace, ref string) (string, er
 	if newest != nil {
 		return newest.Name, nil
 	}
-	advice := ""
+	// A cluster's resources are not here, but its controller has given their names as aliases.
 	if a.inCluster() {
-		advice = "; a node cannot read the cluster's resources, so give a Snapshot's status.stored.name"
+		return a.catalog.ByAlias(namespace, ref)
 	}
-	return "", fmt.Errorf("there is no snapshot %.200q in namespace %q%s: %w", ref, namespace, advice, errdefs.ErrNotFound)
+	return "", fmt.Errorf("there is no snapshot %.200q in namespace %q: %w", ref, namespace, errdefs.ErrNotFound)
 }
 
 // byAnyName lets the first argument of a command be any name of a snapshot.

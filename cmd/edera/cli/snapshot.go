@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/spf13/cobra"
 
 	"github.com/edera-shim/edera/cmd/edera/ui"
@@ -147,14 +148,23 @@ cannot see a cluster's resources, so in a cluster you say so with --orphaned.`,
 	orphaned := cmd.Flags().Bool("orphaned", false, "state that the cluster no longer has the snapshots' resources")
 	return a.storeCommand(func(ctx context.Context, names []string) (err error) {
 		for _, name := range names {
-			failure := a.checkSnapshotName(ctx, a.namespace, name, *orphaned)
-			if failure == nil {
-				failure = a.catalog.Remove(a.namespace, name)
-			}
-			err = errors.Join(err, failure)
+			err = errors.Join(err, a.remove(ctx, name, *orphaned))
 		}
 		return err
 	}, cmd)
+}
+
+func (a *app) remove(ctx context.Context, ref string, orphaned bool) error {
+	stored, err := a.storedName(ctx, a.namespace, ref)
+	if err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	// A name that the store lacks may still be one to which a sandbox will be suspended.
+	name := cmp.Or(stored, ref)
+	if err := a.checkSnapshotName(ctx, a.namespace, name, orphaned); err != nil {
+		return err
+	}
+	return a.catalog.Remove(a.namespace, name)
 }
 
 func (a *app) withSnapshot(name string, use func(*snapshot.Snapshot) error) error {

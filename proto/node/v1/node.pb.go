@@ -886,6 +886,58 @@ func (x *Login) GetAccessToken() string {
 	return ""
 }
 
+type Aliases struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot      *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Names         []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Aliases) Reset() {
+	*x = Aliases{}
+	mi := &file_node_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Aliases) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Aliases) ProtoMessage() {}
+
+func (x *Aliases) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Aliases.ProtoReflect.Descriptor instead.
+func (*Aliases) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Aliases) GetSnapshot() *Name {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+func (x *Aliases) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
 type RemoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Snapshot      *Name                  `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -895,7 +947,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +959,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +972,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RemoveRequest) GetSnapshot() *Name {
@@ -940,7 +992,7 @@ type PodGrants struct {
 
 func (x *PodGrants) Reset() {
 	*x = PodGrants{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1004,7 @@ func (x *PodGrants) String() string {
 func (*PodGrants) ProtoMessage() {}
 
 func (x *PodGrants) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1017,7 @@ func (x *PodGrants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGrants.ProtoReflect.Descriptor instead.
 func (*PodGrants) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PodGrants) GetPod() *Name {
@@ -991,7 +1043,7 @@ type DenialsRequest struct {
 
 func (x *DenialsRequest) Reset() {
 	*x = DenialsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1055,7 @@ func (x *DenialsRequest) String() string {
 func (*DenialsRequest) ProtoMessage() {}
 
 func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1068,7 @@ func (x *DenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsRequest.ProtoReflect.Descriptor instead.
 func (*DenialsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DenialsRequest) GetPod() *Name {
@@ -1035,7 +1087,7 @@ type DenialsResponse struct {
 
 func (x *DenialsResponse) Reset() {
 	*x = DenialsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1099,7 @@ func (x *DenialsResponse) String() string {
 func (*DenialsResponse) ProtoMessage() {}
 
 func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1112,7 @@ func (x *DenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialsResponse.ProtoReflect.Descriptor instead.
 func (*DenialsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DenialsResponse) GetDenials() []*Denial {
@@ -1083,7 +1135,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1147,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1160,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Denial) GetKind() string {
@@ -1156,7 +1208,7 @@ type FootprintRequest struct {
 
 func (x *FootprintRequest) Reset() {
 	*x = FootprintRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1220,7 @@ func (x *FootprintRequest) String() string {
 func (*FootprintRequest) ProtoMessage() {}
 
 func (x *FootprintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1233,7 @@ func (x *FootprintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FootprintRequest.ProtoReflect.Descriptor instead.
 func (*FootprintRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FootprintRequest) GetNamespace() string {
@@ -1209,7 +1261,7 @@ type FootprintResponse struct {
 
 func (x *FootprintResponse) Reset() {
 	*x = FootprintResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1273,7 @@ func (x *FootprintResponse) String() string {
 func (*FootprintResponse) ProtoMessage() {}
 
 func (x *FootprintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1286,7 @@ func (x *FootprintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FootprintResponse.ProtoReflect.Descriptor instead.
 func (*FootprintResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FootprintResponse) GetPods() map[string]*Share {
@@ -1261,7 +1313,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1325,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1338,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Share) GetPrivateBytes() int64 {
@@ -1314,7 +1366,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1378,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1391,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Address) GetPod() *Name {
@@ -1369,7 +1421,7 @@ type DialRequest struct {
 
 func (x *DialRequest) Reset() {
 	*x = DialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1433,7 @@ func (x *DialRequest) String() string {
 func (*DialRequest) ProtoMessage() {}
 
 func (x *DialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1446,7 @@ func (x *DialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
 func (*DialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DialRequest) GetContent() isDialRequest_Content {
@@ -1449,7 +1501,7 @@ type DialResponse struct {
 
 func (x *DialResponse) Reset() {
 	*x = DialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1513,7 @@ func (x *DialResponse) String() string {
 func (*DialResponse) ProtoMessage() {}
 
 func (x *DialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1526,7 @@ func (x *DialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
 func (*DialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DialResponse) GetData() []byte {
@@ -1501,7 +1553,7 @@ type MirrorRequest struct {
 
 func (x *MirrorRequest) Reset() {
 	*x = MirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1565,7 @@ func (x *MirrorRequest) String() string {
 func (*MirrorRequest) ProtoMessage() {}
 
 func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1578,7 @@ func (x *MirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorRequest.ProtoReflect.Descriptor instead.
 func (*MirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MirrorRequest) GetCapabilities() []*Capability {
@@ -1554,7 +1606,7 @@ type Capability struct {
 
 func (x *Capability) Reset() {
 	*x = Capability{}
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1618,7 @@ func (x *Capability) String() string {
 func (*Capability) ProtoMessage() {}
 
 func (x *Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1631,7 @@ func (x *Capability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capability.ProtoReflect.Descriptor instead.
 func (*Capability) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Capability) GetName() *Name {
@@ -1606,7 +1658,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1670,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1683,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Secret) GetName() *Name {
@@ -1658,7 +1710,7 @@ type MirrorResponse struct {
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1722,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1735,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -1756,7 +1808,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
 	"\bpassword\x18\x02 \x01(\tR\bpassword\x12#\n" +
 	"\rrefresh_token\x18\x03 \x01(\tR\frefreshToken\x12!\n" +
-	"\faccess_token\x18\x04 \x01(\tR\vaccessToken\"@\n" +
+	"\faccess_token\x18\x04 \x01(\tR\vaccessToken\"P\n" +
+	"\aAliases\x12/\n" +
+	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\x12\x14\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\"@\n" +
 	"\rRemoveRequest\x12/\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\bsnapshot\"J\n" +
 	"\tPodGrants\x12%\n" +
@@ -1811,7 +1866,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xb9\a\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xf7\a\n" +
 	"\x04Node\x12?\n" +
 	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
 	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -1819,7 +1874,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06Ending\x12\x1c.edera.node.v1.EndingRequest\x1a\x1d.edera.node.v1.EndingResponse\x12B\n" +
 	"\x05Image\x12\x1b.edera.node.v1.ImageRequest\x1a\x1c.edera.node.v1.ImageResponse\x12D\n" +
 	"\aInspect\x12\x1d.edera.node.v1.InspectRequest\x1a\x1a.edera.node.v1.ImageConfig\x12B\n" +
-	"\bTransfer\x12\x1e.edera.node.v1.TransferRequest\x1a\x16.google.protobuf.Empty\x12>\n" +
+	"\bTransfer\x12\x1e.edera.node.v1.TransferRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
+	"\n" +
+	"SetAliases\x12\x16.edera.node.v1.Aliases\x1a\x16.google.protobuf.Empty\x12>\n" +
 	"\x06Remove\x12\x1c.edera.node.v1.RemoveRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
 	"\tSetGrants\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty\x12<\n" +
 	"\x04Hold\x12\x18.edera.node.v1.PodGrants\x1a\x16.google.protobuf.Empty(\x010\x01\x12H\n" +
@@ -1840,7 +1897,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
@@ -1856,89 +1913,93 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ImageConfig)(nil),           // 11: edera.node.v1.ImageConfig
 	(*TransferRequest)(nil),       // 12: edera.node.v1.TransferRequest
 	(*Login)(nil),                 // 13: edera.node.v1.Login
-	(*RemoveRequest)(nil),         // 14: edera.node.v1.RemoveRequest
-	(*PodGrants)(nil),             // 15: edera.node.v1.PodGrants
-	(*DenialsRequest)(nil),        // 16: edera.node.v1.DenialsRequest
-	(*DenialsResponse)(nil),       // 17: edera.node.v1.DenialsResponse
-	(*Denial)(nil),                // 18: edera.node.v1.Denial
-	(*FootprintRequest)(nil),      // 19: edera.node.v1.FootprintRequest
-	(*FootprintResponse)(nil),     // 20: edera.node.v1.FootprintResponse
-	(*Share)(nil),                 // 21: edera.node.v1.Share
-	(*Address)(nil),               // 22: edera.node.v1.Address
-	(*DialRequest)(nil),           // 23: edera.node.v1.DialRequest
-	(*DialResponse)(nil),          // 24: edera.node.v1.DialResponse
-	(*MirrorRequest)(nil),         // 25: edera.node.v1.MirrorRequest
-	(*Capability)(nil),            // 26: edera.node.v1.Capability
-	(*Secret)(nil),                // 27: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 28: edera.node.v1.MirrorResponse
-	nil,                           // 29: edera.node.v1.ClaimRequest.LabelsEntry
-	nil,                           // 30: edera.node.v1.FootprintResponse.PodsEntry
-	nil,                           // 31: edera.node.v1.FootprintResponse.SnapshotsEntry
-	nil,                           // 32: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 34: google.protobuf.Empty
+	(*Aliases)(nil),               // 14: edera.node.v1.Aliases
+	(*RemoveRequest)(nil),         // 15: edera.node.v1.RemoveRequest
+	(*PodGrants)(nil),             // 16: edera.node.v1.PodGrants
+	(*DenialsRequest)(nil),        // 17: edera.node.v1.DenialsRequest
+	(*DenialsResponse)(nil),       // 18: edera.node.v1.DenialsResponse
+	(*Denial)(nil),                // 19: edera.node.v1.Denial
+	(*FootprintRequest)(nil),      // 20: edera.node.v1.FootprintRequest
+	(*FootprintResponse)(nil),     // 21: edera.node.v1.FootprintResponse
+	(*Share)(nil),                 // 22: edera.node.v1.Share
+	(*Address)(nil),               // 23: edera.node.v1.Address
+	(*DialRequest)(nil),           // 24: edera.node.v1.DialRequest
+	(*DialResponse)(nil),          // 25: edera.node.v1.DialResponse
+	(*MirrorRequest)(nil),         // 26: edera.node.v1.MirrorRequest
+	(*Capability)(nil),            // 27: edera.node.v1.Capability
+	(*Secret)(nil),                // 28: edera.node.v1.Secret
+	(*MirrorResponse)(nil),        // 29: edera.node.v1.MirrorResponse
+	nil,                           // 30: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 31: edera.node.v1.FootprintResponse.PodsEntry
+	nil,                           // 32: edera.node.v1.FootprintResponse.SnapshotsEntry
+	nil,                           // 33: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 35: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	33, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	34, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
 	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
 	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
-	29, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	30, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
 	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	33, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	34, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
 	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
 	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
 	13, // 10: edera.node.v1.TransferRequest.login:type_name -> edera.node.v1.Login
-	1,  // 11: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
-	1,  // 12: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
-	1,  // 13: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
-	18, // 14: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	33, // 15: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	30, // 16: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
-	31, // 17: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
-	1,  // 18: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
-	22, // 19: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
-	26, // 20: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
-	27, // 21: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
-	1,  // 22: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
-	1,  // 23: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	32, // 24: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
-	21, // 25: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
-	21, // 26: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
-	2,  // 27: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 28: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
-	5,  // 29: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
-	6,  // 30: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
-	8,  // 31: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	10, // 32: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
-	12, // 33: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	14, // 34: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	15, // 35: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	15, // 36: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	16, // 37: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	19, // 38: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
-	23, // 39: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	25, // 40: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 41: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	34, // 42: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
-	34, // 43: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
-	7,  // 44: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	9,  // 45: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	11, // 46: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
-	34, // 47: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	34, // 48: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	34, // 49: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	34, // 50: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	17, // 51: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	20, // 52: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
-	24, // 53: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	28, // 54: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	41, // [41:55] is the sub-list for method output_type
-	27, // [27:41] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	1,  // 11: edera.node.v1.Aliases.snapshot:type_name -> edera.node.v1.Name
+	1,  // 12: edera.node.v1.RemoveRequest.snapshot:type_name -> edera.node.v1.Name
+	1,  // 13: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
+	1,  // 14: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
+	19, // 15: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
+	34, // 16: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	31, // 17: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
+	32, // 18: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
+	1,  // 19: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
+	23, // 20: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
+	27, // 21: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
+	28, // 22: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
+	1,  // 23: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
+	1,  // 24: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
+	33, // 25: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	22, // 26: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
+	22, // 27: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
+	2,  // 28: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 29: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
+	5,  // 30: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
+	6,  // 31: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	8,  // 32: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	10, // 33: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
+	12, // 34: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	14, // 35: edera.node.v1.Node.SetAliases:input_type -> edera.node.v1.Aliases
+	15, // 36: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	16, // 37: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	16, // 38: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	17, // 39: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	20, // 40: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
+	24, // 41: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	26, // 42: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 43: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	35, // 44: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	35, // 45: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 46: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 47: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	11, // 48: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
+	35, // 49: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	35, // 50: edera.node.v1.Node.SetAliases:output_type -> google.protobuf.Empty
+	35, // 51: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	35, // 52: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	35, // 53: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	18, // 54: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	21, // 55: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
+	25, // 56: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	29, // 57: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	43, // [43:58] is the sub-list for method output_type
+	28, // [28:43] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1946,7 +2007,7 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[23].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[24].OneofWrappers = []any{
 		(*DialRequest_Address)(nil),
 		(*DialRequest_Data)(nil),
 	}
@@ -1956,7 +2017,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

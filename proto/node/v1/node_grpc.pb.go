@@ -28,20 +28,21 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Node_Save_FullMethodName      = "/edera.node.v1.Node/Save"
-	Node_Load_FullMethodName      = "/edera.node.v1.Node/Load"
-	Node_Claim_FullMethodName     = "/edera.node.v1.Node/Claim"
-	Node_Ending_FullMethodName    = "/edera.node.v1.Node/Ending"
-	Node_Image_FullMethodName     = "/edera.node.v1.Node/Image"
-	Node_Inspect_FullMethodName   = "/edera.node.v1.Node/Inspect"
-	Node_Transfer_FullMethodName  = "/edera.node.v1.Node/Transfer"
-	Node_Remove_FullMethodName    = "/edera.node.v1.Node/Remove"
-	Node_SetGrants_FullMethodName = "/edera.node.v1.Node/SetGrants"
-	Node_Hold_FullMethodName      = "/edera.node.v1.Node/Hold"
-	Node_Denials_FullMethodName   = "/edera.node.v1.Node/Denials"
-	Node_Footprint_FullMethodName = "/edera.node.v1.Node/Footprint"
-	Node_Dial_FullMethodName      = "/edera.node.v1.Node/Dial"
-	Node_Mirror_FullMethodName    = "/edera.node.v1.Node/Mirror"
+	Node_Save_FullMethodName       = "/edera.node.v1.Node/Save"
+	Node_Load_FullMethodName       = "/edera.node.v1.Node/Load"
+	Node_Claim_FullMethodName      = "/edera.node.v1.Node/Claim"
+	Node_Ending_FullMethodName     = "/edera.node.v1.Node/Ending"
+	Node_Image_FullMethodName      = "/edera.node.v1.Node/Image"
+	Node_Inspect_FullMethodName    = "/edera.node.v1.Node/Inspect"
+	Node_Transfer_FullMethodName   = "/edera.node.v1.Node/Transfer"
+	Node_SetAliases_FullMethodName = "/edera.node.v1.Node/SetAliases"
+	Node_Remove_FullMethodName     = "/edera.node.v1.Node/Remove"
+	Node_SetGrants_FullMethodName  = "/edera.node.v1.Node/SetGrants"
+	Node_Hold_FullMethodName       = "/edera.node.v1.Node/Hold"
+	Node_Denials_FullMethodName    = "/edera.node.v1.Node/Denials"
+	Node_Footprint_FullMethodName  = "/edera.node.v1.Node/Footprint"
+	Node_Dial_FullMethodName       = "/edera.node.v1.Node/Dial"
+	Node_Mirror_FullMethodName     = "/edera.node.v1.Node/Mirror"
 )
 
 // NodeClient is the client API for Node service.
@@ -63,6 +64,8 @@ type NodeClient interface {
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*ImageConfig, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(ctx context.Context, in *TransferRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
+	// SetAliases tells the node by which names the sandbox API knows a snapshot.
+	SetAliases(ctx context.Context, in *Aliases, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
 	Remove(ctx context.Context, in *RemoveRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// SetGrants returns once the pod has the listed grants and no others.
@@ -156,6 +159,16 @@ func (c *nodeClient) Transfer(ctx context.Context, in *TransferRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(emptypb.Empty)
 	err := c.cc.Invoke(ctx, Node_Transfer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) SetAliases(ctx context.Context, in *Aliases, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, Node_SetAliases_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -257,6 +270,8 @@ type NodeServer interface {
 	Inspect(context.Context, *InspectRequest) (*ImageConfig, error)
 	// Transfer pushes a snapshot to a registry, or pulls one that the store lacks.
 	Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error)
+	// SetAliases tells the node by which names the sandbox API knows a snapshot.
+	SetAliases(context.Context, *Aliases) (*emptypb.Empty, error)
 	// Remove deletes a snapshot. It succeeds if the snapshot does not exist.
 	Remove(context.Context, *RemoveRequest) (*emptypb.Empty, error)
 	// SetGrants returns once the pod has the listed grants and no others.
@@ -306,6 +321,9 @@ func (UnimplementedNodeServer) Inspect(context.Context, *InspectRequest) (*Image
 }
 func (UnimplementedNodeServer) Transfer(context.Context, *TransferRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Transfer not implemented")
+}
+func (UnimplementedNodeServer) SetAliases(context.Context, *Aliases) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetAliases not implemented")
 }
 func (UnimplementedNodeServer) Remove(context.Context, *RemoveRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Remove not implemented")
@@ -475,6 +493,24 @@ func _Node_Transfer_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_SetAliases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Aliases)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).SetAliases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_SetAliases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).SetAliases(ctx, req.(*Aliases))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_Remove_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RemoveRequest)
 	if err := dec(in); err != nil {
@@ -613,6 +649,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Transfer",
 			Handler:    _Node_Transfer_Handler,
+		},
+		{
+			MethodName: "SetAliases",
+			Handler:    _Node_SetAliases_Handler,
 		},
 		{
 			MethodName: "Remove",

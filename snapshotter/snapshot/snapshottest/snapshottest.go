@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -42,7 +43,7 @@ func Put(t testing.TB, catalog snapshot.Catalog, name string, data map[int64]str
 	t.Helper()
 	image := strings.Repeat("ab", 32)
 	m := &snapshot.Manifest{
-		ID: "id", Namespace: "default", Name: name,
+		ID: "id", Namespace: "default", Name: name, Created: time.Now(),
 		Pod: snapshot.SavedPod{ID: "pod", Sandbox: "sandbox", Handles: 1},
 		Zone: snapshot.SavedZone{
 			Mode: hypervisor.PV, Kernel: "stock", VCPUs: 1, Memory: quantity.GiB, Peak: quantity.GiB,
