@@ -34,7 +34,7 @@ var programs = flag.String("programs", "", `the directory that "bin/devnode prog
 type plane struct {
 	testing.TB
 	client client.Client
-	// dir has the controller, and its credentials.
+	// dir has our programs, and their credentials.
 	dir string
 }
 
@@ -45,14 +45,19 @@ func (p plane) check(err error) {
 	}
 }
 
+func (p plane) build(program string) {
+	build := exec.CommandContext(p.Context(), "go", "build", "-ldflags=-s -w", "-o", p.dir, "../../cmd/"+program)
+	if output, err := build.CombinedOutput(); err != nil {
+		p.Fatalf("%v: %s", err, output)
+	}
+}
+
 func start(t testing.TB) plane {
 	if *programs == "" {
 		t.Skip(`needs an API server: run "make test-all"`)
 	}
 	p := plane{TB: t, dir: t.TempDir()}
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", p.dir, "../../cmd/edera-controller").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	p.build("edera-controller")
 	log.SetLogger(logr.Discard())
 	env := &envtest.Environment{
 		BinaryAssetsDirectory: *programs, CRDDirectoryPaths: []string{"../../packaging/kubernetes/crds"}, UseExistingCluster: new(false),

@@ -61,6 +61,16 @@ def test_chart_makes_templates_with_standby_pods(release):
     assert 'namespace: "two"' in output
 
 
+def test_chart_has_a_dashboard_and_can_have_a_monitor(release):
+    helm = 'PATH="$(bin/devnode helm):$PATH" helm'
+    script = f'{helm} template "$1" --set "$2" --show-only templates/monitoring.yaml'
+    output = release.sh(script, release.file("*.tgz"), "image.repository=r")
+    [quoted] = re.findall(r"edera\.json: (.*)", output)
+    assert json.loads(json.loads(quoted))["panels"]
+    assert "PodMonitor" not in output
+    assert "kind: PodMonitor" in release.sh(script, release.file("*.tgz"), "image.repository=r,monitoring.podMonitor=true")
+
+
 def image_name(archive):
     with tarfile.open(archive) as files:
         [manifest] = json.load(files.extractfile("index.json"))["manifests"]
