@@ -73,7 +73,10 @@ export function Lineage({ of }: { of?: string }): VNode {
         <h1>Lineage</h1>
         {of && <a href={link('lineage')}>Show all</a>}
         <span class="legend dim">
-          Memory while running, disk once saved: <i class="private" /> private <i class="shared" /> shared
+          Memory while running, disk once saved:{' '}
+          <span>
+            <i class="private" /> private <i class="shared" /> shared
+          </span>
         </span>
       </div>
       {roots.length === 0 ? (
