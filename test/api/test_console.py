@@ -1,12 +1,15 @@
-"""The console in Chromium, and edera sandbox, against real zones."""
+"""The console in Chromium, previews and edera sandbox, against real zones."""
 
 import json
 import os
 import socket
 import subprocess
 
+import httpx
 import pytest
-from conftest import CLUSTER, PATIENCE, ROOT, on_node, sh
+from conftest import CLUSTER, PATIENCE, ROOT, eventually, on_node, sh
+
+from edera_runtime import Sandbox
 
 pytestmark = pytest.mark.long
 
@@ -28,6 +31,24 @@ def test_console(new_tenant):
     env = os.environ | {"EDERA_API_KEY": team.key, "PATIENCE": str(PATIENCE)}
     argv = ["node", "--test", "--test-reporter=spec", "test/journey.test.js"]
     subprocess.run(argv, cwd=ROOT / "sandbox/console", env=env, check=True, timeout=3600)
+
+
+def visit(url):
+    """Connects to the gateway itself, because only browsers resolve the names under localhost."""
+    link = httpx.URL(url)
+    return httpx.get(link.copy_with(host="127.0.0.1"), headers={"Host": link.netloc}, timeout=PATIENCE)
+
+
+def test_a_preview_wakes_its_sandbox_until_it_ends(tenant):
+    with Sandbox.create("small") as sandbox:
+        # Node.js' dev servers often listen only on this address.
+        sandbox.exec("echo hello > index.html; httpd -p [::1]:8000", check=True)
+        url, brief = sandbox.preview_url(8000), sandbox.preview_url(8000, ttl=1)
+        sandbox.suspend()
+        assert visit(url).text == "hello\n"
+        eventually("the brief URL to expire", lambda: "has expired" in visit(brief).text)
+        sandbox.revoke_previews(8000)
+        eventually("the URL to be refused", lambda: visit(url).status_code == 403)
 
 
 def test_command_line(tenant, tmp_path):

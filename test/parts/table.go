@@ -102,7 +102,7 @@ var parts = []part{
 	{"api-interpreter", "the shipped templates, nested containers and MCP's conformance", api, []string{
 		"test_work_interpreter.py", "test_work_privileged.py", "test_work_mcp.py",
 	}, plainNode},
-	{"api-console", "the console in Chromium, and edera sandbox", api, []string{"test_console.py"}, plainNode},
+	{"api-console", "the console in Chromium, previews and edera sandbox", api, []string{"test_console.py"}, plainNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
