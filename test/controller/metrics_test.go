@@ -37,7 +37,7 @@ func (p plane) awaitMetric(url, line string) {
 		request := assert.Must(http.NewRequestWithContext(p.Context(), http.MethodGet, url, nil))(p)
 		response, err := http.DefaultClient.Do(request)
 		if err != nil {
-			return false, nil //nolint:nilerr // The program may not listen yet.
+			return false, nil // The program may not listen yet.
 		}
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)

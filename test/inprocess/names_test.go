@@ -45,6 +45,7 @@ func TestCommandsOfAClustersNodeKnowThoseNamesToo(t *testing.T) {
 		a := serveAPI(n)
 		id, _ := a.sandboxWithNote()
 		a.call("POST /sandboxes/"+id+"/snapshots", `{"name": "good"}`, "")
+		time.Sleep(time.Second) // Otherwise no time would pass, and neither snapshot would be the newer.
 		taken := decode[struct{ SnapshotID string }](t, a.call("POST /sandboxes/"+id+"/snapshots", `{"name": "good"}`, ""))
 		time.Sleep(time.Minute)
 		want := n.edera("snapshot", "inspect", n.snapshots()[0])

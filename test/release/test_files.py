@@ -68,7 +68,8 @@ def test_chart_has_a_dashboard_and_can_have_a_monitor(release):
     [quoted] = re.findall(r"edera\.json: (.*)", output)
     assert json.loads(json.loads(quoted))["panels"]
     assert "PodMonitor" not in output
-    assert "kind: PodMonitor" in release.sh(script, release.file("*.tgz"), "image.repository=r,monitoring.podMonitor=true")
+    output = release.sh(script, release.file("*.tgz"), "image.repository=r,monitoring.podMonitor=true")
+    assert "kind: PodMonitor" in output
 
 
 def image_name(archive):
