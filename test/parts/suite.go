@@ -39,6 +39,7 @@ var (
 	lint = &suite{wholeTree: true, steps: func(selection) []step { return command("make", "lint") }}
 	unit = &suite{wholeTree: true, steps: func(selection) []step { return command("make", "test-unit") }}
 
+	console     = &suite{wholeTree: true, steps: func(selection) []step { return command("make", "test-console") }}
 	interpreter = &suite{steps: func(selection) []step { return command("make", "test-interpreter") }}
 
 	e2e = &suite{dir: "test/e2e", build: []string{"e2e-binary", "node"}, steps: func(s selection) []step {

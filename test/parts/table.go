@@ -36,6 +36,7 @@ var everything = []string{"*"}
 var parts = []part{
 	{"lint", "the linters", lint, nil, noNode},
 	{"unit", "the tests that need no Xen", unit, nil, noNode},
+	{"console", "the console in Chromium, with a fake node", console, nil, noNode},
 	{"interpreter", "the code interpreter with real kernels", interpreter, nil, noNode},
 	{"controller", "the controller against an API server", controller, everything, noNode},
 
@@ -113,6 +114,7 @@ var parts = []part{
 	{"kubernetes-work", "the tree search, chosen images and warm starts, on a cluster", api, []string{
 		"test_work_examples.py", "test_a_key_chooses*", "test_a_warm_template*",
 	}, clusterNode},
+	{"kubernetes-console", "the part api-console, on a cluster", api, []string{"test_console.py"}, clusterNode},
 	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
 	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
 	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{
