@@ -3,15 +3,19 @@
 package console
 
 import (
+	"encoding/pem"
 	"flag"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/log"
 
@@ -21,6 +25,7 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/client"
 	"github.com/edera-shim/edera/sandbox/enginetest"
+	"github.com/edera-shim/edera/sandbox/gateway"
 	"github.com/edera-shim/edera/sandbox/gateway/gatewaytest"
 )
 
@@ -85,6 +90,23 @@ func runScript(t testing.TB, g *gatewaytest.Gateway, key, script string) {
 
 func TestJourney(t *testing.T) {
 	g, key := start(t)
+	runScript(t, g, key, "journey.test.js")
+}
+
+// This is how the chart serves. The previews are then of one site, so a browser sends their cookies for each other's pages.
+func TestJourneyWithTLSAndADomain(t *testing.T) {
+	g, key := start(t)
+	server := httptest.NewUnstartedServer(nil)
+	domain := fmt.Sprint("boxes.test:", server.Listener.Addr().(*net.TCPAddr).Port)
+	server.Config.Handler = gateway.New(g, gateway.Options{Domain: domain, StartTimeout: time.Minute})
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	g.URL = server.URL
+
+	authority := filepath.Join(t.TempDir(), "ca.crt")
+	assert.Check(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	t.Setenv("NODE_EXTRA_CA_CERTS", authority)
 	runScript(t, g, key, "journey.test.js")
 }
 

@@ -17,7 +17,8 @@ const browser = await chromium.launch({
   args: [
     '--disable-gpu',
     '--no-proxy-server',
-    '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
+    '--ignore-certificate-errors',
+    '--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP *.boxes.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
   ],
 })
 after(() => browser.close())

@@ -10,7 +10,7 @@ FILES = {
     "/next": ("text/html", b'<script src="/socket.js"></script><p>'),
     "/socket.js": (
         "text/javascript",
-        b"new WebSocket(`ws://${location.host}/socket`).onmessage = (e) => document.body.append(e.data)",
+        b"new WebSocket(`${location.origin}/socket`).onmessage = (e) => document.body.append(e.data)",
     ),
 }
 # The protocol fixes this suffix of a handshake's key.
