@@ -20,7 +20,8 @@ import (
 func New() *cobra.Command {
 	cmd := ui.Group("sandbox", "Use sandboxes through a gateway, with an API key")
 	cmd.Long = `Use sandboxes through a gateway. EDERA_API_URL has the gateway's URL, and
-EDERA_API_KEY a key. SANDBOX is a sandbox's id or its name.`
+EDERA_API_KEY a key. SSL_CERT_FILE may name the authority of its certificate.
+SANDBOX is a sandbox's id or its name.`
 	cmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("namespace") {
 			return fmt.Errorf("%q takes no namespace: it works in that of its key", cmd.CommandPath())
@@ -42,7 +43,17 @@ type session struct {
 }
 
 func connect() (*client.Client, error) {
-	return client.New(os.Getenv("EDERA_API_URL"), os.Getenv("EDERA_API_KEY"))
+	c, err := client.New(os.Getenv("EDERA_API_URL"), os.Getenv("EDERA_API_KEY"))
+	if err != nil {
+		return nil, err
+	}
+	// On macOS, Go itself ignores this variable.
+	if file := os.Getenv("SSL_CERT_FILE"); file != "" {
+		if err := c.Trust(file); err != nil {
+			return nil, fmt.Errorf("SSL_CERT_FILE: %w", err)
+		}
+	}
+	return c, nil
 }
 
 // onRun makes a command call run.
