@@ -1,4 +1,7 @@
 import assert from 'node:assert/strict'
+import events from 'node:events'
+import { get } from 'node:http'
+import { text } from 'node:stream/consumers'
 import { test } from 'node:test'
 import { connect } from './mcp.js'
 
@@ -68,6 +71,10 @@ test('every tool', async (t) => {
     await run('httpd -p 8000 -h a')
     const { url, headers } = await call('port_url', { sandbox, port: 8000 })
     assert.equal(await (await fetch(`${url}/text`, { headers })).text(), 'é')
+    // Only browsers resolve the names under localhost.
+    const preview = new URL((await call('preview_url', { sandbox, port: 8000, ttl: 600 })).url)
+    const [response] = await events.once(get(`${url}/text${preview.search}`, { headers: { Host: preview.host } }), 'response')
+    assert.equal(await text(response), 'é')
   })
 
   await t.test('a command that outlasts the client', async () => {
