@@ -142,6 +142,10 @@ func (t *tenant) change(ctx context.Context, id string, edit func(*api.Sandbox) 
 func (t *tenant) list(ctx context.Context) ([]api.Sandbox, error) {
 	var list api.SandboxList
 	err := t.backend.List(ctx, t.namespace, &list)
-	items := slices.DeleteFunc(list.Items, func(s api.Sandbox) bool { return api.EndOf(&s) != "" || api.OfBuild(&s) })
-	return newestFirst(items), err
+	return shownSandboxes(list.Items), err
+}
+
+// shownSandboxes is list for a listing that the caller has. It overwrites that.
+func shownSandboxes(all []api.Sandbox) []api.Sandbox {
+	return newestFirst(slices.DeleteFunc(all, func(s api.Sandbox) bool { return api.EndOf(&s) != "" || api.OfBuild(&s) }))
 }

@@ -51,18 +51,17 @@ type overviewSnapshot struct {
 
 func getOverview(c call) (any, error) {
 	ctx := c.Context()
-	sandboxes, err := c.list(ctx)
+	u, err := c.usageOf(ctx, c.key)
 	if err != nil {
 		return nil, err
 	}
-	snapshots, err := c.snapshots(ctx)
-	if err != nil {
+	var stored api.SnapshotList
+	if err := c.backend.List(ctx, c.namespace, &stored); err != nil {
 		return nil, err
 	}
 	o := overview{Namespace: c.namespace, Sandboxes: []overviewSandbox{}, Snapshots: []overviewSnapshot{}}
-	if o.Key, err = c.viewKey(ctx); err != nil {
-		return nil, err
-	}
+	o.Key = c.viewKey(u, stored.Items)
+	sandboxes, snapshots := shownSandboxes(u.listed), shownSnapshots(stored.Items)
 	query := nodeapi.FootprintQuery{Namespace: c.namespace, WithSnapshots: c.URL.Query().Get("disk") == "true"}
 	f := c.footprint(ctx, query, nodesOf(sandboxes, snapshots))
 	remains := c.remains(ctx)
@@ -83,21 +82,16 @@ func getOverview(c call) (any, error) {
 	return o, nil
 }
 
-func (t *tenant) viewKey(ctx context.Context) (keyView, error) {
-	u, err := t.usageOf(ctx, t.key)
-	if err != nil {
-		return keyView{}, err
-	}
-	used, err := t.usedBytes(ctx, u)
+func (t *tenant) viewKey(u usage, snapshots []api.Snapshot) keyView {
 	return keyView{
 		Name:             t.key.Name,
 		Sandboxes:        u.sandboxes,
 		MaxSandboxes:     t.key.Spec.MaxSandboxes,
-		SnapshotBytes:    used,
+		SnapshotBytes:    t.usedBytes(u, snapshots),
 		MaxSnapshotBytes: t.key.Spec.MaxSnapshotBytes.Or(0),
 		MaxForkCount:     t.key.Spec.MaxForkCount,
 		MaxUploadBytes:   t.maxUpload(),
-	}, err
+	}
 }
 
 func shareOf(shares map[string]nodeapi.Share, name string) *nodeapi.Share {

@@ -33,6 +33,8 @@ type usage struct {
 	timedOut       int
 	// cacheBytes is what the running builds may still spend on the snapshots of their steps.
 	cacheBytes quantity.Bytes
+	// listed is the listing that has been counted. It has the sandboxes of all keys of the namespace.
+	listed []api.Sandbox
 }
 
 func (t *tenant) usageOf(ctx context.Context, key *api.APIKey) (u usage, err error) {
@@ -78,6 +80,7 @@ func (t *tenant) usageOf(ctx context.Context, key *api.APIKey) (u usage, err err
 		}
 	}
 	u.sandboxes = len(names)
+	u.listed = sandboxes.Items
 	return u, nil
 }
 
@@ -150,27 +153,24 @@ func (t *tenant) checkBytes(ctx context.Context) error {
 	return err
 }
 
-// usedBytes returns the size of the key's snapshots and suspended sandboxes.
-func (t *tenant) usedBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
-	var snapshots api.SnapshotList
-	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
-		return 0, err
-	}
+// usedBytes returns the size of the key's suspended sandboxes, and of its snapshots among those of the namespace.
+func (t *tenant) usedBytes(u usage, snapshots []api.Snapshot) quantity.Bytes {
 	used := u.suspendedBytes
-	for _, s := range snapshots.Items {
+	for _, s := range snapshots {
 		if s.Status.Stored != nil && owns(t.key, &s) {
 			used += quantity.Bytes(s.Status.Stored.Bytes)
 		}
 	}
-	return used, nil
+	return used
 }
 
 // freeBytes returns what is left of the key's limit on bytes, and fails if nothing is.
 func (t *tenant) freeBytes(ctx context.Context, u usage) (quantity.Bytes, error) {
-	used, err := t.usedBytes(ctx, u)
-	if err != nil {
+	var snapshots api.SnapshotList
+	if err := t.backend.List(ctx, t.namespace, &snapshots); err != nil {
 		return 0, err
 	}
+	used := t.usedBytes(u, snapshots.Items)
 	limit := t.key.Spec.MaxSnapshotBytes.Or(0)
 	if used < limit {
 		return limit - used, nil

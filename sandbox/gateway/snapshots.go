@@ -46,8 +46,12 @@ func (t *tenant) keep(ctx context.Context, r snapshotRequest) (*api.Keep, error)
 func (t *tenant) snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	var list api.SnapshotList
 	err := t.backend.List(ctx, t.namespace, &list)
-	items := slices.DeleteFunc(list.Items, func(s api.Snapshot) bool { return !usable(&s) })
-	return newestFirst(items), err
+	return shownSnapshots(list.Items), err
+}
+
+// shownSnapshots is snapshots for a listing that the caller has. It overwrites that.
+func shownSnapshots(all []api.Snapshot) []api.Snapshot {
+	return newestFirst(slices.DeleteFunc(all, func(s api.Snapshot) bool { return !usable(&s) }))
 }
 
 func usable(s *api.Snapshot) bool { return s.Usable() && !api.OfBuild(s) }
