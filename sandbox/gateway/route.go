@@ -89,12 +89,19 @@ func fenceIn(response http.Header) {
 	response.Set("Vary", sandboxHeader+", "+portHeader)
 }
 
-func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id, portText string) error {
-	number, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil || number == 0 {
-		return problem.Invalid.Errorf("%.20q is not a port", portText)
+func parsePort(text string) (uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, problem.Invalid.Errorf("%.20q is not a port", text)
 	}
-	port := uint16(number)
+	return uint16(port), nil
+}
+
+func (g *Gateway) serveSandbox(w http.ResponseWriter, r *http.Request, id, portText string) error {
+	port, err := parsePort(portText)
+	if err != nil {
+		return err
+	}
 	if port == api.CommandsPort {
 		_, pattern := g.envd.Handler(r)
 		nameRoute(r, pattern)

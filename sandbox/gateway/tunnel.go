@@ -3,7 +3,6 @@ package gateway
 import (
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/coder/websocket"
 
@@ -13,15 +12,14 @@ import (
 
 // serveTunnel connects a WebSocket to a TCP port of the sandbox.
 func (req *sandboxRequest) serveTunnel(w http.ResponseWriter, r *http.Request) error {
-	text := r.URL.Query().Get("port")
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return problem.Invalid.Errorf("%.20q is not a port", text)
+	port, err := parsePort(r.URL.Query().Get("port"))
+	if err != nil {
+		return err
 	}
 	if !slices.Contains(r.Header.Values("Sec-WebSocket-Protocol"), tunnel.Protocol) {
 		return problem.Invalid.Errorf("a tunnel is a WebSocket whose only subprotocol is %s", tunnel.Protocol)
 	}
-	conn, err := req.dial(r.Context(), uint16(port))
+	conn, err := req.dial(r.Context(), port)
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (a *app) storedName(ctx context.Context, namespace, ref string) (string, er
 	for _, s := range list.Items {
 		stored := s.Status.Stored
 		switch {
-		case s.Status.Phase != api.Saved || api.EndOf(&s) != "":
+		case !s.Usable():
 		case s.Name == ref:
 			return stored.Name, nil
 		case ref != "" && s.Spec.Alias == ref && (newest == nil || stored.Taken.After(newest.Taken.Time)):
