@@ -56,7 +56,8 @@ func (e *Engine) load(ctx context.Context, s *api.Sandbox, request api.Rollback)
 		return problem.WrongState.Errorf("the snapshot %q has not been saved", snapshot.Name)
 	}
 	stored := snapshot.Status.Stored
-	if !slices.Contains(stored.Nodes, s.Status.Node) {
+	elsewhere := !slices.Contains(stored.Nodes, s.Status.Node)
+	if elsewhere {
 		if stored.Reference == "" {
 			return problem.WrongState.Errorf("only the node %s has the snapshot, the sandbox runs on %s, "+
 				"and the controller has no registry", stored.Nodes[0], s.Status.Node)
@@ -68,7 +69,9 @@ func (e *Engine) load(ctx context.Context, s *api.Sandbox, request api.Rollback)
 	if err := e.pull(ctx, s.Namespace, stored, s.Status.Node); err != nil {
 		return err
 	}
-	e.tellNames(ctx, snapshot, s.Status.Node)
+	if elsewhere {
+		e.tellNames(ctx, snapshot, s.Status.Node)
+	}
 	node, err := e.Node(ctx, s.Status.Node)
 	if err != nil {
 		return err
