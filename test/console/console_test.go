@@ -3,19 +3,15 @@
 package console
 
 import (
-	"encoding/pem"
 	"flag"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/containerd/log"
 
@@ -25,7 +21,6 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/client"
 	"github.com/edera-shim/edera/sandbox/enginetest"
-	"github.com/edera-shim/edera/sandbox/gateway"
 	"github.com/edera-shim/edera/sandbox/gateway/gatewaytest"
 )
 
@@ -96,17 +91,7 @@ func TestJourney(t *testing.T) {
 // This is how the chart serves. The previews are then of one site, so a browser sends their cookies for each other's pages.
 func TestJourneyWithTLSAndADomain(t *testing.T) {
 	g, key := start(t)
-	server := httptest.NewUnstartedServer(nil)
-	domain := fmt.Sprint("boxes.test:", server.Listener.Addr().(*net.TCPAddr).Port)
-	server.Config.Handler = gateway.New(g, gateway.Options{Domain: domain, StartTimeout: time.Minute})
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	defer server.Close()
-	g.URL = server.URL
-
-	authority := filepath.Join(t.TempDir(), "ca.crt")
-	assert.Check(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
-	t.Setenv("NODE_EXTRA_CA_CERTS", authority)
+	t.Setenv("NODE_EXTRA_CA_CERTS", g.UseTLS(t))
 	runScript(t, g, key, "journey.test.js")
 }
 

@@ -4,7 +4,12 @@ package gatewaytest
 
 import (
 	"context"
+	"encoding/pem"
+	"fmt"
+	"net"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -48,6 +53,23 @@ func Start(t testing.TB) *Gateway {
 	t.Cleanup(server.Close)
 	g.URL = server.URL
 	return g
+}
+
+// UseTLS changes URL to one with HTTPS and HTTP/2, whose previews are under boxes.test.
+// It returns a PEM file with the authority that a client must trust.
+func (g *Gateway) UseTLS(t testing.TB) string {
+	server := httptest.NewUnstartedServer(nil)
+	domain := fmt.Sprint("boxes.test:", server.Listener.Addr().(*net.TCPAddr).Port)
+	server.Config.Handler = gateway.New(g, gateway.Options{Domain: domain, StartTimeout: time.Minute})
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	g.URL = server.URL
+
+	authority := filepath.Join(t.TempDir(), "ca.crt")
+	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	assert.Check(t, os.WriteFile(authority, text, 0o600))
+	return authority
 }
 
 // Tenant makes a namespace, and returns its key. Its template base grants the capability
