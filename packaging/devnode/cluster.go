@@ -42,6 +42,8 @@ const (
 	nodeAddress = "10.0.2.15"
 	// The node has one of these two names. Both resolve to loopback.
 	firstNode, secondNode = "localhost", "127.0.0.1"
+	// trustedLabel lets a node run zones. Only an admin can set it.
+	trustedLabel = "node-restriction.kubernetes.io/edera=true"
 	// inNode lists the services that a cluster adds to dom0.
 	inNode = "kubelet kube-proxy coredns"
 )
@@ -261,7 +263,15 @@ func (n *Node) join(ctx context.Context, c cluster) error {
 	if err := n.await(ctx, "the node", "annotate", "--overwrite", "node/"+c.Node, address); err != nil {
 		return err
 	}
-	return n.await(ctx, "the node", "wait", "--for=condition=Ready", "node/"+c.Node)
+	return n.admit(ctx, c.Node)
+}
+
+// admit waits for a node to register, gives it the label as an admin does, and waits until it is ready.
+func (n *Node) admit(ctx context.Context, name string) error {
+	if err := n.await(ctx, "the node", "label", "--overwrite", "node/"+name, trustedLabel); err != nil {
+		return err
+	}
+	return n.await(ctx, "the node", "wait", "--for=condition=Ready", "node/"+name)
 }
 
 // joinCluster starts the cluster's services in dom0.

@@ -131,6 +131,7 @@ func controlPlane(apiPort string) map[string][]string {
 			"--advertise-address=" + nodeAddress, "--endpoint-reconciler-type=none",
 			"--kubelet-preferred-address-types=Hostname",
 			"--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--allow-privileged",
+			"--enable-admission-plugins=NodeRestriction",
 			"--client-ca-file=ca.crt", "--tls-cert-file=apiserver.crt", "--tls-private-key-file=apiserver.key",
 			"--kubelet-client-certificate=apiserver-kubelet-client.crt",
 			"--kubelet-client-key=apiserver-kubelet-client.key",

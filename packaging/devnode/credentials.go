@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -20,12 +21,17 @@ import (
 // makeCredentials fills the cluster's directory, and returns a key for its gateway.
 func (n *Node) makeCredentials(ctx context.Context, c cluster) (string, error) {
 	dir := n.path(clusterDir)
-	common := []string{"--cert-dir", dir, "--kubernetes-version", "v1.34.0", "--apiserver-advertise-address", nodeAddress, "--control-plane-endpoint", loopback(c.API)}
+	common := []string{
+		"--cert-dir", dir, "--kubernetes-version", "v1.34.0",
+		"--apiserver-advertise-address", nodeAddress, "--control-plane-endpoint", loopback(c.API),
+	}
 	for _, phase := range [][]string{
-		{"init", "phase", "certs", "all", "--service-cidr", serviceIPs},
-		{"init", "phase", "kubeconfig", "all", "--kubeconfig-dir", dir, "--node-name", firstNode},
+		{"certs", "all", "--service-cidr", serviceIPs},
+		{"kubeconfig", "super-admin", "--kubeconfig-dir", dir},
+		{"kubeconfig", "kubelet", "--kubeconfig-dir", filepath.Join(dir, firstNode), "--node-name", firstNode},
+		{"kubeconfig", "kubelet", "--kubeconfig-dir", filepath.Join(dir, secondNode), "--node-name", secondNode},
 	} {
-		if err := n.tool(ctx, "kubeadm", append(phase, common...)...); err != nil {
+		if err := n.tool(ctx, "kubeadm", slices.Concat([]string{"init", "phase"}, phase, common)...); err != nil {
 			return "", fmt.Errorf("kubeadm: %w", err)
 		}
 	}
@@ -44,10 +50,10 @@ func (n *Node) makeCredentials(ctx context.Context, c cluster) (string, error) {
 
 // nodeCredentials returns the node's part of them, by its paths there.
 func (n *Node) nodeCredentials(c cluster) (map[string][]byte, error) {
-	admin := filepath.Base(kubeconfig)
-	sources := map[string]string{"kubernetes/ca.crt": "ca.crt", "kubernetes/kubelet.conf": "kubelet.conf", "kubernetes/admin.conf": admin}
-	if c.Node != firstNode {
-		sources["kubernetes/kubelet.conf"] = admin // The kubelet's own has the first name.
+	sources := map[string]string{
+		"kubernetes/ca.crt":       "ca.crt",
+		"kubernetes/kubelet.conf": filepath.Join(c.Node, "kubelet.conf"),
+		"kubernetes/admin.conf":   filepath.Base(kubeconfig),
 	}
 	for _, name := range []string{"ca.crt", "tls.crt", "tls.key"} {
 		sources["edera/tls/"+name] = filepath.Join(nodeapi.ServerName, name)

@@ -69,7 +69,7 @@ func (n *Node) UpMachine(ctx context.Context, m Machine) error {
 			if err != nil {
 				return err
 			}
-			return n.await(ctx, "the node", "wait", "--for=condition=Ready", "node/"+c.Node)
+			return n.admit(ctx, c.Node)
 		})
 	})
 }

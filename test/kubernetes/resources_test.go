@@ -15,6 +15,7 @@ const mib = 1 << 20
 func (n namespace) run(name, class, resources, script string) {
 	n.Helper()
 	n.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {runtimeClassName: %s, restartPolicy: Never, terminationGracePeriodSeconds: 0,
+  tolerations: [{key: sandbox.edera.dev/zones, value: "true", effect: NoSchedule}],
   containers: [{name: main, image: "edera.test/busybox:latest", imagePullPolicy: Never, resources: {%s}, command: [sh, -c, %q]}]}}`, name, class, resources, script))
 }
 

@@ -8,6 +8,8 @@ resolvConf: /run/systemd/resolve/resolv.conf
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # A zone's use is not in dom0's cgroups, where the kubelet would look for it.
 featureGates: {PodAndContainerStatsFromCRI: true}
+# Pods of other runtimes would have to share dom0's little memory.
+registerWithTaints: [{key: sandbox.edera.dev/zones, value: "true", effect: NoSchedule}]
 # A child may have to wait for its keeper.
 runtimeRequestTimeout: 10m
 # At shutdown the kubelet stops its pods, which suspends the sandboxes. logind waits for it
