@@ -10,25 +10,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/hypervisor"
 	"github.com/edera-shim/edera/internal/nsenter"
 	"github.com/edera-shim/edera/internal/quantity"
-	"github.com/edera-shim/edera/internal/rpc"
 	"github.com/edera-shim/edera/shim/plan"
-)
-
-const (
-	cgroups = "/sys/fs/cgroup"
-	// podsCgroup limits the pods in dom0. It is the parent of the kubelet's cgroup for pods,
-	// whose own limit the kubelet sets from the node's capacity.
-	podsCgroup = "/pods"
 )
 
 // Capacity is the CPUs and memory that a node's zones can use.
@@ -53,10 +42,7 @@ func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quant
 	if err != nil {
 		return err
 	}
-	if err := checkCgroupDriver(ctx, c.ContainerdAddress); err != nil {
-		return err
-	}
-	if err := limitDom0Pods(reserve); err != nil {
+	if err := limitDom0Pods(ctx, c.ContainerdAddress, reserve); err != nil {
 		return err
 	}
 	return nsenter.Do(func() error {
@@ -66,48 +52,6 @@ func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quant
 		args := append(argv, "--cgroup-root="+podsCgroup)
 		return os.NewSyscallError("exec "+program, unix.Exec(program, args, os.Environ()))
 	})
-}
-
-func checkCgroupDriver(ctx context.Context, socket string) error {
-	conn, err := rpc.Dial(socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	resp, err := cri.NewRuntimeServiceClient(conn).RuntimeConfig(ctx, &cri.RuntimeConfigRequest{})
-	if err != nil {
-		return fmt.Errorf("ask containerd for its cgroup driver: %w", err)
-	}
-	if resp.GetLinux().GetCgroupDriver() != cri.CgroupDriver_CGROUPFS {
-		return errors.New("the systemd cgroup driver is not supported: " +
-			"set SystemdCgroup = false in the options of containerd's default runtime")
-	}
-	return nil
-}
-
-// limitDom0Pods limits the total memory of the pods that run in dom0.
-func limitDom0Pods(reserve quantity.Bytes) error {
-	controllers, err := os.ReadFile(cgroups + "/cgroup.controllers")
-	if err != nil {
-		return err
-	}
-	var system unix.Sysinfo_t
-	if err := unix.Sysinfo(&system); err != nil {
-		return err
-	}
-	total := quantity.Bytes(system.Totalram) * quantity.Bytes(system.Unit)
-	if reserve >= total {
-		return fmt.Errorf("dom0 has %v, which leaves nothing beyond a reserve of %v", total, reserve)
-	}
-	enableAll := "+" + strings.Join(strings.Fields(string(controllers)), " +")
-	if err := os.WriteFile(cgroups+"/cgroup.subtree_control", []byte(enableAll), 0); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(cgroups+podsCgroup, 0o755); err != nil {
-		return err
-	}
-	limit := strconv.FormatUint(uint64(total-reserve), 10)
-	return os.WriteFile(cgroups+podsCgroup+"/memory.max", []byte(limit), 0)
 }
 
 var memTotal = regexp.MustCompile(`(?m)^MemTotal:.*$`)

@@ -19,7 +19,8 @@ than those of dom0.
 
 Pods of other runtimes run in dom0. Together they may use dom0's memory minus
 --reserve. To set that limit, edera adds --cgroup-root=/pods to the arguments.
-containerd must use the cgroupfs driver.`,
+With the systemd cgroup driver, which the kubelet learns from containerd, that
+root is the unit pods.slice.`,
 		Example: "  edera kubelet --reserve 1Gi kubelet --config /etc/kubernetes/kubelet.yaml",
 		Args:    cobra.MinimumNArgs(1),
 	}
