@@ -8,7 +8,7 @@ here=$(dirname "$0")
 cp -a "$STAGE_ROOTFS/." "$OUT"
 add_packages "$OUT" systemd-sysv systemd-resolved systemd-timesyncd systemd-repart udev dbus initramfs-tools \
 	cloud-init netplan.io dhcpcd-base openssh-server sudo ca-certificates grub-common grub-pc-bin grub-efi-amd64-bin \
-	conntrack ethtool socat less bash-completion intel-microcode amd64-microcode
+	conntrack ethtool socat less bash-completion intel-microcode amd64-microcode nfs-common open-iscsi
 install -t "$OUT/usr/local/bin" "$STAGE_UPSTREAM"/*
 cp -r "$here/system/." "$OUT"
 
