@@ -19,10 +19,10 @@ import (
 
 const (
 	// leastMajor and leastMinor give the oldest supported release of containerd.
-	leastMajor, leastMinor = 2, 4
+	leastMajor, leastMinor = 2, 3
 
-	importHint = `Set imports = ["/etc/containerd/conf.d/*.toml"] in /etc/containerd/config.toml, ` +
-		`check that edera.toml is in that directory, and restart containerd.`
+	importHint = `Set imports = ["/etc/containerd/conf.d/*.toml"] in /etc/containerd/config.toml. ` +
+		`Run /usr/lib/edera/configure-containerd, which says what else is wrong, and restart containerd.`
 )
 
 // askContainerd runs a check that needs a connection to containerd. An error from the check

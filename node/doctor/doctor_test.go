@@ -11,7 +11,8 @@ import (
 
 func TestContainerdVersions(t *testing.T) {
 	for version, want := range map[string]Status{
-		"1.7.24~ds1": Fault, "v2.3.9": Fault, "2.4.0-rc.1": OK, "v2.4.2": OK, "2.10.0": OK, "v3.0.0": OK, "devel": Warning, "": Warning,
+		"1.7.24~ds1": Fault, "v2.2.10": Fault, "2.3.0-rc.1": OK, "v2.3.7": OK, "v2.4.2": OK,
+		"2.10.0": OK, "v3.0.0": OK, "devel": Warning, "": Warning,
 	} {
 		if f := judgeVersion(version); f.Status != want || !strings.Contains(f.Detail, version) {
 			t.Errorf("%q gives %+v, want %s and its name", version, f, want)

@@ -8,16 +8,15 @@ trap 'rm -r "$tree"' EXIT
 chmod 755 "$tree"
 cp -r "$here/deb/." "$tree"
 install -D -t "$tree/usr/bin" "$RUNTIME"/usr/bin/{containerd-shim-edera-v2,edera,edera-node,edera-gateway}
-mkdir -p "$tree"/{etc/edera,etc/containerd/conf.d,usr/share/doc/edera}
+mkdir -p "$tree"/{etc/edera,usr/share/doc/edera}
 cp -r "$RUNTIME"/usr/lib/{edera,modprobe.d} "$tree/usr/lib"
 cp -r "$RUNTIME/usr/share/edera" "$tree/usr/share"
 install -D -m644 -t "$tree/usr/share/edera/templates" "$here"/../../templates/*.yaml
 sed -i "s/:dev\$/:$VERSION/" "$tree"/usr/share/edera/templates/*.yaml
 cp -r "$here/../../docs/." "$tree/usr/share/doc/edera"
 
-# Not a conffile, which would outlive a removal and send containerd to a differ that is gone.
+# configure-containerd copies it to where containerd reads it, if that release of containerd can.
 cp "$here/../node/containerd.toml" "$tree/usr/share/edera"
-ln -s /usr/share/edera/containerd.toml "$tree/etc/containerd/conf.d/edera.toml"
 
 for completion in bash:bash-completion/completions/edera zsh:zsh/vendor-completions/_edera fish:fish/vendor_completions.d/edera.fish; do
 	EDERA_CONFIG=/dev/null "$tree/usr/bin/edera" completion "${completion%:*}" | install -D -m644 /dev/stdin "$tree/usr/share/${completion#*:}"
