@@ -51,6 +51,10 @@ func (manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
 	return &types.RuntimeInfo{
 		Name:    Runtime,
 		Version: &types.RuntimeVersion{Version: version.Version},
+		// containerd 2.3 reads this in place of the extension that registerServer adds.
+		Annotations: map[string]string{
+			"containerd.io/runtime-allow-mounts": rootfs.WritableType + "," + rootfs.LayerType + ",format/*",
+		},
 		Features: &anypb.Any{
 			TypeUrl: "types.containerd.io/opencontainers/runtime-spec/1/features/Features",
 			Value:   supported,

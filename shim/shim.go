@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/containerd/v2/pkg/shutdown"
@@ -49,13 +50,15 @@ func Run(ctx context.Context, machine host.Machine) {
 			timerslack.Widen()
 			// ttrpc logs each stray message, and a zone can send any number.
 			log.L.Logger.SetOutput(throttled{log.L.Logger.Out, rate.NewLimiter(20, 200)})
-			return NewService(ic.Context, Options{
+			service := NewService(ic.Context, Options{
 				Machine:   machine,
 				Links:     zone.NativeLinks{},
 				Socket:    ownSocket,
 				Publisher: publisher.(shim.Publisher),
 				Shutdown:  exit.(shutdown.Service).Shutdown,
-			}), nil
+			})
+			time.AfterFunc(startPatience, service.exitIfAbandoned)
+			return service, nil
 		},
 	})
 	// libxl waits for its own children, and dies if one is taken from it.

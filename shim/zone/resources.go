@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
@@ -28,6 +29,13 @@ func (z *Zone) SetContainerResources(ctx context.Context, handle uint32, r plan.
 func (z *Zone) ResizeContainer(ctx context.Context, handle uint32, r plan.Resources) error {
 	if err := z.checkVCPUs(z.Budget().Container(handle), r); err != nil {
 		return err
+	}
+	// containerd 2.3 does not pass on the resize of the pod, which the kubelet has made before this one.
+	pod := z.Budget().Pod
+	if raised := z.Plan().RaisedByKubelet(os.DirFS(plan.CgroupRoot), pod); raised != pod {
+		if err := z.ResizePod(ctx, raised); err != nil {
+			return err
+		}
 	}
 	return z.SetContainerResources(ctx, handle, r)
 }

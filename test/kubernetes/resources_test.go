@@ -90,3 +90,13 @@ func TestStatsShowTheZonesUse(t *testing.T) {
 		return text, false
 	})
 }
+
+func TestResizeRaisesThePodsLimit(t *testing.T) {
+	n := newNamespace(t)
+	n.run("growing", "edera", "requests: {memory: 32Mi}, limits: {memory: 64Mi}", "exec sleep inf")
+	n.awaitField("pod/growing", ".status.phase", "Running")
+	n.kubectl("patch", "pod/growing", "--subresource=resize", "--patch",
+		`{"spec": {"containers": [{"name": "main", "resources": {"limits": {"memory": "256Mi"}}}]}}`)
+	n.awaitField("pod/growing", ".status.containerStatuses[0].resources.limits.memory", "256Mi")
+	n.equal("the output", n.sh("growing", "dd if=/dev/zero of=/dev/null bs=160M count=1 2>/dev/null && echo fits"), "fits")
+}
