@@ -33,6 +33,7 @@ Use the node:
   copy FILE...     copy files into the node's /var/tmp
   env              print exports for a shell: eval "$(bin/devnode env)"
   logs DIR         copy the Xen console and dom0's logs into DIR
+  lts on|off       run containerd's long-term release, or the latest one again
   kill PROGRAM     kill edera-gateway or edera-controller, which then starts again
 
 Change the cluster:
@@ -111,6 +112,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Kill(ctx, args[0])
 	case name == "registry" && len(args) == 1 && (args[0] == "on" || args[0] == "off"):
 		return n.UseRegistry(ctx, args[0] == "on")
+	case name == "lts" && len(args) == 1 && (args[0] == "on" || args[0] == "off"):
+		return n.UseLTS(ctx, args[0] == "on")
 	case len(args) > 0:
 		return fmt.Errorf("%s does not take %q\n\n%s", name, args, usage)
 	}

@@ -48,6 +48,15 @@ var (
 	powerCut = &suite{dir: e2e.dir, build: e2e.build, steps: func(s selection) []step {
 		return slices.Concat(inDom0(s, "-reboot", "before"), command(devnode, "reboot"), inDom0(s, "-reboot", "after"))
 	}}
+	// onLTS repeats what "make test-e2e" runs, beside containerd's long-term release.
+	onLTS = &suite{dir: e2e.dir, build: []string{"e2e-binary", "node", "tools"}, steps: func(s selection) []step {
+		steps := slices.Concat(command(devnode, "lts", "on"), inDom0(s, "-test.short"))
+		if s.run == "" {
+			argv := withTools("python", "-m", "pytest", "-p", "no:cacheprovider", "-v", "-m", "not long", "test/api")
+			steps = append(steps, step{argv, pytestProof})
+		}
+		return slices.Concat(steps, command(devnode, "lts", "off"))
+	}}
 	controller = &suite{dir: "test/controller", build: []string{"cluster-programs"}, steps: func(s selection) []step {
 		const script = `programs=$(bin/devnode programs); exec "$@" -programs "$programs"`
 		return goSteps(s, slices.Concat([]string{"sh", "-ec", script, "sh"}, goTest("./test/controller")))

@@ -26,7 +26,7 @@ func TestEveryTestBelongsToAPart(t *testing.T) {
 		// The API's tests run once with a cluster and once without.
 		owners := map[bool]map[test][]string{false: {}, true: {}}
 		for _, p := range parts {
-			if p.suite.dir != s.dir {
+			if p.suite.dir != s.dir || p.suite == onLTS {
 				continue
 			}
 			owned := owners[p.node == clusterNode]
