@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -93,10 +92,6 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxPods, err := labels.Parse(api.SandboxLabel)
-	if err != nil {
-		return nil, err
-	}
 	return manager.New(config, manager.Options{
 		Scheme:                        scheme,
 		Metrics:                       server.Options{BindAddress: cmp.Or(o.Metrics, "0")},
@@ -112,7 +107,7 @@ func newManager(config *rest.Config, o Options) (manager.Manager, error) {
 		RetryPeriod:   new(5 * time.Second),
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
-			ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: sandboxPods}},
+			ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: {Transform: trimPods(o.RuntimeClass)}},
 		},
 	})
 }

@@ -14,7 +14,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      nodeSelector: {sandbox.edera.dev/runtime: "true"}
+      nodeSelector: {node-restriction.kubernetes.io/edera: "true"}
       tolerations: [{operator: Exists}]
       securityContext: {runAsUser: 0, runAsGroup: 0}
       {{- include "edera.pullSecrets" . | nindent 6 }}

@@ -9,4 +9,6 @@ overhead:
     memory: 144Mi
 scheduling:
   nodeSelector:
-    sandbox.edera.dev/runtime: "true"
+    node-restriction.kubernetes.io/edera: "true"
+  tolerations:
+    - {key: sandbox.edera.dev/zones, operator: Equal, value: "true", effect: NoSchedule}

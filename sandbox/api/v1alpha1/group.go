@@ -40,8 +40,9 @@ const (
 	// EndedAnnotation says why the engine deletes an object, such as at its timeout.
 	EndedAnnotation = Group + "/ended"
 
-	// RuntimeLabel is "true" on the nodes that serve the node API.
-	RuntimeLabel = Group + "/runtime"
+	// RuntimeLabel is "true" on the nodes that are trusted to run zones. The admission plugin
+	// NodeRestriction keeps a kubelet from giving its node a label with this prefix.
+	RuntimeLabel = "node-restriction.kubernetes.io/edera"
 	// CPULabel is the same on nodes that can restore each other's snapshots.
 	CPULabel = Group + "/cpu"
 	// AddressAnnotation gives the HOST:PORT of a node's API, if it differs from the default.
