@@ -45,6 +45,8 @@ func run() error {
 	flag.StringVar(&o.Domain, "domain", "",
 		"a DOMAIN all of whose names *.DOMAIN resolve to this gateway, optionally with :PORT")
 	flag.DurationVar(&o.StartTimeout, "start-timeout", 10*time.Minute, "how long a sandbox may take to start or resume")
+	flag.DurationVar(&o.DrainDelay, "drain-delay", 0, "how long to go on taking requests after SIGTERM, while not ready")
+	flag.DurationVar(&o.DrainTimeout, "drain-timeout", 0, "how long open requests may then take to finish")
 	backend := flag.String("backend", "node", "where sandboxes run: node (this machine) or kubernetes")
 	credentials := flag.String("node-tls", "/etc/edera/tls",
 		"with --backend kubernetes, the `directory` with ca.crt, tls.crt and tls.key for the node API")
@@ -61,21 +63,38 @@ func run() error {
 	if o.StartTimeout < time.Second || o.StartTimeout > 24*time.Hour {
 		return errors.New("--start-timeout must be from 1s to 24h")
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
+	if o.DrainDelay < 0 || o.DrainTimeout < 0 {
+		return errors.New("--drain-delay and --drain-timeout must not be negative")
+	}
+	var serve func(context.Context) error
 	o.Metrics = prometheus.DefaultRegisterer
-	group, ctx := errgroup.WithContext(ctx)
 	switch *backend {
 	case "node":
-		group.Go(func() error { return onNode(ctx, o) })
+		serve = func(ctx context.Context) error { return onNode(ctx, o) }
 	case "kubernetes":
-		group.Go(func() error { return inCluster(ctx, o, nodeapi.Credentials(*credentials)) })
+		serve = func(ctx context.Context) error { return inCluster(ctx, o, nodeapi.Credentials(*credentials)) }
 	default:
 		return fmt.Errorf("--backend %q is neither node nor kubernetes", *backend)
 	}
-	if *metrics != "" {
-		group.Go(func() error { return serveMetrics(ctx, *metrics) })
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // A second signal ends the process without a drain.
+	if *metrics == "" {
+		return serve(ctx)
 	}
+	return alongside(ctx, serve, func(ctx context.Context) error { return serveMetrics(ctx, *metrics) })
+}
+
+// alongside runs helper until serve has returned, which is later than the end of ctx if serve drains.
+// If helper fails, serve is stopped.
+func alongside(ctx context.Context, serve, helper func(context.Context) error) error {
+	helping, dismiss := context.WithCancel(context.WithoutCancel(ctx))
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return helper(helping) })
+	group.Go(func() error {
+		defer dismiss()
+		return serve(ctx)
+	})
 	return group.Wait()
 }
 
@@ -102,11 +121,11 @@ func onNode(ctx context.Context, o gateway.Options) error {
 		return err
 	}
 	backend.Metrics = engine.NewMetrics(o.Metrics, backend)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return backend.Run(ctx) })
-	backend.CatchUp(ctx)
-	group.Go(func() error { return gateway.Serve(ctx, backend, o) })
-	return group.Wait()
+	serve := func(ctx context.Context) error {
+		backend.CatchUp(ctx)
+		return gateway.Serve(ctx, backend, o)
+	}
+	return alongside(ctx, serve, backend.Run)
 }
 
 func inCluster(ctx context.Context, o gateway.Options, credentials nodeapi.Credentials) error {

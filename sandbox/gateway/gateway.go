@@ -8,7 +8,6 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
 	"path/filepath"
@@ -40,6 +39,9 @@ type Options struct {
 	// Domain is the domain whose names PORT-SANDBOX.DOMAIN resolve to the gateway. It may be empty.
 	Domain       string
 	StartTimeout time.Duration
+	// DrainDelay is how long a gateway that is told to stop goes on taking requests.
+	// DrainTimeout is how long it then waits for those that are open.
+	DrainDelay, DrainTimeout time.Duration
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }
@@ -89,7 +91,7 @@ func New(backend Backend, o Options) *Gateway {
 	return g
 }
 
-// Serve runs a gateway until ctx ends.
+// Serve runs a gateway until ctx ends and the gateway has drained.
 func Serve(ctx context.Context, backend Backend, o Options) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Listen)
 	if err != nil {
@@ -102,23 +104,19 @@ func Serve(ctx context.Context, backend Backend, o Options) error {
 		IdleTimeout:       5 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 	}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	log.G(ctx).Infof("serving on %v", listener.Addr())
-	if o.TLSDir == "" {
-		err = server.Serve(listener)
-	} else {
+	serve := func() error { return server.Serve(listener) }
+	if o.TLSDir != "" {
 		// The files are read for each connection, so that they can be renewed in place.
 		load := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			pair, err := tls.LoadX509KeyPair(filepath.Join(o.TLSDir, "tls.crt"), filepath.Join(o.TLSDir, "tls.key"))
 			return &pair, err
 		}
-		if _, err = load(nil); err == nil {
-			server.TLSConfig = &tls.Config{GetCertificate: load}
-			err = server.ServeTLS(listener, "", "")
+		if _, err := load(nil); err != nil {
+			return err
 		}
+		server.TLSConfig = &tls.Config{GetCertificate: load}
+		serve = func() error { return server.ServeTLS(listener, "", "") }
 	}
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
-	}
-	return err
+	log.G(ctx).Infof("serving on %v", listener.Addr())
+	return serveAndDrain(ctx, server, serve, o)
 }

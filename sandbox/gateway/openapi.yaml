@@ -393,7 +393,7 @@ paths:
       security: *unsigned
       responses: {"200": {description: The sample, content: {application/json: {schema: {type: object}}}}, default: *error}
   /health:
-    get: {summary: "Answer a probe. With E2b-Sandbox-Id and a credential, the status is 502 unless that sandbox is running.", security: [{}], responses: *done}
+    get: {summary: "Answer a probe. The status is 503 while the gateway drains. With E2b-Sandbox-Id and a credential, the status is 502 unless that sandbox is running.", security: [{}], responses: *done}
 components:
   securitySchemes:
     key: {type: apiKey, in: header, name: X-API-Key}

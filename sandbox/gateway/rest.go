@@ -97,7 +97,7 @@ func (g *Gateway) controlRoutes() *http.ServeMux {
 	mux.Handle("GET "+console.Path, console.Handler())
 	mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 	// Probes have no key, so this route needs none. It reveals nothing.
-	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /health", serveReadiness)
 	return mux
 }
 

@@ -1,4 +1,7 @@
 {{- $values := .Values.gateway }}
+{{- $drain := dig "drainSeconds" 300 $values | int }}
+{{- /* Proxies and load balancers get this many seconds to learn that a replica is leaving. */}}
+{{- $delay := 15 }}
 {{- $self := list . "edera-gateway" $values -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -8,6 +11,8 @@ metadata:
 spec:
   replicas: {{ $values.replicas }}
   progressDeadlineSeconds: {{ .Values.progressDeadlineSeconds }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {{- include "edera.labels" $self | nindent 6 }}
   template:
@@ -15,6 +20,7 @@ spec:
       labels: {{- include "edera.labels" $self | nindent 8 }}
     spec:
       {{- include "edera.pod" $self | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $delay $drain 10 }}
       containers:
         - name: gateway
           {{- include "edera.container" $self | nindent 10 }}
@@ -24,6 +30,8 @@ spec:
             - --tls=/etc/edera/https
             - --start-timeout={{ $values.startTimeout }}
             - {{ printf "--domain=%s" $values.domain | quote }}
+            - --drain-delay={{ $delay }}s
+            - --drain-timeout={{ $drain }}s
             - --metrics=:9090
           ports: [{name: https, containerPort: 8800}, {name: metrics, containerPort: 9090}]
           resources: {{ toJson $values.resources }}
@@ -37,6 +45,17 @@ spec:
       volumes:
         - {name: node-api, secret: {secretName: edera-control-tls, defaultMode: 0440}}
         - {name: https, secret: {secretName: {{ $values.tlsSecret | default "edera-gateway-tls" | quote }}, defaultMode: 0440}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: edera-gateway
+  labels: {{- include "edera.labels" $self | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "edera.labels" $self | nindent 6 }}
 ---
 apiVersion: v1
 kind: Service
