@@ -16,12 +16,16 @@ within "$OUT" sh -ec '
 	# Without these, the initrd would have microcode only for the CPU that builds it.
 	printf "%s\n" IUCODE_TOOL_INITRAMFS=early IUCODE_TOOL_SCANCPUS=no >>/etc/default/intel-microcode
 	echo AMD64UCODE_INITRAMFS=early >>/etc/default/amd64-microcode
+	echo NO_ISCSI_IN_INITRAMFS=yes >/etc/initramfs-tools/conf.d/open-iscsi
 	update-initramfs -c -k all
 	cd / && ln -sf boot/initrd.img-* initrd.img
-	systemctl enable containerd systemd-networkd
+	systemctl enable containerd systemd-networkd iscsid
+	# Nothing listens for NFS until a mount of version 3 starts it.
+	systemctl disable rpcbind.service rpcbind.socket nfs-blkmap.service
 	systemctl mask apt-daily.timer apt-daily-upgrade.timer'
 
 # Each machine makes its own at its first boot.
 rm -f "$OUT"/etc/ssh/ssh_host_* "$OUT"/var/lib/{dbus/machine-id,systemd/{random-seed,credential.secret}}
 : >"$OUT/etc/machine-id"
+echo GenerateName=yes >"$OUT/etc/iscsi/initiatorname.iscsi"
 ln -sf ../run/systemd/resolve/stub-resolv.conf "$OUT/etc/resolv.conf"
