@@ -23,6 +23,7 @@ Start and stop the node:
   boot WHAT        instead of the dev node, boot a machine with firmware and cloud-init;
                    WHAT is "debian", or a node image, which joins a new cluster
     --uefi         use UEFI and an NVMe disk instead of a BIOS
+    -- FLAG...     pass these flags to edera-join-data
   down             stop the node and discard its disks
     --kubernetes   remove only the cluster and all of the node's pods
   reboot           cut the power, and boot again from the same disks
@@ -87,6 +88,8 @@ func (n *Node) command(ctx context.Context, name string, args []string) error {
 		return n.Run(ctx, os.Stdin, os.Stdout, os.Stderr, args...)
 	case name == "boot" && (len(args) == 1 || len(args) == 2 && args[1] == "--uefi"):
 		return n.UpMachine(ctx, Machine{Image: args[0], UEFI: len(args) == 2})
+	case name == "boot" && len(args) > 1 && args[1] == "--":
+		return n.UpMachine(ctx, Machine{Image: args[0], JoinFlags: args[2:]})
 	case name == "build" && (len(args) == 0 || slices.Equal(args, []string{"--tuned"})):
 		return n.Build(ctx, len(args) == 1)
 	case name == "copy" && len(args) > 0:

@@ -28,6 +28,8 @@ type Machine struct {
 	Image string
 	// UEFI boots with UEFI from an NVMe disk, instead of with a BIOS.
 	UEFI bool
+	// JoinFlags are passed to edera-join-data.
+	JoinFlags []string
 }
 
 // UpMachine boots a machine. The dev node must be down.
@@ -50,7 +52,7 @@ func (n *Node) UpMachine(ctx context.Context, m Machine) error {
 		data := []cloudConfig{testAccess(s)}
 		if m.Image != plainDebian {
 			err := withProgress("cluster", "starting Kubernetes", n.path(clusterLog), func() error {
-				join, err := n.newBareCluster(ctx)
+				join, err := n.newBareCluster(ctx, m.JoinFlags)
 				data = append(data, join...)
 				return err
 			})
@@ -151,7 +153,7 @@ func (n *Node) machineArgs(s state) []string {
 
 // newBareCluster starts a control plane without our programs or resources, and
 // returns the cloud-init data with which a machine joins it.
-func (n *Node) newBareCluster(ctx context.Context) ([]cloudConfig, error) {
+func (n *Node) newBareCluster(ctx context.Context, joinFlags []string) ([]cloudConfig, error) {
 	c, err := n.planCluster(ctx)
 	if err != nil {
 		return nil, err
@@ -165,7 +167,8 @@ func (n *Node) newBareCluster(ctx context.Context) ([]cloudConfig, error) {
 		return nil, err
 	}
 	var stderr bytes.Buffer
-	script := exec.CommandContext(ctx, filepath.Join(n.checkout, "packaging/release/join-data.sh"))
+	flags := append([]string{"--server", "https://" + loopback(c.API)}, joinFlags...)
+	script := exec.CommandContext(ctx, filepath.Join(n.checkout, "packaging/release/join-data.sh"), flags...)
 	script.Env = []string{
 		"PATH=" + programs + "/host:/usr/bin",
 		"HOME=" + n.path(clusterDir),
@@ -184,8 +187,11 @@ func (n *Node) newBareCluster(ctx context.Context) ([]cloudConfig, error) {
 	kubeletArgs := fmt.Sprintf("--hostname-override %s --node-ip %s --port %d --housekeeping-interval 5m",
 		c.Node, nodeAddress, c.Kubelet)
 	tunnel := cloudConfig{
-		Files: []cloudFile{{Path: "/etc/default/kubelet", Content: "KUBELET_EXTRA_ARGS=" + kubeletArgs + "\n"}},
-		Boot:  []string{fmt.Sprintf(siteAPIService, c.API)},
+		Files: []cloudFile{
+			{Path: "/etc/default/kubelet", Content: "KUBELET_EXTRA_ARGS=" + kubeletArgs + "\n"},
+			{Path: "/etc/default/kube-proxy", Content: "KUBE_PROXY_EXTRA_ARGS=--hostname-override " + c.Node + "\n"},
+		},
+		Boot: []string{fmt.Sprintf(siteAPIService, c.API)},
 	}
 	return []cloudConfig{tunnel, join}, nil
 }

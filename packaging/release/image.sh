@@ -10,7 +10,7 @@ chmod 755 "$tree"
 cp -a "$STAGE_SYSTEM/." "$tree"
 cp "$OUT/edera_${VERSION}_amd64.deb" "$tree/tmp/edera.deb"
 within "$tree" sh -ec 'dpkg --install /tmp/edera.deb; rm /tmp/edera.deb'
-install -t "$tree/usr/local/bin" "$STAGE_K8S/node/usr/bin/kubelet"
+install -t "$tree/usr/local/bin" "$STAGE_K8S"/node/usr/bin/{kubelet,kube-proxy}
 cp -r "$here/image/." "$tree"
 within "$tree" sh -ec 'systemctl enable kubelet.path; systemctl mask xendomains'
 # The store's own filesystem is mounted here.
