@@ -221,9 +221,8 @@ check_rights() {
 		fail "the token may not ask for a node's certificate. Give --create-rbac."
 	[ -z "$kube_proxy" ] || may watch endpointslices.discovery.k8s.io "${node[@]}" ||
 		fail "the node must run kube-proxy, and nodes may not read what that needs. Give --create-rbac."
-	if [ $serving = true ] || ! may create certificatesigningrequests --subresource nodeclient "${bearer[@]}"; then
-		say 'The node will wait for you to approve a certificate: see "kubectl get csr".'
-	fi
+	may create certificatesigningrequests --subresource nodeclient "${bearer[@]}" ||
+		say 'The node joins only once you approve its certificate: see "kubectl get csr".'
 }
 
 # The kubelet starts when the last of these files exists.
@@ -275,8 +274,12 @@ else
 	subject=(Group "$own_group")
 fi
 groups=$(review_token)
-[ -z "$create_rbac" ] || create_rbac "${subject[@]}"
-# shellcheck disable=SC2086 # Each group is a word.
-check_rights $groups
+if [ -n "$create_rbac" ]; then
+	create_rbac "${subject[@]}"
+else
+	# shellcheck disable=SC2086 # Each group is a word.
+	check_rights $groups
+fi
 print_data
+[ $serving = false ] || say 'kubectl logs and exec work once you approve the serving certificate: see "kubectl get csr".'
 say "Once the node has joined, trust it: kubectl label node NAME node-restriction.kubernetes.io/edera=true"
