@@ -31,6 +31,7 @@ def test_image_has_no_secret(release, tmp_path):
     release.sh(script, release.file("*.raw"), tmp_path)
     assert {line.split(":")[1].strip("!*") for line in (tmp_path / "etc/shadow").read_text().splitlines()} == {""}
     assert (tmp_path / "etc/machine-id").read_text() == ""
+    assert (tmp_path / "etc/iscsi/initiatorname.iscsi").read_text() == "GenerateName=yes\n"
     assert release.attempt('grep -rlE "BEGIN [A-Z ]*PRIVATE KEY|^ssh-" "$1"', tmp_path).stdout == ""
     lines = (tmp_path / "grub/grub.cfg").read_text()
     assert not [word for word in ("mitigations=", "spec-ctrl", "xpti", "smap", "smep", "l1tf") if word in lines]

@@ -15,6 +15,32 @@ EDERA_CONFIG=$dir/edera.toml edera doctor || echo "status $?"
 kill $!; wait; rm -r $dir
 """
 
+# The unit runs Debian's containerd, with a configuration that imports ours.
+DOWNGRADE = """
+cat >/run/old.toml <<END
+version = 2
+root = "/run/old-containerd"
+imports = ["/etc/containerd/conf.d/edera*.toml"]
+disabled_plugins = ["io.containerd.grpc.v1.cri"]
+END
+mkdir -p /run/systemd/system/containerd.service.d
+cat >/run/systemd/system/containerd.service.d/old.conf <<END
+[Service]
+ExecStart=
+ExecStart=/opt/debian/containerd --config /run/old.toml
+END
+systemctl daemon-reload
+systemctl restart containerd
+test ! -e /etc/containerd/conf.d/edera.toml
+"""
+
+UPGRADE = """
+rm /run/systemd/system/containerd.service.d/old.conf
+systemctl daemon-reload
+systemctl restart containerd
+test -e /etc/containerd/conf.d/edera.toml
+"""
+
 RUN_POD = """
 cd /usr/share/edera/examples/hello
 pod=$(crictl runp --runtime edera pod.yaml)
@@ -79,7 +105,10 @@ def test_install_upgrade_and_purge(node, tmp_path):
     node.sh("bin/devnode boot debian")
     node.import_images(*node.test_images())
     node.sh('bin/devnode copy "$@"', node.file("*.deb"), newer(node, tmp_path))
-    node.on_node('dpkg --install "/var/tmp/$1"', node.file("*.deb").name)
+    install_beside_old_containerd(node)
+    for script in (UPGRADE, DOWNGRADE, UPGRADE):
+        node.on_node(script)
+    eventually("CRI", lambda: node.attempt("bin/devnode run crictl info").returncode == 0)
 
     findings = {f["check"]: f["status"] for f in json.loads(node.on_node("edera doctor -o json"))}
     assert {check for check, status in findings.items() if status != "ok"} == {"mitigations", "xen services"}
@@ -102,6 +131,16 @@ def test_install_upgrade_and_purge(node, tmp_path):
     assert probed == "/var/lib/edera/store.img", "udev has probed a zone's disk"
     check_upgrade(node, [pod, child], answer)
     check_purge(node)
+
+
+def install_beside_old_containerd(node):
+    node.on_node(DOWNGRADE)
+    process = "systemctl show -P MainPID containerd"
+    before = node.on_node(process)
+    said = node.on_node('dpkg --install "/var/tmp/$1" 2>&1', node.file("*.deb").name)
+    assert "is too old. Install containerd 2.3 or later." in said
+    assert node.on_node(process) == before
+    node.on_node("systemctl restart containerd")
 
 
 def check_upgrade(node, pods, answer):
