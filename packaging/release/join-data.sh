@@ -281,5 +281,5 @@ else
 	check_rights $groups
 fi
 print_data
-[ $serving = false ] || say 'kubectl logs and exec work once you approve the serving certificate: see "kubectl get csr".'
+[ $serving = false ] || say 'For kubectl logs and exec, approve the serving certificate: see "kubectl get csr".'
 say "Once the node has joined, trust it: kubectl label node NAME node-restriction.kubernetes.io/edera=true"

@@ -129,9 +129,9 @@ func TestJoinK3sWithItsToken(t *testing.T) {
 }
 
 func TestJoinByFlags(t *testing.T) {
-	j := join(t, answers{"services": "", "server": "https://127.0.0.1:6443"}, strings.Fields(`--server https://[fd00::1]:443
-		--cluster-dns 10.0.0.2,fd00::a --cluster-domain a.test --label pool=zones --label topology.kubernetes.io/zone=a
-		--provider-id aws:///a/i-1 --cloud-provider`)...)
+	flags := strings.Fields(`--server https://[fd00::1]:443 --cluster-dns 10.0.0.2,fd00::a --cluster-domain a.test
+		--label pool=zones --label topology.kubernetes.io/zone=a --provider-id aws:///a/i-1 --cloud-provider`)
+	j := join(t, answers{"services": "", "server": "https://127.0.0.1:6443"}, flags...)
 	assert.Contains(t, "the kubeconfig", j.files["bootstrap-kubelet.conf"], `server: "https://[fd00::1]:443"`)
 	assert.Contains(t, "the settings", j.files[kubeletSettings], `["10.0.0.2", "fd00::a"]`, `"a.test"`)
 	assert.Equal(t, "the arguments", j.files["join.env"], "KUBELET_JOIN_ARGS=--node-labels=pool=zones "+

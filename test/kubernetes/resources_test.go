@@ -98,5 +98,6 @@ func TestResizeRaisesThePodsLimit(t *testing.T) {
 	n.kubectl("patch", "pod/growing", "--subresource=resize", "--patch",
 		`{"spec": {"containers": [{"name": "main", "resources": {"limits": {"memory": "256Mi"}}}]}}`)
 	n.awaitField("pod/growing", ".status.containerStatuses[0].resources.limits.memory", "256Mi")
-	n.equal("the output", n.sh("growing", "dd if=/dev/zero of=/dev/null bs=160M count=1 2>/dev/null && echo fits"), "fits")
+	const script = "dd if=/dev/zero of=/dev/null bs=160M count=1 2>/dev/null && echo fits"
+	n.equal("the output", n.sh("growing", script), "fits")
 }
