@@ -137,11 +137,22 @@ func ctrRun(t testing.TB, args ...string) (string, error) {
 	return tryHost(append([]string{"ctr", "run", "--rm", "--runtime", "io.containerd.edera.v2"}, args...)...)
 }
 
+// isLTS reports whether the node runs containerd 2.3.
+func isLTS(t testing.TB) bool {
+	t.Helper()
+	return strings.HasPrefix(must(runtime.Version(ctx, &cri.VersionRequest{}))(t).GetRuntimeVersion(), "v2.3.")
+}
+
 func TestCtrRun(t *testing.T) {
 	leavesNothing(t)
-	for _, snapshotter := range []string{"edera", "overlayfs"} {
+	snapshotters := []string{"edera", "overlayfs"}
+	if isLTS(t) {
+		// Its ctr cannot read EROFS, so it would mount a root filesystem of ours to look up the user's groups.
+		snapshotters = snapshotters[1:]
+	}
+	for _, snapshotter := range snapshotters {
 		t.Run(snapshotter, func(t *testing.T) {
-			if snapshotter != "edera" {
+			if snapshotter != snapshotters[0] {
 				long(t)
 			}
 			t.Parallel()
@@ -166,7 +177,7 @@ func TestCtrRun(t *testing.T) {
 	})
 	t.Run("refused", func(t *testing.T) {
 		t.Parallel()
-		_, err := ctrRun(t, "--snapshotter", "edera", "--net-host", busybox, uniqueName(t), "true")
+		_, err := ctrRun(t, "--snapshotter", snapshotters[0], "--net-host", busybox, uniqueName(t), "true")
 		fails(t, err, "host's network")
 	})
 	t.Run("missing executable", func(t *testing.T) {

@@ -46,7 +46,7 @@ func (f fixture) statsAndUpdate(t *testing.T) {
 	eventually(t, "a second of CPU time", func() bool { return cpu(busy) > busyBefore+1e9 })
 	equal(t, "the CPU time of a sleeping container", cpu(f.shell), idleBefore)
 	// containerd 2.3 does not ask the shim for a pod's totals.
-	if !strings.HasPrefix(must(runtime.Version(ctx, &cri.VersionRequest{}))(t).GetRuntimeVersion(), "v2.3.") {
+	if !isLTS(t) {
 		stats := must(runtime.PodSandboxStats(ctx, &cri.PodSandboxStatsRequest{PodSandboxId: f.id}))(t).GetStats()
 		if used := stats.GetLinux().GetMemory().GetUsageBytes().GetValue(); used < 200*mib {
 			t.Errorf("the pod is said to use %d MiB", used/mib)

@@ -104,6 +104,8 @@ def test_bios(node):
         return eventually("its mark", lambda: node.attempt('kubectl exec "$1" -- cat /dev/shm/mark', name).stdout)
 
     mark = run("parent", {})
+    check_pods_in_dom0(node)
+    check_joined_by_flags(node)
     overhead = int(node.sh("kubectl get pod parent -o 'jsonpath={.spec.overhead.memory}'").removesuffix("Mi"))
     # The pod's container uses a few MiB on top of the overhead.
     eventually(
@@ -111,8 +113,6 @@ def test_bios(node):
     )
     node.on_node("edera snapshot create parent warm")
     assert run("child", {"dev.edera/restore-from": "warm"}) == mark
-    check_pods_in_dom0(node)
-    check_joined_by_flags(node)
 
 
 def await_field(node, pod, path, text):
