@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -36,7 +37,19 @@ type Namespace struct {
 func (c Catalog) path(namespace string) string { return filepath.Join(c.Dir, namespace+".json") }
 
 // Load reads a namespace. The result is empty if the catalog has no file for it.
+// It lacks the objects of a cluster whose lease has lapsed.
 func (c Catalog) Load(namespace string) (*Namespace, error) {
+	// Mirror renews the lease last, so a lease that is read first never revives what has lapsed.
+	lapsed := c.Lapsed()
+	n, err := c.read(namespace)
+	if err == nil && lapsed {
+		n.dropMirrored()
+	}
+	return n, err
+}
+
+// read returns a namespace as it is stored.
+func (c Catalog) read(namespace string) (*Namespace, error) {
 	n := &Namespace{Capabilities: map[string]Spec{}, Secrets: map[string]map[string][]byte{}}
 	if !document.IsName(namespace) {
 		return n, nil // A namespace with an invalid name cannot have objects.
@@ -80,7 +93,31 @@ func (c Catalog) Has(namespace string, grants ...string) error {
 // Apply creates or replaces the objects of a file, and returns their namespaces.
 // It changes nothing if a credential would refer to a missing secret.
 func (c Catalog) Apply(file File) (namespaces []string, err error) {
-	return c.change(func(open opener) error { return put(open, file, false) })
+	return c.change(func(open opener) error { return put(open, file) })
+}
+
+func put(open opener, file File) error {
+	for _, c := range file.Capabilities {
+		n, err := open(c.Namespace)
+		if err != nil {
+			return err
+		}
+		n.Capabilities[c.Name.Name] = c.Spec
+		if slices.Contains(n.Mirrored.Capabilities, c.Name.Name) {
+			set(&n.Mirrored.HiddenCapabilities, c.Name.Name, c.Spec)
+		}
+	}
+	for _, secret := range file.Secrets {
+		n, err := open(secret.Namespace)
+		if err != nil {
+			return err
+		}
+		n.Secrets[secret.Name.Name] = secret.Data
+		if slices.Contains(n.Mirrored.Secrets, secret.Name.Name) {
+			set(&n.Mirrored.HiddenSecrets, secret.Name.Name, secret.Data)
+		}
+	}
+	return nil
 }
 
 // Remove removes all of the objects, or none. It refuses to remove a secret that is still in use.
@@ -90,6 +127,8 @@ func (c Catalog) Remove(namespace string, capabilities, secrets []string) error 
 		if err != nil {
 			return err
 		}
+		forget(n.Mirrored.HiddenCapabilities, capabilities)
+		forget(n.Mirrored.HiddenSecrets, secrets)
 		if err := remove(n.Capabilities, "capability", namespace, capabilities); err != nil {
 			return err
 		}
@@ -111,8 +150,30 @@ func remove[V any](objects map[string]V, kind, namespace string, names []string)
 	if err := has(objects, kind, namespace, names); err != nil {
 		return err
 	}
-	maps.DeleteFunc(objects, func(name string, _ V) bool { return slices.Contains(names, name) })
+	forget(objects, names)
 	return nil
+}
+
+func forget[V any](objects map[string]V, names []string) {
+	for _, name := range names {
+		delete(objects, name)
+	}
+}
+
+func (c Catalog) lock() (io.Closer, error) {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	return flock.Exclusive(c.Dir)
+}
+
+func (c Catalog) write(namespace string, n *Namespace) error {
+	n.Version = formatVersion
+	text, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(c.path(namespace), text)
 }
 
 // An opener returns a namespace for editing. It returns the same one each time for the same name.
@@ -121,10 +182,7 @@ type opener func(namespace string) (*Namespace, error)
 // change runs edit under the catalog's lock, and then saves the namespaces that edit
 // has opened. It saves nothing unless every credential in them has a usable secret.
 func (c Catalog) change(edit func(open opener) error) ([]string, error) {
-	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
-		return nil, err
-	}
-	lock, err := flock.Exclusive(c.Dir)
+	lock, err := c.lock()
 	if err != nil {
 		return nil, err
 	}
@@ -154,12 +212,7 @@ func (c Catalog) change(edit func(open opener) error) ([]string, error) {
 		}
 	}
 	for _, namespace := range namespaces {
-		opened[namespace].Version = formatVersion
-		text, err := json.Marshal(opened[namespace])
-		if err != nil {
-			return nil, err
-		}
-		if err := durable.WriteFile(c.path(namespace), text); err != nil {
+		if err := c.write(namespace, opened[namespace]); err != nil {
 			return nil, err
 		}
 	}

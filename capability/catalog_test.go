@@ -56,20 +56,3 @@ func TestStoredFormat(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestMirrorReplacesOnlyItsOwn(t *testing.T) {
-	s := Catalog{Dir: t.TempDir()}
-	file := func(namespace, name string) File {
-		return File{Capabilities: []Capability{{Name: Name{Namespace: namespace, Name: name}}}}
-	}
-	if _, err := s.Apply(file("a", "local")); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := s.Mirror(file("a", "first")); err != nil || s.Has("a", "local", "first@a.test") != nil {
-		t.Fatal(err, s.Has("a", "local", "first@a.test"))
-	}
-	changed, err := s.Mirror(file("b", "second"))
-	if err != nil || len(changed) != 2 || s.Has("a", "local") != nil || s.Has("a", "first") == nil || s.Has("b", "second") != nil {
-		t.Errorf("changed %q, %v; first: %v", changed, err, s.Has("a", "first"))
-	}
-}

@@ -104,7 +104,8 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	start("make dom0 outweigh the zones in Xen's scheduler", native.PrepareDom0)
 	start("collect Xen's files of an earlier boot", native.CollectFiles)
 
-	start("issue identities", func() error { return serveIdentities(ctx, c) })
+	authority := &identity.Authority{Dir: c.IdentityDir()}
+	start("issue identities", func() error { return serveIdentities(ctx, c, authority) })
 
 	metrics := newMetrics(m, c, snapshots)
 	start("receive the shims' measurements", func() error { return metrics.receive(ctx) })
@@ -117,18 +118,20 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		start("serve cri_socket", func() error { return serveCRI(ctx, proxy, c.CRISocket) })
 	}
 	if c.NodeAPI.Listen != "" {
-		start("serve node_api.listen", func() error { return serveCluster(ctx, m, c, snapshots) })
+		member := service.NewMember(ctx, &service.Service{Machine: m, Config: c, Snapshots: snapshots}, authority)
+		parts.Go(member.Run)
+		start("serve node_api.listen", func() error { return serveCluster(ctx, c, member) })
 	}
 	return serve(ctx, server, listener)
 }
 
 // serveIdentities signs the SVIDs of the node's pods.
-func serveIdentities(ctx context.Context, c config.Config) error {
+func serveIdentities(ctx context.Context, c config.Config, authority *identity.Authority) error {
 	listener, err := listenUnix(ctx, c.IdentitySocket())
 	if err != nil {
 		return err
 	}
-	identity.ServeShims(ctx, listener, c.IdentityDir())
+	authority.ServeShims(ctx, listener)
 	return nil
 }
 
@@ -142,7 +145,7 @@ func serveCRI(ctx context.Context, proxy *grpc.Server, path string) error {
 }
 
 // serveCluster serves the node API, which the cluster's controller and gateway call.
-func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
+func serveCluster(ctx context.Context, c config.Config, member nodeapi.Member) error {
 	listener, err := listenTCP(ctx, c.NodeAPI.Listen)
 	if err != nil {
 		return err
@@ -152,7 +155,7 @@ func serveCluster(ctx context.Context, m host.Machine, c config.Config, snapshot
 	if err := credentials.Check(); err != nil {
 		log.G(ctx).WithError(err).Warn("the node API refuses all connections until its TLS credentials are valid")
 	}
-	return nodeapi.Serve(ctx, listener, credentials, &service.Service{Machine: m, Config: c, Snapshots: snapshots})
+	return nodeapi.Serve(ctx, listener, credentials, member)
 }
 
 // passNamespace copies the caller's containerd namespace into the outgoing context, so that

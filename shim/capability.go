@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
@@ -23,17 +24,21 @@ import (
 // capabilityService is our own API for the grants of a restricted pod.
 type capabilityService struct{ *Service }
 
-// restrictedPod returns the pod, and fails unless it is restricted. It waits for a
-// boot in progress, which may already have read the capabilities that the caller
-// has just changed.
-func (s capabilityService) restrictedPod() (*pod.Pod, error) {
+// bootedPod returns the pod. It waits for a boot in progress, which may already have read
+// the capabilities that the caller has just changed.
+func (s capabilityService) bootedPod() (*pod.Pod, error) {
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
-	p, err := s.livePod()
+	return s.livePod()
+}
+
+// restrictedPod is bootedPod, but fails unless the pod is restricted.
+func (s capabilityService) restrictedPod() (*pod.Pod, error) {
+	p, err := s.bootedPod()
 	if err != nil {
 		return nil, err
 	}
-	if p.Zone().Grants == nil {
+	if !p.Zone().Plan().Restricted {
 		return nil, fmt.Errorf("pod %.13s is not restricted: it was started without the annotation %s: %w",
 			p.Zone().Plan().Pod.ID, plan.Capabilities, errdefs.ErrFailedPrecondition)
 	}
@@ -88,6 +93,24 @@ func (s capabilityService) Grant(ctx context.Context, r *api.Name) (*api.Grants,
 
 func (s capabilityService) Revoke(ctx context.Context, r *api.Name) (*api.Grants, error) {
 	return s.change("revoked "+r.GetName(), func(g *egress.GrantSet) error { return g.Revoke(ctx, r.GetName()) })
+}
+
+func (s capabilityService) Declare(ctx context.Context, r *api.Declaration) (*api.Grants, error) {
+	names, err := plan.ParseGrants(strings.Join(r.GetGrants(), ","))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", err, errdefs.ErrInvalidArgument)
+	}
+	p, err := s.bootedPod()
+	if err != nil {
+		return nil, err
+	}
+	if p.Zone().Plan().Config.GetMetadata().GetUid() != r.GetUid() || p.Zone().Err() != nil {
+		return nil, fmt.Errorf("the shim runs no pod with the UID %.100q: %w", r.GetUid(), errdefs.ErrNotFound)
+	}
+	if err := p.Restrict(ctx); err != nil {
+		return nil, err
+	}
+	return s.change(fmt.Sprintf("declared %q", names), func(g *egress.GrantSet) error { return g.Declare(ctx, names) })
 }
 
 func (s capabilityService) Reload(ctx context.Context, _ *emptypb.Empty) (*api.Grants, error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/edera-shim/edera/internal/version"
 	"github.com/edera-shim/edera/sandbox/controller"
+	"github.com/edera-shim/edera/sandbox/controller/mirror"
 	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
@@ -33,11 +34,15 @@ func run() error {
 	flag.StringVar(&o.Registry, "registry", "", "the registry to push snapshots to, as HOST/PATH")
 	flag.StringVar(&o.RuntimeClass, "runtime-class", "edera", "the RuntimeClass of the sandboxes' pods")
 	flag.StringVar(&o.LeaderNamespace, "leader-namespace", "",
-		"the namespace of the Lease for leader election; without it, run only one replica")
+		"the namespace of the Lease for leader election, and of the Secret edera-identity; "+
+			"without it, run only one replica, and the Secret is in kube-system")
+	flag.DurationVar(&o.CapabilityLease, "capability-lease", mirror.DefaultLease,
+		"how long a node that the controller cannot reach keeps its capabilities")
 	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to serve /healthz")
 	flag.StringVar(&o.Metrics, "metrics", "", "the `address` at which to serve /metrics, over plain HTTP")
 	copyTo := flag.String("copy-tls-to", "",
 		"only keep a copy of the --node-tls files in this `directory`, and do not run the controller")
+	nodeName := flag.String("node-name", "", "with --copy-tls-to, the `name` of the Node that the directory is on")
 	showVersion := flag.Bool("version", false, "print the version and exit")
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -50,7 +55,7 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	if *copyTo != "" {
-		return o.Credentials.KeepCopy(ctx, *copyTo)
+		return o.Credentials.KeepCopy(ctx, *copyTo, *nodeName)
 	}
 	if o.Registry != "" {
 		if _, err := registry.Open(o.Registry+"/namespace:tag", false); err != nil {

@@ -78,7 +78,13 @@ type Authority struct {
 }
 
 // New makes an authority.
-func New(name string, uris ...*url.URL) (*Authority, error) {
+func New(name string, uris ...*url.URL) (*Authority, error) { return newRoot(name, uris, 0) }
+
+// NewParent makes an authority that can also certify other authorities.
+func NewParent(name string, uris ...*url.URL) (*Authority, error) { return newRoot(name, uris, 1) }
+
+// newRoot makes an authority below which there may be depth levels of others.
+func newRoot(name string, uris []*url.URL, depth int) (*Authority, error) {
 	key, err := NewKey()
 	if err != nil {
 		return nil, err
@@ -90,7 +96,8 @@ func New(name string, uris ...*url.URL) (*Authority, error) {
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
-		MaxPathLenZero:        true,
+		MaxPathLen:            depth,
+		MaxPathLenZero:        depth == 0,
 	}
 	a := &Authority{Certificate{template}, key}
 	a.Certificate.Certificate, err = a.sign(template, key.Public(), rootLifetime)
@@ -113,6 +120,20 @@ func (a *Authority) Issue(template x509.Certificate, key Key, lifetime time.Dura
 	// Some clients refuse an empty subject, and a name may be too long for one.
 	template.Subject = pkix.Name{Organization: []string{"edera"}}
 	return a.sign(&template, key.Public(), lifetime)
+}
+
+// Certify signs the name and the key of another authority, whose leaves then verify against either root.
+// a must come from NewParent.
+func (a *Authority) Certify(other *x509.Certificate, lifetime time.Duration) (*x509.Certificate, error) {
+	return a.sign(&x509.Certificate{
+		RawSubject:            other.RawSubject,
+		SubjectKeyId:          other.SubjectKeyId,
+		URIs:                  a.Certificate.URIs,
+		KeyUsage:              x509.KeyUsageCertSign,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
+	}, other.PublicKey, lifetime)
 }
 
 // WriteDir issues a certificate and writes it to dir as tls.crt and tls.key, with the root as ca.crt.

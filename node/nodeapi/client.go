@@ -1,6 +1,7 @@
 package nodeapi
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,7 +18,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
 	"github.com/edera-shim/edera/snapshotter/registry"
@@ -37,6 +37,8 @@ var errNotGRPC = errors.New("it does not speak gRPC, so it is probably of an old
 // Any failure that the node itself did not report has the kind Unavailable. The
 // engine retries that kind, and never fails a sandbox for it.
 type Client struct {
+	// Name is that of the Node object. If it is set, a node that has another name refuses each call.
+	Name        string
 	Address     string
 	Credentials Credentials
 	// dial replaces the TCP dialer if it is set.
@@ -80,6 +82,7 @@ func (c Client) connect(ctx context.Context) (*link, error) {
 			return socket, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // The socket has TLS already.
+		grpc.WithAuthority(cmp.Or(c.Name, ServerName)),
 		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
@@ -128,6 +131,14 @@ func (c Client) explain(ctx context.Context, err error) error {
 	return problem.Unavailable.Errorf("the node at %s: %s", c.Address, message)
 }
 
+// unsent is the error of a call that has not left this process.
+type unsent struct{ error }
+
+func (u unsent) Unwrap() error { return u.error }
+
+// Unsent reports whether a call that has failed with err cannot have had any effect.
+func Unsent(err error) bool { return errors.As(err, new(unsent)) }
+
 // call runs a method that has one request and one response.
 func call[Request proto.Message, Response any](
 	ctx context.Context,
@@ -140,7 +151,7 @@ func call[Request proto.Message, Response any](
 	}
 	l, err := c.connect(ctx)
 	if err != nil {
-		return nil, c.explain(ctx, err)
+		return nil, unsent{c.explain(ctx, err)}
 	}
 	defer l.close()
 	response, err := method(l, ctx, request)
@@ -270,16 +281,6 @@ func (c Client) Denials(ctx context.Context, pod Name) ([]Denial, error) {
 		return nil, err
 	}
 	return decodeDenials(response), nil
-}
-
-// Mirror implements Node.
-func (c Client) Mirror(ctx context.Context, file capability.File) (Info, error) {
-	request, err := encodeFile(file)
-	if err != nil {
-		return Info{}, err
-	}
-	response, err := call(ctx, c, api.NodeClient.Mirror, request)
-	return Info{CPU: response.GetCpu()}, err
 }
 
 // Dial implements Node. The connection outlives ctx, and has a CloseWrite method.

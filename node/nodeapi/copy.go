@@ -12,8 +12,12 @@ import (
 
 // KeepCopy copies the credentials into dir, and again whenever they change, until
 // ctx ends. This is how a Secret reaches edera-node, which does not run in a pod.
-func (c Credentials) KeepCopy(ctx context.Context, dir string) error {
+// It first tells edera-node the name of its Node object.
+func (c Credentials) KeepCopy(ctx context.Context, dir, node string) error {
 	if err := c.Check(); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(filepath.Join(dir, nameFile), []byte(node)); err != nil {
 		return err
 	}
 	tick := time.Tick(30 * time.Second)

@@ -17,7 +17,7 @@ import (
 // handlers passes the calls of the gRPC service to a Node.
 type handlers struct {
 	api.UnimplementedNodeServer
-	node Node
+	node Member
 }
 
 func (h handlers) Save(ctx context.Context, r *api.SaveRequest) (*api.SaveResponse, error) {
@@ -78,15 +78,6 @@ func (h handlers) Footprint(ctx context.Context, r *api.FootprintRequest) (*api.
 func (h handlers) Denials(ctx context.Context, r *api.DenialsRequest) (*api.DenialsResponse, error) {
 	denials, err := h.node.Denials(ctx, decodeName(r.GetPod()))
 	return encodeDenials(denials), err
-}
-
-func (h handlers) Mirror(ctx context.Context, r *api.MirrorRequest) (*api.MirrorResponse, error) {
-	file, err := decodeFile(r)
-	if err != nil {
-		return nil, err
-	}
-	info, err := h.node.Mirror(ctx, file)
-	return &api.MirrorResponse{Cpu: info.CPU}, err
 }
 
 func (h handlers) Hold(stream api.Node_HoldServer) error {

@@ -51,8 +51,6 @@ type Node interface {
 	// Dial connects to a port on a pod's loopback. If nothing listens there, the
 	// connection breaks at its first use.
 	Dial(context.Context, Address) (net.Conn, error)
-	// Mirror replaces the node's copy of the cluster's capabilities.
-	Mirror(context.Context, capability.File) (Info, error)
 }
 
 // Name identifies a pod or a snapshot.

@@ -31,6 +31,7 @@ import (
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/internal/rpc"
+	"github.com/edera-shim/edera/shim/identity/trust"
 	"github.com/edera-shim/edera/snapshotter/registry"
 )
 
@@ -95,8 +96,15 @@ func (f *fake) Inspect(ctx context.Context, image string) (ImageConfig, error) {
 	return ImageConfig{User: "app", Workdir: "/app", Home: "/home/app"}, f.note(ctx, image)
 }
 
-func (f *fake) Mirror(ctx context.Context, r capability.File) (Info, error) {
-	return saved.Info, f.note(ctx, r)
+var mirrored = Mirrored{
+	Info:    saved.Info,
+	InForce: []string{"uid"},
+	Behind:  []Lag{{podName, "why"}},
+	Signer:  &trust.Signer{Domain: "a.test", Certificate: []byte{1}, JWTKey: trust.JWTKey{ID: "id", PublicKey: []byte{2}}},
+}
+
+func (f *fake) Mirror(ctx context.Context, r Mirror, _ time.Time) (Mirrored, error) {
+	return mirrored, f.note(ctx, r)
 }
 
 func (f *fake) Hold(ctx context.Context, r PodGrants, use func() error) error {
@@ -166,7 +174,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig { return newRigWith(t, Serve) }
 
-func newRigWith(t *testing.T, run func(context.Context, net.Listener, Credentials, Node) error) *rig {
+func newRigWith(t *testing.T, run func(context.Context, net.Listener, Credentials, Member) error) *rig {
 	r := &rig{T: t}
 	r.authority = r.newAuthority()
 	r.server = r.issue(r.authority, t.TempDir(), ServerName)
@@ -257,7 +265,7 @@ func (r *rig) readAll(from io.Reader) string {
 }
 
 // callAll calls each method, and returns the errors by the method's name.
-func callAll(ctx context.Context, node Node) map[string]error {
+func callAll(ctx context.Context, node Client) map[string]error {
 	errs := map[string]error{}
 	_, errs["Save"] = node.Save(ctx, Save{})
 	_, errs["Ending"] = node.Ending(ctx, EndingQuery{})
@@ -271,7 +279,7 @@ func callAll(ctx context.Context, node Node) map[string]error {
 	_, errs["Denials"] = node.Denials(ctx, Name{})
 	_, errs["Footprint"] = node.Footprint(ctx, FootprintQuery{})
 	_, errs["Dial"] = node.Dial(ctx, Address{})
-	_, errs["Mirror"] = node.Mirror(ctx, capability.File{})
+	_, errs["Mirror"] = node.Mirror(ctx, Mirror{})
 	return errs
 }
 
@@ -360,12 +368,19 @@ spec: {egress: [{hosts: ["*.a.test"], ports: [443]}, {cidrs: [192.0.2.0/24], por
 	r.check(err)
 	large := bytes.Repeat([]byte{0xff}, maxMessage-1024)
 	file.Secrets = []capability.Secret{{Name: podName, Data: map[string][]byte{"key": large}}}
-	info, err := r.client.Mirror(ctx, file)
-	arrived(file, err)
-	r.equal("the node", info, saved.Info)
+	mirror := Mirror{
+		File: file, Absent: []Name{podName}, Lease: time.Minute,
+		Declared: []Declaration{{grants, "uid"}}, Revoked: []PodGrants{grants},
+		Membership: &trust.Membership{
+			Domain: "a.test", Root: []byte{3}, Certificate: []byte{4}, JWTKeys: []trust.JWTKey{mirrored.Signer.JWTKey},
+		},
+	}
+	answer, err := r.client.Mirror(ctx, mirror)
+	arrived(mirror, err)
+	r.equal("the answer", answer, mirrored)
 
 	file.Secrets[0].Data["more"] = large[:2048]
-	_, err = r.client.Mirror(ctx, file)
+	_, err = r.client.Mirror(ctx, mirror)
 	r.fails("a Mirror above the limit", err, problem.Invalid, "the limit is")
 	r.awaitNoConnections()
 }
@@ -538,7 +553,7 @@ func TestANodeThatStopsBreaksItsStreams(t *testing.T) {
 // The engine fails or forgets things for most kinds of error, but retries Unavailable.
 func TestANodeOfAnotherReleaseIsUnavailable(t *testing.T) {
 	t.Run("without gRPC", func(t *testing.T) {
-		r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Node) error {
+		r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Member) error {
 			return rpc.ServeHTTP(ctx, c.Admit(listener, ClientName), http.NotFoundHandler())
 		})
 		r.allUnavailable(r.client, "upgrade edera-node")
@@ -546,7 +561,7 @@ func TestANodeOfAnotherReleaseIsUnavailable(t *testing.T) {
 	})
 	for code, part := range map[codes.Code]string{codes.Unimplemented: "lacks this call", codes.NotFound: "wrong"} {
 		t.Run(code.String(), func(t *testing.T) {
-			r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Node) error {
+			r := newRigWith(t, func(ctx context.Context, listener net.Listener, c Credentials, _ Member) error {
 				server := grpc.NewServer(
 					grpc.Creds(credentials.NewTLS(c.serverConfig(ClientName, http2))),
 					grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return status.Error(code, "wrong") }))

@@ -12,13 +12,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
 
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
 )
 
 // Serve offers a node until ctx ends, which also ends the calls in progress.
-func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node) error {
+func Serve(ctx context.Context, listener net.Listener, c Credentials, node Member) error {
 	pings := keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout, MaxConnectionIdle: time.Minute}
 	config := c.serverConfig(ClientName, http2)
 	server := grpc.NewServer(
@@ -32,8 +33,8 @@ func Serve(ctx context.Context, listener net.Listener, c Credentials, node Node)
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.MaxRecvMsgSize(maxMessage),
-		grpc.UnaryInterceptor(interceptCall),
-		grpc.StreamInterceptor(interceptStream))
+		grpc.UnaryInterceptor(c.interceptCall),
+		grpc.StreamInterceptor(c.interceptStream))
 	api.RegisterNodeServer(server, handlers{node: node})
 	defer server.Stop()
 	defer context.AfterFunc(ctx, server.Stop)()
@@ -51,11 +52,25 @@ type handshaker struct {
 }
 
 func (h handshaker) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	opened := time.Now()
 	secured, err := h.admit(socket)
 	if err != nil {
 		return nil, nil, err
 	}
-	return secured, credentials.TLSInfo{State: secured.ConnectionState()}, nil
+	return secured, admission{credentials.TLSInfo{State: secured.ConnectionState()}, opened}, nil
+}
+
+// admission is what the server knows of a connection.
+type admission struct {
+	credentials.TLSInfo
+	opened time.Time
+}
+
+// openedAt returns when the connection of a call was opened. The handshake needs an answer
+// of the node, so the caller was making the call then, however late its request arrives.
+func openedAt(ctx context.Context) time.Time {
+	caller, _ := peer.FromContext(ctx)
+	return caller.AuthInfo.(admission).opened
 }
 
 // admit authenticates a client. One that does not speak gRPC gets no answer, since
@@ -74,17 +89,23 @@ func admit(ctx context.Context, socket net.Conn, config *tls.Config) (*tls.Conn,
 	return secured, nil
 }
 
-func interceptCall(
+func (c Credentials) interceptCall(
 	ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
 ) (_ any, err error) {
 	defer finish(ctx, &err)
+	if err := c.checkAddressee(ctx); err != nil {
+		return nil, err
+	}
 	return next(ctx, request)
 }
 
-func interceptStream(
+func (c Credentials) interceptStream(
 	server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler,
 ) (err error) {
 	defer finish(stream.Context(), &err)
+	if err := c.checkAddressee(stream.Context()); err != nil {
+		return err
+	}
 	return next(server, stream)
 }
 

@@ -1,7 +1,6 @@
 package nodeapi
 
 import (
-	"encoding/json"
 	"strings"
 	"time"
 
@@ -9,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
 	"github.com/edera-shim/edera/snapshotter/registry"
@@ -19,7 +17,7 @@ import (
 const (
 	// http2 is the ALPN protocol that gRPC needs.
 	http2 = "h2"
-	// maxMessage is large enough for all the capabilities of a cluster.
+	// maxMessage is large enough for all the capabilities that a node needs.
 	maxMessage = 64 << 20
 	// maxChunk is the most data that we put in one message of Dial.
 	maxChunk = 32 << 10
@@ -191,35 +189,4 @@ func decodeDenials(response *api.DenialsResponse) []Denial {
 		})
 	}
 	return denials
-}
-
-func encodeFile(file capability.File) (*api.MirrorRequest, error) {
-	request := &api.MirrorRequest{}
-	for _, c := range file.Capabilities {
-		spec, err := json.Marshal(c.Spec)
-		if err != nil {
-			return nil, problem.Invalid.Errorf("encode the capability %v: %w", c.Name, err)
-		}
-		request.Capabilities = append(request.Capabilities, &api.Capability{Name: encodeName(c.Name), Spec: spec})
-	}
-	for _, secret := range file.Secrets {
-		request.Secrets = append(request.Secrets, &api.Secret{Name: encodeName(secret.Name), Data: secret.Data})
-	}
-	return request, nil
-}
-
-func decodeFile(request *api.MirrorRequest) (capability.File, error) {
-	var file capability.File
-	for _, encoded := range request.GetCapabilities() {
-		c := capability.Capability{Name: decodeName(encoded.GetName())}
-		if err := json.Unmarshal(encoded.GetSpec(), &c.Spec); err != nil {
-			return capability.File{}, problem.Invalid.Errorf("decode the capability %v: %w", c.Name, err)
-		}
-		file.Capabilities = append(file.Capabilities, c)
-	}
-	for _, secret := range request.GetSecrets() {
-		name := decodeName(secret.GetName())
-		file.Secrets = append(file.Secrets, capability.Secret{Name: name, Data: secret.GetData()})
-	}
-	return file, nil
 }

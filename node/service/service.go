@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
@@ -121,13 +120,4 @@ func (s *Service) Denials(ctx context.Context, pod nodeapi.Name) ([]nodeapi.Deni
 		})
 	}
 	return list, err
-}
-
-// Mirror implements nodeapi.Node.
-func (s *Service) Mirror(ctx context.Context, file capability.File) (nodeapi.Info, error) {
-	namespaces, err := capability.Catalog{Dir: s.Config.CapabilityDir()}.Mirror(file)
-	if err != nil {
-		return nodeapi.Info{}, err
-	}
-	return info(snapshot.CPUFeatures()), s.shims().ReloadAll(ctx, namespaces...)
 }

@@ -17,6 +17,9 @@ controller:
   # The name of a Secret of the type kubernetes.io/dockerconfigjson, with the credentials for that registry.
   # The controller passes them to a node with each push or pull.
   registrySecret: ""
+  # How long a node that the controller cannot reach keeps its capabilities. Restricted pods outlast an outage
+  # of the controller of about this length, and a revocation takes at most this long.
+  capabilityLease: 15m
   resources:
     requests: {cpu: 50m, memory: 128Mi}
   nodeSelector: {}
@@ -32,6 +35,8 @@ gateway:
   # If it is set, the gateway uses it instead of the chart's certificate.
   tlsSecret: ""
   startTimeout: 10m
+  # How long the open requests and streams of a replica that is stopping may go on.
+  drainSeconds: 300
   serviceType: ClusterIP
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -65,8 +70,8 @@ baseTemplate:
     standby: 2
 
 tls:
-  # Whether the chart creates the certificates. If this is false, create the Secrets
-  # edera-node-tls and edera-control-tls yourself, and set gateway.tlsSecret.
+  # Whether the chart creates the certificates, in a Job before each install and upgrade.
+  # If this is false, create the Secrets edera-node-tls and edera-control-tls yourself, and set gateway.tlsSecret.
   generate: true
-  # How many days the chart's certificates are valid. To renew one, delete its Secret and run "helm upgrade".
+  # How many days the chart's certificates are valid. An upgrade renews those in the last third of their life.
   days: 825

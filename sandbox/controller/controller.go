@@ -1,6 +1,6 @@
 // Package controller implements edera-controller. It runs the engine on
-// controller-runtime with Kubernetes' pods, and copies the cluster's capabilities
-// to every node.
+// controller-runtime with Kubernetes' pods, and gives each node the
+// capabilities that its pods need.
 package controller
 
 import (
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -26,18 +27,26 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
+	"github.com/edera-shim/edera/sandbox/controller/mirror"
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-const name = "edera-controller"
+const (
+	name = "edera-controller"
+	// nodeTimeout bounds a call to a node that has little to do.
+	nodeTimeout = 2 * time.Minute
+)
 
 // Options are the controller's flags.
 type Options struct {
 	Credentials  nodeapi.Credentials
 	Registry     string
 	RuntimeClass string
-	// LeaderNamespace holds the lease for leader election. If it is empty, only one replica may run.
+	// LeaderNamespace holds the lease for leader election, and the root of the sandboxes' identities.
+	// If it is empty, only one replica may run, and the root is in kube-system.
 	LeaderNamespace string
+	// CapabilityLease is how long a node that the controller cannot reach keeps its capabilities.
+	CapabilityLease time.Duration
 	// Probes is the address at which to serve /healthz, or empty for none.
 	Probes string
 	// Metrics is the address at which to serve /metrics, or empty for none.
@@ -81,10 +90,18 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err := registerEngine(ctx, m, e); err != nil {
 		return err
 	}
-	if err := (mirror{backend, e.Notify}).register(m); err != nil {
+	if err := mirror.Register(ctx, m, backend, mirrorOptions(o, e)); err != nil {
 		return err
 	}
 	return m.Start(ctx)
+}
+
+func mirrorOptions(o Options, e *engine.Engine) mirror.Options {
+	return mirror.Options{
+		Lease:     o.CapabilityLease,
+		Namespace: cmp.Or(o.LeaderNamespace, metav1.NamespaceSystem),
+		Notify:    e.Notify,
+	}
 }
 
 func newManager(config *rest.Config, o Options) (manager.Manager, error) {

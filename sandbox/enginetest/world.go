@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/guest/reaper"
 	"github.com/edera-shim/edera/guest/workspace"
 	"github.com/edera-shim/edera/internal/problem"
@@ -217,11 +216,6 @@ func (w *World) Denials(_ context.Context, name nodeapi.Name) ([]nodeapi.Denial,
 		}
 	})
 	return denials, nil
-}
-
-// Mirror implements nodeapi.Node.
-func (*World) Mirror(context.Context, capability.File) (nodeapi.Info, error) {
-	return nodeapi.Info{}, nil
 }
 
 // Footprint gives each pod 64 MiB of its own and 192 MiB that it shares, and each snapshot a quarter of that.

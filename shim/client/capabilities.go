@@ -32,6 +32,13 @@ func (c Client) Reload(ctx context.Context) (*api.Grants, error) {
 	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.Reload, &emptypb.Empty{})
 }
 
+// Declare gives the pod the grants that its annotation names now, and restricts it if it was not.
+// uid is that of its Pod in Kubernetes.
+func (c Client) Declare(ctx context.Context, uid string, grants []string) (*api.Grants, error) {
+	declaration := &api.Declaration{Uid: uid, Grants: grants}
+	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.Declare, declaration)
+}
+
 // Denials lists the network access that the pod was refused.
 func (c Client) Denials(ctx context.Context) (*api.Denials, error) {
 	return call(ctx, c, api.NewCapabilitiesClient, api.CapabilitiesClient.ListDenials, &emptypb.Empty{})

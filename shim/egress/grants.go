@@ -34,6 +34,8 @@ type GrantSet struct {
 
 	mu      sync.Mutex
 	granted []string
+	// declared is what the pod's annotation names.
+	declared []string
 	// held has a key for each call of Hold.
 	held    map[*string]bool
 	inForce *policy.Policy
@@ -58,9 +60,29 @@ func heldNames(held map[*string]bool) (names []string) {
 func (g *GrantSet) Begin(ctx context.Context, names []string) error {
 	return g.change(ctx, widen, func() error {
 		g.granted = slices.Clone(names)
+		g.declared = slices.Clone(names)
 		g.held = map[*string]bool{}
 		return nil
 	})
+}
+
+// Declare replaces the grants, unless the last call of Declare or Begin had the same. So what Grant
+// and Revoke have done lasts until the pod's annotation changes. The capabilities need not exist.
+func (g *GrantSet) Declare(ctx context.Context, names []string) error {
+	return g.change(ctx, narrow, func() error {
+		if !slices.Equal(names, g.declared) {
+			g.granted = slices.Clone(names)
+			g.declared = slices.Clone(names)
+		}
+		return nil
+	})
+}
+
+// InForce returns the policy that the filter has.
+func (g *GrantSet) InForce() *policy.Policy {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.inForce
 }
 
 // Grant adds a capability, until Revoke.

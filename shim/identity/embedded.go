@@ -1,30 +1,36 @@
 package identity
 
 import (
+	"bytes"
 	"context"
+	"crypto"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
-	"github.com/spiffe/go-spiffe/v2/bundle/jwtbundle"
 	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/internal/pki"
+	"github.com/edera-shim/edera/shim/identity/trust"
 )
 
 // embedded is an Issuer that signs with the node's own keys. It runs in edera-node.
 type embedded struct {
+	authority *Authority
 	config    config.IdentitySettings
 	id        spiffeid.ID
 	keys      *keys
 	signer    jose.Signer
-	jwtBundle []byte
 
 	mu      sync.Mutex
 	svid    *workload.X509SVID
@@ -44,30 +50,23 @@ func (s Subject) idIn(trustDomain string) (spiffeid.ID, error) {
 	return id, nil
 }
 
-func openEmbedded(dir string, c config.IdentitySettings, s Subject) (_ Issuer, err error) {
-	e := &embedded{config: c}
+func (a *Authority) open(c config.IdentitySettings, s Subject) (_ Issuer, err error) {
+	e := &embedded{authority: a, config: c}
 	if e.id, err = s.idIn(c.TrustDomain); err != nil {
 		return nil, err
 	}
-	domain := e.id.TrustDomain()
-	if e.keys, err = loadKeys(dir, domain); err != nil {
+	if e.keys, err = loadKeys(a.Dir, e.id.TrustDomain(), false); err != nil {
 		return nil, err
 	}
-	keyID := fmt.Sprintf("%x", e.keys.X509.Certificate.SubjectKeyId)
-	bundle := jwtbundle.New(domain)
-	if err := bundle.AddJWTAuthority(keyID, e.keys.JWT.Public()); err != nil {
-		return nil, err
-	}
-	if e.jwtBundle, err = bundle.Marshal(); err != nil {
-		return nil, err
-	}
-	key := jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: e.keys.JWT.PrivateKey, KeyID: keyID}}
+	key := jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: e.keys.JWT.PrivateKey, KeyID: e.keyID()}}
 	e.signer, err = jose.NewSigner(key, new(jose.SignerOptions).WithType("JWT"))
 	return e, err
 }
 
-// x509SVID returns the current SVID. All callers get the same one until half of its lifetime has
-// passed.
+func (e *embedded) keyID() string { return trust.KeyID(e.keys.X509.Certificate.Certificate) }
+
+// x509SVID returns the current SVID, without a chain or a bundle. All callers get the same one
+// until half of its lifetime has passed.
 func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -86,31 +85,29 @@ func (e *embedded) x509SVID() (_ *workload.X509SVID, renewAt time.Time, _ error)
 	if err != nil {
 		return nil, renewAt, err
 	}
-	e.svid = &workload.X509SVID{
-		SpiffeId:    e.id.String(),
-		X509Svid:    leaf.Raw,
-		X509SvidKey: der,
-		Bundle:      e.keys.X509.Certificate.Raw,
-	}
+	e.svid = &workload.X509SVID{SpiffeId: e.id.String(), X509Svid: leaf.Raw, X509SvidKey: der}
 	e.renewAt = time.Now().Add(e.config.X509TTL / 2)
 	return e.svid, e.renewAt, nil
 }
 
 func (e *embedded) WatchX509SVIDs(ctx context.Context, send func(*workload.X509SVIDResponse) error) error {
-	for {
-		svid, renewAt, err := e.x509SVID()
+	var sent *workload.X509SVID
+	return e.authority.follow(ctx, e.id.TrustDomain(), e.keys, func(m *membership) (time.Time, error) {
+		leaf, renewAt, err := e.x509SVID()
 		if err != nil {
-			return err
+			return renewAt, err
 		}
-		if err := send(&workload.X509SVIDResponse{Svids: []*workload.X509SVID{svid}}); err != nil {
-			return err
+		svid := proto.CloneOf(leaf)
+		svid.Bundle = e.x509Bundle(m)
+		if m.current() {
+			svid.X509Svid = append(svid.X509Svid, m.Certificate...)
 		}
-		select {
-		case <-time.After(time.Until(renewAt)):
-		case <-ctx.Done():
-			return ctx.Err()
+		if proto.Equal(svid, sent) {
+			return renewAt, nil
 		}
-	}
+		sent = svid
+		return renewAt, send(&workload.X509SVIDResponse{Svids: []*workload.X509SVID{svid}})
+	})
 }
 
 func (e *embedded) JWTSVIDs(_ context.Context, audience []string) ([]*workload.JWTSVID, error) {
@@ -125,20 +122,58 @@ func (e *embedded) JWTSVIDs(_ context.Context, audience []string) ([]*workload.J
 	return []*workload.JWTSVID{{SpiffeId: e.id.String(), Svid: token}}, err
 }
 
+// x509Bundle returns the roots that the node's pods trust. The node's own is among them if
+// there may be SVIDs that lead to no other.
+func (e *embedded) x509Bundle(m *membership) []byte {
+	own := e.keys.X509.Certificate.Raw
+	switch {
+	case m == nil:
+		return own
+	case m.current() && e.keys.ForCluster:
+		return m.Root
+	}
+	return slices.Concat(m.Root, own)
+}
+
+func (e *embedded) jwtBundle(m *membership) ([]byte, error) {
+	keys := map[string]crypto.PublicKey{}
+	if m != nil {
+		for _, k := range m.JWTKeys {
+			key, err := x509.ParsePKIXPublicKey(k.PublicKey)
+			if err != nil {
+				return nil, err
+			}
+			keys[k.ID] = key
+		}
+	}
+	keys[e.keyID()] = e.keys.JWT.Public()
+	var set jose.JSONWebKeySet
+	for _, id := range slices.Sorted(maps.Keys(keys)) {
+		set.Keys = append(set.Keys, jose.JSONWebKey{Key: keys[id], KeyID: id})
+	}
+	return json.Marshal(set)
+}
+
 func (e *embedded) WatchX509Bundles(ctx context.Context, send func(map[string][]byte) error) error {
-	return e.watchBundle(ctx, e.keys.X509.Certificate.Raw, send)
+	return e.watchBundle(ctx, func(m *membership) ([]byte, error) { return e.x509Bundle(m), nil }, send)
 }
 
 func (e *embedded) WatchJWTBundles(ctx context.Context, send func(map[string][]byte) error) error {
 	return e.watchBundle(ctx, e.jwtBundle, send)
 }
 
-func (e *embedded) watchBundle(ctx context.Context, bundle []byte, send func(map[string][]byte) error) error {
-	if err := send(map[string][]byte{e.id.TrustDomain().IDString(): bundle}); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return ctx.Err()
+func (e *embedded) watchBundle(
+	ctx context.Context, bundleOf func(*membership) ([]byte, error), send func(map[string][]byte) error,
+) error {
+	var sent []byte
+	return e.authority.follow(ctx, e.id.TrustDomain(), e.keys, func(m *membership) (never time.Time, _ error) {
+		bundle, err := bundleOf(m)
+		if err != nil || bytes.Equal(bundle, sent) {
+			return never, err
+		}
+		sent = bundle
+		return never, send(map[string][]byte{e.id.TrustDomain().IDString(): bundle})
+	})
 }
 
 func (*embedded) Close() error { return nil }

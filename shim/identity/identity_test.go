@@ -46,12 +46,14 @@ func newNode(t *testing.T) config.Config {
 	return c
 }
 
+func authorityOf(c config.Config) *Authority { return &Authority{Dir: c.IdentityDir()} }
+
 // startDaemon plays edera-node, until stop is called.
 func startDaemon(t *testing.T, c config.Config) (stop func()) {
 	listener := assert.Must(net.ListenUnix("unix", &net.UnixAddr{Name: c.IdentitySocket()}))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	var daemon sync.WaitGroup
-	daemon.Go(func() { ServeShims(ctx, listener, c.IdentityDir()) })
+	daemon.Go(func() { authorityOf(c).ServeShims(ctx, listener) })
 	return func() {
 		cancel()
 		daemon.Wait()
@@ -122,7 +124,7 @@ func TestRotation(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Minute)
 		defer cancel()
 		var keys [][]byte
-		issuer := assert.Must(openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
+		issuer := assert.Must(authorityOf(node).open(node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
 		_ = issuer.WatchX509SVIDs(ctx, func(resp *workload.X509SVIDResponse) error {
 			sent := resp.GetSvids()[0]
 			svid := assert.Must(x509svid.ParseRaw(sent.GetX509Svid(), sent.GetX509SvidKey()))(t)
@@ -140,14 +142,14 @@ func TestRotation(t *testing.T) {
 
 func TestDamagedKeysAreNotReplaced(t *testing.T) {
 	node := withoutDaemon(t)
-	assert.Must(openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
+	assert.Must(authorityOf(node).open(node.Identity, Subject{Namespace: "team", Sandbox: "one"}))(t)
 	path := node.IdentityDir() + "/edera.local.json"
 	whole := string(assert.Must(os.ReadFile(path))(t))
 	for text, want := range map[string]string{
 		strings.Replace(whole, `"version":1`, `"version":2`, 1): "format 2", whole[:100]: path, `{"version":1}`: "lacks", `{"x509":null}`: "lacks",
 	} {
 		assert.Check(t, os.WriteFile(path, []byte(text), 0o600))
-		if _, err := openEmbedded(node.IdentityDir(), node.Identity, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := authorityOf(node).open(node.Identity, Subject{Namespace: "team", Sandbox: "one"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -17,16 +17,19 @@ import (
 
 const keysVersion = 1
 
-// keys is the key file of a trust domain. Nodes that have the same file are in the same trust
-// domain.
+// keys is a node's key file for a trust domain. Without a cluster, nodes that have the same file
+// are in the same trust domain.
 type keys struct {
 	Version int            `json:"version"`
 	X509    *pki.Authority `json:"x509"`
 	JWT     pki.Key        `json:"jwt"`
+	// ForCluster is set if the keys were made when a cluster asked for them. No SVID is then older
+	// than the node's membership, so the bundle need not have the node's own root.
+	ForCluster bool `json:"forCluster,omitempty"`
 }
 
 // loadKeys reads the key file of a trust domain, and creates the file on first use.
-func loadKeys(dir string, domain spiffeid.TrustDomain) (*keys, error) {
+func loadKeys(dir string, domain spiffeid.TrustDomain, forCluster bool) (*keys, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -38,7 +41,7 @@ func loadKeys(dir string, domain spiffeid.TrustDomain) (*keys, error) {
 	path := filepath.Join(dir, domain.Name()+".json")
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return newKeys(path, domain)
+		return newKeys(path, domain, forCluster)
 	}
 	if err != nil {
 		return nil, err
@@ -60,8 +63,8 @@ func loadKeys(dir string, domain spiffeid.TrustDomain) (*keys, error) {
 	return k, nil
 }
 
-func newKeys(path string, domain spiffeid.TrustDomain) (_ *keys, err error) {
-	k := &keys{Version: keysVersion}
+func newKeys(path string, domain spiffeid.TrustDomain, forCluster bool) (_ *keys, err error) {
+	k := &keys{Version: keysVersion, ForCluster: forCluster}
 	if k.X509, err = pki.New("edera identity", domain.ID().URL()); err != nil {
 		return nil, err
 	}

@@ -59,11 +59,11 @@ func openNode(c config.Config, sockets host.Sockets, s Subject) (Issuer, error) 
 	return patient{r}, err
 }
 
-// ServeShims issues identities with the keys in dir until ctx ends. Only root must reach the listener,
+// ServeShims issues identities until ctx ends. Only root must reach the listener,
 // because a caller names its own subject.
-func ServeShims(ctx context.Context, listener net.Listener, dir string) {
+func (a *Authority) ServeShims(ctx context.Context, listener net.Listener) {
 	relay.Serve(ctx, listener, maxShims, func(conn net.Conn) {
-		issuer, err := introduce(conn, dir)
+		issuer, err := a.introduce(conn)
 		if err != nil {
 			log.G(ctx).WithError(err).Error("issue the identity of a pod")
 			issuer = broken{}
@@ -74,7 +74,7 @@ func ServeShims(ctx context.Context, listener net.Listener, dir string) {
 }
 
 // introduce reads a shim's introduction, and returns the issuer for its pod.
-func introduce(conn net.Conn, dir string) (Issuer, error) {
+func (a *Authority) introduce(conn net.Conn) (Issuer, error) {
 	var length uint16
 	if err := binary.Read(conn, binary.BigEndian, &length); err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func introduce(conn net.Conn, dir string) (Issuer, error) {
 	if i.Version != introductionVersion {
 		return nil, fmt.Errorf("its shim speaks version %d, and this release version %d", i.Version, introductionVersion)
 	}
-	return openEmbedded(dir, i.Settings, i.Subject)
+	return a.open(i.Settings, i.Subject)
 }
 
 // broken is an Issuer that fails every call. The cause is in the log, and not for the zone to see.

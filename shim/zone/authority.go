@@ -28,8 +28,25 @@ import (
 // noticeTimeout bounds how long a revocation waits for the guest to abort the revoked connections.
 const noticeTimeout = 20 * time.Second
 
+// authorityName is the subject of a restricted pod's certificate authority.
+const authorityName = "edera sandbox"
+
+var errNoNetwork = plan.Unsupported("having capabilities without a network")
+
 func (s *site) capabilities() capability.Catalog {
 	return capability.Catalog{Dir: s.node.Config.CapabilityDir()}
+}
+
+// awaitGrants waits for the capabilities that a cluster's pod names in its annotation.
+// The kubelet hears of the pod at the same time as the controller that sends them.
+func (s *site) awaitGrants(ctx context.Context, p *plan.Plan) error {
+	if s.node.Config.NodeAPI.Listen == "" || p.Config.GetAnnotations()[plan.KubeletAnnotation] != "api" {
+		return nil
+	}
+	if err := s.capabilities().Await(ctx, p.Pod.Namespace, p.Grants...); err != nil {
+		return fmt.Errorf("%s: %w", plan.Capabilities, err)
+	}
+	return nil
 }
 
 // checkGrants fails early if a plan asks for capabilities that the pod cannot have.
@@ -38,7 +55,7 @@ func (s *site) checkGrants(p *plan.Plan) error {
 	case !p.Restricted:
 		return nil
 	case s.guestNetwork() == nil:
-		return plan.Unsupported("having capabilities without a network")
+		return errNoNetwork
 	case p.Resume:
 		return nil // A sandbox must be able to resume even if one of its capabilities has been removed.
 	}
@@ -71,18 +88,22 @@ func (z *Zone) chooseAuthority() (err error) {
 	case z.Origin != nil && z.Origin.Pod.Authority != nil:
 		z.Authority = z.Origin.Pod.Authority
 	case z.Authority == nil:
-		z.Authority, err = pki.New("edera sandbox")
+		z.Authority, err = pki.New(authorityName)
 	}
 	return err
 }
 
 // restrict puts a restricted pod behind its filter and applies its first grants.
 // It must be called before any zone is connected to the pod's network.
-func (z *Zone) restrict(ctx context.Context) (err error) {
-	p := z.Plan()
-	if !p.Restricted {
+func (z *Zone) restrict(ctx context.Context) error {
+	if !z.Plan().Restricted {
 		return nil
 	}
+	return z.startFilter(ctx, z.Plan().Grants)
+}
+
+func (z *Zone) startFilter(ctx context.Context, grants []string) (err error) {
+	p := z.Plan()
 	z.Filter, err = z.podLink.Restrict(ctx, egress.Options{
 		ResolvConf: p.Files["resolv.conf"], Authority: z.Authority,
 		Denied: z.node.Config.Telemetry().Counter(telemetry.Denial),
@@ -97,7 +118,7 @@ func (z *Zone) restrict(ctx context.Context) (err error) {
 		Filter:    z.Filter,
 		Changed:   z.grantsChanged,
 	}
-	if err := z.Grants.Begin(ctx, p.Grants); err != nil {
+	if err := z.Grants.Begin(ctx, grants); err != nil {
 		return err
 	}
 	runUntilUndone(z.lasting, &z.common, z.Grants.Follow)
@@ -116,12 +137,15 @@ func (z *Zone) abortRevoked(ctx context.Context, before, after *policy.Policy) {
 	if reflect.DeepEqual(before.Out, after.Out) && reflect.DeepEqual(before.In, after.In) {
 		return
 	}
+	z.abort(ctx, func(c *agent.Connection) bool { return mustAbort(c, before, after) })
+}
+
+// abort makes the guest abort those of its connections that are cut off.
+func (z *Zone) abort(ctx context.Context, cutOff func(*agent.Connection) bool) {
 	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()
 	list, err := channel.Poll(ctx, z.Agent, agent.AgentService.ListConnections, &emptypb.Empty{})
-	revoked := slices.DeleteFunc(list.GetConnections(), func(c *agent.Connection) bool {
-		return !mustAbort(c, before, after)
-	})
+	revoked := slices.DeleteFunc(list.GetConnections(), func(c *agent.Connection) bool { return !cutOff(c) })
 	if len(revoked) > 0 {
 		_, err = channel.Poll(ctx, z.Agent, agent.AgentService.Abort, &agent.Connections{Connections: revoked})
 	}

@@ -26,7 +26,7 @@ var ErrStandby = fmt.Errorf("it is a standby pod, which no sandbox has claimed: 
 // A site is what a pod keeps when its zone is replaced: its record, its network and its grants.
 // It ends with the zone that the pod has last.
 type site struct {
-	// Filter and Grants are nil unless the pod is restricted.
+	// Filter and Grants are nil unless the pod's plan is restricted, which is what to check first.
 	Filter Filter
 	Grants *egress.GrantSet
 
@@ -38,7 +38,7 @@ type site struct {
 	// record changes with each load or claim, of which only one runs at a time.
 	record     record.Record
 	recordLock *os.File
-	// common holds what is freed after the last zone. Only the first zone's start adds to it.
+	// common holds what is freed after the last zone. Only the first zone's start and Restrict add to it.
 	common undo.Stack
 
 	// retiring is held while a zone is retired. It is taken before zonesMu.

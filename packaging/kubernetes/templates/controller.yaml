@@ -23,6 +23,9 @@ spec:
             - --leader-namespace={{ .Release.Namespace }}
             - {{ printf "--registry=%s" $values.registry | quote }}
             - --metrics=:9090
+            {{- with $values.capabilityLease }}
+            - --capability-lease={{ . }}
+            {{- end }}
           ports: [{name: metrics, containerPort: 9090}]
           env: [{name: DOCKER_CONFIG, value: /etc/edera/registry}]
           resources: {{ toJson $values.resources }}

@@ -1,5 +1,5 @@
 {{- $self := list . "edera-node-tls" -}}
-# edera-node is no pod, so this keeps its certificate on each node's disk.
+# edera-node is no pod, so this keeps its certificate and the name of its Node on each node's disk.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -21,7 +21,8 @@ spec:
       containers:
         - name: copy
           {{- include "edera.container" (list . "edera-controller") | nindent 10 }}
-          args: [--copy-tls-to=/node]
+          args: [--copy-tls-to=/node, "--node-name=$(NODE_NAME)"]
+          env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           resources:
             requests: {cpu: 1m, memory: 32Mi}
           volumeMounts:

@@ -23,6 +23,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Declaration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The UID of the Pod. A shim of another Pod answers with NotFound.
+	Uid           string   `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	Grants        []string `protobuf:"bytes,2,rep,name=grants,proto3" json:"grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Declaration) Reset() {
+	*x = Declaration{}
+	mi := &file_capability_v1_capability_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Declaration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Declaration) ProtoMessage() {}
+
+func (x *Declaration) ProtoReflect() protoreflect.Message {
+	mi := &file_capability_v1_capability_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Declaration.ProtoReflect.Descriptor instead.
+func (*Declaration) Descriptor() ([]byte, []int) {
+	return file_capability_v1_capability_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Declaration) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Declaration) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
 type Name struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -32,7 +85,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_capability_v1_capability_proto_msgTypes[0]
+	mi := &file_capability_v1_capability_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44,7 +97,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_capability_v1_capability_proto_msgTypes[0]
+	mi := &file_capability_v1_capability_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -57,7 +110,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_capability_v1_capability_proto_rawDescGZIP(), []int{0}
+	return file_capability_v1_capability_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Name) GetName() string {
@@ -77,7 +130,7 @@ type Grants struct {
 
 func (x *Grants) Reset() {
 	*x = Grants{}
-	mi := &file_capability_v1_capability_proto_msgTypes[1]
+	mi := &file_capability_v1_capability_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -89,7 +142,7 @@ func (x *Grants) String() string {
 func (*Grants) ProtoMessage() {}
 
 func (x *Grants) ProtoReflect() protoreflect.Message {
-	mi := &file_capability_v1_capability_proto_msgTypes[1]
+	mi := &file_capability_v1_capability_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -102,7 +155,7 @@ func (x *Grants) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grants.ProtoReflect.Descriptor instead.
 func (*Grants) Descriptor() ([]byte, []int) {
-	return file_capability_v1_capability_proto_rawDescGZIP(), []int{1}
+	return file_capability_v1_capability_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Grants) GetGranted() []string {
@@ -131,7 +184,7 @@ type Denials struct {
 
 func (x *Denials) Reset() {
 	*x = Denials{}
-	mi := &file_capability_v1_capability_proto_msgTypes[2]
+	mi := &file_capability_v1_capability_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -143,7 +196,7 @@ func (x *Denials) String() string {
 func (*Denials) ProtoMessage() {}
 
 func (x *Denials) ProtoReflect() protoreflect.Message {
-	mi := &file_capability_v1_capability_proto_msgTypes[2]
+	mi := &file_capability_v1_capability_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -156,7 +209,7 @@ func (x *Denials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denials.ProtoReflect.Descriptor instead.
 func (*Denials) Descriptor() ([]byte, []int) {
-	return file_capability_v1_capability_proto_rawDescGZIP(), []int{2}
+	return file_capability_v1_capability_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Denials) GetDenials() []*Denial {
@@ -188,7 +241,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_capability_v1_capability_proto_msgTypes[3]
+	mi := &file_capability_v1_capability_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +253,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_capability_v1_capability_proto_msgTypes[3]
+	mi := &file_capability_v1_capability_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +266,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_capability_v1_capability_proto_rawDescGZIP(), []int{3}
+	return file_capability_v1_capability_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Denial) GetKind() string {
@@ -262,7 +315,10 @@ var File_capability_v1_capability_proto protoreflect.FileDescriptor
 
 const file_capability_v1_capability_proto_rawDesc = "" +
 	"\n" +
-	"\x1ecapability/v1/capability.proto\x12\x13edera.capability.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1a\n" +
+	"\x1ecapability/v1/capability.proto\x12\x13edera.capability.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"7\n" +
+	"\vDeclaration\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x16\n" +
+	"\x06grants\x18\x02 \x03(\tR\x06grants\"\x1a\n" +
 	"\x04Name\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"6\n" +
 	"\x06Grants\x12\x18\n" +
@@ -277,14 +333,15 @@ const file_capability_v1_capability_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\x04R\x05count\x120\n" +
 	"\x05first\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05first\x12.\n" +
-	"\x04last\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04last2\x96\x03\n" +
+	"\x04last\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04last2\xe0\x03\n" +
 	"\fCapabilities\x12;\n" +
 	"\x04List\x12\x16.google.protobuf.Empty\x1a\x1b.edera.capability.v1.Grants\x12?\n" +
 	"\x05Grant\x12\x19.edera.capability.v1.Name\x1a\x1b.edera.capability.v1.Grants\x12@\n" +
 	"\x06Revoke\x12\x19.edera.capability.v1.Name\x1a\x1b.edera.capability.v1.Grants\x12B\n" +
 	"\x04Hold\x12\x19.edera.capability.v1.Name\x1a\x1b.edera.capability.v1.Grants(\x010\x01\x12=\n" +
 	"\x06Reload\x12\x16.google.protobuf.Empty\x1a\x1b.edera.capability.v1.Grants\x12C\n" +
-	"\vListDenials\x12\x16.google.protobuf.Empty\x1a\x1c.edera.capability.v1.DenialsB<Z:github.com/edera-shim/edera/proto/capability/v1;capabilityb\x06proto3"
+	"\vListDenials\x12\x16.google.protobuf.Empty\x1a\x1c.edera.capability.v1.Denials\x12H\n" +
+	"\aDeclare\x12 .edera.capability.v1.Declaration\x1a\x1b.edera.capability.v1.GrantsB<Z:github.com/edera-shim/edera/proto/capability/v1;capabilityb\x06proto3"
 
 var (
 	file_capability_v1_capability_proto_rawDescOnce sync.Once
@@ -298,36 +355,39 @@ func file_capability_v1_capability_proto_rawDescGZIP() []byte {
 	return file_capability_v1_capability_proto_rawDescData
 }
 
-var file_capability_v1_capability_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_capability_v1_capability_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_capability_v1_capability_proto_goTypes = []any{
-	(*Name)(nil),                  // 0: edera.capability.v1.Name
-	(*Grants)(nil),                // 1: edera.capability.v1.Grants
-	(*Denials)(nil),               // 2: edera.capability.v1.Denials
-	(*Denial)(nil),                // 3: edera.capability.v1.Denial
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 5: google.protobuf.Empty
+	(*Declaration)(nil),           // 0: edera.capability.v1.Declaration
+	(*Name)(nil),                  // 1: edera.capability.v1.Name
+	(*Grants)(nil),                // 2: edera.capability.v1.Grants
+	(*Denials)(nil),               // 3: edera.capability.v1.Denials
+	(*Denial)(nil),                // 4: edera.capability.v1.Denial
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 6: google.protobuf.Empty
 }
 var file_capability_v1_capability_proto_depIdxs = []int32{
-	3, // 0: edera.capability.v1.Denials.denials:type_name -> edera.capability.v1.Denial
-	4, // 1: edera.capability.v1.Denial.first:type_name -> google.protobuf.Timestamp
-	4, // 2: edera.capability.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	5, // 3: edera.capability.v1.Capabilities.List:input_type -> google.protobuf.Empty
-	0, // 4: edera.capability.v1.Capabilities.Grant:input_type -> edera.capability.v1.Name
-	0, // 5: edera.capability.v1.Capabilities.Revoke:input_type -> edera.capability.v1.Name
-	0, // 6: edera.capability.v1.Capabilities.Hold:input_type -> edera.capability.v1.Name
-	5, // 7: edera.capability.v1.Capabilities.Reload:input_type -> google.protobuf.Empty
-	5, // 8: edera.capability.v1.Capabilities.ListDenials:input_type -> google.protobuf.Empty
-	1, // 9: edera.capability.v1.Capabilities.List:output_type -> edera.capability.v1.Grants
-	1, // 10: edera.capability.v1.Capabilities.Grant:output_type -> edera.capability.v1.Grants
-	1, // 11: edera.capability.v1.Capabilities.Revoke:output_type -> edera.capability.v1.Grants
-	1, // 12: edera.capability.v1.Capabilities.Hold:output_type -> edera.capability.v1.Grants
-	1, // 13: edera.capability.v1.Capabilities.Reload:output_type -> edera.capability.v1.Grants
-	2, // 14: edera.capability.v1.Capabilities.ListDenials:output_type -> edera.capability.v1.Denials
-	9, // [9:15] is the sub-list for method output_type
-	3, // [3:9] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4,  // 0: edera.capability.v1.Denials.denials:type_name -> edera.capability.v1.Denial
+	5,  // 1: edera.capability.v1.Denial.first:type_name -> google.protobuf.Timestamp
+	5,  // 2: edera.capability.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	6,  // 3: edera.capability.v1.Capabilities.List:input_type -> google.protobuf.Empty
+	1,  // 4: edera.capability.v1.Capabilities.Grant:input_type -> edera.capability.v1.Name
+	1,  // 5: edera.capability.v1.Capabilities.Revoke:input_type -> edera.capability.v1.Name
+	1,  // 6: edera.capability.v1.Capabilities.Hold:input_type -> edera.capability.v1.Name
+	6,  // 7: edera.capability.v1.Capabilities.Reload:input_type -> google.protobuf.Empty
+	6,  // 8: edera.capability.v1.Capabilities.ListDenials:input_type -> google.protobuf.Empty
+	0,  // 9: edera.capability.v1.Capabilities.Declare:input_type -> edera.capability.v1.Declaration
+	2,  // 10: edera.capability.v1.Capabilities.List:output_type -> edera.capability.v1.Grants
+	2,  // 11: edera.capability.v1.Capabilities.Grant:output_type -> edera.capability.v1.Grants
+	2,  // 12: edera.capability.v1.Capabilities.Revoke:output_type -> edera.capability.v1.Grants
+	2,  // 13: edera.capability.v1.Capabilities.Hold:output_type -> edera.capability.v1.Grants
+	2,  // 14: edera.capability.v1.Capabilities.Reload:output_type -> edera.capability.v1.Grants
+	3,  // 15: edera.capability.v1.Capabilities.ListDenials:output_type -> edera.capability.v1.Denials
+	2,  // 16: edera.capability.v1.Capabilities.Declare:output_type -> edera.capability.v1.Grants
+	10, // [10:17] is the sub-list for method output_type
+	3,  // [3:10] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_capability_v1_capability_proto_init() }
@@ -341,7 +401,7 @@ func file_capability_v1_capability_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_capability_v1_capability_proto_rawDesc), len(file_capability_v1_capability_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -15,6 +15,7 @@ type CapabilitiesService interface {
 	Hold(context.Context, Capabilities_HoldServer) error
 	Reload(context.Context, *emptypb.Empty) (*Grants, error)
 	ListDenials(context.Context, *emptypb.Empty) (*Denials, error)
+	Declare(context.Context, *Declaration) (*Grants, error)
 }
 
 type Capabilities_HoldServer interface {
@@ -77,6 +78,13 @@ func RegisterCapabilitiesService(srv *ttrpc.Server, svc CapabilitiesService) {
 				}
 				return svc.ListDenials(ctx, &req)
 			},
+			"Declare": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req Declaration
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.Declare(ctx, &req)
+			},
 		},
 		Streams: map[string]ttrpc.Stream{
 			"Hold": {
@@ -97,6 +105,7 @@ type CapabilitiesClient interface {
 	Hold(context.Context) (Capabilities_HoldClient, error)
 	Reload(context.Context, *emptypb.Empty) (*Grants, error)
 	ListDenials(context.Context, *emptypb.Empty) (*Denials, error)
+	Declare(context.Context, *Declaration) (*Grants, error)
 }
 
 type capabilitiesClient struct {
@@ -178,6 +187,14 @@ func (c *capabilitiesClient) Reload(ctx context.Context, req *emptypb.Empty) (*G
 func (c *capabilitiesClient) ListDenials(ctx context.Context, req *emptypb.Empty) (*Denials, error) {
 	var resp Denials
 	if err := c.client.Call(ctx, "edera.capability.v1.Capabilities", "ListDenials", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *capabilitiesClient) Declare(ctx context.Context, req *Declaration) (*Grants, error) {
+	var resp Grants
+	if err := c.client.Call(ctx, "edera.capability.v1.Capabilities", "Declare", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil

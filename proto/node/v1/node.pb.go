@@ -6,7 +6,8 @@
 
 // The node API, which edera-node offers to a cluster's controller and gateways.
 // It is gRPC over mutual TLS 1.3. The node's certificate must have the DNS name
-// edera-node, and the caller's must have edera-control.
+// edera-node, and the caller's must have edera-control. A call's authority is the
+// name of the Node that the caller means, and a node that has another name refuses it.
 //
 // When the node fails a call, the status has one Failure in its details. A status
 // without a Failure comes from the transport. It says nothing about the pod or the
@@ -17,6 +18,7 @@ package node
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
@@ -1544,9 +1546,18 @@ func (x *DialResponse) GetEnd() bool {
 }
 
 type MirrorRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Capabilities  []*Capability          `protobuf:"bytes,1,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
-	Secrets       []*Secret              `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Capabilities []*Capability          `protobuf:"bytes,1,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	Secrets      []*Secret              `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The capabilities that the node's pods name, and that the cluster does not have.
+	Absent []*Name `protobuf:"bytes,3,rep,name=absent,proto3" json:"absent,omitempty"`
+	// How long the node may keep all this, counted from the opening of the call's connection.
+	Lease    *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	Declared []*Declaration       `protobuf:"bytes,5,rep,name=declared,proto3" json:"declared,omitempty"`
+	// Grants that the pods of sandboxes must lose.
+	Revoked []*PodGrants `protobuf:"bytes,6,rep,name=revoked,proto3" json:"revoked,omitempty"`
+	// If this is absent, the node keeps the one that it has.
+	Membership    *Membership `protobuf:"bytes,7,opt,name=membership,proto3" json:"membership,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1591,6 +1602,41 @@ func (x *MirrorRequest) GetCapabilities() []*Capability {
 func (x *MirrorRequest) GetSecrets() []*Secret {
 	if x != nil {
 		return x.Secrets
+	}
+	return nil
+}
+
+func (x *MirrorRequest) GetAbsent() []*Name {
+	if x != nil {
+		return x.Absent
+	}
+	return nil
+}
+
+func (x *MirrorRequest) GetLease() *durationpb.Duration {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+func (x *MirrorRequest) GetDeclared() []*Declaration {
+	if x != nil {
+		return x.Declared
+	}
+	return nil
+}
+
+func (x *MirrorRequest) GetRevoked() []*PodGrants {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
+func (x *MirrorRequest) GetMembership() *Membership {
+	if x != nil {
+		return x.Membership
 	}
 	return nil
 }
@@ -1700,17 +1746,270 @@ func (x *Secret) GetData() map[string][]byte {
 	return nil
 }
 
+// Declaration has the grants that a Pod's annotation names now.
+type Declaration struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pod           *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	Uid           string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Grants        []string               `protobuf:"bytes,3,rep,name=grants,proto3" json:"grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Declaration) Reset() {
+	*x = Declaration{}
+	mi := &file_node_v1_node_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Declaration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Declaration) ProtoMessage() {}
+
+func (x *Declaration) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Declaration.ProtoReflect.Descriptor instead.
+func (*Declaration) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Declaration) GetPod() *Name {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *Declaration) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Declaration) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+// Membership makes a node's signer a part of the cluster's trust domain. Certificates are in DER.
+type Membership struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Domain string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	Root   []byte                 `protobuf:"bytes,2,opt,name=root,proto3" json:"root,omitempty"`
+	// The signer's certificate, issued by the root.
+	Certificate []byte `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The keys of all nodes.
+	JwtKeys       []*JWTKey `protobuf:"bytes,4,rep,name=jwt_keys,json=jwtKeys,proto3" json:"jwt_keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Membership) Reset() {
+	*x = Membership{}
+	mi := &file_node_v1_node_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Membership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Membership) ProtoMessage() {}
+
+func (x *Membership) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Membership.ProtoReflect.Descriptor instead.
+func (*Membership) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Membership) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *Membership) GetRoot() []byte {
+	if x != nil {
+		return x.Root
+	}
+	return nil
+}
+
+func (x *Membership) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *Membership) GetJwtKeys() []*JWTKey {
+	if x != nil {
+		return x.JwtKeys
+	}
+	return nil
+}
+
+// Signer is the public half of the keys with which a node signs SVIDs.
+type Signer struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Domain string                 `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	// The node's own root certificate, in DER.
+	Certificate   []byte  `protobuf:"bytes,2,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	JwtKey        *JWTKey `protobuf:"bytes,3,opt,name=jwt_key,json=jwtKey,proto3" json:"jwt_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Signer) Reset() {
+	*x = Signer{}
+	mi := &file_node_v1_node_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Signer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Signer) ProtoMessage() {}
+
+func (x *Signer) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Signer.ProtoReflect.Descriptor instead.
+func (*Signer) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Signer) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *Signer) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *Signer) GetJwtKey() *JWTKey {
+	if x != nil {
+		return x.JwtKey
+	}
+	return nil
+}
+
+type JWTKey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// In PKIX and DER.
+	PublicKey     []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JWTKey) Reset() {
+	*x = JWTKey{}
+	mi := &file_node_v1_node_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JWTKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JWTKey) ProtoMessage() {}
+
+func (x *JWTKey) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JWTKey.ProtoReflect.Descriptor instead.
+func (*JWTKey) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *JWTKey) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *JWTKey) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
 type MirrorResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Nodes that report the same value can restore each other's snapshots.
-	Cpu           string `protobuf:"bytes,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Cpu string `protobuf:"bytes,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	// The UIDs of the pods whose declaration is in force.
+	InForce []string `protobuf:"bytes,2,rep,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
+	// The pods that have not yet applied what the node has stored.
+	Behind []*Lag `protobuf:"bytes,3,rep,name=behind,proto3" json:"behind,omitempty"`
+	// Absent if the node gets its SVIDs from SPIRE.
+	Signer        *Signer `protobuf:"bytes,4,opt,name=signer,proto3" json:"signer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MirrorResponse) Reset() {
 	*x = MirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +2021,7 @@ func (x *MirrorResponse) String() string {
 func (*MirrorResponse) ProtoMessage() {}
 
 func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +2034,7 @@ func (x *MirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorResponse.ProtoReflect.Descriptor instead.
 func (*MirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *MirrorResponse) GetCpu() string {
@@ -1745,11 +2044,85 @@ func (x *MirrorResponse) GetCpu() string {
 	return ""
 }
 
+func (x *MirrorResponse) GetInForce() []string {
+	if x != nil {
+		return x.InForce
+	}
+	return nil
+}
+
+func (x *MirrorResponse) GetBehind() []*Lag {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
+}
+
+func (x *MirrorResponse) GetSigner() *Signer {
+	if x != nil {
+		return x.Signer
+	}
+	return nil
+}
+
+type Lag struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Empty if the pod is only slow.
+	Failure       string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lag) Reset() {
+	*x = Lag{}
+	mi := &file_node_v1_node_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lag) ProtoMessage() {}
+
+func (x *Lag) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lag.ProtoReflect.Descriptor instead.
+func (*Lag) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Lag) GetPod() *Name {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *Lag) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
 var File_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x12node/v1/node.proto\x12\redera.node.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1d\n" +
+	"\x12node/v1/node.proto\x12\redera.node.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1d\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\"8\n" +
 	"\x04Name\x12\x1c\n" +
@@ -1851,10 +2224,17 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\acontent\"4\n" +
 	"\fDialResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\bR\x03end\"\x7f\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\"\x84\x03\n" +
 	"\rMirrorRequest\x12=\n" +
 	"\fcapabilities\x18\x01 \x03(\v2\x19.edera.node.v1.CapabilityR\fcapabilities\x12/\n" +
-	"\asecrets\x18\x02 \x03(\v2\x15.edera.node.v1.SecretR\asecrets\"I\n" +
+	"\asecrets\x18\x02 \x03(\v2\x15.edera.node.v1.SecretR\asecrets\x12+\n" +
+	"\x06absent\x18\x03 \x03(\v2\x13.edera.node.v1.NameR\x06absent\x12/\n" +
+	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x126\n" +
+	"\bdeclared\x18\x05 \x03(\v2\x1a.edera.node.v1.DeclarationR\bdeclared\x122\n" +
+	"\arevoked\x18\x06 \x03(\v2\x18.edera.node.v1.PodGrantsR\arevoked\x129\n" +
+	"\n" +
+	"membership\x18\a \x01(\v2\x19.edera.node.v1.MembershipR\n" +
+	"membership\"I\n" +
 	"\n" +
 	"Capability\x12'\n" +
 	"\x04name\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x04name\x12\x12\n" +
@@ -1864,9 +2244,33 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x03(\v2\x1f.edera.node.v1.Secret.DataEntryR\x04data\x1a7\n" +
 	"\tDataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\"\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"^\n" +
+	"\vDeclaration\x12%\n" +
+	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n" +
+	"\x06grants\x18\x03 \x03(\tR\x06grants\"\x8c\x01\n" +
+	"\n" +
+	"Membership\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x12\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\x12 \n" +
+	"\vcertificate\x18\x03 \x01(\fR\vcertificate\x120\n" +
+	"\bjwt_keys\x18\x04 \x03(\v2\x15.edera.node.v1.JWTKeyR\ajwtKeys\"r\n" +
+	"\x06Signer\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\x12 \n" +
+	"\vcertificate\x18\x02 \x01(\fR\vcertificate\x12.\n" +
+	"\ajwt_key\x18\x03 \x01(\v2\x15.edera.node.v1.JWTKeyR\x06jwtKey\"7\n" +
+	"\x06JWTKey\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\"\x98\x01\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\tR\x03cpu2\xf7\a\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x12\x19\n" +
+	"\bin_force\x18\x02 \x03(\tR\ainForce\x12*\n" +
+	"\x06behind\x18\x03 \x03(\v2\x12.edera.node.v1.LagR\x06behind\x12-\n" +
+	"\x06signer\x18\x04 \x01(\v2\x15.edera.node.v1.SignerR\x06signer\"F\n" +
+	"\x03Lag\x12%\n" +
+	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure2\xf7\a\n" +
 	"\x04Node\x12?\n" +
 	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
 	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -1897,7 +2301,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
@@ -1928,22 +2332,28 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*MirrorRequest)(nil),         // 26: edera.node.v1.MirrorRequest
 	(*Capability)(nil),            // 27: edera.node.v1.Capability
 	(*Secret)(nil),                // 28: edera.node.v1.Secret
-	(*MirrorResponse)(nil),        // 29: edera.node.v1.MirrorResponse
-	nil,                           // 30: edera.node.v1.ClaimRequest.LabelsEntry
-	nil,                           // 31: edera.node.v1.FootprintResponse.PodsEntry
-	nil,                           // 32: edera.node.v1.FootprintResponse.SnapshotsEntry
-	nil,                           // 33: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 35: google.protobuf.Empty
+	(*Declaration)(nil),           // 29: edera.node.v1.Declaration
+	(*Membership)(nil),            // 30: edera.node.v1.Membership
+	(*Signer)(nil),                // 31: edera.node.v1.Signer
+	(*JWTKey)(nil),                // 32: edera.node.v1.JWTKey
+	(*MirrorResponse)(nil),        // 33: edera.node.v1.MirrorResponse
+	(*Lag)(nil),                   // 34: edera.node.v1.Lag
+	nil,                           // 35: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 36: edera.node.v1.FootprintResponse.PodsEntry
+	nil,                           // 37: edera.node.v1.FootprintResponse.SnapshotsEntry
+	nil,                           // 38: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
+	(*emptypb.Empty)(nil),         // 41: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	34, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	39, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
 	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
 	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
-	30, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	35, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
 	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	34, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	39, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
 	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
 	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
@@ -1953,53 +2363,64 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 13: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
 	1,  // 14: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
 	19, // 15: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	34, // 16: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	31, // 17: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
-	32, // 18: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
+	39, // 16: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	36, // 17: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
+	37, // 18: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
 	1,  // 19: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
 	23, // 20: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
 	27, // 21: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
 	28, // 22: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
-	1,  // 23: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
-	1,  // 24: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	33, // 25: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
-	22, // 26: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
-	22, // 27: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
-	2,  // 28: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 29: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
-	5,  // 30: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
-	6,  // 31: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
-	8,  // 32: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	10, // 33: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
-	12, // 34: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	14, // 35: edera.node.v1.Node.SetAliases:input_type -> edera.node.v1.Aliases
-	15, // 36: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	16, // 37: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	16, // 38: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	17, // 39: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	20, // 40: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
-	24, // 41: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	26, // 42: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 43: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	35, // 44: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
-	35, // 45: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
-	7,  // 46: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	9,  // 47: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	11, // 48: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
-	35, // 49: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	35, // 50: edera.node.v1.Node.SetAliases:output_type -> google.protobuf.Empty
-	35, // 51: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	35, // 52: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	35, // 53: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	18, // 54: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	21, // 55: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
-	25, // 56: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	29, // 57: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	43, // [43:58] is the sub-list for method output_type
-	28, // [28:43] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	1,  // 23: edera.node.v1.MirrorRequest.absent:type_name -> edera.node.v1.Name
+	40, // 24: edera.node.v1.MirrorRequest.lease:type_name -> google.protobuf.Duration
+	29, // 25: edera.node.v1.MirrorRequest.declared:type_name -> edera.node.v1.Declaration
+	16, // 26: edera.node.v1.MirrorRequest.revoked:type_name -> edera.node.v1.PodGrants
+	30, // 27: edera.node.v1.MirrorRequest.membership:type_name -> edera.node.v1.Membership
+	1,  // 28: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
+	1,  // 29: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
+	38, // 30: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	1,  // 31: edera.node.v1.Declaration.pod:type_name -> edera.node.v1.Name
+	32, // 32: edera.node.v1.Membership.jwt_keys:type_name -> edera.node.v1.JWTKey
+	32, // 33: edera.node.v1.Signer.jwt_key:type_name -> edera.node.v1.JWTKey
+	34, // 34: edera.node.v1.MirrorResponse.behind:type_name -> edera.node.v1.Lag
+	31, // 35: edera.node.v1.MirrorResponse.signer:type_name -> edera.node.v1.Signer
+	1,  // 36: edera.node.v1.Lag.pod:type_name -> edera.node.v1.Name
+	22, // 37: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
+	22, // 38: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
+	2,  // 39: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 40: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
+	5,  // 41: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
+	6,  // 42: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	8,  // 43: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	10, // 44: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
+	12, // 45: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	14, // 46: edera.node.v1.Node.SetAliases:input_type -> edera.node.v1.Aliases
+	15, // 47: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	16, // 48: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	16, // 49: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	17, // 50: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	20, // 51: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
+	24, // 52: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	26, // 53: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	3,  // 54: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	41, // 55: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	41, // 56: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 57: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 58: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	11, // 59: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
+	41, // 60: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	41, // 61: edera.node.v1.Node.SetAliases:output_type -> google.protobuf.Empty
+	41, // 62: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	41, // 63: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	41, // 64: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	18, // 65: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	21, // 66: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
+	25, // 67: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	33, // 68: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	54, // [54:69] is the sub-list for method output_type
+	39, // [39:54] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -2017,7 +2438,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -6,7 +6,8 @@
 
 // The node API, which edera-node offers to a cluster's controller and gateways.
 // It is gRPC over mutual TLS 1.3. The node's certificate must have the DNS name
-// edera-node, and the caller's must have edera-control.
+// edera-node, and the caller's must have edera-control. A call's authority is the
+// name of the Node that the caller means, and a node that has another name refuses it.
 //
 // When the node fails a call, the status has one Failure in its details. A status
 // without a Failure comes from the transport. It says nothing about the pod or the
@@ -83,7 +84,8 @@ type NodeClient interface {
 	// has the address, and the first response is empty and confirms the connection.
 	// The caller half-closes by closing its side of the call.
 	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error)
-	// Mirror replaces the node's copy of the cluster's capabilities.
+	// Mirror replaces what the node has of the cluster's capabilities and trust domain.
+	// It is refused if the node has taken a Mirror whose connection was opened later.
 	Mirror(ctx context.Context, in *MirrorRequest, opts ...grpc.CallOption) (*MirrorResponse, error)
 }
 
@@ -289,7 +291,8 @@ type NodeServer interface {
 	// has the address, and the first response is empty and confirms the connection.
 	// The caller half-closes by closing its side of the call.
 	Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error
-	// Mirror replaces the node's copy of the cluster's capabilities.
+	// Mirror replaces what the node has of the cluster's capabilities and trust domain.
+	// It is refused if the node has taken a Mirror whose connection was opened later.
 	Mirror(context.Context, *MirrorRequest) (*MirrorResponse, error)
 	mustEmbedUnimplementedNodeServer()
 }

@@ -32,8 +32,10 @@ const (
 	ForkLabel = Group + "/fork"
 	// BuildLabel names the Build that has made a sandbox or a snapshot for its own use. Keys cannot see those.
 	BuildLabel = Group + "/build"
-	// CopiesAnnotation lists the nodes that may have pulled a snapshot.
+	// CopiesAnnotation lists the nodes that may have pulled a snapshot, or that may have a capability.
 	CopiesAnnotation = Group + "/copies"
+	// GrantedAnnotation repeats a pod's annotation dev.edera/capabilities once that is in force.
+	GrantedAnnotation = Group + "/granted"
 	// RecordAnnotation holds the part of an object's status that cannot be found again,
 	// because a backup of the cluster's resources may drop the status.
 	RecordAnnotation = Group + "/record"

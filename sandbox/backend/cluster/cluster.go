@@ -159,17 +159,31 @@ func (b Backend) Node(ctx context.Context, name string) (nodeapi.Node, error) {
 		return nil, Translate(err)
 	}
 	address := Address(&node)
-	if address == "" {
+	switch {
+	case !Trusted(&node):
+		return nil, problem.Unavailable.Errorf("the node %q lacks the label %s=true", name, api.RuntimeLabel)
+	case address == "":
 		return nil, problem.Unavailable.Errorf("the node %q is not ready", name)
 	}
-	return nodeapi.Client{Address: address, Credentials: b.Credentials}, nil
+	return nodeapi.Client{Name: name, Address: address, Credentials: b.Credentials}, nil
 }
 
-// Address returns the address of a node's API, or "" if the node is not ready.
+// Trusted reports whether an admin has admitted a node for zones. No other node is ever called.
+func Trusted(node *corev1.Node) bool { return node.Labels[api.RuntimeLabel] == "true" }
+
+// Address returns the address of a node's API, or "" if the node is not ready or not trusted.
 func Address(node *corev1.Node) string {
 	if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	}) {
+		return ""
+	}
+	return LastAddress(node)
+}
+
+// LastAddress is Address, whether or not the node's kubelet still reports.
+func LastAddress(node *corev1.Node) string {
+	if !Trusted(node) {
 		return ""
 	}
 	if address := node.Annotations[api.AddressAnnotation]; address != "" {
