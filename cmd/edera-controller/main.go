@@ -43,6 +43,8 @@ func run() error {
 	copyTo := flag.String("copy-tls-to", "",
 		"only keep a copy of the --node-tls files in this `directory`, and do not run the controller")
 	nodeName := flag.String("node-name", "", "with --copy-tls-to, the `name` of the Node that the directory is on")
+	var h hooks
+	h.addFlags()
 	showVersion := flag.Bool("version", false, "print the version and exit")
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -66,6 +68,9 @@ func run() error {
 	cluster, err := config.GetConfig()
 	if err != nil {
 		return err
+	}
+	if h.chosen() {
+		return h.run(ctx, cluster)
 	}
 	return controller.Run(ctx, cluster, o)
 }

@@ -30,3 +30,52 @@ nodeSelector: {{ toJson (index . 2).nodeSelector }}
 tolerations: {{ toJson (index . 2).tolerations }}
 {{ include "edera.pullSecrets" (index . 0) }}
 {{- end }}
+
+{{/*
+A Job that runs the controller's program as a hook, with an account of its own. It takes a dict of
+root, name, events, args, role (Role or ClusterRole) and rules.
+*/}}
+{{- define "edera.hook" -}}
+{{- $values := .root.Values.controller }}
+{{- $self := list .root .name $values }}
+{{- $hook := dict "helm.sh/hook" .events "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $first := dict "name" .name "annotations" (merge (dict "helm.sh/hook-weight" "-1") $hook) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ toJson $first }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .role }}
+metadata: {{ toJson $first }}
+rules: {{ toJson .rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .role }}Binding
+metadata: {{ toJson $first }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .role }}, name: {{ .name }}}
+subjects: [{kind: ServiceAccount, name: {{ .name }}, namespace: {{ quote .root.Release.Namespace }}}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ .name }}
+  annotations: {{ toJson $hook }}
+  labels: {{- include "edera.labels" $self | nindent 4 }}
+spec:
+  ttlSecondsAfterFinished: 600
+  template:
+    metadata:
+      labels:
+        {{- include "edera.labels" $self | nindent 8 }}
+        # A mesh's sidecar would keep the Job from ending.
+        sidecar.istio.io/inject: "false"
+      annotations: {linkerd.io/inject: disabled}
+    spec:
+      {{- include "edera.pod" $self | nindent 6 }}
+      restartPolicy: OnFailure
+      containers:
+        - name: hook
+          {{- include "edera.container" (list .root "edera-controller") | nindent 10 }}
+          args: {{ toJson .args }}
+          resources: {{ toJson $values.resources }}
+{{- end }}
