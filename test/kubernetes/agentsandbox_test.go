@@ -9,23 +9,32 @@ import (
 
 const agentSandbox = "sigs.k8s.io/agent-sandbox"
 
-// The Kubernetes SIG's controller makes ordinary pods, so it needs only the RuntimeClass.
-func TestAgentSandboxOfTheSIG(t *testing.T) {
-	n, bin := newNamespace(t), t.TempDir()
+// runAgentSandbox runs the Kubernetes SIG's controller, with its warm pools, until the test ends.
+func (n namespace) runAgentSandbox() {
+	n.Helper()
 	const version = "@v1.0.13"
+	bin := n.TempDir()
 	var module struct{ Dir string }
-	n.must("", json.Unmarshal([]byte(n.must(try("", "go", "-C", bin, "mod", "download", "-json", agentSandbox+version))), &module))
-	n.must(try("", "env", "GOBIN="+bin, "go", "install", "-ldflags=-s", agentSandbox+"/cmd/agent-sandbox-controller"+version))
-	definition := module.Dir + "/k8s/crds/agents.x-k8s.io_sandboxes.yaml"
-	n.kubectl("apply", "--server-side", "-f", definition)
-	t.Cleanup(func() { n.kubectl("delete", "-f", definition) })
-	n.awaitField("crd/sandboxes.agents.x-k8s.io", `.status.conditions[?(@.type=="Established")].status`, "True")
+	download := n.must(try("", "go", "-C", bin, "mod", "download", "-json", agentSandbox+version))
+	n.must("", json.Unmarshal([]byte(download), &module))
+	program := agentSandbox + "/cmd/agent-sandbox-controller" + version
+	n.must(try("", "env", "GOBIN="+bin, "go", "install", "-ldflags=-s", program))
+	definitions := module.Dir + "/k8s/crds"
+	n.kubectl("apply", "--server-side", "-f", definitions)
+	n.Cleanup(func() { n.kubectl("delete", "-f", definitions) })
+	n.kubectl("wait", "--for=condition=Established", "--timeout", patience.String(), "-f", definitions)
 
-	controller := exec.CommandContext(t.Context(), bin+"/agent-sandbox-controller", "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0")
+	controller := exec.CommandContext(n.Context(), bin+"/agent-sandbox-controller",
+		"--extensions", "--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	controller.Stderr = os.Stderr
 	n.must("", controller.Start())
-	t.Cleanup(func() { _ = controller.Wait() }) // It has been killed.
+	n.Cleanup(func() { _ = controller.Wait() }) // It has been killed.
+}
 
+// The Kubernetes SIG's controller makes ordinary pods, so it needs only the RuntimeClass.
+func TestAgentSandboxOfTheSIG(t *testing.T) {
+	n := newNamespace(t)
+	n.runAgentSandbox()
 	const sandbox = "sandboxes.agents.x-k8s.io/agent"
 	n.apply(n.manifest("agent-sandbox"))
 	n.kubectl("wait", "--for=condition=Ready", "--timeout", patience.String(), sandbox)
