@@ -252,7 +252,10 @@ func (n *Node) join(ctx context.Context, c cluster) error {
 	if err := n.install(ctx, files, programs+"/node"); err != nil {
 		return err
 	}
-	manifests := []string{"kubernetes/crds", "kubernetes/templates/runtimeclass.yaml", "devnode/recipe/cluster.yaml"}
+	manifests := []string{
+		"kubernetes/crds", "kubernetes/templates/runtimeclass.yaml", "kubernetes/templates/admission.yaml",
+		"devnode/recipe/cluster.yaml",
+	}
 	if err := n.startControlPlane(ctx, c, manifests...); err != nil {
 		return err
 	}

@@ -58,7 +58,11 @@ func (n *Node) nodeCredentials(c cluster) (map[string][]byte, error) {
 	for _, name := range []string{"ca.crt", "tls.crt", "tls.key"} {
 		sources["edera/tls/"+name] = filepath.Join(nodeapi.ServerName, name)
 	}
-	files := map[string][]byte{"etc/kubernetes/port": []byte(strconv.Itoa(c.Kubelet)), "etc/kubernetes/name": []byte(c.Node)}
+	files := map[string][]byte{
+		"etc/kubernetes/port":     []byte(strconv.Itoa(c.Kubelet)),
+		"etc/kubernetes/name":     []byte(c.Node),
+		"etc/edera/tls/node-name": []byte(c.Node),
+	}
 	for name, from := range sources {
 		text, err := os.ReadFile(filepath.Join(n.path(clusterDir), from))
 		if err != nil {

@@ -36,7 +36,11 @@ func (n *Node) supervise(ctx context.Context, program string) error {
 		if program == gatewayName {
 			path = filepath.Join(n.payload(), "usr/bin", program)
 			args = append(args, "--backend=kubernetes", "--domain=localhost", "--listen", loopback(c.Gateway))
-		} else if c.Push {
+		} else {
+			// Some tests wait for a lease to end.
+			args = append(args, "--capability-lease=3m")
+		}
+		if program == controllerName && c.Push {
 			args = append(args, "--registry", loopback(c.Registry)+"/snapshots")
 		}
 		cmd := n.planeCommand(ctx, path, args...)
