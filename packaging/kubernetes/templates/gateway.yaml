@@ -1,5 +1,5 @@
 {{- $values := .Values.gateway }}
-{{- $drain := dig "drainSeconds" 300 $values | int }}
+{{- $drain := int $values.drainSeconds }}
 {{- /* Proxies and load balancers get this many seconds to learn that a replica is leaving. */}}
 {{- $delay := 15 }}
 {{- $self := list . "edera-gateway" $values -}}
