@@ -181,11 +181,9 @@ func (b *book) review(name capabilityName) (s standing) {
 		if c.failure != "" {
 			s.failures = append(s.failures, "node "+node+": "+c.failure)
 		}
-		if time.Now().Before(c.until) {
-			s.pending = true
-			if s.recheck.IsZero() || c.until.Before(s.recheck) {
-				s.recheck = c.until
-			}
+		s.pending = s.pending || exists
+		if time.Now().Before(c.until) && (s.recheck.IsZero() || c.until.Before(s.recheck)) {
+			s.recheck = c.until
 		}
 	}
 	if e.content == nil && len(e.copies) == 0 {

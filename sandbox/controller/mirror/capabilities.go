@@ -66,7 +66,7 @@ func (r capabilities) Reconcile(ctx context.Context, request reconcile.Request) 
 		return reconcile.Result{}, err
 	}
 	next := time.Now().Add(r.renewEvery())
-	if s.pending && s.recheck.Before(next) {
+	if !s.recheck.IsZero() && s.recheck.Before(next) {
 		next = s.recheck
 	}
 	return after(next), nil

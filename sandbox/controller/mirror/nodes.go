@@ -53,6 +53,8 @@ type session struct {
 	issued            time.Time
 	// warned has the latest warning about each pod, by UID.
 	warned map[string]string
+	// logged is when a failure was last logged.
+	logged time.Time
 }
 
 // rest is all that can be news for a node, except for the capabilities themselves.
@@ -79,7 +81,10 @@ func (r *nodes) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	stored, _ := r.sessions.LoadOrStore(node.Name, &session{})
 	s := stored.(*session)
 	if err := r.update(ctx, &node, s); err != nil {
-		log.FromContext(ctx).Error(err, "update the node's mirror")
+		if time.Since(s.logged) > refreshEvery && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "update the node's mirror")
+			s.logged = time.Now()
+		}
 		s.next = time.Now().Add(min(failurePause, r.renewEvery()))
 	}
 	return after(s.next), nil
