@@ -91,7 +91,8 @@ func TestChart(t *testing.T) {
 func (i installation) testAdmission() {
 	const pod = `{apiVersion: v1, kind: Pod, metadata: {name: %s, %s},
   spec: {containers: [{name: main, image: image}], %s}}`
-	const zone, restricted = "runtimeClassName: edera, nodeName: one", "annotations: {dev.edera/capabilities: a, dev.edera/cpu: '1'}"
+	const zone = "runtimeClassName: edera, nodeName: one"
+	const restricted = "annotations: {dev.edera/capabilities: a, dev.edera/cpu: '1'}"
 	i.apply(pod, "open", "", zone)
 	i.apply(pod, "restricted", restricted, zone)
 	i.apply(pod, "sandbox", restricted+", labels: {sandbox.edera.dev/sandbox: a}", zone)
@@ -126,11 +127,13 @@ func (i installation) testAdmission() {
 }
 
 func (i installation) testRemoval() {
-	const ours = "apiVersion: sandbox.edera.dev/v1alpha1, metadata: {name: work, finalizers: [sandbox.edera.dev/cleanup]}"
+	const ours = "apiVersion: sandbox.edera.dev/v1alpha1, " +
+		"metadata: {name: work, finalizers: [sandbox.edera.dev/cleanup]}"
 	i.apply("{%s, kind: Sandbox, spec: {template: base}}", ours)
 	i.apply("{%s, kind: Snapshot, spec: {sandbox: work}}", ours)
 	i.apply("{%s, kind: Capability, spec: {}}", ours)
-	i.apply(`{apiVersion: v1, kind: Pod, metadata: {name: work, finalizers: [sandbox.edera.dev/cleanup, other.example/own]},
+	i.apply(`{apiVersion: v1, kind: Pod,
+  metadata: {name: work, finalizers: [sandbox.edera.dev/cleanup, other.example/own]},
   spec: {containers: [{name: main, image: image}]}}`)
 	for _, name := range []string{"edera-sandboxes", "other"} {
 		i.kubectl("create", "poddisruptionbudget", name, "--selector=a=b", "--min-available=1")

@@ -114,7 +114,9 @@ func TestANodeGetsOnlyWhatItsPodsNeed(t *testing.T) {
 	f.addPod("second", "two", "dev.edera/capabilities: web")
 	assert.Contains(t, "the message", f.awaitReason("web", "NotOnAllNodes"), `"two" leads to the node "one"`)
 	assert.Equal(t, "what the first node has then", f.holdings(one), []string{"mail", "rotated"})
-	f.eventually("an event", func() bool { return strings.Contains(f.kubectl("get", "events"), "CapabilitiesNotInForce") })
+	f.eventually("an event", func() bool {
+		return strings.Contains(f.kubectl("get", "events"), "CapabilitiesNotInForce")
+	})
 
 	f.kubectl("patch", "pod/user", "--subresource=status", "-p", `{"status": {"phase": "Succeeded"}}`)
 	f.awaitHoldings(one)
@@ -129,7 +131,8 @@ func TestASandboxBringsWhatItsTemplateAllows(t *testing.T) {
 	for _, name := range []string{"mail", "other", "web"} {
 		f.addCapability(name)
 	}
-	f.check(f.create("SandboxTemplate", "agent", "image: image, standby: 1, capabilities: {default: [web], allowed: [mail]}"))
+	f.check(f.create("SandboxTemplate", "agent",
+		"image: image, standby: 1, capabilities: {default: [web], allowed: [mail]}"))
 	stop := f.startController(shortLease)
 	bind := func(selector string) (pod string) {
 		f.eventually("a pod", func() bool {

@@ -44,7 +44,8 @@ func FuzzSigner(f *testing.F) {
 		assert.Must(x509.ParsePKIXPublicKey(key))(t)
 		assert.Must(NewDomain(domain))(t)
 		if der, err := d.Certify(s); err == nil {
-			assert.Check(t, assert.Must(x509.ParseCertificate(der))(t).CheckSignatureFrom(d.Root.Certificate.Certificate))
+			issued := assert.Must(x509.ParseCertificate(der))(t)
+			assert.Check(t, issued.CheckSignatureFrom(d.Root.Certificate.Certificate))
 		}
 	})
 }
