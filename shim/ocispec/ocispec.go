@@ -67,6 +67,9 @@ func Rewrite(spec *specs.Spec, place Placement) error {
 	case linux.Seccomp != nil && linux.Seccomp.ListenerPath != "":
 		return plan.Unsupported("a seccomp listener")
 	}
+	if err := admitRoot(spec, place); err != nil {
+		return err
+	}
 	spec.Root.Path = agent.RootFS
 	linux.CgroupsPath = agent.ContainerCgroup(place.Handle)
 	// The annotations are dropped because crun would act on some, and the zone needs none of them.
@@ -94,6 +97,7 @@ func hasHooks(h *specs.Hooks) bool {
 
 // RewriteProcess changes the process of a container or an exec in place.
 func RewriteProcess(p *specs.Process) error {
+	becomeRoot(p)
 	if p.ApparmorProfile == defaultAppArmor || p.ApparmorProfile == "unconfined" {
 		p.ApparmorProfile = ""
 	}

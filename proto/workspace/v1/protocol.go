@@ -13,6 +13,8 @@ const (
 	// Path is the command of a container that is to be a workspace. The zone
 	// puts edera-init there, so the image needs nothing of its own.
 	Path = "/run/edera/workspace"
+	// StandInRoot is the user that such a container asks for, to be root in its zone without being root to Kubernetes.
+	StandInRoot = 1701078386
 	// Port stands for the workspace among the ports that the zone forwards.
 	Port = 0
 	// Socket is where it listens, in the pod's network namespace.
