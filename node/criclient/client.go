@@ -95,6 +95,7 @@ func podConfig(m *snapshot.Manifest, annotation string) *cri.PodSandboxConfig {
 	pod.Annotations = From(dropKubeletKeys(pod.GetAnnotations()), annotation, m.Name)
 	// An imported snapshot must not choose which other snapshot its pod overwrites.
 	delete(pod.Annotations, plan.SuspendTo)
+	delete(pod.Annotations, plan.OnStop)
 	return pod
 }
 

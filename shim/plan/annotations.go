@@ -51,6 +51,9 @@ func (p *Plan) annotate(annotations map[string]string) error {
 		errs = append(errs, fmt.Errorf("annotation %q: a standby pod gets its snapshots and capabilities "+
 			"from the sandbox that claims it", Standby))
 	}
+	if p.OnStop && (p.Standby || p.SuspendTo != "") {
+		errs = append(errs, fmt.Errorf("annotation %q: it cannot be combined with standby or suspend-to", OnStop))
+	}
 	if len(errs) > 0 {
 		return fmt.Errorf("%w: %w", errors.Join(errs[:min(len(errs), 10)]...), errdefs.ErrInvalidArgument)
 	}
@@ -83,11 +86,19 @@ func (p *Plan) set(name, value string) (err error) {
 		if p.Snapshot != "" {
 			err = errors.New("a pod cannot have both restore-from and resume-from")
 		}
+		if IsState(value) {
+			err = errors.New("that is the state of a stopped pod, which only the next pod of its name and owner gets")
+		}
 		p.Snapshot = value
 		p.Resume = name == "resume-from"
 	case "suspend-to":
 		p.SuspendTo = value
 		err = snapshot.CheckName(value)
+	case "on-stop":
+		p.OnStop = value == Suspend
+		if !p.OnStop {
+			err = fmt.Errorf("%.40q is not %s", value, Suspend)
+		}
 	case "standby":
 		p.Standby = value == "true"
 		p.Restricted = true
@@ -104,7 +115,8 @@ func (p *Plan) set(name, value string) (err error) {
 		}
 	default:
 		err = errors.New("unknown; this release has virt-backend, kernel-variant, cpu, initial-memory-request, " +
-			"memory-request, resource-policy, restore-from, resume-from, suspend-to, standby, capabilities and identity")
+			"memory-request, resource-policy, restore-from, resume-from, suspend-to, on-stop, standby, " +
+			"capabilities and identity")
 	}
 	return err
 }

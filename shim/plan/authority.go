@@ -58,11 +58,12 @@ func (p *Plan) inherit(saved map[string]string) (err error) {
 }
 
 // Annotations returns the annotations that a snapshot of the pod keeps. They have its current
-// grants and identity. They lack SuspendTo, or a child would overwrite its parent's snapshot.
+// grants and identity. They lack SuspendTo, or a child would overwrite its parent's snapshot, and OnStop.
 func (p *Plan) Annotations(grants []string) map[string]string {
 	annotations := map[string]string{}
 	maps.Copy(annotations, p.Config.GetAnnotations())
 	delete(annotations, SuspendTo)
+	delete(annotations, OnStop)
 	if p.Restricted {
 		annotations[Capabilities] = strings.Join(grants, ",")
 	}

@@ -67,15 +67,18 @@ func FromCRI(
 	p.Domain = DomainName(id.ID, 0)
 	p.NetNS = netns
 	p.Config = pod
-	if _, kubelet := pod.GetAnnotations()[KubeletAnnotation]; kubelet {
+	if p.Kubelet() {
 		p.KubeletMemory = host.KubeletMemory
 		p.Budget.MemoryScope = scopeOf(host.Cgroups, pod.GetLinux().GetCgroupParent(), "memory.max")
 		p.Budget.CPUScope = scopeOf(host.Cgroups, pod.GetLinux().GetCgroupParent(), "cpu.max")
 	}
-	if attempt := pod.GetMetadata().GetAttempt(); attempt > 0 && p.Snapshot != "" {
-		return Plan{}, fmt.Errorf("this is attempt %d of a pod that came from snapshot %q, "+
-			"and restoring the pod again would undo all that it has done since; "+
-			"create a new pod to go back to the snapshot: %w", attempt, p.Snapshot, errdefs.ErrFailedPrecondition)
+	if p.OnStop {
+		err = p.nameState()
+	} else {
+		err = p.checkAttempt()
+	}
+	if err != nil {
+		return Plan{}, err
 	}
 	p.Hostname = cmp.Or(pod.GetHostname(), host.Hostname)
 	if err := checkHostname(p.Hostname); err != nil {
@@ -99,6 +102,16 @@ func FromCRI(
 	}
 	maps.Copy(p.Sysctls, pod.GetLinux().GetSysctls())
 	return p, nil
+}
+
+// checkAttempt fails if CRI creates a pod again that has come from a snapshot.
+func (p *Plan) checkAttempt() error {
+	if attempt := p.Config.GetMetadata().GetAttempt(); attempt > 0 && p.Snapshot != "" {
+		return fmt.Errorf("this is attempt %d of a pod that came from snapshot %q, "+
+			"and restoring the pod again would undo all that it has done since; "+
+			"create a new pod to go back to the snapshot: %w", attempt, p.Snapshot, errdefs.ErrFailedPrecondition)
+	}
+	return nil
 }
 
 // Hosts returns the pod's /etc/hosts, in which its host name leads to its addresses. Those are in CIDR notation.

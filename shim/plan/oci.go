@@ -76,7 +76,7 @@ func FromOCI(c config.ZoneSettings, id record.PodRef, spec *specs.Spec) (Plan, e
 	if p.Snapshot != "" {
 		return Plan{}, Unsupported("restoring a snapshot without CRI")
 	}
-	if p.SuspendTo != "" {
+	if p.SuspendTo != "" || p.OnStop {
 		return Plan{}, Unsupported("suspending a container without CRI")
 	}
 	if p.Standby {

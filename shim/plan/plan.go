@@ -56,6 +56,9 @@ type Plan struct {
 	// SuspendTo names the snapshot to which a stop signal suspends the pod. If it is empty,
 	// the signal is delivered.
 	SuspendTo string
+	// OnStop is set for a pod that keeps its state. State names the one that it has resumed, if any.
+	OnStop bool
+	State  string
 	// Standby is set for a standby pod, until a sandbox claims it. From then on, StandbyName
 	// and StandbyHostname are the names that it had.
 	Standby                      bool

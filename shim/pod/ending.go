@@ -19,8 +19,11 @@ const (
 )
 
 // noteStart tells the node that a container is about to run, so that it can tell later
-// if a crash of its own has ended the pod.
+// if a crash of its own has ended the pod. The state that the pod has resumed is void from then on.
 func (p *Process) noteStart() {
+	if p.finishedExit == nil {
+		p.pod().useUpState()
+	}
 	if p.pod().Zone().Plan().SuspendTo != "" {
 		p.pod().note(func() (record.Ending, bool) { return record.Ending{}, !p.dead })
 	}

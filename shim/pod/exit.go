@@ -120,6 +120,7 @@ func (p *Process) finish(status uint32) {
 		// Whoever sees the exit must be able to tell whether the pod was saved, and why not.
 		_ = p.pod().await(p.pod().ctx, func() bool { return !p.pod().suspending }) // That context never ends.
 		p.noteEnding(status)
+		p.awaitSafety()
 	}
 	var state State
 	p.pod().update(func() {

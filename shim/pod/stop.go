@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -34,6 +35,8 @@ type stop struct {
 	failure error
 	// cancel is set during each attempt, whether a signal or a client has asked for it.
 	cancel context.CancelCauseFunc
+	// usedUp removes the state that the pod has resumed. It needs no lock.
+	usedUp sync.Once
 }
 
 // divert acts on a signal for a container whose pod is suspended when it is stopped. It returns
@@ -43,7 +46,13 @@ type stop struct {
 func (p *Pod) divert(first *Process, signal syscall.Signal) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.Zone().Plan().SuspendTo == "" || signal == 0 || !first.started() {
+	planned := p.Zone().Plan()
+	if signal == syscall.SIGKILL && p.suspended != nil && first.dead && first.state.Status != Stopped {
+		first.killed = true
+		first.stopWaiting() // See awaitSafety.
+		return true
+	}
+	if planned.SuspendTo == "" || signal == 0 || !first.started() {
 		return false
 	}
 	if signal == syscall.SIGKILL {
@@ -57,11 +66,20 @@ func (p *Pod) divert(first *Process, signal syscall.Signal) bool {
 		p.Zone().Kill(errKilled)
 		return true
 	}
+	if planned.OnStop && planned.Kubelet() && !p.stop.signalled {
+		go first.explainSignal(signal)
+	} else {
+		p.beginStop(first)
+	}
+	return true
+}
+
+// beginStop begins the suspend for a container's stop signal, unless it has begun. The caller holds mu.
+func (p *Pod) beginStop(first *Process) {
 	if !p.stop.signalled && !first.killed {
 		p.stop.signalled = true
 		go p.suspendAtStop()
 	}
-	return true
 }
 
 // started reports whether the process has started and has not exited. The caller holds pod.mu.
@@ -100,7 +118,7 @@ func (p *Pod) goOnStopping() bool {
 
 // unsaved is the cause for a pod that has ended between its stop signal and its suspend.
 // otherwise is the reason if no attempt has failed.
-func (s stop) unsaved(otherwise string) string {
+func (s *stop) unsaved(otherwise string) string {
 	if s.failure != nil {
 		otherwise = clause(s.failure)
 	}

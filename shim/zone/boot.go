@@ -31,6 +31,9 @@ func Boot(ctx context.Context, node Node, p plan.Plan, shim string) (_ *Zone, er
 	if err != nil {
 		return nil, err
 	}
+	if err := s.findState(ctx, &p); err != nil {
+		return nil, err
+	}
 	if err := s.awaitGrants(ctx, &p); err != nil {
 		return nil, err
 	}

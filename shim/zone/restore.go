@@ -8,6 +8,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/containerd/errdefs"
+
 	"github.com/edera-shim/edera/hypervisor"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
@@ -20,6 +22,12 @@ import (
 // to it. The caller must close the snapshot.
 func (s *site) openOrigin(p *plan.Plan) (*snapshot.Snapshot, error) {
 	from, err := s.Snapshots().Open(p.Pod.Namespace, p.Snapshot)
+	if errdefs.IsNotFound(err) && !p.Resume {
+		// The pod may name a Snapshot resource.
+		if name, aliasErr := s.Snapshots().ByAlias(p.Pod.Namespace, p.Snapshot); aliasErr == nil {
+			from, err = s.Snapshots().Open(p.Pod.Namespace, name)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

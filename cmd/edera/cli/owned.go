@@ -98,6 +98,9 @@ func (a *app) ownPod(ctx context.Context, ref string, instead remedy) (record.Re
 // checkResumable refuses the snapshot of a sandbox that the API has suspended, and any copy
 // of it. The API could not resume the sandbox while the other pod lived.
 func (a *app) checkResumable(ctx context.Context, m *snapshot.Manifest) error {
+	if plan.IsState(m.Name) {
+		return errState(m.Name)
+	}
 	pod := m.Pod.Config.Value
 	id := pod.GetLabels()[api.SandboxLabel]
 	if id == "" || id != api.SandboxInPodName(pod.GetMetadata().GetName()) {
@@ -137,6 +140,9 @@ var apiSnapshotName = regexp.MustCompile(`^(sandbox|snapshot)-([0-9a-f]{8}(?:-[0
 // That includes the name to which a running sandbox will be suspended. On a cluster's node, every
 // name of the API's form counts as owned, unless the admin has said that its resource is gone.
 func (a *app) checkSnapshotName(ctx context.Context, namespace, name string, resourceIsGone bool) error {
+	if plan.IsState(name) && !resourceIsGone {
+		return errState(name)
+	}
 	match := apiSnapshotName.FindStringSubmatch(name)
 	if match == nil {
 		return nil
@@ -157,6 +163,12 @@ func (a *app) checkSnapshotName(ctx context.Context, namespace, name string, res
 	}
 	return fmt.Errorf("the name %s belongs to the %s with the UID %s in this node's cluster: delete that resource, "+
 		`or use "edera snapshot rm --orphaned" if it is gone: %w`, name, kind, uid, errdefs.ErrFailedPrecondition)
+}
+
+// errState refuses the snapshot of a pod that keeps its state.
+func errState(name string) error {
+	return fmt.Errorf("the name %s belongs to a pod with %s, and to the next pod of its name: delete its Snapshot "+
+		`resource, or use "edera snapshot rm --orphaned" if that is gone: %w`, name, plan.OnStop, errdefs.ErrFailedPrecondition)
 }
 
 // mayBeOfCluster is false if there is no cluster, or if the snapshot shows that no kubelet ran its pod.

@@ -50,6 +50,11 @@ template must exist, so apply those first.`,
 		if *dryRun {
 			return ui.PrintJSON(cmd.OutOrStdout(), templates)
 		}
+		for _, t := range templates {
+			if t.Spec.Pod != nil {
+				return problem.Unsupported.Errorf("template %s/%s: spec.pod needs a cluster", t.Namespace, t.Name)
+			}
+		}
 		if err := a.checkDefaults(templates); err != nil {
 			return err
 		}
