@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/host/consult"
 	"github.com/edera-shim/edera/internal/problem"
 	api "github.com/edera-shim/edera/proto/node/v1"
 	"github.com/edera-shim/edera/shim/identity/trust"
@@ -19,6 +20,8 @@ type Member interface {
 	// Mirror replaces what the node has of the cluster. sent is a moment, on the node's own
 	// clock, at which the caller was making the call.
 	Mirror(ctx context.Context, m Mirror, sent time.Time) (Mirrored, error)
+	// Consult passes the questions of the node's shims to answer, until ctx ends or another call replaces this one.
+	Consult(ctx context.Context, answer consult.Answerer) error
 }
 
 // Mirror is all that one node may have of its cluster.
@@ -44,6 +47,8 @@ type Declaration struct {
 // Mirrored is the answer of a node that has stored a Mirror.
 type Mirrored struct {
 	Info
+	// PVH is true if the node can run PVH zones.
+	PVH bool
 	// InForce has the UIDs of the pods whose Declaration is in force.
 	InForce []string
 	Behind  []Lag
@@ -143,7 +148,7 @@ func decodeMirror(r *api.MirrorRequest) (Mirror, error) {
 }
 
 func encodeMirrored(m Mirrored) *api.MirrorResponse {
-	r := &api.MirrorResponse{Cpu: m.CPU, InForce: m.InForce}
+	r := &api.MirrorResponse{Cpu: m.CPU, Pvh: m.PVH, InForce: m.InForce}
 	for _, lag := range m.Behind {
 		r.Behind = append(r.Behind, &api.Lag{Pod: encodeName(lag.Pod), Failure: lag.Failure})
 	}
@@ -154,7 +159,7 @@ func encodeMirrored(m Mirrored) *api.MirrorResponse {
 }
 
 func decodeMirrored(r *api.MirrorResponse) Mirrored {
-	m := Mirrored{Info: Info{CPU: r.GetCpu()}, InForce: r.GetInForce()}
+	m := Mirrored{Info: Info{CPU: r.GetCpu()}, PVH: r.GetPvh(), InForce: r.GetInForce()}
 	for _, lag := range r.GetBehind() {
 		m.Behind = append(m.Behind, Lag{Pod: decodeName(lag.GetPod()), Failure: lag.GetFailure()})
 	}

@@ -3,6 +3,7 @@ package nodeapi
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -21,12 +22,14 @@ import (
 	"time"
 
 	"github.com/containerd/log"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
 	"github.com/edera-shim/edera/capability"
+	"github.com/edera-shim/edera/host/consult"
 	"github.com/edera-shim/edera/internal/pki"
 	"github.com/edera-shim/edera/internal/poll"
 	"github.com/edera-shim/edera/internal/problem"
@@ -101,6 +104,25 @@ var mirrored = Mirrored{
 	InForce: []string{"uid"},
 	Behind:  []Lag{{podName, "why"}},
 	Signer:  &trust.Signer{Domain: "a.test", Certificate: []byte{1}, JWTKey: trust.JWTKey{ID: "id", PublicKey: []byte{2}}},
+}
+
+// Consult asks many questions at once, and wants each to get its own answer.
+func (f *fake) Consult(ctx context.Context, answer consult.Answerer) error {
+	var asking errgroup.Group
+	for i := range 2 * maxQuestions {
+		asking.Go(func() error {
+			q := consult.Question{Topic: consult.Signal, Namespace: "team", Name: fmt.Sprint(i), UID: "uid", Container: "app"}
+			if got, want := answer(ctx, q), echo(ctx, q); got != want {
+				return problem.Internal.Errorf("the answer is %+v, want %+v", got, want)
+			}
+			return nil
+		})
+	}
+	return cmp.Or(asking.Wait(), problem.Conflict.Errorf("all have been answered"))
+}
+
+func echo(_ context.Context, q consult.Question) consult.Answer {
+	return consult.Answer{Verdict: consult.No, Reason: fmt.Sprintf("%+v", q), Resume: q.Name}
 }
 
 func (f *fake) Mirror(ctx context.Context, r Mirror, _ time.Time) (Mirrored, error) {
@@ -383,6 +405,12 @@ spec: {egress: [{hosts: ["*.a.test"], ports: [443]}, {cidrs: [192.0.2.0/24], por
 	_, err = r.client.Mirror(ctx, mirror)
 	r.fails("a Mirror above the limit", err, problem.Invalid, "the limit is")
 	r.awaitNoConnections()
+}
+
+func TestEachQuestionGetsItsOwnAnswer(t *testing.T) {
+	if err := newRig(t).client.Consult(t.Context(), echo); !problem.Conflict.Is(err) {
+		t.Errorf("the call has ended with %v, want the node's word that all were answered", err)
+	}
 }
 
 func TestErrorKindsSurviveTheWire(t *testing.T) {

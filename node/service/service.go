@@ -24,6 +24,7 @@ type Service struct {
 	Config    config.Config
 	Snapshots snapshot.Catalog
 	pulls     singleflight.Group
+	adviser   adviser
 }
 
 func (s *Service) shims() client.Node {

@@ -2002,7 +2002,9 @@ type MirrorResponse struct {
 	// The pods that have not yet applied what the node has stored.
 	Behind []*Lag `protobuf:"bytes,3,rep,name=behind,proto3" json:"behind,omitempty"`
 	// Absent if the node gets its SVIDs from SPIRE.
-	Signer        *Signer `protobuf:"bytes,4,opt,name=signer,proto3" json:"signer,omitempty"`
+	Signer *Signer `protobuf:"bytes,4,opt,name=signer,proto3" json:"signer,omitempty"`
+	// Whether the node can run PVH zones.
+	Pvh           bool `protobuf:"varint,5,opt,name=pvh,proto3" json:"pvh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2065,6 +2067,13 @@ func (x *MirrorResponse) GetSigner() *Signer {
 	return nil
 }
 
+func (x *MirrorResponse) GetPvh() bool {
+	if x != nil {
+		return x.Pvh
+	}
+	return false
+}
+
 type Lag struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pod   *Name                  `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
@@ -2114,6 +2123,152 @@ func (x *Lag) GetPod() *Name {
 func (x *Lag) GetFailure() string {
 	if x != nil {
 		return x.Failure
+	}
+	return ""
+}
+
+type Question struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The answer repeats this.
+	Id            uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Topic         string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Pod           *Name  `protobuf:"bytes,3,opt,name=pod,proto3" json:"pod,omitempty"`
+	Uid           string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	Container     string `protobuf:"bytes,5,opt,name=container,proto3" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Question) Reset() {
+	*x = Question{}
+	mi := &file_node_v1_node_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Question) ProtoMessage() {}
+
+func (x *Question) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Question.ProtoReflect.Descriptor instead.
+func (*Question) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Question) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Question) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Question) GetPod() *Name {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *Question) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Question) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+type Answer struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Verdict string                 `protobuf:"bytes,2,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Reason  string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The snapshot that a starting pod goes on from.
+	Resume        string `protobuf:"bytes,4,opt,name=resume,proto3" json:"resume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_node_v1_node_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Answer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Answer) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *Answer) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Answer) GetResume() string {
+	if x != nil {
+		return x.Resume
 	}
 	return ""
 }
@@ -2262,15 +2417,27 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06JWTKey\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"public_key\x18\x02 \x01(\fR\tpublicKey\"\x98\x01\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\"\xaa\x01\n" +
 	"\x0eMirrorResponse\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x12\x19\n" +
 	"\bin_force\x18\x02 \x03(\tR\ainForce\x12*\n" +
 	"\x06behind\x18\x03 \x03(\v2\x12.edera.node.v1.LagR\x06behind\x12-\n" +
-	"\x06signer\x18\x04 \x01(\v2\x15.edera.node.v1.SignerR\x06signer\"F\n" +
+	"\x06signer\x18\x04 \x01(\v2\x15.edera.node.v1.SignerR\x06signer\x12\x10\n" +
+	"\x03pvh\x18\x05 \x01(\bR\x03pvh\"F\n" +
 	"\x03Lag\x12%\n" +
 	"\x03pod\x18\x01 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x18\n" +
-	"\afailure\x18\x02 \x01(\tR\afailure2\xf7\a\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\"\x87\x01\n" +
+	"\bQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12%\n" +
+	"\x03pod\x18\x03 \x01(\v2\x13.edera.node.v1.NameR\x03pod\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1c\n" +
+	"\tcontainer\x18\x05 \x01(\tR\tcontainer\"b\n" +
+	"\x06Answer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
+	"\averdict\x18\x02 \x01(\tR\averdict\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06resume\x18\x04 \x01(\tR\x06resume2\xb6\b\n" +
 	"\x04Node\x12?\n" +
 	"\x04Save\x12\x1a.edera.node.v1.SaveRequest\x1a\x1b.edera.node.v1.SaveResponse\x12:\n" +
 	"\x04Load\x12\x1a.edera.node.v1.LoadRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -2287,7 +2454,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\aDenials\x12\x1d.edera.node.v1.DenialsRequest\x1a\x1e.edera.node.v1.DenialsResponse\x12N\n" +
 	"\tFootprint\x12\x1f.edera.node.v1.FootprintRequest\x1a .edera.node.v1.FootprintResponse\x12C\n" +
 	"\x04Dial\x12\x1a.edera.node.v1.DialRequest\x1a\x1b.edera.node.v1.DialResponse(\x010\x01\x12E\n" +
-	"\x06Mirror\x12\x1c.edera.node.v1.MirrorRequest\x1a\x1d.edera.node.v1.MirrorResponseB0Z.github.com/edera-shim/edera/proto/node/v1;nodeb\x06proto3"
+	"\x06Mirror\x12\x1c.edera.node.v1.MirrorRequest\x1a\x1d.edera.node.v1.MirrorResponse\x12=\n" +
+	"\aConsult\x12\x15.edera.node.v1.Answer\x1a\x17.edera.node.v1.Question(\x010\x01B0Z.github.com/edera-shim/edera/proto/node/v1;nodeb\x06proto3"
 
 var (
 	file_node_v1_node_proto_rawDescOnce sync.Once
@@ -2301,7 +2469,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_node_v1_node_proto_goTypes = []any{
 	(*Failure)(nil),               // 0: edera.node.v1.Failure
 	(*Name)(nil),                  // 1: edera.node.v1.Name
@@ -2338,22 +2506,24 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*JWTKey)(nil),                // 32: edera.node.v1.JWTKey
 	(*MirrorResponse)(nil),        // 33: edera.node.v1.MirrorResponse
 	(*Lag)(nil),                   // 34: edera.node.v1.Lag
-	nil,                           // 35: edera.node.v1.ClaimRequest.LabelsEntry
-	nil,                           // 36: edera.node.v1.FootprintResponse.PodsEntry
-	nil,                           // 37: edera.node.v1.FootprintResponse.SnapshotsEntry
-	nil,                           // 38: edera.node.v1.Secret.DataEntry
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
-	(*emptypb.Empty)(nil),         // 41: google.protobuf.Empty
+	(*Question)(nil),              // 35: edera.node.v1.Question
+	(*Answer)(nil),                // 36: edera.node.v1.Answer
+	nil,                           // 37: edera.node.v1.ClaimRequest.LabelsEntry
+	nil,                           // 38: edera.node.v1.FootprintResponse.PodsEntry
+	nil,                           // 39: edera.node.v1.FootprintResponse.SnapshotsEntry
+	nil,                           // 40: edera.node.v1.Secret.DataEntry
+	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 42: google.protobuf.Duration
+	(*emptypb.Empty)(nil),         // 43: google.protobuf.Empty
 }
 var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 0: edera.node.v1.SaveRequest.pod:type_name -> edera.node.v1.Name
-	39, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
+	41, // 1: edera.node.v1.SaveResponse.taken:type_name -> google.protobuf.Timestamp
 	1,  // 2: edera.node.v1.LoadRequest.pod:type_name -> edera.node.v1.Name
 	1,  // 3: edera.node.v1.ClaimRequest.standby:type_name -> edera.node.v1.Name
-	35, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
+	37, // 4: edera.node.v1.ClaimRequest.labels:type_name -> edera.node.v1.ClaimRequest.LabelsEntry
 	1,  // 5: edera.node.v1.EndingRequest.pod:type_name -> edera.node.v1.Name
-	39, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
+	41, // 6: edera.node.v1.EndingRequest.started:type_name -> google.protobuf.Timestamp
 	3,  // 7: edera.node.v1.EndingResponse.saved:type_name -> edera.node.v1.SaveResponse
 	1,  // 8: edera.node.v1.ImageRequest.snapshot:type_name -> edera.node.v1.Name
 	1,  // 9: edera.node.v1.TransferRequest.snapshot:type_name -> edera.node.v1.Name
@@ -2363,64 +2533,67 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	1,  // 13: edera.node.v1.PodGrants.pod:type_name -> edera.node.v1.Name
 	1,  // 14: edera.node.v1.DenialsRequest.pod:type_name -> edera.node.v1.Name
 	19, // 15: edera.node.v1.DenialsResponse.denials:type_name -> edera.node.v1.Denial
-	39, // 16: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
-	36, // 17: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
-	37, // 18: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
+	41, // 16: edera.node.v1.Denial.last:type_name -> google.protobuf.Timestamp
+	38, // 17: edera.node.v1.FootprintResponse.pods:type_name -> edera.node.v1.FootprintResponse.PodsEntry
+	39, // 18: edera.node.v1.FootprintResponse.snapshots:type_name -> edera.node.v1.FootprintResponse.SnapshotsEntry
 	1,  // 19: edera.node.v1.Address.pod:type_name -> edera.node.v1.Name
 	23, // 20: edera.node.v1.DialRequest.address:type_name -> edera.node.v1.Address
 	27, // 21: edera.node.v1.MirrorRequest.capabilities:type_name -> edera.node.v1.Capability
 	28, // 22: edera.node.v1.MirrorRequest.secrets:type_name -> edera.node.v1.Secret
 	1,  // 23: edera.node.v1.MirrorRequest.absent:type_name -> edera.node.v1.Name
-	40, // 24: edera.node.v1.MirrorRequest.lease:type_name -> google.protobuf.Duration
+	42, // 24: edera.node.v1.MirrorRequest.lease:type_name -> google.protobuf.Duration
 	29, // 25: edera.node.v1.MirrorRequest.declared:type_name -> edera.node.v1.Declaration
 	16, // 26: edera.node.v1.MirrorRequest.revoked:type_name -> edera.node.v1.PodGrants
 	30, // 27: edera.node.v1.MirrorRequest.membership:type_name -> edera.node.v1.Membership
 	1,  // 28: edera.node.v1.Capability.name:type_name -> edera.node.v1.Name
 	1,  // 29: edera.node.v1.Secret.name:type_name -> edera.node.v1.Name
-	38, // 30: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
+	40, // 30: edera.node.v1.Secret.data:type_name -> edera.node.v1.Secret.DataEntry
 	1,  // 31: edera.node.v1.Declaration.pod:type_name -> edera.node.v1.Name
 	32, // 32: edera.node.v1.Membership.jwt_keys:type_name -> edera.node.v1.JWTKey
 	32, // 33: edera.node.v1.Signer.jwt_key:type_name -> edera.node.v1.JWTKey
 	34, // 34: edera.node.v1.MirrorResponse.behind:type_name -> edera.node.v1.Lag
 	31, // 35: edera.node.v1.MirrorResponse.signer:type_name -> edera.node.v1.Signer
 	1,  // 36: edera.node.v1.Lag.pod:type_name -> edera.node.v1.Name
-	22, // 37: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
-	22, // 38: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
-	2,  // 39: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
-	4,  // 40: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
-	5,  // 41: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
-	6,  // 42: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
-	8,  // 43: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
-	10, // 44: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
-	12, // 45: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
-	14, // 46: edera.node.v1.Node.SetAliases:input_type -> edera.node.v1.Aliases
-	15, // 47: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
-	16, // 48: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
-	16, // 49: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
-	17, // 50: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
-	20, // 51: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
-	24, // 52: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
-	26, // 53: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
-	3,  // 54: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
-	41, // 55: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
-	41, // 56: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
-	7,  // 57: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
-	9,  // 58: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
-	11, // 59: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
-	41, // 60: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
-	41, // 61: edera.node.v1.Node.SetAliases:output_type -> google.protobuf.Empty
-	41, // 62: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
-	41, // 63: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
-	41, // 64: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
-	18, // 65: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
-	21, // 66: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
-	25, // 67: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
-	33, // 68: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
-	54, // [54:69] is the sub-list for method output_type
-	39, // [39:54] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	1,  // 37: edera.node.v1.Question.pod:type_name -> edera.node.v1.Name
+	22, // 38: edera.node.v1.FootprintResponse.PodsEntry.value:type_name -> edera.node.v1.Share
+	22, // 39: edera.node.v1.FootprintResponse.SnapshotsEntry.value:type_name -> edera.node.v1.Share
+	2,  // 40: edera.node.v1.Node.Save:input_type -> edera.node.v1.SaveRequest
+	4,  // 41: edera.node.v1.Node.Load:input_type -> edera.node.v1.LoadRequest
+	5,  // 42: edera.node.v1.Node.Claim:input_type -> edera.node.v1.ClaimRequest
+	6,  // 43: edera.node.v1.Node.Ending:input_type -> edera.node.v1.EndingRequest
+	8,  // 44: edera.node.v1.Node.Image:input_type -> edera.node.v1.ImageRequest
+	10, // 45: edera.node.v1.Node.Inspect:input_type -> edera.node.v1.InspectRequest
+	12, // 46: edera.node.v1.Node.Transfer:input_type -> edera.node.v1.TransferRequest
+	14, // 47: edera.node.v1.Node.SetAliases:input_type -> edera.node.v1.Aliases
+	15, // 48: edera.node.v1.Node.Remove:input_type -> edera.node.v1.RemoveRequest
+	16, // 49: edera.node.v1.Node.SetGrants:input_type -> edera.node.v1.PodGrants
+	16, // 50: edera.node.v1.Node.Hold:input_type -> edera.node.v1.PodGrants
+	17, // 51: edera.node.v1.Node.Denials:input_type -> edera.node.v1.DenialsRequest
+	20, // 52: edera.node.v1.Node.Footprint:input_type -> edera.node.v1.FootprintRequest
+	24, // 53: edera.node.v1.Node.Dial:input_type -> edera.node.v1.DialRequest
+	26, // 54: edera.node.v1.Node.Mirror:input_type -> edera.node.v1.MirrorRequest
+	36, // 55: edera.node.v1.Node.Consult:input_type -> edera.node.v1.Answer
+	3,  // 56: edera.node.v1.Node.Save:output_type -> edera.node.v1.SaveResponse
+	43, // 57: edera.node.v1.Node.Load:output_type -> google.protobuf.Empty
+	43, // 58: edera.node.v1.Node.Claim:output_type -> google.protobuf.Empty
+	7,  // 59: edera.node.v1.Node.Ending:output_type -> edera.node.v1.EndingResponse
+	9,  // 60: edera.node.v1.Node.Image:output_type -> edera.node.v1.ImageResponse
+	11, // 61: edera.node.v1.Node.Inspect:output_type -> edera.node.v1.ImageConfig
+	43, // 62: edera.node.v1.Node.Transfer:output_type -> google.protobuf.Empty
+	43, // 63: edera.node.v1.Node.SetAliases:output_type -> google.protobuf.Empty
+	43, // 64: edera.node.v1.Node.Remove:output_type -> google.protobuf.Empty
+	43, // 65: edera.node.v1.Node.SetGrants:output_type -> google.protobuf.Empty
+	43, // 66: edera.node.v1.Node.Hold:output_type -> google.protobuf.Empty
+	18, // 67: edera.node.v1.Node.Denials:output_type -> edera.node.v1.DenialsResponse
+	21, // 68: edera.node.v1.Node.Footprint:output_type -> edera.node.v1.FootprintResponse
+	25, // 69: edera.node.v1.Node.Dial:output_type -> edera.node.v1.DialResponse
+	33, // 70: edera.node.v1.Node.Mirror:output_type -> edera.node.v1.MirrorResponse
+	35, // 71: edera.node.v1.Node.Consult:output_type -> edera.node.v1.Question
+	56, // [56:72] is the sub-list for method output_type
+	40, // [40:56] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -2438,7 +2611,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

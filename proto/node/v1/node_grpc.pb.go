@@ -44,6 +44,7 @@ const (
 	Node_Footprint_FullMethodName  = "/edera.node.v1.Node/Footprint"
 	Node_Dial_FullMethodName       = "/edera.node.v1.Node/Dial"
 	Node_Mirror_FullMethodName     = "/edera.node.v1.Node/Mirror"
+	Node_Consult_FullMethodName    = "/edera.node.v1.Node/Consult"
 )
 
 // NodeClient is the client API for Node service.
@@ -87,6 +88,9 @@ type NodeClient interface {
 	// Mirror replaces what the node has of the cluster's capabilities and trust domain.
 	// It is refused if the node has taken a Mirror whose connection was opened later.
 	Mirror(ctx context.Context, in *MirrorRequest, opts ...grpc.CallOption) (*MirrorResponse, error)
+	// Consult passes the questions of the node's shims to the caller for as long as the call
+	// lasts. A newer call replaces an older one. Package host/consult has the topics and verdicts.
+	Consult(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Answer, Question], error)
 }
 
 type nodeClient struct {
@@ -253,6 +257,19 @@ func (c *nodeClient) Mirror(ctx context.Context, in *MirrorRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *nodeClient) Consult(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Answer, Question], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Node_ServiceDesc.Streams[2], Node_Consult_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Answer, Question]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Node_ConsultClient = grpc.BidiStreamingClient[Answer, Question]
+
 // NodeServer is the server API for Node service.
 // All implementations must embed UnimplementedNodeServer
 // for forward compatibility.
@@ -294,6 +311,9 @@ type NodeServer interface {
 	// Mirror replaces what the node has of the cluster's capabilities and trust domain.
 	// It is refused if the node has taken a Mirror whose connection was opened later.
 	Mirror(context.Context, *MirrorRequest) (*MirrorResponse, error)
+	// Consult passes the questions of the node's shims to the caller for as long as the call
+	// lasts. A newer call replaces an older one. Package host/consult has the topics and verdicts.
+	Consult(grpc.BidiStreamingServer[Answer, Question]) error
 	mustEmbedUnimplementedNodeServer()
 }
 
@@ -348,6 +368,9 @@ func (UnimplementedNodeServer) Dial(grpc.BidiStreamingServer[DialRequest, DialRe
 }
 func (UnimplementedNodeServer) Mirror(context.Context, *MirrorRequest) (*MirrorResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Mirror not implemented")
+}
+func (UnimplementedNodeServer) Consult(grpc.BidiStreamingServer[Answer, Question]) error {
+	return status.Error(codes.Unimplemented, "method Consult not implemented")
 }
 func (UnimplementedNodeServer) mustEmbedUnimplementedNodeServer() {}
 func (UnimplementedNodeServer) testEmbeddedByValue()              {}
@@ -618,6 +641,13 @@ func _Node_Mirror_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_Consult_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(NodeServer).Consult(&grpc.GenericServerStream[Answer, Question]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Node_ConsultServer = grpc.BidiStreamingServer[Answer, Question]
+
 // Node_ServiceDesc is the grpc.ServiceDesc for Node service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -688,6 +718,12 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Dial",
 			Handler:       _Node_Dial_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Consult",
+			Handler:       _Node_Consult_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},
