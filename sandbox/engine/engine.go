@@ -41,6 +41,8 @@ type Engine struct {
 	Pods      PodRunner
 	// Standby may be nil, and then every sandbox gets a new pod.
 	Standby StandbyRunner
+	// Ordinary is nil without a cluster.
+	Ordinary OrdinaryPods
 	// Node finds a node by its name. It fails with NotFound if the node is gone for good.
 	Node func(ctx context.Context, name string) (nodeapi.Node, error)
 	// Registry is a prefix such as registry.example/snapshots, or empty for none.
@@ -139,7 +141,7 @@ func run[P api.Reconciled](
 	if p := o.Progress(); p.Phase != before.Progress().Phase {
 		e.Notify(o, p.Phase == api.Failed, string(p.Phase), p.Message)
 		e.Metrics.countPhase(o, before.Progress())
-		e.wakeFork(o)
+		e.WakeFork(o)
 		e.wakeBuild(o)
 	}
 	return after, true, err

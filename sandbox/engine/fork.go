@@ -40,9 +40,9 @@ func (e *Engine) advanceFork(ctx context.Context, f *api.Fork) (time.Duration, e
 	return e.expire(ctx, f, seconds(f.Spec.TTLSecondsAfterFinished), "it has finished")
 }
 
-// forkUID is the annotation that distinguishes a fork's objects from those of an
+// ForkUID is the annotation that distinguishes a fork's objects from those of an
 // earlier fork with the same name.
-const forkUID = api.Group + "/fork-uid"
+const ForkUID = api.Group + "/fork-uid"
 
 func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 	labels := map[string]string{}
@@ -52,20 +52,20 @@ func madeBy(f *api.Fork, name string) metav1.ObjectMeta {
 		Namespace:   f.Namespace,
 		Name:        name,
 		Labels:      labels,
-		Annotations: map[string]string{forkUID: string(f.UID)},
+		Annotations: map[string]string{ForkUID: string(f.UID)},
 	}
 }
 
-// wakeFork has the fork that made an object look at it, if there is such a fork.
-func (e *Engine) wakeFork(o api.Object) {
-	if name := o.GetLabels()[api.ForkLabel]; name != "" && o.GetAnnotations()[forkUID] != "" {
+// WakeFork has the fork that made an object look at it, if there is such a fork.
+func (e *Engine) WakeFork(o api.Object) {
+	if name := o.GetLabels()[api.ForkLabel]; name != "" && o.GetAnnotations()[ForkUID] != "" {
 		e.Requeue(&api.Fork{ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: name}})
 	}
 }
 
 // stillForking reports whether an object was made by a fork that has not finished.
 func (e *Engine) stillForking(ctx context.Context, o api.Object) (bool, error) {
-	uid := o.GetAnnotations()[forkUID]
+	uid := o.GetAnnotations()[ForkUID]
 	if uid == "" {
 		return false, nil
 	}
@@ -84,7 +84,7 @@ func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
 		return err
 	}
 	getErr := e.Resources.Get(ctx, o.GetNamespace(), o.GetName(), o)
-	if getErr == nil && o.GetAnnotations()[forkUID] == string(f.UID) {
+	if getErr == nil && o.GetAnnotations()[ForkUID] == string(f.UID) {
 		return nil
 	}
 	return err
@@ -92,11 +92,17 @@ func (e *Engine) ensure(ctx context.Context, f *api.Fork, o api.Object) error {
 
 // snapshotParent creates the fork's Snapshot.
 func (e *Engine) snapshotParent(ctx context.Context, f *api.Fork) error {
+	if f.Spec.Pod != "" {
+		return e.snapshotParentPod(ctx, f)
+	}
 	parent, err := resource.Get[api.Sandbox](ctx, e.Resources, f.Namespace, f.Spec.Sandbox)
 	if err != nil {
 		return err
 	}
-	spec := api.SnapshotSpec{Sandbox: parent.Name, Metadata: parent.Spec.Metadata}
+	return e.createSnapshot(ctx, f, api.SnapshotSpec{Sandbox: parent.Name, Metadata: parent.Spec.Metadata})
+}
+
+func (e *Engine) createSnapshot(ctx context.Context, f *api.Fork, spec api.SnapshotSpec) error {
 	if keep := f.Spec.Keep; keep != nil {
 		spec.Alias, spec.TTLSeconds = keep.Alias, keep.TTLSeconds
 	}
@@ -121,12 +127,7 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	var children []api.Child
 	for i, name := range f.ChildNames() {
 		child := api.Child{Name: name}
-		s := &api.Sandbox{
-			ObjectMeta: madeBy(f, name),
-			Spec:       api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.ChildSettings(i)},
-		}
-		s.MarkCreated()
-		err := e.ensure(ctx, f, s)
+		err := e.createChild(ctx, f, i, snapshot.Status.Stored)
 		if transient(err) {
 			return 0, err
 		}
@@ -140,13 +141,27 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	return 0, nil
 }
 
+// createChild creates one child of a fork, counted from 0, unless it exists.
+func (e *Engine) createChild(ctx context.Context, f *api.Fork, i int, from *api.Stored) error {
+	child := madeBy(f, f.ChildNames()[i])
+	if f.Spec.Pod != "" {
+		return e.Ordinary.CreateChild(ctx, f, child, from)
+	}
+	s := &api.Sandbox{
+		ObjectMeta: child,
+		Spec:       api.SandboxSpec{Source: api.Source{Snapshot: f.Name}, Settings: f.ChildSettings(i)},
+	}
+	s.MarkCreated()
+	return e.ensure(ctx, f, s)
+}
+
 // count waits until each child has started or failed.
 func (e *Engine) count(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	var waiting, started int32
 	for i := range f.Status.Children {
 		child := &f.Status.Children[i]
 		if !child.Started && child.Reason == "" {
-			if err := e.observe(ctx, f.Namespace, child); err != nil {
+			if err := e.observe(ctx, f, child); err != nil {
 				return 0, err
 			}
 		}
@@ -188,8 +203,11 @@ func (e *Engine) startTimeouts(ctx context.Context, f *api.Fork) error {
 	return nil
 }
 
-func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child) error {
-	s, err := resource.Get[api.Sandbox](ctx, e.Resources, namespace, child.Name)
+func (e *Engine) observe(ctx context.Context, f *api.Fork, child *api.Child) error {
+	if f.Spec.Pod != "" {
+		return e.observePod(ctx, f, child)
+	}
+	s, err := resource.Get[api.Sandbox](ctx, e.Resources, f.Namespace, child.Name)
 	switch {
 	case problem.NotFound.Is(err), err == nil && api.EndOf(s) != "":
 		child.Reason, child.Message = string(problem.NotFound), "it was killed"
@@ -207,7 +225,7 @@ func (e *Engine) observe(ctx context.Context, namespace string, child *api.Child
 // replaced another of its alias. It also stays if the parent has failed, since it is the parent's last state.
 func (e *Engine) dropSnapshot(ctx context.Context, f *api.Fork) (time.Duration, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, f.Namespace, f.Name)
-	if err != nil || snapshot.Annotations[forkUID] != string(f.UID) || snapshot.DeletionTimestamp != nil {
+	if err != nil || snapshot.Annotations[ForkUID] != string(f.UID) || snapshot.DeletionTimestamp != nil {
 		return 0, problem.NotFound.Ignore(err)
 	}
 	if snapshot.Status.Phase == api.Saved {

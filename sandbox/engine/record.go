@@ -24,7 +24,8 @@ const (
 // by a backup goes on from where it was, or fails. It never begins again.
 //
 // Whoever may write an object may write its record, so a record can give no grant, and can
-// name nothing outside the object's namespace.
+// name nothing outside the object's namespace. For the same reason it lacks the settings of the pod,
+// which can mount a Secret. Those come from the template.
 type record struct {
 	Version   int       `json:"version"`
 	Namespace string    `json:"namespace"`
@@ -84,6 +85,10 @@ func (r *record) describeSandbox(s *api.Sandbox) {
 }
 
 func (r record) encode() (string, error) {
+	if r.Origin != nil && r.Origin.Pod != nil {
+		r.Origin = new(*r.Origin)
+		r.Origin.Pod = nil
+	}
 	text, err := json.Marshal(r)
 	if len(text) > maxRecord {
 		r.Origin = nil // An object with so large an environment fails if it loses its status.
@@ -151,6 +156,13 @@ func (e *Engine) recall(ctx context.Context, o api.Reconciled, finalized bool) e
 	case r.Namespace != o.GetNamespace():
 		return statusLost("it belongs to the namespace %.63q", r.Namespace)
 	}
+	if r.Origin != nil {
+		template, err := TemplateOf(ctx, e.Resources, r.Namespace, r.Origin)
+		if err != nil {
+			return err
+		}
+		r.Origin.Pod = template.Spec.Pod
+	}
 	switch o := o.(type) {
 	case *api.Sandbox:
 		return e.recallSandbox(ctx, o, r)
@@ -165,9 +177,9 @@ func (e *Engine) recall(ctx context.Context, o api.Reconciled, finalized bool) e
 }
 
 // checkStored checks the snapshot that a record names, which must have a name with the given prefix.
-func (e *Engine) checkStored(r record, prefix string) error {
+func (e *Engine) checkStored(r record, prefix string, ofSandbox bool) error {
 	stored := r.Stored
-	if r.Origin == nil || stored == nil || len(stored.Nodes) == 0 || r.Phase != api.Running && stored.Taken == nil {
+	if ofSandbox != (r.Origin != nil) || stored == nil || len(stored.Nodes) == 0 || r.Phase != api.Running && stored.Taken == nil {
 		return statusLost("its record is incomplete")
 	}
 	if !strings.HasPrefix(stored.Name, prefix) || snapshot.CheckName(stored.Name) != nil {
@@ -180,7 +192,11 @@ func (e *Engine) checkStored(r record, prefix string) error {
 }
 
 func (e *Engine) recallSnapshot(s *api.Snapshot, r record) error {
-	if err := e.checkStored(r, "snapshot-"); err != nil {
+	prefix := "snapshot-"
+	if state := StateOf(s); state != nil {
+		prefix = state.Name
+	}
+	if err := e.checkStored(r, prefix, s.Spec.Pod == ""); err != nil {
 		return err
 	}
 	s.Status.Origin = r.Origin
@@ -191,7 +207,7 @@ func (e *Engine) recallSnapshot(s *api.Snapshot, r record) error {
 
 // recallSandbox leaves the sandbox without grants. The next step gives it those that its template allows.
 func (e *Engine) recallSandbox(ctx context.Context, s *api.Sandbox, r record) error {
-	if err := e.checkStored(r, "sandbox-"); err != nil {
+	if err := e.checkStored(r, "sandbox-", true); err != nil {
 		return err
 	}
 	status := api.SandboxStatus{Origin: r.Origin, Parent: r.Parent, Defaults: r.Defaults, Life: r.Life}

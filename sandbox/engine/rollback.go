@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/edera-shim/edera/internal/printable"
@@ -52,29 +51,18 @@ func (e *Engine) load(ctx context.Context, s *api.Sandbox, request api.Rollback)
 	if err != nil {
 		return err
 	}
+	if err := checkOfSandbox(snapshot); err != nil {
+		return err
+	}
 	if snapshot.Status.Phase != api.Saved {
 		return problem.WrongState.Errorf("the snapshot %q has not been saved", snapshot.Name)
 	}
-	stored := snapshot.Status.Stored
-	elsewhere := !slices.Contains(stored.Nodes, s.Status.Node)
-	if elsewhere {
-		if stored.Reference == "" {
-			return problem.WrongState.Errorf("only the node %s has the snapshot, the sandbox runs on %s, "+
-				"and the controller has no registry", stored.Nodes[0], s.Status.Node)
-		}
-		if err := e.noteCopy(ctx, snapshot, s.Status.Node); err != nil {
-			return err
-		}
-	}
-	if err := e.pull(ctx, s.Namespace, stored, s.Status.Node); err != nil {
+	if err := e.Supply(ctx, snapshot, s.Status.Node); err != nil {
 		return err
-	}
-	if elsewhere {
-		e.tellNames(ctx, snapshot, s.Status.Node)
 	}
 	node, err := e.Node(ctx, s.Status.Node)
 	if err != nil {
 		return err
 	}
-	return node.Load(ctx, nodeapi.Load{Pod: PodOf(s), Snapshot: stored.Name, Token: request.ID})
+	return node.Load(ctx, nodeapi.Load{Pod: PodOf(s), Snapshot: snapshot.Status.Stored.Name, Token: request.ID})
 }

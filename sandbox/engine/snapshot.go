@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,13 +21,15 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 	switch stored := s.Status.Stored; {
 	case s.Status.Phase == "":
 		enter(s, api.Pending)
+	case s.Status.Phase == api.Pending && s.Spec.Pod != "":
+		return e.selectOrdinaryPod(ctx, s)
 	case s.Status.Phase == api.Pending:
 		return e.selectPod(ctx, s)
 	case s.Status.Phase == api.Failed:
 		return e.expireFailed(ctx, s, keepFailedSnapshot)
 	case s.Status.Phase == api.Saved:
 		// The alias moves only now, so that it always leads to a snapshot that can be started.
-		if s.Status.ObservedGeneration != s.Generation {
+		if s.Status.ObservedGeneration != s.Generation && s.Spec.Stop == nil {
 			if err := e.takeAlias(ctx, s); err != nil {
 				return 0, err
 			}
@@ -35,6 +38,8 @@ func (e *Engine) advanceSnapshot(ctx context.Context, s *api.Snapshot) (time.Dur
 			return 0, nil
 		}
 		return e.expire(ctx, s, seconds(s.Spec.TTLSeconds), "its time to live has passed")
+	case stored.Taken == nil && s.Spec.Stop != nil:
+		return e.adoptState(ctx, s)
 	case stored.Taken == nil:
 		return e.takeSnapshot(ctx, s)
 	case e.Registry != "" && stored.Reference == "":
@@ -60,12 +65,17 @@ func (e *Engine) selectPod(ctx context.Context, s *api.Snapshot) (time.Duration,
 			return fail(s, err)
 		}
 		s.Status.Pod = source.PodName()
-		s.Status.Stored = &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{source.Status.Node}}
+		s.Status.Stored = newStored(s, source.Status.Node)
 		enter(s, api.Saving)
 		return 0, nil
 	default:
 		return fail(s, problem.WrongState.Errorf("the sandbox %q is %s, and must be running", source.Name, phase))
 	}
+}
+
+// newStored returns where a snapshot that is taken on a node will be.
+func newStored(s *api.Snapshot, node string) *api.Stored {
+	return &api.Stored{Name: "snapshot-" + string(s.UID), Nodes: []string{node}}
 }
 
 // takeSnapshot saves the selected pod when the snapshot's turn has come.
@@ -79,7 +89,11 @@ func (e *Engine) takeSnapshot(ctx context.Context, s *api.Snapshot) (time.Durati
 	err := e.save(ctx, nodeapi.Name{Namespace: s.Namespace, Name: s.Status.Pod}, s.Status.Stored, false)
 	if problem.NotFound.Is(err) {
 		// Only the pod has gone. Its sandbox may be suspended, and must not seem to have ended.
-		err = problem.WrongState.Errorf("the sandbox %q stopped running before it was saved", s.Spec.Sandbox)
+		what := fmt.Sprintf("the sandbox %q", s.Spec.Sandbox)
+		if s.Spec.Pod != "" {
+			what = fmt.Sprintf("the pod %q", s.Spec.Pod)
+		}
+		err = problem.WrongState.Errorf("%s stopped running before it was saved", what)
 	}
 	return fail(s, err)
 }
@@ -113,13 +127,14 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
 	e.saves.leave(s)
 	e.announceEnd(s)
-	if s.Status.Stored == nil {
+	where := cmp.Or(s.Status.Stored, StateOf(s))
+	if where == nil {
 		return 0, nil
 	}
 	if needed, err := e.needed(ctx, s); needed || err != nil {
 		return 5 * soon, err
 	}
-	stored := *s.Status.Stored
+	stored := *where
 	stored.Nodes = slices.Concat(stored.Nodes, copies(s))
 	return 0, e.remove(ctx, s.Namespace, stored)
 }

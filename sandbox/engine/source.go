@@ -14,6 +14,9 @@ import (
 // savedSnapshot returns the snapshot that a sandbox starts from, or nil while it is still being taken.
 func (e *Engine) savedSnapshot(ctx context.Context, s *api.Sandbox) (*api.Snapshot, error) {
 	snapshot, err := resource.Get[api.Snapshot](ctx, e.Resources, s.Namespace, s.StartsFrom())
+	if err == nil {
+		err = checkOfSandbox(snapshot)
+	}
 	switch {
 	case err != nil:
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -45,7 +44,8 @@ type StandbyPod struct {
 }
 
 // ErrNoQuota is in the error of PodRunner.Create if the sandbox's namespace may have no more pods.
-var ErrNoQuota = errors.New("the namespace has no room for another pod")
+// The sandbox waits, as it does for a node with room.
+var ErrNoQuota = problem.Unavailable.Errorf("the namespace has no room for another pod")
 
 // Shape returns a short text that is the same for two machines if one pod can serve either.
 func Shape(m api.Machine) string {
@@ -53,6 +53,9 @@ func Shape(m api.Machine) string {
 	fields := fmt.Appendf(nil, "%q %d %d %d %q", m.Image, request, limit, m.CPUs, m.VirtBackend)
 	if m.Privileged {
 		fields = append(fields, " privileged"...)
+	}
+	if m.Pod != nil {
+		fields = append(fields, api.Digest(m.Pod)...)
 	}
 	return fmt.Sprintf("%.10x", sha256.Sum256(fields))
 }

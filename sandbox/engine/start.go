@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -63,6 +64,9 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 		return askAgain, nil
 	}
 	running, err := e.bringUp(ctx, s, pod, from)
+	if errors.Is(err, ErrNoQuota) && startTimeLeft(s, s.CreationTimestamp.Time) < 0 {
+		err = problem.Exhausted.Errorf("after %d s, %w", s.Spec.StartTimeoutSeconds, err)
+	}
 	if running && snapshot == nil {
 		err = e.furnish(ctx, s)
 	} else if running && s.Status.Node != from.Nodes[0] {

@@ -34,14 +34,19 @@ func errLost(ending nodeapi.Ending, pod PodStatus) error {
 // ending asks a node whether it has a snapshot of the sandbox, or else how the sandbox's
 // pod has ended. It fails with NotFound if the node is gone for good.
 func (e *Engine) ending(ctx context.Context, s *api.Sandbox, on, snapshot string) (nodeapi.Ending, error) {
+	started := cmp.Or(s.Status.Started, s.Status.Since, &s.CreationTimestamp)
+	return e.AskEnding(ctx, on, nodeapi.EndingQuery{Pod: PodOf(s), Snapshot: snapshot, Started: started.Time})
+}
+
+// AskEnding asks a node how a pod has ended. It fails with NotFound if the node is gone for good,
+// and otherwise with Unavailable.
+func (e *Engine) AskEnding(ctx context.Context, on string, query nodeapi.EndingQuery) (nodeapi.Ending, error) {
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
 	node, err := e.Node(ctx, on)
 	if err != nil {
 		return nodeapi.Ending{}, err
 	}
-	started := cmp.Or(s.Status.Started, s.Status.Since, &s.CreationTimestamp)
-	query := nodeapi.EndingQuery{Pod: PodOf(s), Snapshot: snapshot, Started: started.Time}
 	ending, err := node.Ending(ctx, query)
 	if err != nil {
 		return ending, problem.Unavailable.Errorf("%w", err)

@@ -54,7 +54,7 @@ func shownSnapshots(all []api.Snapshot) []api.Snapshot {
 	return newestFirst(slices.DeleteFunc(all, func(s api.Snapshot) bool { return !usable(&s) }))
 }
 
-func usable(s *api.Snapshot) bool { return s.Usable() && !api.OfBuild(s) }
+func usable(s *api.Snapshot) bool { return s.Usable() && !api.OfBuild(s) && s.Spec.Pod == "" }
 
 // findSnapshot finds a snapshot by its ID, or else by its name.
 func (t *tenant) findSnapshot(ctx context.Context, id string) (*api.Snapshot, error) {

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .spec.sandbox
       name: Sandbox
       type: string
+    - jsonPath: .spec.pod
+      name: Pod
+      type: string
     - jsonPath: .spec.count
       name: Count
       type: integer
@@ -39,8 +42,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Fork makes copies of a running sandbox, once. The copies remain
-          when the Fork is deleted.
+        description: Fork makes copies of a running sandbox or pod, once. The copies
+          remain when the Fork is deleted.
         properties:
           apiVersion:
             description: |-
@@ -60,7 +63,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: ForkSpec says which sandbox to copy, and how many times.
+            description: ForkSpec says what to copy, and how many times.
             properties:
               child:
                 description: Child holds the settings of every child. Children do
@@ -149,6 +152,12 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+              pod:
+                description: Pod names an ordinary pod in a zone. Its children are
+                  pods too, and of their settings only the capabilities apply.
+                maxLength: 253
+                minLength: 1
+                type: string
               sandbox:
                 maxLength: 63
                 minLength: 1
@@ -161,18 +170,20 @@ spec:
                 type: integer
             required:
             - count
-            - sandbox
             type: object
             x-kubernetes-validations:
-            - message: the sandbox and the count cannot change
-              rule: self.sandbox == oldSelf.sandbox && self.count == oldSelf.count
+            - message: the spec needs either a sandbox or a pod
+              rule: has(self.sandbox) != has(self.pod)
+            - message: the sandbox, the pod and the count cannot change
+              rule: self.?sandbox == oldSelf.?sandbox && self.?pod == oldSelf.?pod
+                && self.count == oldSelf.count
           status:
             description: ForkStatus is the observed state of a fork.
             properties:
               children:
                 description: Children is set once all of the children have been created.
                 items:
-                  description: Child is one sandbox of a fork.
+                  description: Child is one sandbox or pod of a fork.
                   properties:
                     message:
                       type: string

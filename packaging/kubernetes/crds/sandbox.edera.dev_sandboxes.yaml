@@ -422,6 +422,285 @@ spec:
                       rule: '!has(self.request) || !has(self.limit) || !(type(self.request)
                         == int ? quantity(''0'').add(self.request) : quantity(self.request)).isGreaterThan(type(self.limit)
                         == int ? quantity(''0'').add(self.limit) : quantity(self.limit))'
+                  pod:
+                    description: Pod has settings for the sandboxes' pods. It needs
+                      a cluster.
+                    properties:
+                      affinity:
+                        description: Affinity chooses nodes by their labels.
+                        properties:
+                          nodeAffinity:
+                            description: NodeAffinity has the nodes that a pod needs,
+                              and those that it prefers.
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  description: NodePreference gives a weight to the
+                                    nodes that a term matches.
+                                  properties:
+                                    preference:
+                                      description: NodeTerm matches the nodes that
+                                        meet all of its requirements.
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            description: NodeRequirement is about
+                                              one label of a node.
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                - Gt
+                                                - Lt
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          maxItems: 16
+                                          minItems: 1
+                                          type: array
+                                      required:
+                                      - matchExpressions
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      maximum: 100
+                                      minimum: 1
+                                      type: integer
+                                  required:
+                                  - preference
+                                  - weight
+                                  type: object
+                                maxItems: 16
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: NodeSelector matches the nodes that any
+                                  of its terms matches.
+                                properties:
+                                  nodeSelectorTerms:
+                                    items:
+                                      description: NodeTerm matches the nodes that
+                                        meet all of its requirements.
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            description: NodeRequirement is about
+                                              one label of a node.
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                - Gt
+                                                - Lt
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          maxItems: 16
+                                          minItems: 1
+                                          type: array
+                                      required:
+                                      - matchExpressions
+                                      type: object
+                                    maxItems: 16
+                                    minItems: 1
+                                    type: array
+                                required:
+                                - nodeSelectorTerms
+                                type: object
+                            type: object
+                        required:
+                        - nodeAffinity
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the annotations of sandbox.edera.dev and dev.edera
+                            are the controller's
+                          rule: self.all(key, !key.startsWith('sandbox.edera.dev/')
+                            && !key.startsWith('dev.edera/'))
+                      imagePullSecrets:
+                        items:
+                          description: Reference names an object of the template's
+                            namespace.
+                          properties:
+                            name:
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the labels of sandbox.edera.dev are the controller's
+                          rule: self.all(key, !key.startsWith('sandbox.edera.dev/'))
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        maxProperties: 64
+                        type: object
+                      priorityClassName:
+                        type: string
+                      schedulerName:
+                        type: string
+                      tolerations:
+                        items:
+                          description: Toleration lets a pod onto a node with a taint.
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              type: integer
+                            value:
+                              type: string
+                          type: object
+                        maxItems: 64
+                        type: array
+                      volumeMounts:
+                        items:
+                          description: VolumeMount puts a volume into a sandbox.
+                          properties:
+                            mountPath:
+                              maxLength: 4096
+                              pattern: ^/
+                              type: string
+                            name:
+                              maxLength: 63
+                              type: string
+                            readOnly:
+                              description: ReadOnly is always in force.
+                              type: boolean
+                              x-kubernetes-validations:
+                              - message: a fork cannot copy a volume, so a sandbox's
+                                  volumes are read-only
+                                rule: self
+                            subPath:
+                              type: string
+                          required:
+                          - mountPath
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - mountPath
+                        x-kubernetes-list-type: map
+                      volumes:
+                        items:
+                          description: Volume is a source of files that sandboxes
+                            can read.
+                          properties:
+                            configMap:
+                              description: Reference names an object of the template's
+                                namespace.
+                              properties:
+                                name:
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            image:
+                              description: ImageVolume has the files of a container
+                                image.
+                              properties:
+                                pullPolicy:
+                                  enum:
+                                  - Always
+                                  - Never
+                                  - IfNotPresent
+                                  type: string
+                                reference:
+                                  type: string
+                              required:
+                              - reference
+                              type: object
+                            name:
+                              maxLength: 63
+                              type: string
+                            persistentVolumeClaim:
+                              description: ClaimVolume has the files of a PersistentVolumeClaim.
+                              properties:
+                                claimName:
+                                  type: string
+                                readOnly:
+                                  description: ReadOnly is always in force.
+                                  type: boolean
+                                  x-kubernetes-validations:
+                                  - message: a fork cannot copy a volume, so a sandbox's
+                                      volumes are read-only
+                                    rule: self
+                              required:
+                              - claimName
+                              type: object
+                            secret:
+                              description: SecretVolume has the keys of a Secret.
+                                They are then in the sandbox's snapshots too.
+                              properties:
+                                secretName:
+                                  type: string
+                              required:
+                              - secretName
+                              type: object
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a volume needs one of configMap, secret, persistentVolumeClaim
+                              and image
+                            rule: '[has(self.configMap), has(self.secret), has(self.persistentVolumeClaim),
+                              has(self.image)].exists_one(given, given)'
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a volume mount names no volume
+                      rule: '!has(self.volumeMounts) || self.volumeMounts.all(m, has(self.volumes)
+                        && self.volumes.exists(v, v.name == m.name))'
                   privileged:
                     description: Privileged gives root all rights within the sandbox's
                       own kernel, so that it can run containers.

@@ -7,13 +7,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Fork makes copies of a running sandbox, once. The copies remain when the Fork is deleted.
+// Fork makes copies of a running sandbox or pod, once. The copies remain when the Fork is deleted.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:categories=edera
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([a-z0-9-]{0,46}[a-z0-9])?$')",message="the name must be a DNS label of up to 48 characters"
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name=Sandbox,type=string,JSONPath=`.spec.sandbox`
+// +kubebuilder:printcolumn:name=Pod,type=string,JSONPath=`.spec.pod`
 // +kubebuilder:printcolumn:name=Count,type=integer,JSONPath=`.spec.count`
 // +kubebuilder:printcolumn:name=Started,type=integer,JSONPath=`.status.started`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`,priority=1
@@ -42,12 +43,17 @@ type ForkList struct {
 // MaxForkCount is the most children that one fork may have.
 const MaxForkCount = 100
 
-// ForkSpec says which sandbox to copy, and how many times.
-// +kubebuilder:validation:XValidation:rule="self.sandbox == oldSelf.sandbox && self.count == oldSelf.count",message="the sandbox and the count cannot change"
+// ForkSpec says what to copy, and how many times.
+// +kubebuilder:validation:XValidation:rule="has(self.sandbox) != has(self.pod)",message="the spec needs either a sandbox or a pod"
+// +kubebuilder:validation:XValidation:rule="self.?sandbox == oldSelf.?sandbox && self.?pod == oldSelf.?pod && self.count == oldSelf.count",message="the sandbox, the pod and the count cannot change"
 type ForkSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
-	Sandbox string `json:"sandbox"`
+	Sandbox string `json:"sandbox,omitempty"`
+	// Pod names an ordinary pod in a zone. Its children are pods too, and of their settings only the capabilities apply.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Pod string `json:"pod,omitempty"`
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	Count int32 `json:"count"`
@@ -83,7 +89,7 @@ type ForkStatus struct {
 	Started  int32   `json:"started,omitempty"`
 }
 
-// Child is one sandbox of a fork.
+// Child is one sandbox or pod of a fork.
 type Child struct {
 	Name    string `json:"name"`
 	Started bool   `json:"started,omitempty"`
@@ -103,7 +109,7 @@ func (f *Fork) ChildSettings(i int) Settings {
 	return settings
 }
 
-// ChildNames lists the sandboxes that the fork makes.
+// ChildNames lists the sandboxes or pods that the fork makes.
 func (f *Fork) ChildNames() (names []string) {
 	for i := range f.Spec.Count {
 		names = append(names, fmt.Sprint(f.Name, "-", i+1))

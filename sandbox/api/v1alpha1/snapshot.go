@@ -2,15 +2,17 @@ package v1alpha1
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
-// Snapshot is a sandbox's memory and disks at one instant.
+// Snapshot is the memory and disks of a sandbox or a pod at one instant.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:categories=edera
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$')",message="the name must be a DNS label of up to 63 characters"
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name=Sandbox,type=string,JSONPath=`.spec.sandbox`
+// +kubebuilder:printcolumn:name=Pod,type=string,JSONPath=`.spec.pod`
 // +kubebuilder:printcolumn:name=Alias,type=string,JSONPath=`.spec.alias`
 // +kubebuilder:printcolumn:name=Bytes,type=integer,JSONPath=`.status.stored.bytes`
 // +kubebuilder:printcolumn:name=Durable,type=string,JSONPath=`.status.conditions[?(@.type=="Durable")].status`
@@ -49,13 +51,25 @@ type SnapshotList struct {
 	Items []Snapshot `json:"items"`
 }
 
-// SnapshotSpec says which sandbox to save, and how long to keep the snapshot.
+// SnapshotSpec says what to save, and how long to keep the snapshot.
+// +kubebuilder:validation:XValidation:rule="has(self.sandbox) != has(self.pod)",message="the spec needs either a sandbox or a pod"
+// +kubebuilder:validation:XValidation:rule="has(self.pod) == has(oldSelf.pod) && has(self.stop) == has(oldSelf.stop)",message="the source cannot change"
+// +kubebuilder:validation:XValidation:rule="!has(self.pod) || !has(self.alias) && !has(self.metadata)",message="only the snapshot of a sandbox has an alias or metadata"
+// +kubebuilder:validation:XValidation:rule="!has(self.stop) || has(self.pod) && !has(self.ttlSeconds)",message="the state of a stopped pod names that pod, and does not expire"
 type SnapshotSpec struct {
 	// Sandbox names the sandbox to save. It is saved as soon as it is running, and keeps running afterwards.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
-	Sandbox string `json:"sandbox"`
+	Sandbox string `json:"sandbox,omitempty"`
+	// Pod names an ordinary pod to save in the same way. It must run in a zone.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Pod string `json:"pod,omitempty"`
+	// Stop is set by the controller, if this is the state that the pod has saved when it was stopped.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the value cannot change"
+	Stop *Stop `json:"stop,omitempty"`
 	// Alias is a name for the gateway's users. This snapshot is deleted when a newer one has the same alias.
 	// +kubebuilder:validation:MaxLength=128
 	Alias string `json:"alias,omitempty"`
@@ -64,6 +78,17 @@ type SnapshotSpec struct {
 	// TTLSeconds, if set, deletes the snapshot that long after it was saved.
 	// +kubebuilder:validation:Minimum=1
 	TTLSeconds int32 `json:"ttlSeconds,omitempty"`
+}
+
+// Stop describes a pod that was suspended at its stop. The next pod of its name and owner goes on from there.
+type Stop struct {
+	// +kubebuilder:validation:Format=uuid
+	PodUID types.UID `json:"podUID"`
+	// OwnerUID is empty if the pod had no owner.
+	OwnerUID types.UID `json:"ownerUID,omitempty"`
+	Node     string    `json:"node"`
+	// Needs lists what the next pod must have in common with this one, such as "the image of container app", with a digest of each.
+	Needs map[string]string `json:"needs,omitempty"`
 }
 
 // SnapshotStatus is the observed state of a snapshot.

@@ -137,6 +137,8 @@ type Machine struct {
 	FollowImage bool `json:"followImage,omitempty" yaml:"followImage"`
 	// Privileged gives root all rights within the sandbox's own kernel, so that it can run containers.
 	Privileged bool `json:"privileged,omitempty" yaml:"privileged"`
+	// Pod has settings for the sandboxes' pods. It needs a cluster.
+	Pod *PodSettings `json:"pod,omitempty" yaml:"pod"`
 }
 
 // Memory is the memory request and limit for a sandbox's processes.
