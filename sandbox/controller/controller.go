@@ -51,6 +51,8 @@ type Options struct {
 	Probes string
 	// Metrics is the address at which to serve /metrics, or empty for none.
 	Metrics string
+	// WebhookPort is where to serve the admission webhook, or 0 for none.
+	WebhookPort int
 }
 
 // Run runs the controller until ctx ends.
@@ -71,6 +73,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		Registry:  o.Registry,
 		Pods:      runner,
 		Standby:   runner,
+		Ordinary:  runner,
 		Notify: func(about api.Object, warning bool, reason, message string) {
 			engine.Log(ctx, about, warning, reason, message)
 			kind := corev1.EventTypeNormal
@@ -92,6 +95,17 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	}
 	if err := mirror.Register(ctx, m, backend, mirrorOptions(o, e)); err != nil {
 		return err
+	}
+	if err := (states{Backend: backend, engine: e}).register(m, o.RuntimeClass); err != nil {
+		return err
+	}
+	if err := (nodeKeeper{client: m.GetClient(), registry: o.Registry != ""}).register(ctx, m); err != nil {
+		return err
+	}
+	if o.WebhookPort != 0 {
+		if err := registerWebhook(m, backend, o.WebhookPort); err != nil {
+			return err
+		}
 	}
 	return m.Start(ctx)
 }

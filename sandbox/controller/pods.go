@@ -5,15 +5,12 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -25,8 +22,6 @@ import (
 )
 
 const (
-	// guardLabel marks the pods that a drain must wait for.
-	guardLabel = api.Group + "/guarded"
 	// reservedLabel names the sandbox, and the life of it, that has reserved a standby pod.
 	reservedLabel = api.Group + "/reserved-by"
 	// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
@@ -40,8 +35,7 @@ const (
 type pods struct {
 	cluster.Backend
 	runtimeClass string
-	// guarded keeps a drain from removing a pod before its sandbox is in the registry.
-	// A disruption budget protects the pod while it runs, and a finalizer afterwards.
+	// guarded gives each pod a finalizer, so that a drain waits until its sandbox is in the registry.
 	guarded bool
 	// unsure has the UIDs of the sandboxes whose reservation of a standby pod the cache may not show yet.
 	unsure *sync.Map
@@ -112,40 +106,24 @@ func (p pods) Create(ctx context.Context, s *api.Sandbox, from *api.Stored) erro
 		return err
 	}
 	pod := p.pod(s, from, image)
-	if err := p.own(ctx, pod, s); err != nil {
-		return err
-	}
-	err = cluster.Translate(p.Client.Create(ctx, pod))
+	p.own(pod, s)
+	err = p.submit(ctx, pod)
 	if problem.Exists.Is(err) {
 		// If the existing pod belongs to this sandbox, the cache was only behind.
 		if own, failure := find(ctx, p.Live, s); own != nil || failure != nil {
 			return failure
 		}
 	}
-	// The API server gives this error no reason of its own, so its text is matched.
-	if problem.Denied.Is(err) && strings.Contains(err.Error(), "exceeded quota") {
-		return fmt.Errorf("%w: %w", engine.ErrNoQuota, err)
-	}
 	return err
 }
 
 // own marks a pod, which the caller then writes, as that of a sandbox.
-func (p pods) own(ctx context.Context, pod *corev1.Pod, s *api.Sandbox) error {
+func (p pods) own(pod *corev1.Pod, s *api.Sandbox) {
 	pod.Labels[api.SandboxLabel] = s.Name
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s, api.GroupVersion.WithKind("Sandbox"))}
-	if !p.guarded {
-		return nil
+	if p.guarded {
+		controllerutil.AddFinalizer(pod, api.Finalizer)
 	}
-	pod.Labels[guardLabel] = "true"
-	controllerutil.AddFinalizer(pod, api.Finalizer)
-	err := p.Client.Create(ctx, &policyv1.PodDisruptionBudget{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "edera-sandboxes"},
-		Spec: policyv1.PodDisruptionBudgetSpec{
-			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{guardLabel: "true"}},
-			MinAvailable: new(intstr.FromInt32(math.MaxInt32)),
-		},
-	})
-	return cluster.Translate(client.IgnoreAlreadyExists(err))
 }
 
 // awaitCache waits until the cache has a pod that has just been created.
@@ -198,6 +176,8 @@ func (p pods) Absence(ctx context.Context, name string) string {
 
 func absence(node *corev1.Node) string {
 	switch {
+	case !cluster.Trusted(node):
+		return "lacks the label " + api.RuntimeLabel
 	case cluster.Address(node) == "":
 		return "is not ready"
 	case node.Spec.Unschedulable:

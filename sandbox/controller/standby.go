@@ -43,8 +43,8 @@ func (p pods) ListStandby(ctx context.Context, namespace string) ([]engine.Stand
 // CreateStandby implements engine.StandbyRunner. It returns once the cache has the pod.
 func (p pods) CreateStandby(ctx context.Context, t *api.SandboxTemplate) error {
 	pod := p.standbyPod(t)
-	if err := p.Client.Create(ctx, pod); err != nil {
-		return cluster.Translate(err)
+	if err := p.submit(ctx, pod); err != nil {
+		return err
 	}
 	return p.awaitCache(ctx, pod)
 }
@@ -68,9 +68,7 @@ func (p pods) Reserve(ctx context.Context, s *api.Sandbox, standby engine.Standb
 		return problem.Conflict.Errorf("standby pod %s has changed", standby.Name)
 	}
 	before := pod.DeepCopy()
-	if err := p.own(ctx, &pod, s); err != nil {
-		return err
-	}
+	p.own(&pod, s)
 	pod.Labels[reservedLabel] = reservation(s)
 	// The outcome of the patch may be unknown, so the cache is not believed from here on.
 	p.unsure.Store(s.UID, true)
@@ -99,6 +97,5 @@ func (p pods) Release(ctx context.Context, s *api.Sandbox) error {
 	controllerutil.RemoveFinalizer(pod, api.Finalizer)
 	pod.Labels[api.SandboxLabel] = ""
 	delete(pod.Labels, reservedLabel)
-	delete(pod.Labels, guardLabel)
 	return cluster.Translate(p.Client.Patch(ctx, pod, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})))
 }

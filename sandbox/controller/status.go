@@ -13,7 +13,23 @@ import (
 )
 
 // permanentReasons lists the reasons for a waiting container that will not go away by themselves.
-var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName", "CreateContainerError"}
+var permanentReasons = []string{"ErrImageNeverPull", "InvalidImageName"}
+
+// passingErrors are in the message of a CreateContainerError that the kubelet's next attempt can get past.
+// A node that is busy or restarting is slow, and containerd keeps a name until it has undone a slow attempt.
+var passingErrors = []string{
+	"deadline exceeded", "DeadlineExceeded", "context canceled", "failed to reserve container name",
+	"connection refused", "connection error", "error reading from server", "unavailable", "no space left on device",
+}
+
+// stuck reports whether a container will wait for ever.
+func stuck(waiting *corev1.ContainerStateWaiting) bool {
+	passing := slices.ContainsFunc(passingErrors, func(text string) bool { return strings.Contains(waiting.Message, text) })
+	if waiting.Reason == "CreateContainerError" {
+		return !passing
+	}
+	return slices.Contains(permanentReasons, waiting.Reason)
+}
 
 // describe translates the status of a pod.
 func describe(pod *corev1.Pod) engine.PodStatus {
@@ -47,7 +63,7 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 		case state.Waiting != nil:
 			detail := cmp.Or(state.Waiting.Message, "see the events of pod "+pod.Name)
 			result.Message = state.Waiting.Reason + ": " + detail
-			if slices.Contains(permanentReasons, state.Waiting.Reason) {
+			if stuck(state.Waiting) {
 				result.State = engine.Ended
 			}
 		}

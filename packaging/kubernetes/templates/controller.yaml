@@ -23,10 +23,11 @@ spec:
             - --leader-namespace={{ .Release.Namespace }}
             - {{ printf "--registry=%s" $values.registry | quote }}
             - --metrics=:9090
+            - --webhook-port=9443
             {{- with $values.capabilityLease }}
             - --capability-lease={{ . }}
             {{- end }}
-          ports: [{name: metrics, containerPort: 9090}]
+          ports: [{name: metrics, containerPort: 9090}, {name: webhook, containerPort: 9443}]
           env: [{name: DOCKER_CONFIG, value: /etc/edera/registry}]
           resources: {{ toJson $values.resources }}
           livenessProbe:

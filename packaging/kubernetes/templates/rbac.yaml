@@ -46,11 +46,15 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  {{- if .Values.controller.registry }}
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [create]
-  {{- end }}
+  # To tell whether a pod that keeps its state still has the same volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  # To give its webhook the certificate authority.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [edera]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

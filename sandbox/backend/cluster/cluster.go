@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strconv"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -38,7 +38,7 @@ type Backend struct {
 // Scheme returns a scheme with all the types that the gateway and the controller use.
 func Scheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(api.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(api.AddToScheme, corev1.AddToScheme, admissionv1.AddToScheme)
 	return scheme, builder.AddToScheme(scheme)
 }
 
