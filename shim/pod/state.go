@@ -62,7 +62,8 @@ func (p *Process) awaitSafety() {
 	defer cancel()
 	var held bool
 	pod.update(func() {
-		held = pod.suspended != nil && pod.stop.signalled && !p.killed && pod.Zone().Plan().Kubelet()
+		planned := pod.Zone().Plan()
+		held = pod.suspended != nil && pod.suspended.Name == planned.SuspendTo && planned.Kubelet() && !p.killed
 		p.stopWaiting = cancel
 	})
 	if held {
