@@ -53,8 +53,10 @@ func TestNodeThatIsCutOffLetsADeletedCapabilityLapse(t *testing.T) {
 		n.onNode("sh", "-c", "mv /etc/edera/tls.away /etc/edera/tls; sv up /etc/service/kubelet")
 		n.kubectl("wait", "--for=condition=Ready", "--timeout", patience.String(), node)
 	})
-	n.onNode("sv", "down", "/etc/service/kubelet")
-	n.kubectl("wait", "--for=condition=Ready=Unknown", "--timeout", patience.String(), node)
+	n.onNode("sv", "-w", "60", "down", "/etc/service/kubelet")
+	// The dev cluster allows for a slow node, and would take many minutes to notice.
+	n.kubectl("patch", node, "--subresource=status", "-p",
+		`{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
 	// Without its certificate, the node cannot be called either.
 	n.onNode("mv", "/etc/edera/tls", "/etc/edera/tls.away")
 	n.kubectl("delete", "--wait=false", "capability/index")
