@@ -97,4 +97,5 @@ func TestSVIDsVerifyOnAnotherNode(t *testing.T) {
 		t.Fatal("the second node lacks the JWT key of the first")
 	}
 	assert.Must(signed.Verify(key))(t)
+	t.Logf("the SVIDs of %s and %s have been checked", first.node, second.node)
 }
