@@ -198,7 +198,7 @@ func TestADeclarationRestrictsARunningPod(t *testing.T) {
 }
 
 func TestAPodThatCannotBeRestrictedEnds(t *testing.T) {
-	for _, step := range []string{"link.Restrict", "link.SetPolicy"} {
+	for _, step := range []string{"link.Restrict", "link.SetPolicy", "link.CutEarlier"} {
 		t.Run(step, func(t *testing.T) {
 			runMember(t, func(t *testing.T, r memberRig) {
 				p := r.RunPod(pod.Name)

@@ -78,13 +78,6 @@ func (g *GrantSet) Declare(ctx context.Context, names []string) error {
 	})
 }
 
-// InForce returns the policy that the filter has.
-func (g *GrantSet) InForce() *policy.Policy {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.inForce
-}
-
 // Grant adds a capability, until Revoke.
 func (g *GrantSet) Grant(ctx context.Context, name string) error {
 	return g.change(ctx, widen, func() error {

@@ -85,6 +85,7 @@ type Link interface {
 type Filter interface {
 	Set(*policy.Policy) error
 	Reset(*pki.Authority)
+	CutEarlier() error
 	Denials() (list []egress.Denial, total uint64)
 	Close() error
 }

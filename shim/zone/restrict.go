@@ -3,7 +3,6 @@ package zone
 import (
 	"context"
 	"fmt"
-	"net/netip"
 
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/pki"
@@ -24,11 +23,7 @@ func (z *Zone) Restrict(ctx context.Context) error {
 		z.Kill(err)
 		return err
 	}
-	closed := z.Grants.InForce()
-	z.abort(ctx, func(c *agent.Connection) bool {
-		peer, _ := netip.ParseAddrPort(c.GetPeer())
-		return !c.GetInbound() || !closed.Admits(peer.Addr(), uint16(c.GetLocalPort()))
-	})
+	z.abort(ctx, func(*agent.Connection) bool { return true })
 	return nil
 }
 
@@ -45,6 +40,9 @@ func (z *Zone) enclose(ctx context.Context) error {
 			return err
 		}
 		if err := z.startFilter(ctx, nil); err != nil {
+			return err
+		}
+		if err := z.Filter.CutEarlier(); err != nil {
 			return err
 		}
 		// Whoever sees the new plan may use the filter and the grants.

@@ -195,6 +195,10 @@ func (f filter) Set(p *policy.Policy) error {
 
 func (f filter) Reset(authority *pki.Authority) { f.pod.authority.Store(authority) }
 
+func (f filter) CutEarlier() error {
+	return f.pod.links.node.Faults.Reach(context.Background(), "link.CutEarlier")
+}
+
 func (filter) Denials() ([]egress.Denial, uint64) { return nil, 0 }
 
 // Connected reports whether the zone is the one that has its pod's address.
