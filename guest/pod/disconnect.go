@@ -42,12 +42,23 @@ func (m *move) successor(address netip.Addr) netip.Addr {
 	if m.keeps(address) || address.Is6() && address.IsLinkLocalUnicast() || !slices.Contains(m.from, address) {
 		return address
 	}
+	// A pod with several networks has an address in each, and the most similar one is in the same network.
+	best, most := address, -1
 	for _, candidate := range m.to {
-		if candidate.Is4() == address.Is4() {
-			return candidate
+		if n := commonBits(address, candidate); n > most {
+			best, most = candidate, n
 		}
 	}
-	return address
+	return best
+}
+
+// commonBits returns the length of the longest prefix that has both addresses, or -1 if their families differ.
+func commonBits(a, b netip.Addr) int {
+	n := a.BitLen()
+	for n >= 0 && !netip.PrefixFrom(a, n).Contains(b) {
+		n--
+	}
+	return n
 }
 
 // disconnect takes the pod off the network of the original. It aborts each TCP connection,

@@ -207,3 +207,16 @@ func TestTCPGoesOnWithinThePod(t *testing.T) {
 		})
 	}
 }
+
+func TestEachAddressIsSucceededInItsOwnNetwork(t *testing.T) {
+	m := assert.Must(newMove(&agent.Network{
+		Addresses: []string{"10.244.2.7/24", "2001:db8::7/64", "192.168.5.3/24"},
+	}))(t)
+	want := map[string]string{"10.244.1.5": "10.244.2.7", "192.168.9.9": "192.168.5.3", "fd00::5": "2001:db8::7"}
+	for old := range want {
+		m.from = append(m.from, netip.MustParseAddr(old))
+	}
+	for old, next := range want {
+		assert.Equal(t, "the successor of "+old, m.successor(netip.MustParseAddr(old)).String(), next)
+	}
+}

@@ -70,6 +70,7 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 			if len(family.Pod) == 0 {
 				continue
 			}
+			family.Sources = sources(pod.Network.Uplinks, local)
 			if err := f.listen(ctx, local, &family); err != nil {
 				return err
 			}
@@ -89,6 +90,17 @@ func Start(ctx context.Context, pod Options) (_ *Filter, err error) {
 		f.servers.Go(func() { f.proxy.supervise(ctx, pod.Network) })
 		return nil
 	})
+}
+
+// sources returns the address of each uplink that has one in the family of local.
+func sources(uplinks []network.Uplink, local netip.Addr) map[string]netip.Addr {
+	addresses := map[string]netip.Addr{}
+	for _, u := range uplinks {
+		if address, ok := u.Source(local); ok {
+			addresses[u.Name] = address
+		}
+	}
+	return addresses
 }
 
 func nameServers(resolvConf []byte) (servers []netip.AddrPort, searches []string) {

@@ -49,6 +49,7 @@ const (
 // siteNames has the address of each name. Any other name has site A's IPv4 address.
 var siteNames = map[string]string{
 	"b.test.": nt.SiteB4, "six.test.": nt.SiteA6, "linklocal.test.": linkLocal, "node.test.": publicNode,
+	"four.wild.test.": nt.SecondSite4, "six.wild.test.": nt.SecondSite6,
 }
 
 // specs has the capabilities that a test can grant. TOKEN stands for the servers' authority and a credential.
@@ -72,10 +73,12 @@ type fixture struct {
 }
 
 // newFixture starts with no grant.
-func newFixture(t *testing.T) *fixture {
+func newFixture(t *testing.T) *fixture { return newFixtureOn(t, nt.NewPodNetwork(t)) }
+
+func newFixtureOn(t *testing.T, network *nt.PodNetwork) *fixture {
 	log.L.Logger.SetOutput(io.Discard)
 	f := &fixture{
-		PodNetwork: nt.NewPodNetwork(t),
+		PodNetwork: network,
 		public:     assert.Must(pki.New("public"))(t),
 		own:        assert.Must(pki.New("own"))(t),
 	}

@@ -20,7 +20,7 @@ import (
 
 var (
 	loopback     = net.IPv4(127, 0, 0, 1).To4()
-	forwardTable = &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "edera-forward"}
+	forwardTable = &nftables.Table{Family: nftables.TableFamilyIPv4, Name: ownTables + "forward"}
 )
 
 // Forward passes TCP connections to 127.0.0.1 in the namespace on to the zone's

@@ -58,9 +58,10 @@ func checkUnsupported(t *testing.T, path, want string) {
 
 func TestOpenNamespaceRefusesWhatAZoneCannotMirror(t *testing.T) {
 	for want, command := range map[string]string{
-		"second interface, net1 beside eth0": "link add net1 up type bridge",
-		"policy routing, as in rule 50":      "rule add priority 50 from 10.99.0.2 table 7",
-		"multipath route to 192.0.2.0/24":    "route add 192.0.2.0/24 nexthop via 10.99.0.1 nexthop via 10.99.0.9",
+		"without an IP address, as net1 is": "link add net1 up type bridge",
+		"address 10.99.0.2 twice":           "link add net1 up type bridge\naddress add 10.99.0.2/32 dev net1",
+		"policy routing, as in rule 50":     "rule add priority 50 from 10.99.0.2 table 7",
+		"multipath route to 192.0.2.0/24":   "route add 192.0.2.0/24 nexthop via 10.99.0.1 nexthop via 10.99.0.9",
 	} {
 		t.Run(want, func(t *testing.T) {
 			p := networktest.NewPodNetwork(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -16,7 +17,7 @@ import (
 	"github.com/edera-shim/edera/internal/undo"
 )
 
-// Priorities of the rules that check the zone's source address.
+// Priorities of the rules that check the addresses of forwarded packets.
 const allowPriority, dropPriority = 100, 101
 
 // ZoneLinkPrefix begins the name of each zone's interface in dom0.
@@ -33,8 +34,8 @@ type ZoneLink struct {
 // Attach moves a zone's interface into the namespace. The interface stays down until Activate.
 // The zone is sent at most rate bytes a second, unless that is 0. Calls must not overlap.
 //
-// The first call makes the namespace a router between its uplink and its zone. The uplink keeps
-// its addresses, which CNI wants to find when it checks or removes the pod, but they cease to be
+// The first call makes the namespace a router between its uplinks and its zone. The uplinks keep
+// their addresses, which CNI wants to find when it checks or removes the pod, but they cease to be
 // local. Packets for them are then forwarded, and so pass through netfilter, where an egress filter
 // can see them.
 func (p *Namespace) Attach(ctx context.Context, nic string, rate quantity.Bytes) (*ZoneLink, error) {
@@ -57,27 +58,81 @@ func (p *Namespace) becomeRouter(ctx context.Context) error {
 	if p.routing {
 		return nil
 	}
-	uplink := p.uplink.Attrs().Name
-	settings := map[string]string{
-		"ipv4/ip_forward":                       "1",
-		"ipv4/neigh/" + uplink + "/proxy_delay": "0",
+	if err := p.separateUplinks(); err != nil {
+		return err
 	}
+	settings := map[string]string{"ipv4/ip_forward": "1"}
 	if slices.ContainsFunc(p.Addresses, netip.Addr.Is6) {
 		settings["ipv6/conf/all/forwarding"] = "1"
 		settings["ipv6/conf/all/proxy_ndp"] = "1"
-		settings["ipv6/neigh/"+uplink+"/proxy_delay"] = "0"
+	}
+	for _, u := range p.Uplinks {
+		settings["ipv4/neigh/"+u.Name+"/proxy_delay"] = "0"
+		if _, ok := u.Source(netip.IPv6Unspecified()); ok {
+			settings["ipv6/neigh/"+u.Name+"/proxy_delay"] = "0"
+		}
 	}
 	for path, value := range settings {
 		if err := p.set(path, value); err != nil {
 			return err
 		}
 	}
+	for _, u := range p.Uplinks {
+		for _, prefix := range u.prefixes {
+			if err := p.giveUp(ctx, u, prefix.Addr()); err != nil {
+				return fmt.Errorf("hand over %v: %w", prefix.Addr(), err)
+			}
+		}
+	}
+	p.watch(ctx)
+	p.routing = true
+	return nil
+}
+
+// separateUplinks keeps a namespace with several uplinks from becoming a router between their networks.
+func (p *Namespace) separateUplinks() error {
+	if len(p.Uplinks) == 1 {
+		return nil
+	}
+	for _, u := range p.Uplinks {
+		toPod := func(rule *netlink.Rule, address *net.IPNet) { rule.Dst = address }
+		if err := p.admitOnly(u.Name, toPod, &p.restore); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// admitOnly drops the packets that come in on an interface to be forwarded, unless they have an address of
+// the pod where match puts it.
+func (p *Namespace) admitOnly(nic string, match func(*netlink.Rule, *net.IPNet), added *undo.Stack) error {
+	add := func(rule *netlink.Rule) error {
+		rule.IifName = nic
+		if err := netlink.RuleAdd(rule); err != nil {
+			return fmt.Errorf("add a routing rule: %w", err)
+		}
+		added.Push(func() error { return netlink.RuleDel(rule) })
+		return nil
+	}
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		drop := netlink.NewRule()
+		drop.Family = family
+		drop.Priority = dropPriority
+		drop.Type = unix.FR_ACT_BLACKHOLE
+		if err := add(drop); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
+			return err
+		}
+	}
 	for _, address := range p.Addresses {
-		if err := p.giveUp(ctx, address); err != nil {
+		allow := netlink.NewRule()
+		allow.Family = familyOf(address)
+		allow.Priority = allowPriority
+		allow.Table = unix.RT_TABLE_MAIN
+		match(allow, hostNet(address))
+		if err := add(allow); err != nil {
 			return fmt.Errorf("hand over %v: %w", address, err)
 		}
 	}
-	p.routing = true
 	return nil
 }
 
@@ -90,41 +145,16 @@ func (l *ZoneLink) prepare(rate quantity.Bytes) error {
 			return err
 		}
 	}
-	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		drop := netlink.NewRule()
-		drop.Family = family
-		drop.Priority = dropPriority
-		drop.Type = unix.FR_ACT_BLACKHOLE
-		if err := l.addRule(drop); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
-			return err
-		}
+	fromPod := func(rule *netlink.Rule, address *net.IPNet) { rule.Src = address }
+	if err := l.namespace.admitOnly(nic, fromPod, &l.rules); err != nil {
+		return err
 	}
-	for _, address := range l.namespace.Addresses {
-		allow := netlink.NewRule()
-		allow.Family = familyOf(address)
-		allow.Priority = allowPriority
-		allow.Src = hostNet(address)
-		allow.Table = unix.RT_TABLE_MAIN
-		if err := l.addRule(allow); err != nil {
-			return fmt.Errorf("hand over %v: %w", address, err)
-		}
-	}
-	if err := netlink.LinkSetMTU(l.link, l.namespace.uplink.Attrs().MTU); err != nil {
+	if err := netlink.LinkSetMTU(l.link, int(l.namespace.Guest.GetMtu())); err != nil {
 		return err
 	}
 	if err := limitRate(l.link, rate); err != nil {
 		return fmt.Errorf("limit the link's rate: %w", err)
 	}
-	return nil
-}
-
-// addRule adds a rule for the packets that come from the zone.
-func (l *ZoneLink) addRule(rule *netlink.Rule) error {
-	rule.IifName = l.link.Attrs().Name
-	if err := netlink.RuleAdd(rule); err != nil {
-		return fmt.Errorf("add a routing rule: %w", err)
-	}
-	l.rules.Push(func() error { return netlink.RuleDel(rule) })
 	return nil
 }
 
@@ -183,8 +213,8 @@ func (p *Namespace) set(path, value string) error {
 	return sysctl(path, value)
 }
 
-// giveUp makes the namespace forward the packets for one of the uplink's addresses.
-func (p *Namespace) giveUp(ctx context.Context, address netip.Addr) error {
+// giveUp makes the namespace forward the packets for one of an uplink's addresses.
+func (p *Namespace) giveUp(ctx context.Context, uplink Uplink, address netip.Addr) error {
 	local, err := awaitLocalRoutes(ctx, address)
 	if err != nil {
 		return err
@@ -196,7 +226,7 @@ func (p *Namespace) giveUp(ctx context.Context, address netip.Addr) error {
 		p.restore.Push(func() error { return netlink.RouteAdd(&route) })
 	}
 	proxy := &netlink.Neigh{
-		LinkIndex: p.uplink.Attrs().Index, Family: familyOf(address), IP: address.AsSlice(), Flags: netlink.NTF_PROXY,
+		LinkIndex: uplink.index, Family: familyOf(address), IP: address.AsSlice(), Flags: netlink.NTF_PROXY,
 	}
 	if err := netlink.NeighAdd(proxy); err != nil {
 		return err

@@ -88,6 +88,8 @@ var (
 	fromLoopback = meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, []byte("lo\x00"))
 )
 
+func leavingOn(nic string) clause { return meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, []byte(nic+"\x00")) }
+
 func protocol(number byte) clause { return meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{number}) }
 
 func familyOf(a netip.Addr) byte {

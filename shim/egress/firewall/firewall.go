@@ -34,6 +34,9 @@ type Link struct {
 type Family struct {
 	// Pod has the zone's addresses.
 	Pod []netip.Addr
+	// Sources has the one of them that the shim sends from, by the interface that it sends on.
+	// On any other interface, it is the first.
+	Sources map[string]netip.Addr
 	// These are the shim's listeners. They all have the same IP address.
 	Proxy, DNSOverTCP, DNSOverUDP netip.AddrPort
 }

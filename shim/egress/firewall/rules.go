@@ -140,6 +140,9 @@ func (f *Firewall) divert(b builder, p *policy.Policy, out chain) {
 		zone.add(family(local), protocol(unix.IPPROTO_UDP), dialled(dnsPort), rewriteDestination(fam.DNSOverUDP))
 		zone.add(family(local), protocol(unix.IPPROTO_TCP), dialled(dnsPort), rewriteDestination(fam.DNSOverTCP))
 		proxy.add(family(local), protocol(unix.IPPROTO_TCP), rewriteDestination(fam.Proxy))
+		for uplink, address := range fam.Sources {
+			after.add(source(local), leavingOn(uplink), rewriteSource(address))
+		}
 		after.add(source(local), rewriteSource(fam.Pod[0]))
 	}
 	for _, ports := range p.ReadPorts {

@@ -87,8 +87,15 @@ func (n *Namespace) awaitIPv6(t testing.TB, address string) {
 
 func (n *Namespace) run(t testing.TB, input string, args ...string) string {
 	t.Helper()
+	return n.Run(t, input, "ip", args...)
+}
+
+// Run runs a program in the namespace, and returns its output.
+func (n *Namespace) Run(t testing.TB, input, program string, args ...string) string {
+	t.Helper()
+	hosttest.Require(t, program)
 	// The test's own context has ended by the time of its clean-up.
-	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), "ip", args...)
+	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), program, args...)
 	cmd.Stdin = strings.NewReader(input)
 	var output []byte
 	err := n.Do(func() (err error) {
@@ -96,7 +103,7 @@ func (n *Namespace) run(t testing.TB, input string, args ...string) string {
 		return err
 	})
 	if err != nil {
-		t.Fatalf("ip %s: %v\n%s\n%s", args, err, input, output)
+		t.Fatalf("%s %s: %v\n%s\n%s", program, args, err, input, output)
 	}
 	return string(output)
 }

@@ -86,6 +86,37 @@ func NewPodNetwork(t testing.TB) *PodNetwork {
 	return p
 }
 
+// The addresses of a pod's second network. The pod has the first two.
+const (
+	SecondPod4     = "10.98.0.2"
+	SecondPod6     = "fd98::2"
+	SecondGateway4 = "10.98.0.1"
+	SecondGateway6 = "fd98::1"
+	SecondSite4    = "198.51.100.10"
+	SecondSite6    = "2001:db8:2::10"
+)
+
+// AddUplink gives the pod the interface net1 with an MTU of 9000, as Multus would, and returns its other end.
+func (p *PodNetwork) AddUplink(t testing.TB) *Namespace {
+	t.Helper()
+	second := New(t)
+	second.IP(t,
+		"link add eth0 up mtu 9000 type veth peer name net1 mtu 9000 netns "+p.Pod.Path(),
+		"address add "+SecondGateway4+"/24 dev eth0",
+		"address add "+SecondGateway6+"/64 dev eth0 nodad",
+		"address add "+SecondSite4+" dev lo",
+		"address add "+SecondSite6+" dev lo nodad")
+	p.Pod.IP(t,
+		"link set net1 up",
+		"address add "+SecondPod4+"/24 dev net1",
+		"address add "+SecondPod6+"/64 dev net1 nodad",
+		"route add "+SecondSite4+" via "+SecondGateway4,
+		"route add "+SecondSite6+" via "+SecondGateway6)
+	p.Pod.AwaitCarrier(t, "net1")
+	second.AwaitCarrier(t, "eth0")
+	return second
+}
+
 // Open opens the pod's namespace as the shim does, until the end of the test.
 func (p *PodNetwork) Open(t testing.TB) *network.Namespace {
 	t.Helper()
@@ -115,6 +146,12 @@ func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 		command := "route add " + route.GetDestination() + " dev eth0"
 		if route.GetGateway() != "" {
 			command += " via " + route.GetGateway() + " onlink"
+		}
+		if route.GetSource() != "" {
+			command += " src " + route.GetSource()
+		}
+		if route.GetMtu() != 0 {
+			command += fmt.Sprint(" mtu ", route.GetMtu())
 		}
 		commands = append(commands, command)
 	}
