@@ -31,6 +31,10 @@ func main() {
 		fmt.Println(spin(args[1]))
 	case len(args) == 1 && args[0] == "serve":
 		serve()
+	case len(args) == 1 && args[0] == "sidecar":
+		sidecar()
+	case len(args) > 1 && args[0] == "greet":
+		greet(args[1:])
 	case len(args) == 2 && args[0] == "hold":
 		fmt.Println("holding", new(workload).fill(args[1]))
 		fallthrough
