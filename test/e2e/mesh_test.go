@@ -118,9 +118,10 @@ func TestMeshInitContainer(t *testing.T) {
 
 func meshRulesRedirect(t *testing.T, p *pod) {
 	four, six := p.address(t)+":80", "["+p.status(t).GetNetwork().GetAdditionalIps()[0].GetIp()+"]:80"
+	equal(t, "the modules for netfilter in a pod without a mesh",
+		p.output(t, "grep -cE '^(nf|x_tables|xt_|ip6?_?table)' /proc/modules || true"), "0")
 	proxy := p.start(t, "exec probe sidecar", from(meshImage), netAdmin, inProxyGroup)
 	proxy.awaitLog(t, "listening")
-	equal(t, "the modules for netfilter before any rule", proxy.sh(t, "grep -cE '^(nf|x_t|xt_)' /proc/modules || true"), "0")
 	admin := p.start(t, idle, from(meshImage), netAdmin)
 	node := serveOnNode(t, "10.77.0.1")
 
