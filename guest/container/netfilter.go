@@ -33,5 +33,6 @@ func administersNetwork(spec []byte) bool {
 	var parsed struct {
 		Process struct{ Capabilities struct{ Bounding []string } }
 	}
-	return json.Unmarshal(spec, &parsed) == nil && slices.Contains(parsed.Process.Capabilities.Bounding, "CAP_NET_ADMIN")
+	return json.Unmarshal(spec, &parsed) == nil &&
+		slices.Contains(parsed.Process.Capabilities.Bounding, "CAP_NET_ADMIN")
 }

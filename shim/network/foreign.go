@@ -166,7 +166,9 @@ func (f legacyFamily) entriesIfActive(name string) ([]byte, error) {
 	if err := getsockopt(socket, f.level, getInfo, unsafe.Pointer(&info), uint32(unsafe.Sizeof(info))); err != nil {
 		return nil, err
 	}
-	hasRules := func(hook uint32) bool { return info.ValidHooks&(1<<hook) != 0 && info.First[hook] != info.Policy[hook] }
+	hasRules := func(hook uint32) bool {
+		return info.ValidHooks&(1<<hook) != 0 && info.First[hook] != info.Policy[hook]
+	}
 	if !slices.ContainsFunc(hostHooks, hasRules) {
 		return nil, nil
 	}

@@ -104,7 +104,10 @@ func (w *watcher) addRejections() {
 			&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true},
 			compare(expr.CmpOpEq, 0, 0, 0, 0), &expr.Verdict{Kind: expr.VerdictDrop},
 		},
-		{load(expr.MetaKeyL4PROTO), compare(expr.CmpOpEq, unix.IPPROTO_TCP), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}},
+		{
+			load(expr.MetaKeyL4PROTO), compare(expr.CmpOpEq, unix.IPPROTO_TCP),
+			&expr.Reject{Type: unix.NFT_REJECT_TCP_RST},
+		},
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}},
 	} {
 		w.conn.AddRule(&nftables.Rule{Table: cutOffTable, Chain: chain, Exprs: rule})

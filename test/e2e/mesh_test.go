@@ -61,7 +61,8 @@ COMMIT
 	}
 }
 `
-	tproxyRoutes = `for v in -4 -6; do ip $v rule add fwmark 1337 lookup 133; ip $v route add local default dev lo table 133; done`
+	tproxyRoutes = `for v in -4 -6; do
+		ip $v rule add fwmark 1337 lookup 133; ip $v route add local default dev lo table 133; done`
 
 	meshImage = "edera.test/mesh:latest"
 )
@@ -182,7 +183,8 @@ func TestMeshPluginIsRefused(t *testing.T) {
 	eventually(t, "the shim to name the mesh", func() bool {
 		return strings.Contains(host(t, "nsenter", "--net="+namespace, "nft", "list", "tables"), "edera-cut-off")
 	})
-	contains(t, "the shim's log", readFile(t, "/var/log/containerd.log"), "Istio's CNI plugin, in the table nat of iptables-legacy")
+	contains(t, "the shim's log", readFile(t, "/var/log/containerd.log"),
+		"Istio's CNI plugin, in the table nat of iptables-legacy")
 	_, err := tryFetch("http://" + p.address(t))
 	fails(t, err, "connection refused")
 	contains(t, "the pod's attempt", p.app(t).sh(t, "wget -qO- "+node+" 2>&1 || true"), "Connection refused")
@@ -198,7 +200,8 @@ func TestMeshPluginIsRefused(t *testing.T) {
 }
 
 const secondNetwork = `{"cniVersion": "1.0.0", "name": "second", "type": "ptp", "mtu": 9000, "ipam": {
-	"type": "host-local", "dataDir": "/run/cni/networks", "ranges": [[{"subnet": "10.76.0.0/24"}], [{"subnet": "fd76::/64"}]]}}`
+	"type": "host-local", "dataDir": "/run/cni/networks",
+	"ranges": [[{"subnet": "10.76.0.0/24"}], [{"subnet": "fd76::/64"}]]}}`
 
 // The plugin adds net1 as Multus does, by calling another.
 func TestSecondInterface(t *testing.T) {
