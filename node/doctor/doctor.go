@@ -62,6 +62,7 @@ var checks = []struct {
 	{"kernel", "", checkKernel},
 	{"programs", "", checkPrograms},
 	{"edera-node", "", checkNode},
+	{"certificate", "edera-node", checkCertificate},
 	{"store", "", checkStore},
 	{"containerd", "", checkContainerd},
 	{"containerd configuration", "containerd", checkContainerdConfig},
