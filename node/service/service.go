@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/edera-shim/edera/capability"
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
 	"github.com/edera-shim/edera/host/record"
@@ -25,6 +24,7 @@ type Service struct {
 	Config    config.Config
 	Snapshots snapshot.Catalog
 	pulls     singleflight.Group
+	adviser   adviser
 }
 
 func (s *Service) shims() client.Node {
@@ -121,13 +121,4 @@ func (s *Service) Denials(ctx context.Context, pod nodeapi.Name) ([]nodeapi.Deni
 		})
 	}
 	return list, err
-}
-
-// Mirror implements nodeapi.Node.
-func (s *Service) Mirror(ctx context.Context, file capability.File) (nodeapi.Info, error) {
-	namespaces, err := capability.Catalog{Dir: s.Config.CapabilityDir()}.Mirror(file)
-	if err != nil {
-		return nodeapi.Info{}, err
-	}
-	return info(snapshot.CPUFeatures()), s.shims().ReloadAll(ctx, namespaces...)
 }
