@@ -67,6 +67,9 @@ func (e *examination) judgeTemplate(
 	sent := podspec.Standby(t, e.className)
 	sent.Name = trialName
 	pod, err := e.tryPod(ctx, sent)
+	if err != nil && podspec.MeetQuota(sent, err) {
+		pod, err = e.tryPod(ctx, sent)
+	}
 	if err != nil {
 		status, remedy := judgeRefusal(err)
 		r.add(status, object, strings.TrimPrefix(err.Error(), `pods "`+trialName+`" is forbidden: `), remedy)

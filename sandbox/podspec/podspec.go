@@ -3,116 +3,149 @@
 package podspec
 
 import (
+	"encoding/json"
+	"maps"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/internal/quantity"
 	workspace "github.com/edera-shim/edera/proto/workspace/v1"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
 )
 
-// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
-const stopGrace = 3600
+const (
+	// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
+	stopGrace = 3600
+	// safeToEvict lets the Cluster Autoscaler evict a pod whose owner it does not know.
+	safeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+)
 
-// ForSandbox returns the pod of a sandbox, without its owner. from is nil for a cold start.
-func ForSandbox(s *api.Sandbox, from *api.Stored, image, runtimeClass string) *corev1.Pod {
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   s.Namespace,
-			Name:        s.PodName(),
-			Labels:      map[string]string{},
-			Annotations: engine.Annotations(s, from),
-		},
-		Spec: spec(s.Status.Origin.Machine, s.Name, runtimeClass),
-	}
-	pod.Spec.Affinity = affinity(from)
-	container := &pod.Spec.Containers[0]
-	container.Image = image
-	if from != nil {
-		container.ImagePullPolicy = corev1.PullNever // The snapshot has the image's files.
-	}
-	return pod
-}
+// A sandbox whose template has no cpus names CPU only where a quota insists. It then asks for these.
+const (
+	cpuRequest = "100m"
+	cpuLimit   = "1"
+)
 
 // Standby returns a new standby pod of a template. Its spec, which includes its priority, is
 // that of a sandbox's pod.
 func Standby(t *api.SandboxTemplate, runtimeClass string) *corev1.Pod {
 	name := engine.StandbyName()
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:       t.Namespace,
-			Name:            name,
-			Labels:          map[string]string{api.SandboxLabel: "", api.StandbyLabel: engine.Shape(t.Spec.Machine)},
-			Annotations:     engine.StandbyAnnotations(t),
-			OwnerReferences: ownedByTemplate(t),
-		},
-		Spec: spec(t.Spec.Machine, name, runtimeClass),
-	}
+	pod := New(t.Spec.Machine, name, runtimeClass)
+	pod.Namespace = t.Namespace
+	pod.Name = name
+	pod.OwnerReferences = OwnedBy(t)
+	pod.Labels[api.SandboxLabel] = ""
+	pod.Labels[api.StandbyLabel] = engine.Shape(t.Spec.Machine)
+	maps.Copy(pod.Annotations, engine.StandbyAnnotations(t))
+	return pod
 }
 
-func ownedByTemplate(t *api.SandboxTemplate) []metav1.OwnerReference {
+// OwnedBy returns the owners of a template's standby pod.
+func OwnedBy(t *api.SandboxTemplate) []metav1.OwnerReference {
 	owner := metav1.NewControllerRef(t, api.GroupVersion.WithKind("SandboxTemplate"))
 	owner.BlockOwnerDeletion = nil // That would need the right to change templates.
 	return []metav1.OwnerReference{*owner}
 }
 
-// spec returns the spec of a pod that boots a machine.
-func spec(m api.Machine, hostname, runtimeClass string) corev1.PodSpec {
-	request, limit := m.Memory.Bytes()
-	memory := func(bytes int64) corev1.ResourceList {
-		return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(bytes, resource.BinarySI)}
+// New returns a pod that boots a machine. It has no name yet.
+func New(m api.Machine, hostname, runtimeClass string) *corev1.Pod {
+	pod := &corev1.Pod{
+		// A mesh would add containers, which a standby pod cannot have. Capabilities filter the traffic instead.
+		ObjectMeta: metav1.ObjectMeta{
+			Labels:      map[string]string{"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"},
+			Annotations: map[string]string{"linkerd.io/inject": "disabled", safeToEvict: "true"},
+		},
+		Spec: corev1.PodSpec{
+			RuntimeClassName: &runtimeClass, Hostname: hostname, RestartPolicy: corev1.RestartPolicyNever,
+			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+			TerminationGracePeriodSeconds: new(int64(stopGrace)),
+			NodeSelector:                  map[string]string{},
+			Containers: []corev1.Container{{
+				Name:                     engine.ContainerName,
+				Image:                    m.Image,
+				Command:                  []string{workspace.Path},
+				WorkingDir:               "/",
+				ImagePullPolicy:          corev1.PullIfNotPresent,
+				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+				SecurityContext:          securityOf(m),
+				Resources:                resourcesOf(m),
+			}},
+		},
 	}
-	requests := memory(int64(request))
-	if m.CPUs > 0 {
-		requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(m.CPUs), resource.DecimalSI)
+	if m.Pod != nil {
+		applySettings(pod, m.Pod)
 	}
-	security := &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0))}
-	if m.Privileged {
-		security.Privileged = new(true)
+	pod.Spec.Tolerations = append(pod.Spec.Tolerations, tolerations()...)
+	pod.Spec.NodeSelector[api.RuntimeLabel] = "true"
+	if m.VirtBackend == "pvh" {
+		pod.Spec.NodeSelector[api.PVHLabel] = "true"
 	}
-	return corev1.PodSpec{
-		RuntimeClassName: &runtimeClass, Hostname: hostname, RestartPolicy: corev1.RestartPolicyNever,
-		AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-		TerminationGracePeriodSeconds: new(int64(stopGrace)),
-		Tolerations:                   tolerations(),
-		NodeSelector:                  map[string]string{api.RuntimeLabel: "true"},
-		Containers: []corev1.Container{{
-			Name:                     engine.ContainerName,
-			Image:                    m.Image,
-			Command:                  []string{workspace.Path},
-			WorkingDir:               "/",
-			ImagePullPolicy:          corev1.PullIfNotPresent,
-			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-			SecurityContext:          security,
-			Resources: corev1.ResourceRequirements{
-				Requests: requests,
-				Limits:   memory(int64(limit)),
-			},
-		}},
+	return pod
+}
+
+// applySettings gives a pod a template's settings.
+func applySettings(pod *corev1.Pod, settings *api.PodSettings) {
+	maps.Copy(pod.Labels, settings.Labels)
+	maps.Copy(pod.Annotations, settings.Annotations)
+	// The other settings have the JSON of the pod's own fields, so neither step can fail.
+	text, _ := json.Marshal(settings)
+	_ = json.Unmarshal(text, &pod.Spec)
+	container := &pod.Spec.Containers[0]
+	for _, mount := range settings.VolumeMounts {
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{
+			Name: mount.Name, MountPath: mount.MountPath, SubPath: mount.SubPath, ReadOnly: true,
+		})
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			claim.ReadOnly = true
+		}
 	}
 }
 
-// affinity requires the node that has the pod's snapshot. If the snapshot is in the
-// registry, that node is only preferred, and any node with the same CPU is allowed.
-func affinity(from *api.Stored) *corev1.Affinity {
-	if from == nil {
-		return nil
+// securityOf returns a security context that Pod Security's "restricted" admits, unless the machine is privileged.
+func securityOf(m api.Machine) *corev1.SecurityContext {
+	if m.Privileged {
+		return &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)), Privileged: new(true)}
 	}
-	in := func(key, value string) []corev1.NodeSelectorRequirement {
-		return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}
+	return &corev1.SecurityContext{
+		RunAsUser:                new(int64(workspace.StandInRoot)),
+		RunAsGroup:               new(int64(workspace.StandInRoot)),
+		RunAsNonRoot:             new(true),
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
-	home := corev1.NodeSelectorTerm{MatchFields: in("metadata.name", from.Nodes[0])}
-	required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{home}}
-	nodes := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}
-	if from.Reference != "" {
-		sameCPU := corev1.NodeSelectorTerm{MatchExpressions: in(api.CPULabel, from.CPU)}
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, sameCPU)
-		nodes.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
-			{Weight: 50, Preference: home},
+}
+
+func resourcesOf(m api.Machine) corev1.ResourceRequirements {
+	list := func(memory quantity.Bytes) corev1.ResourceList {
+		amounts := corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(int64(memory), resource.BinarySI)}
+		if m.CPUs > 0 {
+			amounts[corev1.ResourceCPU] = *resource.NewQuantity(int64(m.CPUs), resource.DecimalSI)
 		}
+		return amounts
 	}
-	return &corev1.Affinity{NodeAffinity: nodes}
+	request, limit := m.Memory.Bytes()
+	return corev1.ResourceRequirements{Requests: list(request), Limits: list(limit)}
+}
+
+// MeetQuota gives a pod a request and a limit of CPU, if a quota has refused it because it names none.
+// It reports whether it has, so that the pod can be tried again.
+func MeetQuota(pod *corev1.Pod, refusal error) bool {
+	// The API server gives this refusal no reason of its own, so its text is matched.
+	_, missing, _ := strings.Cut(refusal.Error(), "must specify")
+	if !strings.Contains(missing, "cpu for:") {
+		return false
+	}
+	resources := pod.Spec.Containers[0].Resources
+	resources.Requests[corev1.ResourceCPU] = resource.MustParse(cpuRequest)
+	resources.Limits[corev1.ResourceCPU] = resource.MustParse(cpuLimit)
+	return true
 }
 
 // tolerations keep a pod on a node whose kubelet has stopped answering. By default it would be deleted

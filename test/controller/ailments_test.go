@@ -98,7 +98,12 @@ var ailments = []ailment{
 		of(labelDefault("istio.io/dataplane-mode: ambient"),
 			pod("zone", "", "runtimeClassName: edera"), pod("runc", "", ""),
 			pod("out", "istio.io/dataplane-mode: none", "runtimeClassName: edera")),
-		of("fault mesh: pod default/zone: Istio's ambient", "fault admission: template default/base: Istio's ambient"),
+		of("fault mesh: pod default/zone: Istio's ambient"),
+	},
+	{
+		"template in ambient mode",
+		of(template("default", "pod: {labels: {istio.io/dataplane-mode: ambient}}")),
+		of("fault admission: template default/base: Istio's ambient"),
 	},
 	{
 		"Linkerd's CNI plugin",
@@ -112,6 +117,11 @@ var ailments = []ailment{
 		"Pod Security",
 		of(labelDefault("pod-security.kubernetes.io/enforce: baseline"), template("default", "privileged: true")),
 		of("fault admission: template default/base: violates PodSecurity|pod-security.kubernetes.io/enforce"),
+	},
+	{
+		"strict namespace",
+		of(labelDefault("pod-security.kubernetes.io/enforce: restricted"), quota("limits.cpu: 9", "limits.cpu: 0")),
+		nil,
 	},
 	{"full quota", of(quota("pods: 1", "pods: 1")), of("warning admission|exceeded quota|Raise")},
 	{
