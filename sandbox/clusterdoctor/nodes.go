@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/klog/v2"
 
 	"github.com/edera-shim/edera/node/doctor"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -149,7 +149,7 @@ func isReady(node *corev1.Node) bool {
 
 func tolerates(pod *corev1.PodSpec, taint corev1.Taint) bool {
 	return slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
-		return t.ToleratesTaint(klog.Background(), &taint, true)
+		return t.ToleratesTaint(logr.Discard(), &taint, true)
 	})
 }
 
