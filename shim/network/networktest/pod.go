@@ -140,7 +140,11 @@ func (p *PodNetwork) Connect(t testing.TB, opened *network.Namespace) {
 	assert.Check(t, p.Link.Activate())
 	commands := []string{fmt.Sprintf("link set eth0 up mtu %d", opened.Guest.GetMtu())}
 	for _, address := range opened.Guest.GetAddresses() {
-		commands = append(commands, "address add "+address+" dev eth0 noprefixroute")
+		command := "address add " + address + " dev eth0 noprefixroute"
+		if strings.Contains(address, ":") {
+			command += " nodad" // A route cannot have a tentative address as its source.
+		}
+		commands = append(commands, command)
 	}
 	for _, route := range opened.Guest.GetRoutes() {
 		command := "route add " + route.GetDestination() + " dev eth0"
