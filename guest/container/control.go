@@ -19,12 +19,10 @@ func (m *Manager) Signal(_ context.Context, r *agent.SignalRequest) (*emptypb.Em
 	return m.with(r.GetHandle(), func(p *process) error {
 		signal := syscall.Signal(r.GetSignal())
 		switch {
-		case !r.GetAll() || !p.first():
-			err := p.child.Signal(signal)
-			if errors.Is(err, os.ErrProcessDone) {
-				return status.Error(codes.NotFound, "process already finished")
-			}
-			return err
+		case !p.first() && signal == syscall.SIGKILL:
+			return unlessFinished(p.killExec())
+		case !p.first() || !r.GetAll():
+			return unlessFinished(p.child.Signal(signal))
 		case signal == syscall.SIGKILL:
 			return p.cgroup().Kill()
 		}
@@ -36,6 +34,14 @@ func (m *Manager) Signal(_ context.Context, r *agent.SignalRequest) (*emptypb.Em
 		}
 		return err
 	})
+}
+
+// unlessFinished returns the result of a signal, in containerd's terms if the process had exited.
+func unlessFinished(err error) error {
+	if errors.Is(err, os.ErrProcessDone) {
+		return status.Error(codes.NotFound, "process already finished")
+	}
+	return err
 }
 
 // Resize implements agent.AgentService.

@@ -147,7 +147,12 @@ func (m *Manager) Start(_ context.Context, r *agent.Ref) (*emptypb.Empty, error)
 func (m *Manager) Exec(_ context.Context, r *agent.ExecRequest) (_ *agent.Started, err error) {
 	p := newProcess(r.GetHandle(), r.GetContainer())
 	defer p.cleanup.RunIf(&err)
-	config, err := p.makeDir("process.json", r.GetProcess())
+	p.mark = firstMark + mark(m.commands.Add(1))
+	description, err := p.mark.apply(r.GetProcess())
+	if err != nil {
+		return nil, err
+	}
+	config, err := p.makeDir("process.json", description)
 	if err != nil {
 		return nil, err
 	}

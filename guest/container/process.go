@@ -22,6 +22,8 @@ type process struct {
 	cleanup           undo.Stack
 	// history is nil unless the process is a workspace.
 	history *history.History
+	// mark is 0 unless the process is an exec.
+	mark mark
 
 	exited chan struct{}
 	status uint32 // Set before exited is closed.

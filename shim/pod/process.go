@@ -12,6 +12,7 @@ import (
 	eventsapi "github.com/containerd/containerd/api/events"
 	"github.com/containerd/containerd/v2/core/runtime"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -269,7 +270,21 @@ func (p *Process) Kill(ctx context.Context, signal uint32, all bool) error {
 	release := p.pod().Admit()
 	defer release()
 	admitted()
-	return p.deliver(ctx, signal, all)
+	err := p.deliver(ctx, signal, all)
+	if !p.first() && syscall.Signal(signal) == syscall.SIGKILL && (err == nil || errdefs.IsNotFound(err)) {
+		go p.endStreams()
+	}
+	return err
+}
+
+// endStreams closes the streams of a killed exec once it has exited. containerd answers a probe that
+// has timed out only when they end, and a process that has outlived the exec may still hold them.
+func (p *Process) endStreams() {
+	ctx := p.pod().ctx
+	_, _ = p.Wait(ctx) // That context never ends.
+	if err := p.streams.Close(); err != nil {
+		log.G(ctx).WithError(err).Warnf("close the streams of an exec of container %s", p.container.ID)
+	}
 }
 
 func (p *Process) deliver(ctx context.Context, signal uint32, all bool) error {
