@@ -28,6 +28,8 @@ type Role struct {
 	Paths []string
 	// Variables are those of the shim's environment that it gets. They hold further such paths.
 	Variables []string
+	// Blocking is set if it uses package blocking.
+	Blocking bool
 	// Run is the helper's work. It returns when control, which leads to the shim, is closed.
 	Run func(ctx context.Context, control *net.UnixConn, sockets []*os.File) error
 }

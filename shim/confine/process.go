@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/internal/blocking"
 	"github.com/edera-shim/edera/internal/nsenter"
 	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/undo"
@@ -29,6 +30,12 @@ const (
 	// oomScore makes a helper go before dom0's daemons do. It starts again by itself.
 	oomScore = "500"
 )
+
+// IsHelper reports whether a user id is that of a helper.
+func IsHelper(uid uint32) bool {
+	const maxPid = 1 << 22
+	return uid >= FirstUser && uid < FirstUser+maxPid*maxRoles
+}
 
 // Helper describes one pod's helper.
 type Helper struct {
@@ -135,6 +142,11 @@ func (h Helper) spawn(files []uintptr) (pid int, err error) {
 		}
 		if err := dropPrivileges(h.Role.Capabilities); err != nil {
 			return err
+		}
+		if h.Role.Blocking {
+			if err := blocking.Relax(); err != nil {
+				return err
+			}
 		}
 		argv := []string{h.Role.Name, strconv.Itoa(len(h.Sockets))}
 		pid, err = syscall.ForkExec(fmt.Sprint("/proc/self/fd/", programFD), argv, &syscall.ProcAttr{
