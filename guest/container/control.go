@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/guest/pod"
+	"github.com/edera-shim/edera/guest/volume"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -51,7 +52,14 @@ func (m *Manager) Resize(_ context.Context, r *agent.ResizeRequest) (*emptypb.Em
 
 // Pause implements agent.AgentService.
 func (m *Manager) Pause(ctx context.Context, r *agent.PauseRequest) (*emptypb.Empty, error) {
-	return m.with(r.GetHandle(), func(p *process) error { return p.cgroup().Freeze(ctx, r.GetPaused()) })
+	return m.with(r.GetHandle(), func(p *process) error {
+		if !r.GetPaused() {
+			if err := volume.RetakeLocks(); err != nil {
+				return err
+			}
+		}
+		return p.cgroup().Freeze(ctx, r.GetPaused())
+	})
 }
 
 // Pids implements agent.AgentService.

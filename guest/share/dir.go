@@ -3,6 +3,7 @@ package share
 import (
 	"context"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -24,19 +25,38 @@ var _ interface {
 	fs.NodeOpendirHandler
 } = (*node)(nil)
 
+// sendWithin makes a request about a name in the directory, and remembers the directory's attributes.
+func (n *node) sendWithin(r *api.Request) (*api.Response, syscall.Errno) {
+	asked := n.stamp()
+	r.Describe = r.Changes()
+	resp, errno := n.volume.send(r)
+	n.note(asked, r.Changes(), resp.GetDirectory(), true)
+	return resp, errno
+}
+
 // child makes a request that is answered with a file in the directory.
-func (n *node) child(ctx context.Context, r *api.Request, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	r.Volume = n.volume
-	resp, errno := n.client.send(r)
+func (n *node) child(ctx context.Context, name string, r *api.Request, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	v := n.volume
+	asked := stamp{at: time.Now(), epoch: v.epoch.Load()}
+	resp, errno := n.sendWithin(r)
 	if errno != 0 {
 		return nil, errno
 	}
 	fill(&out.Attr, resp.GetAttributes())
-	return n.NewInode(ctx, &node{client: n.client, volume: n.volume, top: n.top}, n.identify(resp.GetAttributes())), 0
+	v.recent.add(entry{n, name})
+	if v.epoch.Load() != asked.epoch {
+		out.SetAttrTimeout(time.Nanosecond) // A lock may have been taken since the host answered.
+	}
+	child := &node{volume: v}
+	if r.GetOp() == api.Op_OP_CREATE {
+		child.made = time.Now()
+		child.note(asked, false, resp.GetAttributes(), false)
+	}
+	return n.NewInode(ctx, child, v.identify(resp.GetAttributes())), 0
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.child(ctx, &api.Request{Op: api.Op_OP_STAT, Path: n.path(name)}, out)
+	return n.child(ctx, name, &api.Request{Op: api.Op_OP_STAT, Path: n.path(name)}, out)
 }
 
 // creation asks for a new file that belongs to the caller.
@@ -49,7 +69,7 @@ func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out 
 	f, fuseFlags := n.newFile(flags)
 	r := n.creation(ctx, name, mode|syscall.S_IFREG)
 	r.Handle, r.Writable = f.handle, f.writable
-	child, errno := n.child(ctx, r, out)
+	child, errno := n.child(ctx, name, r, out)
 	if errno == syscall.EEXIST && flags&syscall.O_EXCL == 0 {
 		errno = syscall.ESTALE // Someone on the host was quicker. The kernel looks again.
 	}
@@ -57,17 +77,17 @@ func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out 
 }
 
 func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.child(ctx, n.creation(ctx, name, mode|syscall.S_IFDIR), out)
+	return n.child(ctx, name, n.creation(ctx, name, mode|syscall.S_IFDIR), out)
 }
 
 func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.child(ctx, n.creation(ctx, name, mode), out)
+	return n.child(ctx, name, n.creation(ctx, name, mode), out)
 }
 
 func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	r := n.creation(ctx, name, syscall.S_IFLNK)
 	r.Name = []byte(target)
-	return n.child(ctx, r, out)
+	return n.child(ctx, name, r, out)
 }
 
 // sibling returns another node, if it is in the same volume.
@@ -81,7 +101,8 @@ func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, o
 	if !ok {
 		return nil, syscall.EXDEV
 	}
-	return n.child(ctx, &api.Request{Op: api.Op_OP_LINK, Path: old.path(""), Name: n.path(name)}, out)
+	defer old.forget()
+	return n.child(ctx, name, &api.Request{Op: api.Op_OP_LINK, Path: old.path(""), Name: n.path(name)}, out)
 }
 
 func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
@@ -89,7 +110,12 @@ func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder
 	if !ok {
 		return syscall.EXDEV
 	}
-	_, errno := n.client.send(&api.Request{Op: api.Op_OP_RENAME, Volume: n.volume, Path: n.path(name), Name: to.path(newName), Flags: flags})
+	v := n.volume
+	_, errno := v.send(&api.Request{Op: api.Op_OP_RENAME, Path: n.path(name), Name: to.path(newName), Flags: flags})
+	v.epoch.Add(1)
+	// The kernel keeps the attributes of both files under their new names.
+	v.recent.add(entry{n, name})
+	v.recent.add(entry{to, newName})
 	return errno
 }
 
@@ -100,7 +126,10 @@ func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
 }
 
 func (n *node) remove(name string, flags uint32) syscall.Errno {
-	_, errno := n.client.send(&api.Request{Op: api.Op_OP_REMOVE, Volume: n.volume, Path: n.path(name), Flags: flags})
+	if child := n.GetChild(name); child != nil {
+		defer child.Operations().(*node).forget()
+	}
+	_, errno := n.sendWithin(&api.Request{Op: api.Op_OP_REMOVE, Path: n.path(name), Flags: flags})
 	return errno
 }
 

@@ -5,6 +5,7 @@ import (
 	"path"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -16,9 +17,10 @@ import (
 // A node is a file of any type. The zone's kernel has checked the caller's permissions.
 type node struct {
 	fs.Inode
-	client *client
-	volume uint32
-	top    *node
+	volume *volume
+	memory memory
+	// made is when this zone created the file, if it did.
+	made time.Time
 }
 
 var _ interface {
@@ -33,24 +35,33 @@ var _ interface {
 } = (*node)(nil)
 
 // identify keeps the files of different volumes apart.
-func (n *node) identify(a *api.Attributes) fs.StableAttr {
-	return fs.StableAttr{Mode: a.GetMode() & syscall.S_IFMT, Ino: a.GetInode(), Gen: uint64(n.volume)}
+func (v *volume) identify(a *api.Attributes) fs.StableAttr {
+	return fs.StableAttr{Mode: a.GetMode() & syscall.S_IFMT, Ino: a.GetInode(), Gen: uint64(v.number)}
 }
 
 // path is that of the node or, with a name, of its child. For a node that has
 // been unlinked it is one that does not exist.
-func (n *node) path(name string) []byte { return []byte(path.Join(n.Path(&n.top.Inode), name)) }
+func (n *node) path(name string) []byte { return []byte(path.Join(n.Path(&n.volume.top.Inode), name)) }
 
-// send makes a request about the node. f is its open file, if there is one.
-func (n *node) send(f fs.FileHandle, r *api.Request) (*api.Response, syscall.Errno) {
-	r.Volume, r.Path = n.volume, n.path("")
-	if n != n.top {
+// address makes a request be about the node. f is its open file, if there is one.
+func (n *node) address(f fs.FileHandle, r *api.Request) *api.Request {
+	r.Volume, r.Path = n.volume.number, n.path("")
+	if n != n.volume.top {
 		r.Inode = n.StableAttr().Ino
 	}
 	if f, ok := f.(*file); ok {
 		r.Handle, r.Writable = f.handle, f.writable
 	}
-	return n.client.send(r)
+	return r
+}
+
+// send makes a request about the node, and remembers the attributes in the answer.
+func (n *node) send(f fs.FileHandle, r *api.Request) (*api.Response, syscall.Errno) {
+	asked := n.stamp()
+	resp, errno := n.volume.send(n.address(f, r))
+	changed := r.GetOp() >= api.Op_OP_WRITE
+	n.note(asked, changed, resp.GetAttributes(), r.GetOp() != api.Op_OP_STAT)
+	return resp, errno
 }
 
 // do is send for a request that has no result.
@@ -59,9 +70,23 @@ func (n *node) do(f fs.FileHandle, r *api.Request) syscall.Errno {
 	return errno
 }
 
+// answer gives the kernel the node's attributes, for as long as their age allows.
+func (n *node) answer(out *fuse.AttrOut, a *api.Attributes, age time.Duration) {
+	fill(&out.Attr, a)
+	out.Ino = n.StableAttr().Ino
+	out.SetTimeout(cacheFor - age)
+	n.volume.recent.add(entry{node: n})
+}
+
 func (n *node) Getattr(_ context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	// If a lock is taken from here on, the kernel is told not to keep this answer.
+	n.volume.recent.add(entry{node: n})
+	if a, age := n.recall(true); a != nil {
+		n.answer(out, a, age)
+		return 0
+	}
 	resp, errno := n.send(f, &api.Request{Op: api.Op_OP_STAT})
-	fill(&out.Attr, resp.GetAttributes())
+	n.answer(out, resp.GetAttributes(), 0)
 	return errno
 }
 
@@ -74,11 +99,25 @@ func (n *node) Setattr(_ context.Context, f fs.FileHandle, in *fuse.SetAttrIn, o
 	if size, ok := in.GetSize(); ok {
 		change.Size = new(int64(size))
 	}
+	// Programs that unpack or copy files give each the owner and the mode that it was created with.
+	if a, age := n.recall(false); a != nil && n.isNew() && leavesAsItIs(change, a) {
+		n.answer(out, a, age)
+		return 0
+	}
 	resp, errno := n.send(f, &api.Request{Op: api.Op_OP_CHANGE, Change: change})
-	fill(&out.Attr, resp.GetAttributes())
-	out.Ino = n.StableAttr().Ino
-	out.SetTimeout(cacheFor)
+	n.answer(out, resp.GetAttributes(), 0)
 	return errno
+}
+
+func (n *node) isNew() bool { return time.Since(n.made) < cacheFor }
+
+// leavesAsItIs reports whether a change asks for nothing but the owner and the mode that a file has.
+func leavesAsItIs(c *api.Change, a *api.Attributes) bool {
+	same := func(wanted *uint32, present uint32) bool { return wanted == nil || *wanted == present }
+	// Even a change to the same owner clears these bits.
+	plain := a.GetMode()&(syscall.S_ISUID|syscall.S_ISGID) == 0
+	return plain && c.Size == nil && c.GetAccessed() == nil && c.GetModified() == nil &&
+		same(c.Uid, a.GetUid()) && same(c.Gid, a.GetGid()) && same(c.Mode, a.GetMode()&0o7777)
 }
 
 func given(value uint32, ok bool) *uint32 {

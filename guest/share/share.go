@@ -5,11 +5,12 @@ package share
 import (
 	"context"
 	"fmt"
-	"net"
+	"maps"
+	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -17,39 +18,85 @@ import (
 	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
-// cacheFor is how long a change on the host may go unseen.
-const cacheFor = time.Second
-
 // Serve answers the kernel on an open /dev/fuse, until that is unmounted.
-func Serve(device int, dial func() (net.Conn, error)) error {
-	server, err := fs.Mount(fmt.Sprintf("/dev/fd/%d", device), &root{client: newClient(dial), volumes: map[string]*node{}}, &fs.Options{
+func Serve(device int, dial Dial) error {
+	r := &root{client: newClient(dial), volumes: map[uint32]*volume{}, unmounted: make(chan struct{})}
+	r.watch = sync.OnceFunc(func() { go r.watchServer() })
+	defer close(r.unmounted)
+	options := &fs.Options{
 		MountOptions: fuse.MountOptions{
-			MaxWrite: api.MaxData, MaxBackground: api.Lanes / 2, DisableSplice: true,
+			MaxWrite: api.MaxData, MaxBackground: api.Lanes / 2, DisableSplice: true, EnableLocks: true,
 			// It would ask the host about each entry, needed or not.
 			DisableReadDirPlus: true,
 		},
 		EntryTimeout: new(cacheFor), AttrTimeout: new(cacheFor), NullPermissions: true,
-	})
+	}
+	filesystem := bridge{fs.NewNodeFS(r, options)}
+	server, err := fuse.NewServer(filesystem, fmt.Sprintf("/dev/fd/%d", device), &options.MountOptions)
 	if err == nil {
-		server.Wait()
+		server.Serve()
 	}
 	return err
+}
+
+// An Event is something that edera-init tells the filesystem. It does so by setting an extended
+// attribute of that name on the root, which no container can reach.
+type Event string
+
+const (
+	// Freezing comes when the containers are frozen for a snapshot.
+	Freezing Event = "user.freezing"
+	// Thawing comes before a container runs again, perhaps in a restored zone. Each of its locks is
+	// then either held or known to be lost.
+	Thawing Event = "user.thawing"
+)
+
+// Announce returns when the filesystem that is mounted on dir has acted on the event.
+func (e Event) Announce(dir string) error {
+	return os.NewSyscallError("setxattr", syscall.Setxattr(dir, string(e), nil, 0))
 }
 
 type root struct {
 	fs.Inode
 	client *client
+	// watch starts watchServer, unless that runs already. Only a zone that takes locks needs it.
+	watch     func()
+	unmounted chan struct{}
 
 	mu sync.Mutex
 	// volumes keeps each one's node for good. Containers have it mounted,
 	// whatever file the host puts behind it after a restore.
-	volumes map[string]*node
+	volumes map[uint32]*volume
 }
 
 var _ interface {
 	fs.NodeGetattrer
 	fs.NodeLookuper
+	fs.NodeSetxattrer
 } = (*root)(nil)
+
+func (r *root) all() []*volume {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.volumes))
+}
+
+func (r *root) Setxattr(_ context.Context, name string, _ []byte, _ uint32) syscall.Errno {
+	switch Event(name) {
+	case Freezing:
+		for _, v := range r.all() {
+			v.noteLocked()
+		}
+	case Thawing:
+		r.retakeAll()
+		for _, v := range r.all() {
+			v.expire()
+		}
+	default:
+		return syscall.EINVAL
+	}
+	return 0
+}
 
 func (*root) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
 	out.Mode = 0o700
@@ -61,20 +108,21 @@ func (r *root) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 	if err != nil {
 		return nil, syscall.ENOENT
 	}
-	resp, errno := r.client.send(&api.Request{Op: api.Op_OP_STAT, Volume: uint32(number)})
+	resp, errno := r.client.sendTo(0, &api.Request{Op: api.Op_OP_STAT, Volume: uint32(number)})
 	if errno != 0 {
 		return nil, errno
 	}
 	fill(&out.Attr, resp.GetAttributes())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	top := r.volumes[name]
-	if top == nil {
-		top = &node{client: r.client, volume: uint32(number)}
-		top.top, r.volumes[name] = top, top
-		r.NewPersistentInode(ctx, top, top.identify(resp.GetAttributes()))
+	v := r.volumes[uint32(number)]
+	if v == nil {
+		v = newVolume(r, uint32(number))
+		r.volumes[v.number] = v
+		r.NewPersistentInode(ctx, v.top, v.identify(resp.GetAttributes()))
 	}
-	return &top.Inode, 0
+	v.recent.add(entry{node: v.top})
+	return &v.top.Inode, 0
 }
 
 func fill(out *fuse.Attr, a *api.Attributes) {

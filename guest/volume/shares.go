@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"log"
 	"net"
 	"os"
@@ -16,8 +18,11 @@ import (
 	"github.com/edera-shim/edera/guest/pod"
 	"github.com/edera-shim/edera/guest/reaper"
 	"github.com/edera-shim/edera/guest/share"
+	"github.com/edera-shim/edera/internal/blocking"
+	"github.com/edera-shim/edera/internal/nsenter"
 	"github.com/edera-shim/edera/internal/poll"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
+	api "github.com/edera-shim/edera/proto/share/v1"
 )
 
 // ShareName is the argument with which edera-init runs as ServeShares.
@@ -41,7 +46,14 @@ func mountShares(r *reaper.Reaper) (waiting string, err error) {
 	if err := errors.Join(pod.Mount("fusectl", fuseControlDir, "fusectl", 0, ""), pod.Mount("host", agent.SharesDir, "fuse", unix.MS_NODEV, options)); err != nil {
 		return "", err
 	}
-	server, err := r.Start([]string{"/init", ShareName}, &syscall.ProcAttr{Files: []uintptr{0, 1, 2, device.Fd()}})
+	var server *reaper.Child
+	err = nsenter.Do(func() (err error) {
+		if err := blocking.Relax(); err != nil {
+			return err
+		}
+		server, err = r.Start([]string{"/init", ShareName}, &syscall.ProcAttr{Files: []uintptr{0, 1, 2, device.Fd()}})
+		return err
+	})
 	if err != nil {
 		return "", err
 	}
@@ -57,8 +69,24 @@ func ServeShares() error {
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0); err != nil {
 		return err
 	}
+	blocking.Allow(api.Lanes)
 	dialer := net.Dialer{Timeout: time.Second}
-	return share.Serve(device, func() (net.Conn, error) { return dialer.Dial("tcp4", agent.ShareEndpoint.String()) })
+	return share.Serve(device, func() (io.ReadWriteCloser, error) {
+		conn, err := dialer.Dial("tcp4", agent.ShareEndpoint.String())
+		if err != nil {
+			return nil, err
+		}
+		return blocking.Adopt(conn.(*net.TCPConn))
+	})
+}
+
+// RetakeLocks must come before a frozen container runs again. If the zone has been restored meanwhile,
+// the host no longer has the locks of the container's processes.
+func RetakeLocks() error {
+	if err := share.Thawing.Announce(agent.SharesDir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil // The zone has no shares.
 }
 
 // Drain waits until the host has answered all requests of the frozen
@@ -69,6 +97,9 @@ func (v *Volumes) Drain(ctx context.Context) error {
 	v.mu.Unlock()
 	if waiting == "" {
 		return nil
+	}
+	if err := share.Freezing.Announce(agent.SharesDir); err != nil {
+		return err
 	}
 	return poll.Until(ctx, drainTimeout, "the requests to the host's volumes to end", func() (bool, error) {
 		count, err := os.ReadFile(waiting)

@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/edera-shim/edera/internal/blocking"
+	api "github.com/edera-shim/edera/proto/share/v1"
 	"github.com/edera-shim/edera/shim/confine"
 )
 
@@ -24,6 +26,7 @@ var Role = confine.Role{
 	Name:         "edera-shares",
 	Number:       1,
 	Capabilities: []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID},
+	Blocking:     true,
 	Run:          runServer,
 }
 
@@ -54,6 +57,8 @@ func runServer(ctx context.Context, control *net.UnixConn, sockets []*os.File) e
 	if err != nil {
 		return err
 	}
+	blocking.Allow(api.Lanes)
+	unix.Umask(0) // The zone has applied its own.
 	var server Server
 	releases := map[uint64]func(){}
 	for {
@@ -68,7 +73,7 @@ func runServer(ctx context.Context, control *net.UnixConn, sockets []*os.File) e
 			releases[o.Export]()
 			delete(releases, o.Export)
 		case beginServing:
-			go server.Serve(ctx, listener)
+			go server.Serve(ctx, blocking.Listener{Listener: listener})
 		}
 		if _, err := control.Write([]byte{0}); err != nil {
 			return err
@@ -131,7 +136,7 @@ func (c *Confined) Export(volume uint32, root *os.File, writable bool) (release 
 	c.last++
 	o := order{Action: exportRoot, Export: c.last, Volume: volume, Writable: writable}
 	c.exports[o.Export] = confinedExport{o, root}
-	if !c.userZero && ignoresCapabilities(root) {
+	if !c.userZero && isRemote(root) {
 		c.userZero = true
 		// The zone connects again, and so starts another.
 		c.running.end()
@@ -146,9 +151,9 @@ func (c *Confined) Export(volume uint32, root *os.File, writable bool) (release 
 	})
 }
 
-// ignoresCapabilities reports whether a server decides who may use a volume. It knows only user
-// ids, so only user 0 can act for the pod's users there.
-func ignoresCapabilities(root *os.File) bool {
+// isRemote reports whether a volume has a server of its own, which decides who may use it. That
+// knows only user ids, so only user 0 can act for the pod's users there.
+func isRemote(root *os.File) bool {
 	var st unix.Statfs_t
 	if control(root, func(fd int) error { return unix.Fstatfs(fd, &st) }) != nil {
 		return false

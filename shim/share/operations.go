@@ -3,7 +3,6 @@ package share
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	"strings"
 
@@ -17,7 +16,7 @@ import (
 const maxXattr, maxTarget, dirPage = 64 << 10, unix.PathMax, 32 << 10
 
 var operations = map[api.Op]func(call) error{
-	api.Op_OP_STAT:        func(c call) error { return c.onSubject(c.describe) },
+	api.Op_OP_STAT:        call.stat,
 	api.Op_OP_STAT_VOLUME: call.statVolume,
 	api.Op_OP_READ_LINK:   call.readLink,
 	api.Op_OP_READ_DIR:    call.readDir,
@@ -27,6 +26,10 @@ var operations = map[api.Op]func(call) error{
 	api.Op_OP_CLOSE:       call.close,
 	api.Op_OP_GET_XATTR:   call.getXattr,
 	api.Op_OP_LIST_XATTRS: call.listXattrs,
+	api.Op_OP_LOCK:        call.lock,
+	api.Op_OP_TEST_LOCK:   call.testLock,
+	api.Op_OP_PING:        func(call) error { return nil },
+	api.Op_OP_FLUSH:       call.flush,
 
 	api.Op_OP_WRITE:        call.write,
 	api.Op_OP_ALLOCATE:     call.allocate,
@@ -45,11 +48,28 @@ func (c call) close() error {
 }
 
 // describe answers with a file's attributes.
-func (c call) describe(fd int) error {
+func (c call) describe(fd int) (err error) {
+	c.out.Attributes, err = attributesOf(fd)
+	return err
+}
+
+// ifAsked returns a file's attributes if the request asks for them. The request has been carried
+// out by then, so after a failure it only returns nil.
+func (c call) ifAsked(fd int) *api.Attributes {
+	if !c.GetDescribe() {
+		return nil
+	}
+	attributes, _ := attributesOf(fd)
+	return attributes
+}
+
+func attributesOf(fd int) (*api.Attributes, error) {
 	var st unix.Stat_t
-	err := unix.Fstat(fd, &st)
+	if err := unix.Fstat(fd, &st); err != nil {
+		return nil, err
+	}
 	time := func(t unix.Timespec) *api.Time { return &api.Time{Seconds: t.Sec, Nanos: t.Nsec} }
-	c.out.Attributes = &api.Attributes{
+	return &api.Attributes{
 		Inode:    st.Ino,
 		Mode:     st.Mode,
 		Links:    uint32(st.Nlink),
@@ -60,8 +80,7 @@ func (c call) describe(fd int) error {
 		Accessed: time(st.Atim),
 		Modified: time(st.Mtim),
 		Changed:  time(st.Ctim),
-	}
-	return err
+	}, nil
 }
 
 // answer sets the response's data to what fill puts into a buffer of the given size.
@@ -118,9 +137,23 @@ func (c call) read() error {
 
 func (c call) write() error {
 	return c.onFile(func(fd int) error {
-		n, err := unix.Pwritev2(fd, [][]byte{c.GetData()}, c.GetOffset(), int(c.GetFlags()&unix.RWF_APPEND))
+		flags := c.GetFlags() & (unix.RWF_APPEND | unix.RWF_SYNC)
+		n, err := unix.Pwritev2(fd, [][]byte{c.GetData()}, c.GetOffset(), int(flags))
 		c.out.Written = uint32(max(n, 0))
+		c.out.Attributes = c.ifAsked(fd)
+		c.out.Buffered = c.remote
 		return err
+	})
+}
+
+// flush makes a network filesystem send what has been written, and report its errors.
+func (c call) flush() error {
+	return c.onFile(func(fd int) error {
+		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		return unix.Close(duplicate)
 	})
 }
 
@@ -132,7 +165,11 @@ func (c call) sync() error {
 }
 
 func (c call) allocate() error {
-	return c.onFile(func(fd int) error { return unix.Fallocate(fd, c.GetFlags(), c.GetOffset(), c.GetLength()) })
+	return c.onFile(func(fd int) error {
+		err := unix.Fallocate(fd, c.GetFlags(), c.GetOffset(), c.GetLength())
+		c.out.Attributes = c.ifAsked(fd)
+		return err
+	})
 }
 
 func (c call) change() error {
@@ -180,65 +217,6 @@ func timeOrSame(t *api.Time) unix.Timespec {
 	return unix.Timespec{Sec: t.GetSeconds(), Nsec: t.GetNanos()}
 }
 
-// create makes a file that only the server can use, and then gives it the requested owner and mode.
-func (c call) create() error {
-	return c.inParent(c.GetPath(), func(dir int, name string) (err error) {
-		kind := c.GetChange().GetMode() & unix.S_IFMT
-		switch kind {
-		case unix.S_IFDIR:
-			err = unix.Mkdirat(dir, name, 0o700)
-		case unix.S_IFLNK:
-			err = unix.Symlinkat(string(c.GetName()), dir, name)
-		case unix.S_IFREG, unix.S_IFIFO, unix.S_IFSOCK:
-			err = unix.Mknodat(dir, name, kind|0o600, 0)
-		default:
-			err = unix.EPERM // A device node would refer to one of dom0's devices.
-		}
-		if err != nil {
-			return err
-		}
-		return beneath(dir, name, func(fd int) error { return c.handOver(dir, fd, kind) })
-	})
-}
-
-// handOver sets the owner and mode of a new file, and answers with its attributes.
-func (c call) handOver(dir, fd int, kind uint32) error {
-	var parent, made unix.Stat_t
-	if err := unix.Fstat(dir, &parent); err != nil {
-		return err
-	}
-	if err := unix.Fstat(fd, &made); err != nil {
-		return err
-	}
-	if made.Mode&unix.S_IFMT != kind {
-		return unix.EEXIST // Another file has replaced the new one.
-	}
-	mode := c.GetChange().GetMode() & 0o7777
-	gid := c.GetChange().GetGid()
-	if parent.Mode&unix.S_ISGID != 0 {
-		mode |= made.Mode & unix.S_ISGID
-		gid = parent.Gid
-	}
-	// Some filesystems have no owners, or do not let root choose them.
-	tolerate := func(err error) error {
-		if errors.Is(err, unix.EPERM) {
-			return nil
-		}
-		return err
-	}
-	err := tolerate(unix.Fchownat(fd, "", int(c.GetChange().GetUid()), int(gid), unix.AT_EMPTY_PATH))
-	if err == nil && kind != unix.S_IFLNK {
-		err = tolerate(unix.Chmod(byDescriptor(fd), mode))
-	}
-	if err == nil && kind == unix.S_IFREG && c.GetHandle() != 0 {
-		_, err = c.open(fd)
-	}
-	if err != nil {
-		return err
-	}
-	return c.describe(fd)
-}
-
 // onPair calls act with the parent directory and last element of the request's path (old) and of
 // its name (new).
 func (c call) onPair(act func(oldDir int, oldName string, newDir int, newName string) error) error {
@@ -269,7 +247,9 @@ func (c call) rename() error {
 
 func (c call) remove() error {
 	return c.inParent(c.GetPath(), func(dir int, name string) error {
-		return unix.Unlinkat(dir, name, int(c.GetFlags()&unix.AT_REMOVEDIR))
+		err := unix.Unlinkat(dir, name, int(c.GetFlags()&unix.AT_REMOVEDIR))
+		c.out.Directory = c.ifAsked(dir)
+		return err
 	})
 }
 

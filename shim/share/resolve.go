@@ -15,9 +15,10 @@ import (
 // ones that turn the zone's paths into files.
 type call struct {
 	*api.Request
-	out     *api.Response
-	root    *os.File
+	out *api.Response
+	*export
 	handles *handles
+	locks   *locks
 }
 
 // control keeps a file open while act uses its descriptor. The zone can ask to close the file at
@@ -81,16 +82,22 @@ func (c call) inParent(path []byte, act func(dir int, name string) error) error 
 	return c.at(dir, func(fd int) error { return act(fd, name) })
 }
 
+// verify returns a file's attributes, or ESTALE if the request names another inode.
+func (c call) verify(fd int) (st unix.Stat_t, err error) {
+	err = unix.Fstat(fd, &st)
+	if err == nil && c.GetInode() != 0 && c.GetInode() != st.Ino {
+		err = unix.ESTALE
+	}
+	return st, err
+}
+
 // atPath calls act with the file at the request's path. It returns ESTALE if the request names an
 // inode and the path no longer leads to it.
 func (c call) atPath(act func(fd int, st *unix.Stat_t) error) error {
 	verified := func(fd int) error {
-		var st unix.Stat_t
-		if err := unix.Fstat(fd, &st); err != nil {
+		st, err := c.verify(fd)
+		if err != nil {
 			return err
-		}
-		if c.GetInode() != 0 && c.GetInode() != st.Ino {
-			return unix.ESTALE
 		}
 		return act(fd, &st)
 	}
@@ -137,15 +144,27 @@ func (c call) open(regular int) (*os.File, error) {
 	if c.GetHandle() == 0 {
 		return nil, unix.EBADF
 	}
-	access := unix.O_RDONLY
-	if c.GetWritable() {
-		access = unix.O_RDWR
-	}
-	fd, err := unix.Open(byDescriptor(regular), access|unix.O_CLOEXEC, 0)
+	f, err := reopen(regular, c.GetWritable())
 	if err != nil {
 		return nil, err
 	}
-	return c.handles.put(keyOf(c.Request), os.NewFile(uintptr(fd), "shared"))
+	return c.handles.put(keyOf(c.Request), f)
+}
+
+// reopen opens a regular file anew, even if it has been deleted.
+func reopen(regular int, writable bool) (*os.File, error) {
+	return openAt(unix.AT_FDCWD, byDescriptor(regular), writable, 0, 0)
+}
+
+func openAt(dir int, name string, writable bool, flags int, mode uint32) (*os.File, error) {
+	if writable {
+		flags |= unix.O_RDWR
+	}
+	fd, err := unix.Openat(dir, name, flags|unix.O_CLOEXEC, mode)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "shared"), nil
 }
 
 // onDir calls act with the request's directory, opened for reading.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"slices"
@@ -29,16 +30,21 @@ const maxConnections = 2 * api.Lanes
 type Server struct {
 	lanes   [api.Lanes]lane
 	handles handles
+	locks   locks
 
 	mu sync.Mutex
 	// exports has the exports of each volume, oldest first.
 	exports map[uint32][]*export
+	// number tells this server from those that the zone has had before. It is 0 until it is needed.
+	number uint64
 }
 
 // An export is one container's use of a volume.
 type export struct {
 	root     *os.File
 	writable bool
+	// remote is set if the volume has a server of its own.
+	remote bool
 }
 
 // A lane remembers its last answer, so that a request that the zone repeats is not run twice.
@@ -72,12 +78,12 @@ func Open(path string, writable bool) (*os.File, error) {
 // Export takes ownership of root, and serves it as a volume until release is called. If a volume is
 // exported several times, the oldest writable root is the one that is served, or else the oldest.
 func (s *Server) Export(volume uint32, root *os.File, writable bool) (release func()) {
+	e := &export{root: root, writable: writable, remote: isRemote(root)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.exports == nil {
 		s.exports = map[uint32][]*export{}
 	}
-	e := &export{root: root, writable: writable}
 	s.exports[volume] = append(s.exports[volume], e)
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
@@ -88,6 +94,7 @@ func (s *Server) Export(volume uint32, root *os.File, writable bool) (release fu
 			// An open file would keep the kubelet from unmounting the volume.
 			delete(s.exports, volume)
 			s.handles.closeVolume(volume)
+			s.locks.closeVolume(volume)
 		}
 	})
 }
@@ -122,12 +129,33 @@ func (s *Server) once(r *api.Request) *api.Response {
 	defer l.mu.Unlock()
 	if l.response == nil || r.GetSequence() > l.sequence {
 		l.sequence = r.GetSequence()
-		l.response = &api.Response{}
-		if err := s.do(r, l.response); err != nil {
-			l.response = &api.Response{Errno: uint32(errnoOf(err))}
-		}
+		l.response = s.respond(r)
 	}
 	return l.response
+}
+
+func (s *Server) respond(r *api.Request) *api.Response {
+	for _, f := range r.GetClosed() {
+		s.handles.close(key{f.GetVolume(), f.GetHandle(), f.GetWritable()})
+	}
+	if own := s.identify(); r.GetServer() != 0 && r.GetServer() != own {
+		return &api.Response{Errno: uint32(unix.ERESTART), Server: own}
+	}
+	response := &api.Response{}
+	if err := s.do(r, response); err != nil {
+		return &api.Response{Errno: uint32(errnoOf(err))}
+	}
+	return response
+}
+
+// identify returns the server's number.
+func (s *Server) identify() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.number <= api.NoServer {
+		s.number = rand.Uint64()
+	}
+	return s.number
 }
 
 func (s *Server) do(r *api.Request, out *api.Response) error {
@@ -135,24 +163,36 @@ func (s *Server) do(r *api.Request, out *api.Response) error {
 	if operation == nil {
 		return unix.ENOSYS
 	}
-	if r.GetOp() == api.Op_OP_CLOSE {
-		// A file can be closed even after its volume has been released.
+	if r.GetOp() == api.Op_OP_CLOSE || r.GetOp() == api.Op_OP_PING {
+		// These work even after their volume has been released.
 		return operation(call{Request: r, handles: &s.handles})
 	}
-	root, err := s.admit(r)
+	e, err := s.admit(r)
+	if err != nil && r.GetOp() == api.Op_OP_LOCK {
+		return unix.ENXIO
+	}
 	if err != nil {
 		return err
 	}
-	err = operation(call{Request: r, out: out, root: root, handles: &s.handles})
+	err = operation(call{Request: r, out: out, export: e, handles: &s.handles, locks: &s.locks})
 	// The volume may have been released while the call opened a file.
 	if now, _ := s.admit(r); now == nil {
 		s.handles.close(keyOf(r))
+		s.unlockIfReleased(r.GetVolume())
 	}
 	return err
 }
 
-// admit returns the root of the request's volume, if the volume is exported and allows the request.
-func (s *Server) admit(r *api.Request) (*os.File, error) {
+func (s *Server) unlockIfReleased(volume uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.exports[volume]) == 0 {
+		s.locks.closeVolume(volume)
+	}
+}
+
+// admit returns an export of the request's volume, if the volume is exported and allows the request.
+func (s *Server) admit(r *api.Request) (*export, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	exports := s.exports[r.GetVolume()]
@@ -160,11 +200,11 @@ func (s *Server) admit(r *api.Request) (*os.File, error) {
 	case len(exports) == 0:
 		return nil, unix.ESTALE
 	case writer >= 0:
-		return exports[writer].root, nil
+		return exports[writer], nil
 	case r.Changes():
 		return nil, unix.EROFS
 	default:
-		return exports[0].root, nil
+		return exports[0], nil
 	}
 }
 

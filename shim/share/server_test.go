@@ -107,8 +107,13 @@ func randomRequest(random *rand.Rand, dir string) *api.Request {
 	}
 	kinds := []uint32{unix.S_IFREG, unix.S_IFDIR, unix.S_IFLNK, unix.S_IFIFO, unix.S_IFCHR}
 	r := creation(string(path()), kinds[random.IntN(len(kinds))]|0o777)
-	r.Op, r.Volume, r.Name = api.Op(random.IntN(11)+random.IntN(2)*32), 1+random.Uint32N(2), path()
+	r.Op, r.Volume, r.Name = api.Op(random.IntN(15)+random.IntN(2)*32), 1+random.Uint32N(2), path()
 	r.Handle, r.Writable, r.Flags, r.Length, r.Data = random.Uint64N(3), random.IntN(2) == 0, random.Uint32N(2)*random.Uint32N(8), 100, []byte("x")
+	r.Describe = random.IntN(2) == 0
+	r.Lock = &api.Lock{
+		Holder: random.Uint64N(3), Type: random.Uint32N(4), Flock: random.IntN(2) == 0,
+		First: random.Int64N(5) - 1, Last: random.Int64N(9),
+	}
 	if random.IntN(2) == 0 {
 		r.Change.Size, r.Change.Modified = new(int64(1)), &api.Time{Seconds: 1}
 	}
@@ -127,7 +132,8 @@ func TestNothingOutsideTheWritableVolumeChanges(t *testing.T) {
 			if errno == 0 {
 				succeeded++
 			}
-			if bytes.Contains(resp.GetData(), []byte(secret)) || resp.GetAttributes().GetInode() == outside.Ino {
+			inodes := []uint64{resp.GetAttributes().GetInode(), resp.GetDirectory().GetInode()}
+			if bytes.Contains(resp.GetData(), []byte(secret)) || slices.Contains(inodes, outside.Ino) {
 				t.Fatalf("seed %d: %v has got %v", seed, r, resp)
 			}
 		}

@@ -11,6 +11,8 @@ const (
 	MaxMessage = MaxData + 16<<10
 	// XattrPrefix begins the only extended attributes that a zone may use.
 	XattrPrefix = "user."
+	// NoServer is the number that no server has. A zone names it until it has learned a real one.
+	NoServer = 1
 )
 
 // Changes reports whether the request needs a writable volume.

@@ -37,6 +37,16 @@ const (
 	Op_OP_CLOSE       Op = 8
 	Op_OP_GET_XATTR   Op = 9
 	Op_OP_LIST_XATTRS Op = 10
+	// Takes, changes or frees a lock. It never waits: a conflict is EAGAIN. It answers with the
+	// attributes of a file that it has locked. ENXIO means that the volume is not served, or not
+	// for writing.
+	Op_OP_LOCK Op = 11
+	// Answers with a lock that conflicts with the request's, if there is one.
+	Op_OP_TEST_LOCK Op = 12
+	// Does nothing, and needs no volume.
+	Op_OP_PING Op = 13
+	// Does what close(2) does to a file that stays open.
+	Op_OP_FLUSH Op = 14
 	// These need it to be writable.
 	Op_OP_WRITE    Op = 32
 	Op_OP_ALLOCATE Op = 33
@@ -64,6 +74,10 @@ var (
 		8:  "OP_CLOSE",
 		9:  "OP_GET_XATTR",
 		10: "OP_LIST_XATTRS",
+		11: "OP_LOCK",
+		12: "OP_TEST_LOCK",
+		13: "OP_PING",
+		14: "OP_FLUSH",
 		32: "OP_WRITE",
 		33: "OP_ALLOCATE",
 		34: "OP_CHANGE",
@@ -86,6 +100,10 @@ var (
 		"OP_CLOSE":        8,
 		"OP_GET_XATTR":    9,
 		"OP_LIST_XATTRS":  10,
+		"OP_LOCK":         11,
+		"OP_TEST_LOCK":    12,
+		"OP_PING":         13,
+		"OP_FLUSH":        14,
 		"OP_WRITE":        32,
 		"OP_ALLOCATE":     33,
 		"OP_CHANGE":       34,
@@ -143,11 +161,20 @@ type Request struct {
 	// The new path of a link or rename, a symbolic link's target, or an attribute's name.
 	Name []byte `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
 	// Those of fallocate, renameat2, unlinkat, setxattr or pwritev2.
-	Flags         uint32  `protobuf:"varint,10,opt,name=flags,proto3" json:"flags,omitempty"`
-	Offset        int64   `protobuf:"varint,11,opt,name=offset,proto3" json:"offset,omitempty"`
-	Length        int64   `protobuf:"varint,12,opt,name=length,proto3" json:"length,omitempty"`
-	Data          []byte  `protobuf:"bytes,13,opt,name=data,proto3" json:"data,omitempty"`
-	Change        *Change `protobuf:"bytes,14,opt,name=change,proto3" json:"change,omitempty"`
+	Flags  uint32  `protobuf:"varint,10,opt,name=flags,proto3" json:"flags,omitempty"`
+	Offset int64   `protobuf:"varint,11,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length int64   `protobuf:"varint,12,opt,name=length,proto3" json:"length,omitempty"`
+	Data   []byte  `protobuf:"bytes,13,opt,name=data,proto3" json:"data,omitempty"`
+	Change *Change `protobuf:"bytes,14,opt,name=change,proto3" json:"change,omitempty"`
+	Lock   *Lock   `protobuf:"bytes,15,opt,name=lock,proto3" json:"lock,omitempty"`
+	// The server that the zone believes to have its locks, or 0. Any other server refuses the
+	// request with ERESTART.
+	Server uint64 `protobuf:"fixed64,16,opt,name=server,proto3" json:"server,omitempty"`
+	// OP_WRITE and OP_ALLOCATE then answer with the file's attributes, and OP_CREATE and OP_REMOVE
+	// with those of the directory.
+	Describe bool `protobuf:"varint,17,opt,name=describe,proto3" json:"describe,omitempty"`
+	// These files are closed first, whatever becomes of the request.
+	Closed        []*OpenFile `protobuf:"bytes,18,rep,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +307,173 @@ func (x *Request) GetChange() *Change {
 	return nil
 }
 
+func (x *Request) GetLock() *Lock {
+	if x != nil {
+		return x.Lock
+	}
+	return nil
+}
+
+func (x *Request) GetServer() uint64 {
+	if x != nil {
+		return x.Server
+	}
+	return 0
+}
+
+func (x *Request) GetDescribe() bool {
+	if x != nil {
+		return x.Describe
+	}
+	return false
+}
+
+func (x *Request) GetClosed() []*OpenFile {
+	if x != nil {
+		return x.Closed
+	}
+	return nil
+}
+
+type OpenFile struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Volume        uint32                 `protobuf:"varint,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	Handle        uint64                 `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Writable      bool                   `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenFile) Reset() {
+	*x = OpenFile{}
+	mi := &file_share_v1_share_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenFile) ProtoMessage() {}
+
+func (x *OpenFile) ProtoReflect() protoreflect.Message {
+	mi := &file_share_v1_share_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenFile.ProtoReflect.Descriptor instead.
+func (*OpenFile) Descriptor() ([]byte, []int) {
+	return file_share_v1_share_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OpenFile) GetVolume() uint32 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *OpenFile) GetHandle() uint64 {
+	if x != nil {
+		return x.Handle
+	}
+	return 0
+}
+
+func (x *OpenFile) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
+}
+
+// Lock is a lock on the bytes from first to last, or a lock of flock(2).
+type Lock struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The zone's number for one owner's locks on one file.
+	Holder uint64 `protobuf:"varint,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	// F_RDLCK, F_WRLCK or F_UNLCK.
+	Type          uint32 `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`
+	Flock         bool   `protobuf:"varint,3,opt,name=flock,proto3" json:"flock,omitempty"`
+	First         int64  `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
+	Last          int64  `protobuf:"varint,5,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lock) Reset() {
+	*x = Lock{}
+	mi := &file_share_v1_share_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lock) ProtoMessage() {}
+
+func (x *Lock) ProtoReflect() protoreflect.Message {
+	mi := &file_share_v1_share_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lock.ProtoReflect.Descriptor instead.
+func (*Lock) Descriptor() ([]byte, []int) {
+	return file_share_v1_share_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Lock) GetHolder() uint64 {
+	if x != nil {
+		return x.Holder
+	}
+	return 0
+}
+
+func (x *Lock) GetType() uint32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *Lock) GetFlock() bool {
+	if x != nil {
+		return x.Flock
+	}
+	return false
+}
+
+func (x *Lock) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Lock) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
 // Change has what is to be set.
 type Change struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -295,7 +489,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_share_v1_share_proto_msgTypes[1]
+	mi := &file_share_v1_share_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +501,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_share_v1_share_proto_msgTypes[1]
+	mi := &file_share_v1_share_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +514,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_share_v1_share_proto_rawDescGZIP(), []int{1}
+	return file_share_v1_share_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Change) GetMode() uint32 {
@@ -376,7 +570,7 @@ type Time struct {
 
 func (x *Time) Reset() {
 	*x = Time{}
-	mi := &file_share_v1_share_proto_msgTypes[2]
+	mi := &file_share_v1_share_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +582,7 @@ func (x *Time) String() string {
 func (*Time) ProtoMessage() {}
 
 func (x *Time) ProtoReflect() protoreflect.Message {
-	mi := &file_share_v1_share_proto_msgTypes[2]
+	mi := &file_share_v1_share_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +595,7 @@ func (x *Time) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Time.ProtoReflect.Descriptor instead.
 func (*Time) Descriptor() ([]byte, []int) {
-	return file_share_v1_share_proto_rawDescGZIP(), []int{2}
+	return file_share_v1_share_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Time) GetSeconds() int64 {
@@ -419,19 +613,27 @@ func (x *Time) GetNanos() int64 {
 }
 
 type Response struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Errno         uint32                 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
-	Attributes    *Attributes            `protobuf:"bytes,2,opt,name=attributes,proto3" json:"attributes,omitempty"`
-	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	Written       uint32                 `protobuf:"varint,4,opt,name=written,proto3" json:"written,omitempty"`
-	Space         *Space                 `protobuf:"bytes,5,opt,name=space,proto3" json:"space,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Errno      uint32                 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
+	Attributes *Attributes            `protobuf:"bytes,2,opt,name=attributes,proto3" json:"attributes,omitempty"`
+	Data       []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Written    uint32                 `protobuf:"varint,4,opt,name=written,proto3" json:"written,omitempty"`
+	Space      *Space                 `protobuf:"bytes,5,opt,name=space,proto3" json:"space,omitempty"`
+	Lock       *Lock                  `protobuf:"bytes,6,opt,name=lock,proto3" json:"lock,omitempty"`
+	// The server's own number. Only a refusal with ERESTART has it.
+	Server uint64 `protobuf:"fixed64,7,opt,name=server,proto3" json:"server,omitempty"`
+	// The file that has been locked is no longer at the request's path.
+	Moved     bool        `protobuf:"varint,8,opt,name=moved,proto3" json:"moved,omitempty"`
+	Directory *Attributes `protobuf:"bytes,9,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The volume may keep what has been written, and its errors, from other nodes until OP_FLUSH.
+	Buffered      bool `protobuf:"varint,10,opt,name=buffered,proto3" json:"buffered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Response) Reset() {
 	*x = Response{}
-	mi := &file_share_v1_share_proto_msgTypes[3]
+	mi := &file_share_v1_share_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +645,7 @@ func (x *Response) String() string {
 func (*Response) ProtoMessage() {}
 
 func (x *Response) ProtoReflect() protoreflect.Message {
-	mi := &file_share_v1_share_proto_msgTypes[3]
+	mi := &file_share_v1_share_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +658,7 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response.ProtoReflect.Descriptor instead.
 func (*Response) Descriptor() ([]byte, []int) {
-	return file_share_v1_share_proto_rawDescGZIP(), []int{3}
+	return file_share_v1_share_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Response) GetErrno() uint32 {
@@ -494,6 +696,41 @@ func (x *Response) GetSpace() *Space {
 	return nil
 }
 
+func (x *Response) GetLock() *Lock {
+	if x != nil {
+		return x.Lock
+	}
+	return nil
+}
+
+func (x *Response) GetServer() uint64 {
+	if x != nil {
+		return x.Server
+	}
+	return 0
+}
+
+func (x *Response) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
+}
+
+func (x *Response) GetDirectory() *Attributes {
+	if x != nil {
+		return x.Directory
+	}
+	return nil
+}
+
+func (x *Response) GetBuffered() bool {
+	if x != nil {
+		return x.Buffered
+	}
+	return false
+}
+
 type Attributes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Inode         uint64                 `protobuf:"varint,1,opt,name=inode,proto3" json:"inode,omitempty"`
@@ -512,7 +749,7 @@ type Attributes struct {
 
 func (x *Attributes) Reset() {
 	*x = Attributes{}
-	mi := &file_share_v1_share_proto_msgTypes[4]
+	mi := &file_share_v1_share_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +761,7 @@ func (x *Attributes) String() string {
 func (*Attributes) ProtoMessage() {}
 
 func (x *Attributes) ProtoReflect() protoreflect.Message {
-	mi := &file_share_v1_share_proto_msgTypes[4]
+	mi := &file_share_v1_share_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +774,7 @@ func (x *Attributes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attributes.ProtoReflect.Descriptor instead.
 func (*Attributes) Descriptor() ([]byte, []int) {
-	return file_share_v1_share_proto_rawDescGZIP(), []int{4}
+	return file_share_v1_share_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attributes) GetInode() uint64 {
@@ -624,7 +861,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_share_v1_share_proto_msgTypes[5]
+	mi := &file_share_v1_share_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +873,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_share_v1_share_proto_msgTypes[5]
+	mi := &file_share_v1_share_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +886,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_share_v1_share_proto_rawDescGZIP(), []int{5}
+	return file_share_v1_share_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Space) GetBlockSize() uint32 {
@@ -698,7 +935,7 @@ var File_share_v1_share_proto protoreflect.FileDescriptor
 
 const file_share_v1_share_proto_rawDesc = "" +
 	"\n" +
-	"\x14share/v1/share.proto\x12\x0eedera.share.v1\"\xf1\x02\n" +
+	"\x14share/v1/share.proto\x12\x0eedera.share.v1\"\x81\x04\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\rR\x04lane\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\"\n" +
@@ -714,7 +951,21 @@ const file_share_v1_share_proto_rawDesc = "" +
 	"\x06offset\x18\v \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06length\x18\f \x01(\x03R\x06length\x12\x12\n" +
 	"\x04data\x18\r \x01(\fR\x04data\x12.\n" +
-	"\x06change\x18\x0e \x01(\v2\x16.edera.share.v1.ChangeR\x06change\"\xee\x01\n" +
+	"\x06change\x18\x0e \x01(\v2\x16.edera.share.v1.ChangeR\x06change\x12(\n" +
+	"\x04lock\x18\x0f \x01(\v2\x14.edera.share.v1.LockR\x04lock\x12\x16\n" +
+	"\x06server\x18\x10 \x01(\x06R\x06server\x12\x1a\n" +
+	"\bdescribe\x18\x11 \x01(\bR\bdescribe\x120\n" +
+	"\x06closed\x18\x12 \x03(\v2\x18.edera.share.v1.OpenFileR\x06closed\"V\n" +
+	"\bOpenFile\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\rR\x06volume\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\x04R\x06handle\x12\x1a\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\"r\n" +
+	"\x04Lock\x12\x16\n" +
+	"\x06holder\x18\x01 \x01(\x04R\x06holder\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\rR\x04type\x12\x14\n" +
+	"\x05flock\x18\x03 \x01(\bR\x05flock\x12\x14\n" +
+	"\x05first\x18\x04 \x01(\x03R\x05first\x12\x12\n" +
+	"\x04last\x18\x05 \x01(\x03R\x04last\"\xee\x01\n" +
 	"\x06Change\x12\x17\n" +
 	"\x04mode\x18\x01 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x15\n" +
 	"\x03uid\x18\x02 \x01(\rH\x01R\x03uid\x88\x01\x01\x12\x15\n" +
@@ -728,7 +979,7 @@ const file_share_v1_share_proto_rawDesc = "" +
 	"\x05_size\"6\n" +
 	"\x04Time\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x03R\aseconds\x12\x14\n" +
-	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\xb7\x01\n" +
+	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\xe5\x02\n" +
 	"\bResponse\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x12:\n" +
 	"\n" +
@@ -736,7 +987,13 @@ const file_share_v1_share_proto_rawDesc = "" +
 	"attributes\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x18\n" +
 	"\awritten\x18\x04 \x01(\rR\awritten\x12+\n" +
-	"\x05space\x18\x05 \x01(\v2\x15.edera.share.v1.SpaceR\x05space\"\xb0\x02\n" +
+	"\x05space\x18\x05 \x01(\v2\x15.edera.share.v1.SpaceR\x05space\x12(\n" +
+	"\x04lock\x18\x06 \x01(\v2\x14.edera.share.v1.LockR\x04lock\x12\x16\n" +
+	"\x06server\x18\a \x01(\x06R\x06server\x12\x14\n" +
+	"\x05moved\x18\b \x01(\bR\x05moved\x128\n" +
+	"\tdirectory\x18\t \x01(\v2\x1a.edera.share.v1.AttributesR\tdirectory\x12\x1a\n" +
+	"\bbuffered\x18\n" +
+	" \x01(\bR\bbuffered\"\xb0\x02\n" +
 	"\n" +
 	"Attributes\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x12\n" +
@@ -759,7 +1016,7 @@ const file_share_v1_share_proto_rawDesc = "" +
 	"\x10blocks_available\x18\x04 \x01(\x04R\x0fblocksAvailable\x12\x14\n" +
 	"\x05files\x18\x05 \x01(\x04R\x05files\x12\x1d\n" +
 	"\n" +
-	"files_free\x18\x06 \x01(\x04R\tfilesFree*\xc6\x02\n" +
+	"files_free\x18\x06 \x01(\x04R\tfilesFree*\x80\x03\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aOP_STAT\x10\x01\x12\x12\n" +
@@ -772,7 +1029,11 @@ const file_share_v1_share_proto_rawDesc = "" +
 	"\bOP_CLOSE\x10\b\x12\x10\n" +
 	"\fOP_GET_XATTR\x10\t\x12\x12\n" +
 	"\x0eOP_LIST_XATTRS\x10\n" +
-	"\x12\f\n" +
+	"\x12\v\n" +
+	"\aOP_LOCK\x10\v\x12\x10\n" +
+	"\fOP_TEST_LOCK\x10\f\x12\v\n" +
+	"\aOP_PING\x10\r\x12\f\n" +
+	"\bOP_FLUSH\x10\x0e\x12\f\n" +
 	"\bOP_WRITE\x10 \x12\x0f\n" +
 	"\vOP_ALLOCATE\x10!\x12\r\n" +
 	"\tOP_CHANGE\x10\"\x12\r\n" +
@@ -796,31 +1057,37 @@ func file_share_v1_share_proto_rawDescGZIP() []byte {
 }
 
 var file_share_v1_share_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_share_v1_share_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_share_v1_share_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_share_v1_share_proto_goTypes = []any{
 	(Op)(0),            // 0: edera.share.v1.Op
 	(*Request)(nil),    // 1: edera.share.v1.Request
-	(*Change)(nil),     // 2: edera.share.v1.Change
-	(*Time)(nil),       // 3: edera.share.v1.Time
-	(*Response)(nil),   // 4: edera.share.v1.Response
-	(*Attributes)(nil), // 5: edera.share.v1.Attributes
-	(*Space)(nil),      // 6: edera.share.v1.Space
+	(*OpenFile)(nil),   // 2: edera.share.v1.OpenFile
+	(*Lock)(nil),       // 3: edera.share.v1.Lock
+	(*Change)(nil),     // 4: edera.share.v1.Change
+	(*Time)(nil),       // 5: edera.share.v1.Time
+	(*Response)(nil),   // 6: edera.share.v1.Response
+	(*Attributes)(nil), // 7: edera.share.v1.Attributes
+	(*Space)(nil),      // 8: edera.share.v1.Space
 }
 var file_share_v1_share_proto_depIdxs = []int32{
-	0, // 0: edera.share.v1.Request.op:type_name -> edera.share.v1.Op
-	2, // 1: edera.share.v1.Request.change:type_name -> edera.share.v1.Change
-	3, // 2: edera.share.v1.Change.accessed:type_name -> edera.share.v1.Time
-	3, // 3: edera.share.v1.Change.modified:type_name -> edera.share.v1.Time
-	5, // 4: edera.share.v1.Response.attributes:type_name -> edera.share.v1.Attributes
-	6, // 5: edera.share.v1.Response.space:type_name -> edera.share.v1.Space
-	3, // 6: edera.share.v1.Attributes.accessed:type_name -> edera.share.v1.Time
-	3, // 7: edera.share.v1.Attributes.modified:type_name -> edera.share.v1.Time
-	3, // 8: edera.share.v1.Attributes.changed:type_name -> edera.share.v1.Time
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	0,  // 0: edera.share.v1.Request.op:type_name -> edera.share.v1.Op
+	4,  // 1: edera.share.v1.Request.change:type_name -> edera.share.v1.Change
+	3,  // 2: edera.share.v1.Request.lock:type_name -> edera.share.v1.Lock
+	2,  // 3: edera.share.v1.Request.closed:type_name -> edera.share.v1.OpenFile
+	5,  // 4: edera.share.v1.Change.accessed:type_name -> edera.share.v1.Time
+	5,  // 5: edera.share.v1.Change.modified:type_name -> edera.share.v1.Time
+	7,  // 6: edera.share.v1.Response.attributes:type_name -> edera.share.v1.Attributes
+	8,  // 7: edera.share.v1.Response.space:type_name -> edera.share.v1.Space
+	3,  // 8: edera.share.v1.Response.lock:type_name -> edera.share.v1.Lock
+	7,  // 9: edera.share.v1.Response.directory:type_name -> edera.share.v1.Attributes
+	5,  // 10: edera.share.v1.Attributes.accessed:type_name -> edera.share.v1.Time
+	5,  // 11: edera.share.v1.Attributes.modified:type_name -> edera.share.v1.Time
+	5,  // 12: edera.share.v1.Attributes.changed:type_name -> edera.share.v1.Time
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_share_v1_share_proto_init() }
@@ -828,14 +1095,14 @@ func file_share_v1_share_proto_init() {
 	if File_share_v1_share_proto != nil {
 		return
 	}
-	file_share_v1_share_proto_msgTypes[1].OneofWrappers = []any{}
+	file_share_v1_share_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_share_v1_share_proto_rawDesc), len(file_share_v1_share_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
