@@ -35,6 +35,7 @@ const (
 	idleMemory    = "Host memory when idle"
 	crowdedStart  = "Start among others"
 	computing     = "Computing"
+	unpacking     = "Unpacking small files on a volume"
 )
 
 func key(measure, subject string) figures.Key { return figures.Key{Measure: measure, Subject: subject} }
@@ -67,6 +68,7 @@ var goals = []figures.Goal{
 	ratio("A start from the pool, in starts", firstOutput, "pool", "runc", 0.8),
 	ratio("Start of the 40th pod, over the first", crowdedStart, "40th", "first", 1.3),
 	ratio("Exec of true, over runc", execTrue, "cold", "runc", 1.2),
+	ratio("Unpacking small files on a volume, over runc", unpacking, "zone", "runc", 3),
 	{Name: "Speed of CPU-bound work, over runc", Of: key(computing, "zone"), Over: key(computing, "runc"), Bound: 0.95, AtLeast: true},
 }
 
@@ -121,6 +123,7 @@ func BenchmarkGoals(b *testing.B) {
 	part("Reader", s.reader)
 	part("Frames", s.frames)
 	part("Work", s.work)
+	part("Volume", s.volume)
 	part("Crowd", s.crowd)
 	fmt.Print("\n", s.Tables(s.Judge(goals)))
 }
