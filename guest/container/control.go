@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/edera-shim/edera/guest/pod"
+	"github.com/edera-shim/edera/guest/volume"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 )
 
@@ -19,12 +20,10 @@ func (m *Manager) Signal(_ context.Context, r *agent.SignalRequest) (*emptypb.Em
 	return m.with(r.GetHandle(), func(p *process) error {
 		signal := syscall.Signal(r.GetSignal())
 		switch {
-		case !r.GetAll() || !p.first():
-			err := p.child.Signal(signal)
-			if errors.Is(err, os.ErrProcessDone) {
-				return status.Error(codes.NotFound, "process already finished")
-			}
-			return err
+		case !p.first() && signal == syscall.SIGKILL:
+			return unlessFinished(p.killExec())
+		case !p.first() || !r.GetAll():
+			return unlessFinished(p.child.Signal(signal))
 		case signal == syscall.SIGKILL:
 			return p.cgroup().Kill()
 		}
@@ -38,6 +37,14 @@ func (m *Manager) Signal(_ context.Context, r *agent.SignalRequest) (*emptypb.Em
 	})
 }
 
+// unlessFinished returns the result of a signal, in containerd's terms if the process had exited.
+func unlessFinished(err error) error {
+	if errors.Is(err, os.ErrProcessDone) {
+		return status.Error(codes.NotFound, "process already finished")
+	}
+	return err
+}
+
 // Resize implements agent.AgentService.
 func (m *Manager) Resize(_ context.Context, r *agent.ResizeRequest) (*emptypb.Empty, error) {
 	return m.with(r.GetHandle(), func(p *process) error { return p.stdio.resize(r.GetWidth(), r.GetHeight()) })
@@ -45,7 +52,14 @@ func (m *Manager) Resize(_ context.Context, r *agent.ResizeRequest) (*emptypb.Em
 
 // Pause implements agent.AgentService.
 func (m *Manager) Pause(ctx context.Context, r *agent.PauseRequest) (*emptypb.Empty, error) {
-	return m.with(r.GetHandle(), func(p *process) error { return p.cgroup().Freeze(ctx, r.GetPaused()) })
+	return m.with(r.GetHandle(), func(p *process) error {
+		if !r.GetPaused() {
+			if err := volume.RetakeLocks(); err != nil {
+				return err
+			}
+		}
+		return p.cgroup().Freeze(ctx, r.GetPaused())
+	})
 }
 
 // Pids implements agent.AgentService.
