@@ -9,10 +9,12 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/ledger"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/host/socket"
 	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
+	"github.com/edera-shim/edera/snapshotter/transfer"
 )
 
 // keepCollecting calls Collect periodically until ctx ends.
@@ -42,8 +44,18 @@ func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 		record.Collect(ctx, m, c),
 		socket.Collect(c),
 		snapshots.Collect(),
+		collectTransfers(m, c, snapshots),
 		snapshots.Abandoned(func(t *snapshot.Temporary) error { return settle(ctx, m, c, t) }),
 	)
+}
+
+// collectTransfers lets unfinished pulls keep only what new work can do without.
+func collectTransfers(m host.Machine, c config.Config, snapshots snapshot.Catalog) error {
+	spare, err := ledger.Space{Config: c, Disks: m.Disks}.Spare()
+	if err != nil {
+		return err
+	}
+	return transfer.Collect(snapshots, spare)
 }
 
 // settle removes an abandoned temporary snapshot, unless it is all that is left of its pod.

@@ -62,7 +62,7 @@ func (s *Service) takeSnapshot(ctx context.Context, r *api.TakeRequest, step fun
 		}
 		options.Name = fmt.Sprintf("checkpoint-%.13s", p.Zone().Plan().Pod.ID)
 		options.Keep = func(_ *snapshot.Draft, s *snapshot.Snapshot) error {
-			return transfer.Export(ctx, s, archive, func(_, _ quantity.Bytes) {})
+			return transfer.Export(ctx, p.Zone().Snapshots(), s, archive, func(_, _ quantity.Bytes) {})
 		}
 	}
 	start := time.Now()

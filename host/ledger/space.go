@@ -93,6 +93,16 @@ func (s Space) Check(size quantity.Bytes) error {
 	return s.admit(l, size)
 }
 
+// Spare returns the most that Reserve would give now.
+func (s Space) Spare() (quantity.Bytes, error) {
+	promised, err := s.Promised()
+	if err != nil {
+		return 0, err
+	}
+	l, err := s.level(promised)
+	return l.unclaimed().Minus(l.reserve), err
+}
+
 // Promised returns how much of the store's free space is reserved.
 func (s Space) Promised() (promised quantity.Bytes, err error) {
 	share, err := StoreSpace.Open(s.Config)

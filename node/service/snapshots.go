@@ -13,6 +13,7 @@ import (
 	"github.com/edera-shim/edera/node/nodeapi"
 	"github.com/edera-shim/edera/snapshotter/registry"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
+	"github.com/edera-shim/edera/snapshotter/transfer"
 )
 
 const pullTimeout = time.Hour
@@ -98,7 +99,10 @@ func (s *Service) SetAliases(_ context.Context, a nodeapi.Aliases) error {
 
 // Remove implements nodeapi.Node.
 func (s *Service) Remove(_ context.Context, name nodeapi.Name) error {
-	return problem.NotFound.Ignore(s.Snapshots.Remove(name.Namespace, name.Name))
+	if err := problem.NotFound.Ignore(s.Snapshots.Remove(name.Namespace, name.Name)); err != nil {
+		return err
+	}
+	return transfer.Abandon(s.Snapshots, name.Namespace, name.Name)
 }
 
 // Transfer implements nodeapi.Node.
@@ -121,7 +125,7 @@ func (s *Service) Transfer(ctx context.Context, r nodeapi.Transfer) error {
 		return err
 	}
 	defer saved.Close()
-	_, _, err = remote.Push(ctx, saved, ignoreProgress)
+	_, _, err = remote.Push(ctx, s.Snapshots, saved, ignoreProgress)
 	return err
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/containerd/log"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edera-shim/edera/internal/printable"
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/node/nodeapi"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
@@ -127,7 +129,8 @@ func (e *Engine) removeFromNodes(ctx context.Context, namespace string, stored a
 }
 
 // remove deletes every copy of a snapshot. That includes a copy in the registry whose
-// push was not recorded because of a crash.
+// push was not recorded because of a crash. What the registry refuses to delete is no
+// failure, since no retry would help. The snapshot's owner gets a warning that names it.
 func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) error {
 	err := e.removeFromNodes(ctx, namespace, stored)
 	reference := stored.Reference
@@ -137,11 +140,58 @@ func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored
 	if reference == "" {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
-	defer cancel()
-	remote, failure := registry.Open(reference, false)
-	if failure == nil {
-		failure = remote.Delete(ctx)
+	failure := removeFromRegistry(ctx, reference)
+	if leftover, final := errors.AsType[*registry.Leftover](failure); final {
+		e.warnOfLeftover(ctx, namespace, stored.Name, leftover)
+		return err
 	}
 	return errors.Join(err, failure)
+}
+
+// ownTag matches the tags that the engine pushes. Each has a manifest of its own.
+var ownTag = regexp.MustCompile(`^(sandbox|snapshot)-[0-9a-f-]{36}(-[0-9]+)?$`)
+
+func removeFromRegistry(ctx context.Context, reference string) error {
+	remote, err := registry.Open(reference, false)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
+	defer cancel()
+	return remote.Delete(ctx, ownTag.MatchString)
+}
+
+// warnOfLeftover also writes to the log, because an event soon expires.
+func (e *Engine) warnOfLeftover(ctx context.Context, namespace, name string, leftover *registry.Leftover) {
+	message := printable.Line(leftover.Error(), maxMessage)
+	log.G(ctx).Warn(message)
+	owner, err := e.ownerOfStored(ctx, namespace, name)
+	if err != nil {
+		log.G(ctx).WithError(err).Warn("that warning has not become an event")
+		return
+	}
+	e.Notify(owner, true, "LeftInRegistry", message)
+}
+
+// ownerOfStored finds the Snapshot or the Sandbox that has a stored snapshot of this name.
+func (e *Engine) ownerOfStored(ctx context.Context, namespace, name string) (api.Object, error) {
+	var snapshots api.SnapshotList
+	if err := e.Resources.List(ctx, namespace, &snapshots); err != nil {
+		return nil, err
+	}
+	for _, s := range snapshots.Items {
+		if s.Status.Stored != nil && s.Status.Stored.Name == name {
+			return &s, nil
+		}
+	}
+	var sandboxes api.SandboxList
+	if err := e.Resources.List(ctx, namespace, &sandboxes); err != nil {
+		return nil, err
+	}
+	for _, s := range sandboxes.Items {
+		if strings.HasPrefix(name, "sandbox-"+string(s.UID)+"-") {
+			return &s, nil
+		}
+	}
+	return nil, problem.NotFound.Errorf("no resource has the snapshot %s/%s", namespace, name)
 }

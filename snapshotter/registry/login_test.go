@@ -56,10 +56,13 @@ func TestGivenLoginComesBeforeDockers(t *testing.T) {
 		w.WriteHeader(http.StatusUnauthorized)
 	}))
 	defer server.Close()
+	// The fake registry has taken the place of the network.
+	defer func(fake http.RoundTripper) { http.DefaultTransport = fake }(http.DefaultTransport)
+	http.DefaultTransport = server.Client().Transport
 	host := server.Listener.Addr().String()
 	logIn(t, host, "agent:own")
 	for want, login := range map[string]Login{"own": {}, "given": {Username: "agent", Password: "given"}} {
-		assert.Check(t, assert.Must(OpenAs(host+"/a:b", login))(t).Delete(t.Context()))
+		assert.Check(t, assert.Must(OpenAs(host+"/a:b", login))(t).Delete(t.Context(), nil))
 		assert.Equal(t, "the password that was sent", <-passwords, want)
 	}
 }

@@ -4,22 +4,22 @@ package registry
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
-	"oras.land/oras-go/v2/registry/remote/errcode"
 	"oras.land/oras-go/v2/registry/remote/retry"
 
 	"github.com/edera-shim/edera/internal/quantity"
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 	"github.com/edera-shim/edera/snapshotter/transfer"
 )
@@ -72,42 +72,76 @@ func isLoopback(registry string) bool {
 	return host == "localhost" || address.IsLoopback()
 }
 
-// Push sends the blobs that the repository lacks, and returns their size.
+// name returns the full reference of a tag or a digest in the repository, or the repository's own name for "".
+func (r *Remote) name(reference string) string {
+	full := r.repository.Reference
+	full.Reference = reference
+	return full.String()
+}
+
+// Push sends the blobs that the repository lacks, and returns their size. So
+// a push that is repeated after a failure goes on from where it was.
 func (r *Remote) Push(
-	ctx context.Context, s *snapshot.Snapshot, progress transfer.Progress,
-) (manifest ocispec.Descriptor, sent quantity.Bytes, err error) {
-	manifest, err = transfer.Pack(ctx, s, func(ctx context.Context, desc ocispec.Descriptor, data []byte) error {
+	ctx context.Context, catalog snapshot.Catalog, s *snapshot.Snapshot, progress transfer.Progress,
+) (ocispec.Descriptor, quantity.Bytes, error) {
+	var sent atomic.Int64
+	put := func(ctx context.Context, desc ocispec.Descriptor, data []byte) error {
 		if desc.MediaType == ocispec.MediaTypeImageManifest {
 			return r.repository.PushReference(ctx, desc, bytes.NewReader(data), r.reference)
 		}
 		if has, err := r.repository.Exists(ctx, desc); has || err != nil {
 			return err
 		}
-		sent += quantity.Bytes(len(data))
+		sent.Add(desc.Size)
 		return r.repository.Push(ctx, desc, bytes.NewReader(data))
-	}, progress)
-	return manifest, sent, err
+	}
+	sink := transfer.Sink{Put: put, Repository: r.name(""), Fetch: r.fetch}
+	manifest, err := transfer.Send(ctx, catalog, s, sink, progress)
+	return manifest, quantity.Bytes(sent.Load()), err
 }
 
 // Artifact opens the snapshot that the reference names.
 func (r *Remote) Artifact(ctx context.Context) (*transfer.Artifact, error) {
-	manifest, err := r.repository.Resolve(ctx, r.reference)
+	source, err := r.source(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return transfer.Open(ctx, transfer.Source{Manifest: manifest, Fetch: r.repository.Fetch})
+	return transfer.Open(ctx, source)
 }
 
-// Delete removes the snapshot's manifest, if the registry has it and allows that.
-// Its blobs are left to the registry's own collector.
-func (r *Remote) Delete(ctx context.Context) error {
+// CheckType fails unless the reference names a snapshot.
+func (r *Remote) CheckType(ctx context.Context) error {
+	source, err := r.source(ctx)
+	if err != nil {
+		return err
+	}
+	return source.CheckType(ctx)
+}
+
+func (r *Remote) source(ctx context.Context) (transfer.Source, error) {
 	manifest, err := r.repository.Resolve(ctx, r.reference)
-	if err == nil {
-		err = r.repository.Delete(ctx, manifest)
+	fetch := func(ctx context.Context, desc ocispec.Descriptor, part block.Extent) (io.ReadCloser, bool, error) {
+		if desc.Digest != manifest.Digest {
+			return r.fetch(ctx, desc, part)
+		}
+		body, err := r.repository.Manifests().Fetch(ctx, desc)
+		return body, true, err
 	}
-	refused, ok := errors.AsType[*errcode.ErrorResponse](err)
-	if errors.Is(err, errdef.ErrNotFound) || ok && refused.StatusCode == http.StatusMethodNotAllowed {
-		return nil
+	return transfer.Source{Manifest: manifest, Fetch: fetch, Repository: r.name("")}, err
+}
+
+// fetch is a transfer.Fetch for the repository's blobs.
+func (r *Remote) fetch(ctx context.Context, blob ocispec.Descriptor, part block.Extent) (io.ReadCloser, bool, error) {
+	header := http.Header{}
+	if part.Length < blob.Size {
+		header.Set("Range", fmt.Sprintf("bytes=%d-%d", part.Offset, part.Offset+part.Length-1))
 	}
-	return err
+	response, err := r.request(ctx, http.MethodGet, "blobs/"+blob.Digest.String(), header)
+	if refused(err) {
+		return nil, false, fmt.Errorf("%w: %w", transfer.ErrNoBlob, err)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return response.Body, response.StatusCode != http.StatusPartialContent, nil
 }

@@ -10,10 +10,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"sync"
 
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/edera-shim/edera/snapshotter/block"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
@@ -28,7 +30,7 @@ func blobPath(desc ocispec.Descriptor) string {
 
 // Export writes a snapshot to a file that only its owner can read, as an OCI
 // layout in a tar archive. The file appears whole or not at all.
-func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Progress) error {
+func Export(ctx context.Context, catalog snapshot.Catalog, s *snapshot.Snapshot, file string, progress Progress) error {
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
 		return invalid("%s is not a regular file", file)
 	}
@@ -38,7 +40,10 @@ func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Pro
 	}
 	defer f.discard()
 	tw := tar.NewWriter(f)
+	var writing sync.Mutex
 	add := func(name string, data []byte) error {
+		writing.Lock()
+		defer writing.Unlock()
 		if err := tw.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(data))}); err != nil {
 			return err
 		}
@@ -46,7 +51,7 @@ func Export(ctx context.Context, s *snapshot.Snapshot, file string, progress Pro
 		return err
 	}
 	addBlob := func(_ context.Context, desc ocispec.Descriptor, data []byte) error { return add(blobPath(desc), data) }
-	manifest, err := Pack(ctx, s, addBlob, progress)
+	manifest, err := Send(ctx, catalog, s, Sink{Put: addBlob}, progress)
 	if err != nil {
 		return err
 	}
@@ -89,12 +94,12 @@ func OpenArchive(ctx context.Context, f io.ReaderAt, size int64) (*Artifact, err
 	if err != nil || len(index.Manifests) != 1 {
 		return nil, invalid("its %s is damaged, or does not name one manifest", ocispec.ImageIndexFile)
 	}
-	fetch := func(_ context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
+	fetch := func(_ context.Context, desc ocispec.Descriptor, part block.Extent) (io.ReadCloser, bool, error) {
 		entry := entries[blobPath(desc)]
 		if entry == nil {
-			return nil, invalid("the archive is damaged: it lacks the blob")
+			return nil, false, invalid("the archive is damaged: it lacks the blob")
 		}
-		return io.NopCloser(io.NewSectionReader(entry, 0, entry.Size())), nil
+		return io.NopCloser(io.NewSectionReader(entry, part.Offset, part.Length)), false, nil
 	}
 	return Open(ctx, Source{Manifest: index.Manifests[0], Fetch: fetch})
 }

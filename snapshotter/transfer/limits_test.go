@@ -22,36 +22,48 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot/snapshottest"
 )
 
-// packed is a valid artifact, whose configuration a test can replace.
+// blobs is a sink and a source in memory.
+type blobs map[digest.Digest][]byte
+
+func (b blobs) add(mediaType string, data []byte) ocispec.Descriptor {
+	desc := describe(mediaType, data)
+	b[desc.Digest] = data
+	return desc
+}
+
+func (b blobs) fetch(_ context.Context, desc ocispec.Descriptor, _ block.Extent) (io.ReadCloser, bool, error) {
+	return io.NopCloser(bytes.NewReader(b[desc.Digest])), true, nil
+}
+
+// source adds an OCI manifest.
+func (b blobs) source(t testing.TB, m ocispec.Manifest) Source {
+	return Source{Manifest: b.add(m.MediaType, assert.Must(json.Marshal(m))(t)), Fetch: b.fetch}
+}
+
+// packed is a valid artifact of version 1, whose configuration a test can replace.
 type packed struct {
-	blobs    map[digest.Digest][]byte
+	blobs    blobs
 	manifest ocispec.Manifest
-	config   config
+	config   config1
 }
 
-func pack(t testing.TB) *packed {
-	p := &packed{blobs: map[digest.Digest][]byte{}}
-	s := snapshottest.Put(t, snapshottest.Catalog(t), "original", map[int64]string{0: "data"})
-	manifest := assert.Must(Pack(t.Context(), s, p.put, quiet))(t)
-	check(t, json.Unmarshal(p.blobs[manifest.Digest], &p.manifest))
-	check(t, json.Unmarshal(p.blobs[p.manifest.Config.Digest], &p.config))
+func pack1(t testing.TB) *packed {
+	p := &packed{blobs: blobs{}}
+	s := snapshottest.Put(t, snapshottest.Catalog(t), "original", nil)
+	p.config.Snapshot = assert.Must(json.Marshal(s.Manifest))(t)
+	for _, file := range [][2]string{{"disk-0", "data"}, {snapshot.MemoryFile, "original"}} {
+		blob := p.blobs.add(chunkType, []byte(file[1]))
+		p.manifest.Layers = append(p.manifest.Layers, blob)
+		extents := []block.Extent{{Length: blob.Size}}
+		p.config.Chunks = append(p.config.Chunks, chunk{File: file[0], Digest: blob.Digest, Extents: extents})
+	}
 	return p
-}
-
-func (p *packed) put(_ context.Context, desc ocispec.Descriptor, data []byte) error {
-	p.blobs[desc.Digest] = bytes.Clone(data)
-	return nil
 }
 
 // with returns the artifact with another configuration, and with valid digests.
 func (p *packed) with(t testing.TB, snapshot, chunks string) Source {
-	text := []byte(`{"snapshot":` + snapshot + `,"chunks":` + chunks + `}`)
-	p.manifest.Config = describe(configType, text)
-	p.blobs[p.manifest.Config.Digest] = text
-	fetch := func(_ context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
-		return io.NopCloser(bytes.NewReader(p.blobs[desc.Digest])), nil
-	}
-	return Source{Manifest: assert.Must(sendJSON(t.Context(), p.put, p.manifest.MediaType, p.manifest))(t), Fetch: fetch}
+	p.manifest.Config = p.blobs.add(configType1, []byte(`{"snapshot":`+snapshot+`,"chunks":`+chunks+`}`))
+	return p.blobs.source(t, p.manifest)
 }
 
 func asJSON(t testing.TB, chunks ...chunk) string {
@@ -59,7 +71,7 @@ func asJSON(t testing.TB, chunks ...chunk) string {
 }
 
 func TestEmptyItemsAreRefusedBeforeTheyFillMemory(t *testing.T) {
-	p := pack(t)
+	p := pack1(t)
 	const count = 1 << 20
 	many := func(item string) string { return "[" + strings.Repeat(item+",", count) + item + "]" }
 	valid := string(p.config.Snapshot)
@@ -84,7 +96,7 @@ func TestEmptyItemsAreRefusedBeforeTheyFillMemory(t *testing.T) {
 }
 
 func TestIncompleteArtifactsAreRefused(t *testing.T) {
-	p := pack(t)
+	p := pack1(t)
 	disk, memory := p.config.Chunks[0], p.config.Chunks[1]
 	assert.Equal(t, "the files", []string{disk.File, memory.File}, []string{"disk-0", snapshot.MemoryFile})
 	zeroLength := chunk{File: "disk-1", Digest: disk.Digest, Extents: []block.Extent{{}}}
@@ -125,15 +137,17 @@ func TestUnfinishedExportHasNoName(t *testing.T) {
 	file := filepath.Join(dir, "archive")
 	check(t, os.WriteFile(file, []byte("earlier"), 0o600))
 	var seen []string
-	s := snapshottest.Put(t, snapshottest.Catalog(t), "original", nil)
-	check(t, Export(t.Context(), s, file, func(_, _ quantity.Bytes) { seen = assert.Must(filepath.Glob(dir + "/*"))(t) }))
+	look := func(_, _ quantity.Bytes) { seen, _ = filepath.Glob(dir + "/*") }
+	catalog := snapshottest.Catalog(t)
+	s := snapshottest.Put(t, catalog, "original", nil)
+	check(t, Export(t.Context(), catalog, s, file, look))
 	assert.Equal(t, "the files during and after it", slices.Concat(seen, assert.Must(filepath.Glob(dir+"/*"))(t)), []string{file, file})
 	_, f, err := OpenFile(t.Context(), file)
 	check(t, err, f.Close())
 }
 
 func FuzzChunks(f *testing.F) {
-	f.Add(asJSON(f, pack(f).config.Chunks...))
+	f.Add(asJSON(f, pack1(f).config.Chunks...))
 	files := map[string]quantity.Bytes{"disk-0": quantity.GiB, snapshot.MemoryFile: 8}
 	f.Fuzz(func(t *testing.T, text string) {
 		var chunks chunkList

@@ -3,7 +3,6 @@ package transfer
 import (
 	"bytes"
 	"compress/gzip"
-	"context"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -11,8 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/quantity"
@@ -26,9 +23,16 @@ var check = assert.Check
 
 func quiet(_, _ quantity.Bytes) {}
 
+// noise returns pages that cannot be compressed.
+func noise(seed byte, pages int) []byte {
+	data := make([]byte, pages*pageSize)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
+	return data
+}
+
 func export(t testing.TB, s *snapshot.Snapshot) []byte {
 	file := filepath.Join(t.TempDir(), "archive")
-	check(t, Export(t.Context(), s, file, quiet))
+	check(t, Export(t.Context(), snapshottest.Catalog(t), s, file, quiet))
 	archive, err := os.ReadFile(file)
 	check(t, err)
 	return archive
@@ -91,7 +95,7 @@ func TestRandomDisksSurviveTheRoundTrip(t *testing.T) {
 
 func TestNoFlippedByteChangesASnapshot(t *testing.T) {
 	random, catalog := rand.New(rand.NewPCG(8, 8)), snapshottest.Catalog(t)
-	s := snapshottest.Put(t, catalog, "original", map[int64]string{0: strings.Repeat("data", 1024)})
+	s := snapshottest.Put(t, catalog, "original", map[int64]string{0: string(noise(8, 1))})
 	archive, want, refused := export(t, s), dataDisk(t, s), 0
 	for range 60 {
 		damaged := bytes.Clone(archive)
@@ -105,23 +109,6 @@ func TestNoFlippedByteChangesASnapshot(t *testing.T) {
 	}
 	if refused < 20 {
 		t.Errorf("only %d archives were refused", refused)
-	}
-}
-
-func TestCommonPartsAreTheSameBlobs(t *testing.T) {
-	catalog, blobs := snapshottest.Catalog(t), map[string]int{}
-	for _, last := range []string{"one", "two"} {
-		s := snapshottest.Put(t, catalog, "name", map[int64]string{0: "common", chunkSize: last})
-		_, err := Pack(t.Context(), s, func(_ context.Context, desc ocispec.Descriptor, data []byte) error {
-			if desc.MediaType == chunkType {
-				blobs[string(bytes.TrimRight(data, "\x00"))+" "+desc.Digest.String()]++
-			}
-			return nil
-		}, quiet)
-		check(t, err)
-	}
-	if len(blobs) != 4 { // The memory, and the three texts.
-		t.Errorf("the blobs are %v", blobs)
 	}
 }
 
@@ -140,9 +127,9 @@ func TestChunksStayInTheirFiles(t *testing.T) {
 	}
 }
 
-// Written by the first release of the format. It must open for ever.
-func versionOne(t testing.TB) []byte {
-	f, err := os.Open("testdata/v1.tar.gz")
+// stored returns an archive that the first release of a format has written. It must open for ever.
+func stored(t testing.TB, version string) []byte {
+	f, err := os.Open("testdata/" + version + ".tar.gz")
 	check(t, err)
 	defer f.Close()
 	r, err := gzip.NewReader(f)
@@ -152,20 +139,24 @@ func versionOne(t testing.TB) []byte {
 	return archive
 }
 
-func TestVersionOneStillOpens(t *testing.T) {
-	m, disk, err := importInto(t, snapshottest.Catalog(t), versionOne(t))
-	check(t, err)
-	if !bytes.HasPrefix(disk[chunkSize:], []byte("version one")) || m.Running()[0].Process.Args[0] != "true" ||
-		m.Pod.Config.Value.GetMetadata().GetName() != "agent" {
-		t.Errorf("got %+v", m)
+func TestEachVersionStillOpens(t *testing.T) {
+	for version, text := range map[string]string{"v1": "version one", "v2": "version two"} {
+		m, disk, err := importInto(t, snapshottest.Catalog(t), stored(t, version))
+		check(t, err)
+		if !bytes.HasPrefix(disk[chunkSize:], []byte(text)) || m.Running()[0].Process.Args[0] != "true" ||
+			m.Pod.Config.Value.GetMetadata().GetName() != "agent" {
+			t.Errorf("%s: got %+v", version, m)
+		}
 	}
 }
 
 func FuzzOpenArchive(f *testing.F) {
-	f.Add(versionOne(f))
+	f.Add(stored(f, "v1"))
+	f.Add(stored(f, "v2"))
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		if artifact, err := OpenArchive(t.Context(), bytes.NewReader(archive), int64(len(archive))); err == nil {
 			check(t, checkChunks(artifact.chunks, artifact.Manifest.Files()))
+			checkRuns(t, artifact.layout, artifact.Manifest.Files(), artifact.packs)
 			check(t, snapshot.CheckName(artifact.Manifest.Name))
 		}
 	})

@@ -42,6 +42,7 @@ func inventory(t testing.TB) (items []string) {
 		"/sys/class/net/v*", "/sys/bus/xen-backend/devices/*", "/sys/block/loop*/loop", "/sys/block/dm-*",
 		"/run/containerd/s/*", "/run/containerd/io.containerd.*/*/*/bootstrap.json", "/run/netns/*", "/run/edera/shims/*",
 		"/run/edera/zones/*", "/run/edera/keepers/*", storeDir + "/zones/*", storeDir + "/drafts/*", storeDir + "/snapshots/*/*", "/var/lib/xen/userdata-d.*",
+		storeDir + "/partial/*",
 	} {
 		add("file", glob(pattern)...)
 	}

@@ -2,6 +2,7 @@ package inprocess
 
 import (
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,6 +52,19 @@ func TestSnapshotTravelsByRegistry(t *testing.T) {
 		assert.Equal(t, "the name of what was pulled", target.edera("snapshot", "pull", reference), "saved")
 		target.wantWorkload(target.edera("restore", "saved"))
 		assert.Fails(t, target.tryEdera("snapshot", "pull", registry.Host+"/agents:absent"), "not found")
+	})
+}
+
+func TestUnpushSaysWhatStays(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		registry, reference := n.saveWorkload()
+		sum := n.edera("snapshot", "push", "saved", reference)
+		registry.SetQuirks(registrytest.Quirks{DeleteTag: http.StatusForbidden, DeleteDigest: http.StatusForbidden})
+		assert.Fails(t, n.tryEdera("snapshot", "unpush", reference), reference+"@"+sum+" stays", "403")
+		registry.SetQuirks(registrytest.Quirks{KeepsTagged: true})
+		n.edera("snapshot", "unpush", reference)
+		assert.Equal(t, "what is left in the registry", registry.Tags()+registry.Manifests(), 0)
+		assert.Fails(t, n.tryEdera("snapshot", "unpush", reference), "not found")
 	})
 }
 

@@ -62,8 +62,9 @@ FILE is the output of "edera snapshot export" or of "crictl checkpoint".`,
 		Short: "Push a snapshot to a registry",
 		Long: `Push a snapshot to an OCI registry, and print the digest of its manifest.
 
-Blobs that the registry already has are skipped. edera logs in with Docker's
-credentials.`,
+Pages that the repository has from one of the snapshot's ancestors are skipped.
+After a failure, the same command goes on from where it was. edera logs in with
+Docker's credentials.`,
 		Example: "  edera snapshot push warm registry.example.org/snapshots/web:v1",
 		Args:    cobra.ExactArgs(2),
 	})
@@ -71,15 +72,29 @@ credentials.`,
 		Use:   "pull HOST/REPOSITORY:TAG [NAME]",
 		Short: "Pull a snapshot from a registry",
 		Long: `Pull a snapshot from an OCI registry, and print its name. The snapshot keeps its
-original name unless you give NAME. edera logs in with Docker's credentials.`,
+original name unless you give NAME.
+
+Pages that the node already has are not fetched. After a failure, the same command
+goes on from where it was. edera logs in with Docker's credentials.`,
 		Example: "  edera snapshot pull registry.example.org/snapshots/web:v1 warm",
 		Args:    cobra.RangeArgs(1, 2),
 	})
-	for _, cmd := range []*cobra.Command{push, pull} {
+	unpush := &cobra.Command{
+		Use:   "unpush HOST/REPOSITORY:TAG",
+		Short: "Delete a snapshot from a registry",
+		Long: `Delete a snapshot's tag from an OCI registry, and then its manifest. The blobs are
+left to the registry's garbage collector. edera logs in with Docker's credentials.
+
+If the registry refuses, or the manifest has another tag, the error names what stays.`,
+		Example: "  edera snapshot unpush registry.example.org/snapshots/web:v1",
+		Args:    cobra.ExactArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return a.unpush(cmd.Context(), args[0]) },
+	}
+	for _, cmd := range []*cobra.Command{push, pull, unpush} {
 		cmd.Flags().BoolVar(&a.plainHTTP, "plain-http", false,
 			"use HTTP instead of HTTPS (implied for a registry on loopback)")
 	}
-	return []*cobra.Command{export, importFile, push, pull}
+	return []*cobra.Command{export, importFile, push, pull, unpush}
 }
 
 // storeCommand makes cmd open the store, set up progress reports and then call run. It returns cmd.
@@ -139,7 +154,8 @@ func (a *app) snapshotRemove() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm NAME...",
 		Short: "Remove snapshots",
-		Long: `Remove snapshots. Pods that were restored from them keep running.
+		Long: `Remove snapshots. Pods that were restored from them keep running. A copy that you
+have pushed to a registry stays there, until "edera snapshot unpush" deletes it.
 
 A snapshot of the sandbox API can be removed only if its resource is gone. A node
 cannot see a cluster's resources, so in a cluster you say so with --orphaned.`,
@@ -178,7 +194,7 @@ func (a *app) withSnapshot(name string, use func(*snapshot.Snapshot) error) erro
 
 func (a *app) export(ctx context.Context, args []string) error {
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-		return transfer.Export(ctx, s, args[1], a.progress.Transfer("exporting"))
+		return transfer.Export(ctx, a.catalog, s, args[1], a.progress.Transfer("exporting"))
 	})
 }
 
@@ -217,7 +233,7 @@ func (a *app) push(ctx context.Context, args []string) error {
 		return err
 	}
 	return a.withSnapshot(args[0], func(s *snapshot.Snapshot) error {
-		manifest, sent, err := remote.Push(ctx, s, a.progress.Transfer("pushing"))
+		manifest, sent, err := remote.Push(ctx, a.catalog, s, a.progress.Transfer("pushing"))
 		if err != nil {
 			return err
 		}
@@ -237,4 +253,16 @@ func (a *app) pull(ctx context.Context, args []string) error {
 		return fmt.Errorf("%s: %w", args[0], err)
 	}
 	return a.unpack(ctx, artifact, "pulling", args[1:])
+}
+
+func (a *app) unpush(ctx context.Context, reference string) error {
+	remote, err := registry.Open(reference, a.plainHTTP)
+	if err != nil {
+		return err
+	}
+	// A mistyped reference must neither pass for a deletion, nor delete an image.
+	if err := remote.CheckType(ctx); err != nil {
+		return fmt.Errorf("%s: %w", reference, err)
+	}
+	return remote.Delete(ctx, nil)
 }

@@ -39,6 +39,8 @@ type cluster struct {
 	drained  atomic.Bool
 	// scheduled has a placement for each pod, by its name.
 	scheduled sync.Map
+	// warnings has the message of the latest warning event, by the object's name and the reason.
+	warnings sync.Map
 }
 
 type placement struct {
@@ -66,7 +68,11 @@ func newCluster(t *testing.T) *cluster {
 			Pods:      podRunner{c},
 			Node:      func(_ context.Context, name string) (nodeapi.Node, error) { return c.backends[name].node, nil },
 			Registry:  c.registry.Host,
-			Notify:    func(api.Object, bool, string, string) {},
+			Notify: func(o api.Object, warning bool, reason, message string) {
+				if warning {
+					c.warnings.Store(o.GetName()+" "+reason, message)
+				}
+			},
 		})
 	})
 	t.Cleanup(running.Wait)
