@@ -175,12 +175,13 @@ func (e *Engine) warnOfLeftover(ctx context.Context, namespace, name string, lef
 
 // ownerOfStored finds the Snapshot or the Sandbox that has a stored snapshot of this name.
 func (e *Engine) ownerOfStored(ctx context.Context, namespace, name string) (api.Object, error) {
+	named := func(stored api.Stored) bool { return stored.Name == name }
 	var snapshots api.SnapshotList
 	if err := e.Resources.List(ctx, namespace, &snapshots); err != nil {
 		return nil, err
 	}
 	for _, s := range snapshots.Items {
-		if s.Status.Stored != nil && s.Status.Stored.Name == name {
+		if s.Status.Stored != nil && named(*s.Status.Stored) {
 			return &s, nil
 		}
 	}
@@ -189,7 +190,8 @@ func (e *Engine) ownerOfStored(ctx context.Context, namespace, name string) (api
 		return nil, err
 	}
 	for _, s := range sandboxes.Items {
-		if strings.HasPrefix(name, "sandbox-"+string(s.UID)+"-") {
+		listed := slices.ContainsFunc(s.Status.Obsolete, named) || s.Status.Saved != nil && named(*s.Status.Saved)
+		if listed || strings.HasPrefix(name, "sandbox-"+string(s.UID)+"-") {
 			return &s, nil
 		}
 	}

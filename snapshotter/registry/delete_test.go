@@ -27,27 +27,29 @@ func (w world) withTags(tags ...string) (*Remote, string) {
 func TestDeleteRemovesAllThatItMayAndNamesTheRest(t *testing.T) {
 	type quirks = registrytest.Quirks
 	const tagged, untagged = "/agents:first@sha256:", "/agents@sha256:"
+	both := [2]int{1, 1}
 	for name, c := range map[string]struct {
 		quirks quirks
 		// other is a second tag of the manifest.
-		other           bool
-		tags, manifests int
-		stays           string
+		other bool
+		// left counts the tags and the manifests afterwards.
+		left  [2]int
+		stays string
 	}{
 		"all is allowed":          {},
 		"tagged digests are kept": {quirks: quirks{KeepsTagged: true}},
 		"only digests":            {quirks: quirks{DeleteTag: 400}},
 		"no route for tags":       {quirks: quirks{DeleteTag: 404}},
-		"only tags":               {quirks: quirks{DeleteDigest: 405}, manifests: 1, stays: untagged},
-		"deletes are off":         {quirks: quirks{DeleteTag: 405, DeleteDigest: 405}, tags: 1, manifests: 1, stays: tagged},
-		"not implemented":         {quirks: quirks{DeleteTag: 501, DeleteDigest: 501}, tags: 1, manifests: 1, stays: tagged},
-		"no route":                {quirks: quirks{DeleteTag: 404, DeleteDigest: 404}, tags: 1, manifests: 1, stays: tagged},
-		"no right to delete":      {quirks: quirks{DeleteTag: 403, DeleteDigest: 403}, tags: 1, manifests: 1, stays: tagged},
-		"immutable tags":          {quirks: quirks{DeleteTag: 412, KeepsTagged: true}, tags: 1, manifests: 1, stays: tagged},
-		"a wrong login":           {quirks: quirks{Every: 401}, tags: 1, manifests: 1, stays: "/agents:first stays"},
-		"another tag":             {other: true, tags: 1, manifests: 1, stays: `the tag "second"`},
+		"only tags":               {quirks: quirks{DeleteDigest: 405}, left: [2]int{0, 1}, stays: untagged},
+		"deletes are off":         {quirks: quirks{DeleteTag: 405, DeleteDigest: 405}, left: both, stays: tagged},
+		"not implemented":         {quirks: quirks{DeleteTag: 501, DeleteDigest: 501}, left: both, stays: tagged},
+		"no route":                {quirks: quirks{DeleteTag: 404, DeleteDigest: 404}, left: both, stays: tagged},
+		"no right to delete":      {quirks: quirks{DeleteTag: 403, DeleteDigest: 403}, left: both, stays: tagged},
+		"immutable tags":          {quirks: quirks{DeleteTag: 412, KeepsTagged: true}, left: both, stays: tagged},
+		"a wrong login":           {quirks: quirks{Every: 401}, left: both, stays: "/agents:first stays"},
+		"another tag":             {other: true, left: both, stays: `the tag "second"`},
 		"another tag, only digests": {
-			quirks: quirks{DeleteTag: 400}, other: true, tags: 2, manifests: 1, stays: tagged,
+			quirks: quirks{DeleteTag: 400}, other: true, left: [2]int{2, 1}, stays: tagged,
 		},
 	} {
 		test := func(t *testing.T) {
@@ -59,7 +61,7 @@ func TestDeleteRemovesAllThatItMayAndNamesTheRest(t *testing.T) {
 			remote, _ := w.withTags(tags...)
 			w.SetQuirks(c.quirks)
 			err := remote.Delete(t.Context(), nil)
-			assert.Equal(t, "the tags and manifests", []int{w.Tags(), w.Manifests()}, []int{c.tags, c.manifests})
+			assert.Equal(t, "the tags and manifests", [2]int{w.Tags(), w.Manifests()}, c.left)
 			if c.stays == "" {
 				assert.Check(t, err, remote.Delete(t.Context(), nil))
 				return

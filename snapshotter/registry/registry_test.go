@@ -1,9 +1,13 @@
 package registry
 
 import (
+	"archive/tar"
 	"bytes"
+	"compress/gzip"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -14,6 +18,9 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2"
+	"oras.land/oras-go/v2/content/oci"
 
 	"github.com/edera-shim/edera/internal/assert"
 	"github.com/edera-shim/edera/internal/faulttest"
@@ -132,6 +139,28 @@ func TestRottenBlockIsNotPassedOn(t *testing.T) {
 	w.receive(b, second)
 }
 
+func TestArtifactOfVersionOneStillOpens(t *testing.T) {
+	w, node := newWorld(t), newNode(t)
+	compressed := assert.Must(os.ReadFile("../transfer/testdata/v1.tar.gz"))(t)
+	archive := assert.Must(io.ReadAll(assert.Must(gzip.NewReader(bytes.NewReader(compressed)))(t)))(t)
+	path := filepath.Join(t.TempDir(), "v1.tar")
+	assert.Check(t, os.WriteFile(path, archive, 0o600))
+	layout := assert.Must(oci.NewFromTar(t.Context(), path))(t)
+	var index ocispec.Index
+	for r := tar.NewReader(bytes.NewReader(archive)); index.Manifests == nil; {
+		if assert.Must(r.Next())(t).Name == ocispec.ImageIndexFile {
+			assert.Check(t, json.NewDecoder(r).Decode(&index))
+		}
+	}
+	repository, sum := w.remote("old").repository, index.Manifests[0].Digest.String()
+	assert.Must(oras.Copy(t.Context(), layout, sum, repository, "old", oras.DefaultCopyOptions))(t)
+
+	artifact := assert.Must(w.remote("old").Artifact(t.Context()))(t)
+	assert.Check(t, artifact.Unpack(t.Context(), node, "default", "old", quiet))
+	disk := assert.Must(os.ReadFile(node.Path("snapshots/default/old/disk-0")))(t)
+	assert.Equal(t, "whether the disk has its text", bytes.HasPrefix(disk[8*mib:], []byte("version one")), true)
+}
+
 // addLayer stores a layer as a node would have made it, with an id of its own. It returns the layer's file.
 func addLayer(t *testing.T, node snapshot.Catalog, number, archive string, content []byte) []byte {
 	dir := node.Path("layers", "snapshots", number)
@@ -221,7 +250,8 @@ func TestTransfersGoOnAfterAFailure(t *testing.T) {
 		stored := s.store(t, a)
 		w.failAfter("registry.PUT-blobs", 5)
 		assert.Fails(t, w.push(a, stored, s.id), "injected")
-		wantShare(t, "the rest of the push", w.Moved(func() { assert.Check(t, w.push(a, stored, s.id)) }), s.size(), 0, 62)
+		rest := w.Moved(func() { assert.Check(t, w.push(a, stored, s.id)) })
+		wantShare(t, "the rest of the push", rest, s.size(), 0, 62)
 
 		// The configuration takes one request, and each pack two.
 		w.failAfter("registry.GET-blobs", 1+2*8-1)

@@ -41,7 +41,9 @@ func (r *Remote) request(ctx context.Context, method, resource string, header ht
 	defer response.Body.Close()
 	var body struct{ Errors errcode.Errors }
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxErrorText)).Decode(&body) // The status will do.
-	return nil, &errcode.ErrorResponse{Method: method, URL: &target, StatusCode: response.StatusCode, Errors: body.Errors}
+	return nil, &errcode.ErrorResponse{
+		Method: method, URL: &target, StatusCode: response.StatusCode, Errors: body.Errors,
+	}
 }
 
 // refused tells a registry that will not do something from one that is down or busy.

@@ -127,7 +127,8 @@ func (f *filler) borrow(runs layout, sums []sum) (loans []loan, wanted layout) {
 }
 
 func (l loan) continues(last loan) bool {
-	return l.file == last.file && l.Offset == end(last.Extent) && l.from == last.from && l.offset == last.offset+last.Length
+	inFile := l.file == last.file && l.Offset == end(last.Extent)
+	return inFile && l.from == last.from && l.offset == last.offset+last.Length
 }
 
 func (f *filler) write(loans []loan, wanted layout, data []byte) error {

@@ -47,8 +47,9 @@ func (x index) find(s sum, next int) (number int, found bool) {
 	if next < len(x.sums) && x.sums[next] == s {
 		return next, true
 	}
+	compare := func(page int32, from int) int { return x.compare(page, &s, from) }
 	for _, from := range []int{next, 0} {
-		i, _ := slices.BinarySearchFunc(x.order, from, func(page int32, from int) int { return x.compare(page, &s, from) })
+		i, _ := slices.BinarySearchFunc(x.order, from, compare)
 		if i < len(x.order) && x.sums[x.order[i]] == s {
 			return int(x.order[i]), true
 		}

@@ -54,7 +54,7 @@ func Send(
 }
 
 func makePlan(ctx context.Context, s *snapshot.Snapshot, fetch Fetch, earlier []pack) (plan, error) {
-	tooLarge := fmt.Errorf("snapshot %s/%s does not fit into an artifact, which has up to %v in %d packs and %d runs: %w",
+	tooLarge := fmt.Errorf("snapshot %s/%s is above the limit of an artifact, %v in %d packs and %d runs: %w",
 		s.Namespace, s.Name, maxData, maxPacks, maxRuns, errdefs.ErrFailedPrecondition)
 	data := &scan{}
 	for _, name := range slices.Sorted(maps.Keys(s.Files())) {

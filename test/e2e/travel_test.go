@@ -164,7 +164,8 @@ func TestDeletingFromARealRegistry(t *testing.T) {
 	catalog := snapshottest.Catalog(t)
 	saved := snapshottest.Put(t, catalog, "saved", nil)
 	put := func(reference string) string {
-		manifest, _, err := must(registry.Open(reference, false))(t).Push(ctx, catalog, saved, func(_, _ quantity.Bytes) {})
+		remote := must(registry.Open(reference, false))(t)
+		manifest, _, err := remote.Push(ctx, catalog, saved, func(_, _ quantity.Bytes) {})
 		check(t, err)
 		return manifest.Digest.String()
 	}

@@ -18,7 +18,8 @@ import (
 
 var deletesOff = registrytest.Quirks{DeleteTag: http.StatusMethodNotAllowed, DeleteDigest: http.StatusMethodNotAllowed}
 
-// deleteSnapshot takes the snapshot "saved", and deletes it while the registry has some quirks. It returns its reference.
+// deleteSnapshot takes the snapshot "saved", and deletes it while the registry has some quirks.
+// It returns its reference.
 func (c *cluster) deleteSnapshot(quirks registrytest.Quirks) string {
 	t := c.t
 	c.runSandbox()
