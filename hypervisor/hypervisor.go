@@ -231,6 +231,8 @@ type Info struct {
 	Memory quantity.Bytes
 	// CPUTime is how long its vCPUs have run together.
 	CPUTime time.Duration
+	// Idle is set if all of its vCPUs wait for an event. One that waits for a CPU of the host is not idle.
+	Idle bool
 }
 
 // NIC names the host's end of one of the domain's interfaces.

@@ -31,7 +31,7 @@ type Domain struct {
 	disks map[uint32]hypervisor.Disk
 	// memory follows target while the domain runs, unless it is stuck.
 	memory, target, limit quantity.Bytes
-	stuck                 bool
+	stuck, starved        bool
 	cpu                   hypervisor.CPUShare
 	console               bytes.Buffer
 	told                  map[string]string
@@ -63,6 +63,7 @@ func (d *Domain) settle() {
 func (d *Domain) Info() (info hypervisor.Info, err error) {
 	err = d.do("Info", func() error {
 		info = hypervisor.Info{ID: d.ID, State: d.state, VCPUs: d.Spec.VCPUs, Memory: d.memory}
+		info.Idle = !d.starved
 		return nil
 	})
 	return info, err

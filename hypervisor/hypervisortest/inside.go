@@ -67,3 +67,6 @@ func (d *Domain) Crash() {
 func (d *Domain) StickBalloon(stuck bool) {
 	d.update(func() { d.stuck = stuck })
 }
+
+// Starve makes the domain wait for a CPU that it never gets.
+func (d *Domain) Starve() { d.update(func() { d.starved = true }) }

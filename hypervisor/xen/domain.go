@@ -80,6 +80,7 @@ func (d *domain) Info() (hypervisor.Info, error) {
 		VCPUs:   int(info.vcpus),
 		Memory:  kib(info.current_kib),
 		CPUTime: time.Duration(info.cpu_nanos),
+		Idle:    bool(info.blocked),
 	}, nil
 }
 

@@ -163,6 +163,7 @@ static edera_domain flatten(const xc_domaininfo_t *info) {
 		.cpu_nanos = info->cpu_time,
 		.pv = !(info->flags & XEN_DOMINF_hvm_guest),
 		.paused = info->flags & XEN_DOMINF_paused,
+		.blocked = info->flags & XEN_DOMINF_blocked,
 		.dying = info->flags & XEN_DOMINF_dying,
 		.shutdown = shutdown,
 		.crashed = shutdown && reason == SHUTDOWN_crash,

@@ -13,7 +13,7 @@ typedef struct {
 	uint8_t uuid[16];
 	uint32_t domid, vcpus, online_vcpus;
 	uint64_t current_kib, max_kib, cpu_nanos;
-	bool pv, paused, dying, shutdown, crashed, suspended;
+	bool pv, paused, blocked, dying, shutdown, crashed, suspended;
 } edera_domain;
 
 typedef struct {

@@ -89,7 +89,11 @@ func send[Req, Resp any](
 			return none, err
 		}
 		resp, err := method(conn, ctx, req)
-		switch _, answered := status.FromError(err); {
+		_, answered := status.FromError(err)
+		if answered {
+			c.answers.Add(1)
+		}
+		switch {
 		case err == nil:
 			return resp, nil
 		case ctx.Err() != nil:

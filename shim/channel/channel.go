@@ -40,6 +40,7 @@ type Channel struct {
 
 	// version is that of the protocol, as the agent has answered it.
 	version atomic.Uint32
+	answers atomic.Uint64
 
 	mu      broadcast.Mutex
 	current *connection // nil while dialling.
@@ -87,6 +88,9 @@ func (c *Channel) Ready(ctx context.Context) error {
 // Version returns the version of the protocol that the agent speaks. It is 0 until Ready has
 // succeeded. A zone that is restored from a snapshot has the agent of the release that booted it.
 func (c *Channel) Version() uint32 { return c.version.Load() }
+
+// Answers returns how many calls the agent has answered, even if with an error.
+func (c *Channel) Answers() uint64 { return c.answers.Load() }
 
 // serveOnce makes one connection, and returns when the connection has ended.
 func (c *Channel) serveOnce() {

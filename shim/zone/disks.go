@@ -88,6 +88,7 @@ func (z *Zone) openDisk(disk snapshot.Disk, connect func(hypervisor.Disk) error)
 		return errors.Join(err, device.Close())
 	}
 	z.resources.Push(device.Close)
+	z.devices.add(device.Name())
 	z.disks = append(z.disks, disk)
 	return nil
 }
@@ -114,6 +115,7 @@ func (z *Zone) Lend(disk hypervisor.Disk) error {
 				return err
 			}
 		}
+		z.devices.add(disk.Device)
 		return z.domain.AttachDisk(disk)
 	})
 }

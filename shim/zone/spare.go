@@ -44,6 +44,7 @@ func (z *Zone) adopt(ctx context.Context, spec hypervisor.Spec) error {
 	}
 	// There is no device to close: blkback holds the loop device, which disappears with the domain.
 	z.disks = []snapshot.Disk{{Number: snapshot.DataDisk, Size: z.node.Config.Zone.Disk, Sector: sector}}
+	z.devices.add(spare.Device)
 	if err := z.meterDisk(z.disks[0], spare.Device); err != nil {
 		return err
 	}

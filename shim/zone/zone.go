@@ -88,6 +88,7 @@ type Zone struct {
 	disks     []snapshot.Disk
 	// diskCount includes the disks that have been lent. It can be read without mu.
 	diskCount atomic.Int32
+	devices   devices
 
 	// imageMu lets one image be added at a time. Both imageMu and memory.mu are
 	// taken before mu.
@@ -132,6 +133,7 @@ func (z *Zone) dir() string { return record.Dir(z.node.Config, z.id) }
 
 // supervise waits until the domain ends or the zone is killed, and then tears the zone down.
 func (z *Zone) supervise() {
+	go z.endIfHung()
 	state, err := z.domain.Wait(z.ctx)
 	switch {
 	case err != nil:
