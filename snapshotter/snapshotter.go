@@ -63,14 +63,6 @@ func (s *Snapshotter) Stat(ctx context.Context, key string) (snapshots.Info, err
 	})
 }
 
-// Usage implements snapshots.Snapshotter. An active containerd snapshot uses no space.
-func (s *Snapshotter) Usage(ctx context.Context, key string) (snapshots.Usage, error) {
-	return transact(ctx, s, false, func(ctx context.Context) (snapshots.Usage, error) {
-		_, _, usage, err := storage.GetInfo(ctx, key)
-		return usage, err
-	})
-}
-
 // Update implements snapshots.Snapshotter.
 func (s *Snapshotter) Update(ctx context.Context, info snapshots.Info, fields ...string) (snapshots.Info, error) {
 	return transact(ctx, s, true, func(ctx context.Context) (snapshots.Info, error) {

@@ -1,5 +1,5 @@
 // Package crisocket is a CRI server that implements CheckpointPod and RestorePod, and
-// forwards every other call to containerd.
+// forwards every other call to containerd. For a kubelet it corrects some of those.
 package crisocket
 
 import (
@@ -43,7 +43,7 @@ func (s *server) handle(_ any, stream grpc.ServerStream) error {
 	case cri.RuntimeService_RestorePod_FullMethodName:
 		return unary(stream, &cri.RestorePodRequest{}, s.restorePod)
 	default:
-		return s.forward(stream, method)
+		return s.forward(stream, unchanged)
 	}
 }
 
@@ -61,10 +61,19 @@ func unary[Req, Resp proto.Message](
 	return stream.SendMsg(response)
 }
 
-// forward relays a call to containerd. Every CRI call has one request and any number of
-// responses. A message that is decoded as Empty keeps its fields as unknown fields, so
-// forward also relays calls that are newer than this program.
-func (s *server) forward(in grpc.ServerStream, method string) error {
+// A relay receives one response from containerd, and returns what to send on.
+type relay func(receive func(any) error) (any, error)
+
+// unchanged is the relay for any response. A message that is decoded as Empty keeps its fields
+// as unknown fields, so this also serves calls that are newer than this program.
+func unchanged(receive func(any) error) (any, error) {
+	response := &emptypb.Empty{}
+	return response, receive(response)
+}
+
+// forward passes a call on to containerd. Every CRI call has one request and any number of responses.
+func (s *server) forward(in grpc.ServerStream, next relay) error {
+	method, _ := grpc.MethodFromServerStream(in)
 	md, _ := metadata.FromIncomingContext(in.Context())
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(in.Context(), md))
 	defer cancel()
@@ -81,15 +90,14 @@ func (s *server) forward(in grpc.ServerStream, method string) error {
 		return err
 	}
 	for {
-		var response emptypb.Empty
-		err := out.RecvMsg(&response)
+		response, err := next(out.RecvMsg)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if err := in.SendMsg(&response); err != nil {
+		if err := in.SendMsg(response); err != nil {
 			return err
 		}
 	}
