@@ -71,6 +71,10 @@ func (*service) LimitDisk(_ context.Context, r *agent.DiskLimit) (*emptypb.Empty
 	return &emptypb.Empty{}, pod.LimitDisk(r.GetRoomBytes())
 }
 
+func (*service) MeasureDisk(ctx context.Context, _ *emptypb.Empty) (*agent.DiskUsage, error) {
+	return pod.MeasureDisk(ctx, agent.DataDir)
+}
+
 func (*service) ReadClock(context.Context, *emptypb.Empty) (*agent.ClockReading, error) {
 	return &agent.ClockReading{UnixNanos: time.Now().UnixNano()}, nil
 }

@@ -19,6 +19,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
 	"github.com/edera-shim/edera/shim/zone"
@@ -52,10 +53,23 @@ func (s podService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest
 	if err != nil {
 		return nil, err
 	}
+	if c.Zone.Disk, err = s.diskFor(c, &podConfig); err != nil {
+		return nil, err
+	}
 	if !s.criPod.CompareAndSwap(nil, &criPod{config: c, plan: p, created: time.Now()}) {
 		return nil, fmt.Errorf("the pod of this shim: %w", errdefs.ErrAlreadyExists)
 	}
 	return &api.CreateSandboxResponse{}, nil
+}
+
+// diskFor returns the size of a pod's disk. That is zone.disk, unless the pod has asked its kubelet for more.
+func (s podService) diskFor(c config.Config, pod *cri.PodSandboxConfig) (quantity.Bytes, error) {
+	want, err := plan.StorageOf(c, pod)
+	if err != nil || want == 0 {
+		return c.Zone.Disk, err
+	}
+	store, _, err := s.options.Machine.Disks.Space(c.StoreDir())
+	return plan.DiskFor(want, c.Zone.Disk, store), err
 }
 
 func (s podService) created() (*criPod, error) {
@@ -153,8 +167,7 @@ func (s podService) PingSandbox(ctx context.Context, _ *api.PingRequest) (*api.P
 	if err != nil {
 		return nil, err
 	}
-	_, err = p.Stats(ctx)
-	return &api.PingResponse{}, err
+	return &api.PingResponse{}, p.Zone().Ping(ctx)
 }
 
 func (s podService) ShutdownSandbox(

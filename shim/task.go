@@ -255,12 +255,11 @@ func (s taskService) Pids(ctx context.Context, r *api.PidsRequest) (*api.PidsRes
 	if err != nil {
 		return nil, err
 	}
-	pids, err := c.Pids(ctx)
 	resp := &api.PidsResponse{}
-	for _, pid := range pids {
+	for _, pid := range c.Pids(ctx) {
 		resp.Processes = append(resp.Processes, &task.ProcessInfo{Pid: pid})
 	}
-	return resp, err
+	return resp, nil
 }
 
 func (s taskService) Stats(ctx context.Context, r *api.StatsRequest) (*api.StatsResponse, error) {

@@ -22,15 +22,12 @@ import (
 	"github.com/edera-shim/edera/shim/stdio"
 	"github.com/edera-shim/edera/shim/volume"
 	"github.com/edera-shim/edera/shim/zone"
+	"github.com/edera-shim/edera/snapshotter/rootfs"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-const (
-	// oomPause separates a container's OOM events, so that a zone cannot flood containerd with them.
-	oomPause = time.Second
-	// maxPids bounds the list of processes that a zone can report for one container.
-	maxPids = 1 << 16
-)
+// oomPause separates a container's OOM events, so that a zone cannot flood containerd with them.
+const oomPause = time.Second
 
 // Container is a container from Create until Delete.
 type Container struct {
@@ -42,6 +39,11 @@ type Container struct {
 	// needs is what the container mounts, and volumes how it has that in the pod's present zone.
 	needs   volume.Needs
 	volumes volume.Attachment
+	// root is zero if the root filesystem is another snapshotter's.
+	root rootfs.Active
+
+	stats reading[stats.Metrics]
+	pids  reading[[]uint32]
 
 	// record is what a snapshot saves about the container. pod.mu guards it and the fields below.
 	record snapshot.Container
@@ -180,30 +182,6 @@ func overlaid(updates ...*specs.LinuxResources) *specs.LinuxResources {
 		result.Devices = nil
 	}
 	return result
-}
-
-// Stats returns the container's cgroup statistics.
-func (c *Container) Stats(ctx context.Context) (*stats.Metrics, error) {
-	return c.First.place().stats(ctx)
-}
-
-// Pids lists the container's processes. The first process stays in the list until
-// Delete, like a zombie. Otherwise a restarting containerd would discard the task
-// as empty, and its exit status with it.
-func (c *Container) Pids(ctx context.Context) ([]uint32, error) {
-	first, at := c.First.State(), c.First.place()
-	if first.Status == Stopped || c.First.finishedExit != nil || at.zone.Waiting() {
-		return []uint32{first.Pid}, nil
-	}
-	resp, err := channel.Query(ctx, at.zone.Agent, agent.AgentService.Pids, at.ref())
-	pids := resp.GetPids()[:min(len(resp.GetPids()), maxPids)]
-	for i, pid := range pids {
-		pids[i] = hostPid(pid)
-	}
-	if len(pids) == 0 {
-		pids = []uint32{first.Pid}
-	}
-	return pids, err
 }
 
 // watchOOM publishes OOM kills until ctx ends. awaitExit publishes the kills that

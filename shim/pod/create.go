@@ -84,6 +84,9 @@ func (p *Pod) Create(ctx context.Context, r Request) (_ *Container, err error) {
 		}
 		rollback.Push(func() error { return c.First.deleteInZone(ctx) })
 	}
+	if err := p.mountGauges(c); err != nil {
+		return nil, err
+	}
 	// A restored container already trusts the authority, if its snapshot had one.
 	if !restored || (saved.State == snapshot.Running && p.Zone().Origin.Pod.Authority == nil) {
 		if err := p.Zone().Trust(ctx, c.First.handle(), r.Spec.Process.Env); err != nil {
@@ -125,6 +128,7 @@ func (p *Pod) newContainer(ctx context.Context, r Request, handle uint32, needs 
 	}
 	resources.SaveIn(&c.record)
 	if active, ok := rootfs.Parse(r.Rootfs); ok {
+		c.root = active
 		if err := active.MarkInZone(); err != nil {
 			return nil, err
 		}

@@ -5,7 +5,6 @@ package pod
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -22,8 +21,6 @@ import (
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/internal/broadcast"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
-	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/metrics"
 	"github.com/edera-shim/edera/shim/volume"
 	"github.com/edera-shim/edera/shim/zone"
 	"github.com/edera-shim/edera/snapshotter/snapshot"
@@ -59,6 +56,11 @@ type Pod struct {
 	// A snapshot or a load holds all of gate while it has the pod frozen, and each change
 	// to a container holds one unit. See Admit.
 	gate *semaphore.Weighted
+
+	stats reading[stats.Metrics]
+	// containerd asks for statistics all the time, so the lists of processes have a patience of their own.
+	statsPatience, pidsPatience patience
+	gauges                      gauges
 
 	// noting keeps a note of the pod's ending from overtaking a later one. It is taken before mu.
 	noting broadcast.LongMutex
@@ -101,6 +103,7 @@ func New(ctx context.Context, z *zone.Zone, options Options) *Pod {
 			p.unclaimed[c.Name] = c
 		}
 	}
+	p.startReporting()
 	return p
 }
 
@@ -183,29 +186,6 @@ func (p *Pod) list() []*Container {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(p.containers)), func(c *Container) bool { return c == nil })
-}
-
-// Stats returns the cgroup statistics of all containers together.
-func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) {
-	return place{zone: p.Zone()}.stats(ctx)
-}
-
-// stats returns the statistics of a container, or of the whole pod for the handle 0.
-func (at place) stats(ctx context.Context) (*stats.Metrics, error) {
-	z := at.zone
-	// A caller that lists all pods must not wait for this one.
-	if z.Waiting() {
-		return nil, fmt.Errorf("%s: %w", zone.ErrStuck.Error(), errdefs.ErrNotFound)
-	}
-	resp, err := channel.Query(ctx, z.Agent, agent.AgentService.Stats, at.ref())
-	if err != nil {
-		if z.Err() != nil {
-			// Callers that list all pods skip only those that are not found.
-			err = errors.Join(errdefs.ErrNotFound, z.Err())
-		}
-		return nil, err
-	}
-	return metrics.Parse(resp.GetFiles()), nil
 }
 
 // pidBase is above every process id that Linux can assign. The shim adds it to the

@@ -18,15 +18,10 @@ import (
 func TestCallToASilentZoneTimesOut(t *testing.T) {
 	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
 		p := c.RunPod("pod")
-		id := p.Start("app")
+		p.Start("app")
 		c.Node.Faults.Stall("agent.Create")
-		c.Node.Faults.Stall("agent.Stats")
 		zt.TimesOut(t, 2*time.Minute, func() {
 			_, err := p.TryStart(ct.ContainerConfig("other"))
-			assert.Fails(t, err, "did not answer within 2m")
-		})
-		zt.TimesOut(t, 2*time.Minute, func() {
-			_, err := p.Tasks.Stats(t.Context(), &taskapi.StatsRequest{ID: id})
 			assert.Fails(t, err, "did not answer within 2m")
 		})
 	})

@@ -24,6 +24,8 @@ type Attachment struct {
 	Mounts []snapshot.Mount
 	// SubPaths are for the zone to mount when it creates the container.
 	SubPaths []*agent.SubPath
+	// EmptyDirs has the kubelet's directory for each emptyDir on the pod's disk, by the volume's number.
+	EmptyDirs map[uint32]string
 
 	message  string
 	releases []func()

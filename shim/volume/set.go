@@ -136,6 +136,8 @@ func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (e
 		if root, err = share.Open(m.root, m.Writable); err == nil {
 			a.releases = append(a.releases, s.zone.Shares.Export(v.number, root, m.Writable))
 		}
+	case m.Kind == snapshot.EmptyDir:
+		err = a.noteEmptyDir(v.number, m.root)
 	case m.Kind == snapshot.Block && v.key == "":
 		err = s.zone.Lend(hypervisor.Disk{
 			Number:   snapshot.VolumeDisk(v.number),
@@ -157,6 +159,19 @@ func (s *Set) connect(ctx context.Context, v *volume, m mount, a *Attachment) (e
 	v.key = m.key
 	m.Volume = v.number
 	a.Mounts = append(a.Mounts, m.Mount)
+	return nil
+}
+
+// noteEmptyDir adds an emptyDir to a.EmptyDirs, unless it is in memory.
+func (a *Attachment) noteEmptyDir(number uint32, dir string) error {
+	var filesystem unix.Statfs_t
+	if err := unix.Statfs(dir, &filesystem); err != nil || filesystem.Type == unix.TMPFS_MAGIC {
+		return err
+	}
+	if a.EmptyDirs == nil {
+		a.EmptyDirs = map[uint32]string{}
+	}
+	a.EmptyDirs[number] = dir
 	return nil
 }
 

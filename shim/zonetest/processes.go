@@ -23,7 +23,7 @@ type process struct {
 	Started, Paused, Exited bool
 	Unkillable, Trusts      bool
 	Status                  uint32
-	OOMKills                uint64
+	OOMKills, UsedBytes     uint64
 	MemoryLimit             int64
 	Stdout                  string
 	Terminal                [2]uint32

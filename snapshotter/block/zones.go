@@ -43,6 +43,13 @@ func UUIDs(dir string) (ids []uuid.UUID, err error) {
 	return ids, err
 }
 
+// MaxDisk is the size of the largest data disk. With an inode for each 8 KiB, ext4 could not be much larger.
+const MaxDisk = 16 * quantity.TiB
+
+// Overhead returns more than the filesystem on a data disk of that size keeps for itself. Nearly all
+// of that is its inodes.
+func Overhead(size quantity.Bytes) quantity.Bytes { return size/30 + 32*quantity.MiB }
+
 // NewDataDisk makes a disk with an empty ext4 filesystem. It is a clone of a
 // template, so it takes neither time nor space until it is written.
 func (s *Store) NewDataDisk(ctx context.Context, path string, size quantity.Bytes) error {

@@ -1447,6 +1447,113 @@ func (x *DiskLimit) GetRoomBytes() uint64 {
 	return 0
 }
 
+type DiskUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The changes to each container's root filesystem, by its handle.
+	Containers map[uint32]*Usage `protobuf:"bytes,1,rep,name=containers,proto3" json:"containers,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The volumes that are on the disk, by number.
+	Volumes       map[uint32]*Usage `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskUsage) Reset() {
+	*x = DiskUsage{}
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskUsage) ProtoMessage() {}
+
+func (x *DiskUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskUsage.ProtoReflect.Descriptor instead.
+func (*DiskUsage) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DiskUsage) GetContainers() map[uint32]*Usage {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+func (x *DiskUsage) GetVolumes() map[uint32]*Usage {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The size of the blocks that the files take.
+	Bytes         uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Inodes        uint64 `protobuf:"varint,2,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Usage) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Usage) GetInodes() uint64 {
+	if x != nil {
+		return x.Inodes
+	}
+	return 0
+}
+
 type MountImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the disk, which is also the image's handle.
@@ -1459,7 +1566,7 @@ type MountImageRequest struct {
 
 func (x *MountImageRequest) Reset() {
 	*x = MountImageRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1578,7 @@ func (x *MountImageRequest) String() string {
 func (*MountImageRequest) ProtoMessage() {}
 
 func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1591,7 @@ func (x *MountImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountImageRequest.ProtoReflect.Descriptor instead.
 func (*MountImageRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MountImageRequest) GetDisk() uint32 {
@@ -1511,7 +1618,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1630,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1643,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Extent) GetOffset() uint64 {
@@ -1565,7 +1672,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1684,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1697,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Access) GetMode() uint32 {
@@ -1626,7 +1733,7 @@ type MountVolumeRequest struct {
 
 func (x *MountVolumeRequest) Reset() {
 	*x = MountVolumeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1638,7 +1745,7 @@ func (x *MountVolumeRequest) String() string {
 func (*MountVolumeRequest) ProtoMessage() {}
 
 func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +1758,7 @@ func (x *MountVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountVolumeRequest.ProtoReflect.Descriptor instead.
 func (*MountVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MountVolumeRequest) GetNumber() uint32 {
@@ -1690,7 +1797,7 @@ type FillRequest struct {
 
 func (x *FillRequest) Reset() {
 	*x = FillRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1702,7 +1809,7 @@ func (x *FillRequest) String() string {
 func (*FillRequest) ProtoMessage() {}
 
 func (x *FillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1715,7 +1822,7 @@ func (x *FillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillRequest.ProtoReflect.Descriptor instead.
 func (*FillRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FillRequest) GetDir() string {
@@ -1760,7 +1867,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1879,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_agent_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1892,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Entry) GetPath() []byte {
@@ -1826,7 +1933,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1945,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[29]
+	mi := &file_agent_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1958,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{29}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Device) GetMajor() uint32 {
@@ -1881,7 +1988,7 @@ type SubPath struct {
 
 func (x *SubPath) Reset() {
 	*x = SubPath{}
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +2000,7 @@ func (x *SubPath) String() string {
 func (*SubPath) ProtoMessage() {}
 
 func (x *SubPath) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[30]
+	mi := &file_agent_v1_agent_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +2013,7 @@ func (x *SubPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubPath.ProtoReflect.Descriptor instead.
 func (*SubPath) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{30}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SubPath) GetVolume() uint32 {
@@ -1944,7 +2051,7 @@ type Stdio struct {
 
 func (x *Stdio) Reset() {
 	*x = Stdio{}
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1956,7 +2063,7 @@ func (x *Stdio) String() string {
 func (*Stdio) ProtoMessage() {}
 
 func (x *Stdio) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[31]
+	mi := &file_agent_v1_agent_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1969,7 +2076,7 @@ func (x *Stdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stdio.ProtoReflect.Descriptor instead.
 func (*Stdio) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{31}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Stdio) GetStdin() bool {
@@ -2020,7 +2127,7 @@ type CreateRequest struct {
 
 func (x *CreateRequest) Reset() {
 	*x = CreateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2139,7 @@ func (x *CreateRequest) String() string {
 func (*CreateRequest) ProtoMessage() {}
 
 func (x *CreateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[32]
+	mi := &file_agent_v1_agent_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2152,7 @@ func (x *CreateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateRequest.ProtoReflect.Descriptor instead.
 func (*CreateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{32}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CreateRequest) GetHandle() uint32 {
@@ -2119,7 +2226,7 @@ type TrustRequest struct {
 
 func (x *TrustRequest) Reset() {
 	*x = TrustRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2238,7 @@ func (x *TrustRequest) String() string {
 func (*TrustRequest) ProtoMessage() {}
 
 func (x *TrustRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[33]
+	mi := &file_agent_v1_agent_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2251,7 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
 func (*TrustRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{33}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TrustRequest) GetHandle() uint32 {
@@ -2188,7 +2295,7 @@ type ExecRequest struct {
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2307,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[34]
+	mi := &file_agent_v1_agent_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2320,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{34}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExecRequest) GetHandle() uint32 {
@@ -2253,7 +2360,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2372,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[35]
+	mi := &file_agent_v1_agent_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2385,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{35}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -2300,7 +2407,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2419,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[36]
+	mi := &file_agent_v1_agent_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2432,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{36}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SignalRequest) GetHandle() uint32 {
@@ -2360,7 +2467,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2479,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[37]
+	mi := &file_agent_v1_agent_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2385,7 +2492,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{37}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ResizeRequest) GetHandle() uint32 {
@@ -2419,7 +2526,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +2538,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[38]
+	mi := &file_agent_v1_agent_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +2551,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{38}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PauseRequest) GetHandle() uint32 {
@@ -2472,7 +2579,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2484,7 +2591,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[39]
+	mi := &file_agent_v1_agent_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2497,7 +2604,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{39}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *UpdateRequest) GetHandle() uint32 {
@@ -2523,7 +2630,7 @@ type PidsResponse struct {
 
 func (x *PidsResponse) Reset() {
 	*x = PidsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2535,7 +2642,7 @@ func (x *PidsResponse) String() string {
 func (*PidsResponse) ProtoMessage() {}
 
 func (x *PidsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[40]
+	mi := &file_agent_v1_agent_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2548,7 +2655,7 @@ func (x *PidsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PidsResponse.ProtoReflect.Descriptor instead.
 func (*PidsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{40}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *PidsResponse) GetPids() []uint32 {
@@ -2568,7 +2675,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2687,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[41]
+	mi := &file_agent_v1_agent_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2700,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{41}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StatsResponse) GetFiles() map[string]string {
@@ -2621,7 +2728,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2633,7 +2740,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[42]
+	mi := &file_agent_v1_agent_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2646,7 +2753,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{42}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Exit) GetStatus() uint32 {
@@ -2694,7 +2801,7 @@ type OOMKills struct {
 
 func (x *OOMKills) Reset() {
 	*x = OOMKills{}
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +2813,7 @@ func (x *OOMKills) String() string {
 func (*OOMKills) ProtoMessage() {}
 
 func (x *OOMKills) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[43]
+	mi := &file_agent_v1_agent_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2826,7 @@ func (x *OOMKills) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKills.ProtoReflect.Descriptor instead.
 func (*OOMKills) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{43}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *OOMKills) GetHandle() uint32 {
@@ -2747,7 +2854,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +2866,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[44]
+	mi := &file_agent_v1_agent_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +2879,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{44}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ReadRequest) GetHandle() uint32 {
@@ -2808,7 +2915,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2820,7 +2927,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[45]
+	mi := &file_agent_v1_agent_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2833,7 +2940,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{45}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ReadResponse) GetData() []byte {
@@ -2863,7 +2970,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_agent_v1_agent_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +2982,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[46]
+	mi := &file_agent_v1_agent_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +2995,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{46}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *WriteRequest) GetHandle() uint32 {
@@ -2929,7 +3036,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_agent_v1_agent_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3048,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_v1_agent_proto_msgTypes[47]
+	mi := &file_agent_v1_agent_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3061,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_agent_v1_agent_proto_rawDescGZIP(), []int{47}
+	return file_agent_v1_agent_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *WriteResponse) GetClosed() bool {
@@ -3078,7 +3185,21 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\tworkspace\x18\x01 \x01(\bR\tworkspace\"*\n" +
 	"\tDiskLimit\x12\x1d\n" +
 	"\n" +
-	"room_bytes\x18\x01 \x01(\x04R\troomBytes\"W\n" +
+	"room_bytes\x18\x01 \x01(\x04R\troomBytes\"\xc1\x02\n" +
+	"\tDiskUsage\x12I\n" +
+	"\n" +
+	"containers\x18\x01 \x03(\v2).edera.agent.v1.DiskUsage.ContainersEntryR\n" +
+	"containers\x12@\n" +
+	"\avolumes\x18\x02 \x03(\v2&.edera.agent.v1.DiskUsage.VolumesEntryR\avolumes\x1aT\n" +
+	"\x0fContainersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.edera.agent.v1.UsageR\x05value:\x028\x01\x1aQ\n" +
+	"\fVolumesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.edera.agent.v1.UsageR\x05value:\x028\x01\"5\n" +
+	"\x05Usage\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x16\n" +
+	"\x06inodes\x18\x02 \x01(\x04R\x06inodes\"W\n" +
 	"\x11MountImageRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\rR\x04disk\x12.\n" +
 	"\x06layers\x18\x02 \x03(\v2\x16.edera.agent.v1.ExtentR\x06layers\"8\n" +
@@ -3186,7 +3307,7 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\x06closed\x18\x01 \x01(\bR\x06closed*.\n" +
 	"\x06Stream\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x00\x12\x11\n" +
-	"\rSTREAM_STDERR\x10\x012\xd8\x11\n" +
+	"\rSTREAM_STDERR\x10\x012\x9a\x12\n" +
 	"\x05Agent\x12D\n" +
 	"\x05Hello\x12\x1c.edera.agent.v1.HelloRequest\x1a\x1d.edera.agent.v1.HelloResponse\x12C\n" +
 	"\bSetupPod\x12\x1f.edera.agent.v1.SetupPodRequest\x1a\x16.google.protobuf.Empty\x12A\n" +
@@ -3202,7 +3323,8 @@ const file_agent_v1_agent_proto_rawDesc = "" +
 	"\vMountShares\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12;\n" +
 	"\x04Fill\x12\x1b.edera.agent.v1.FillRequest\x1a\x16.google.protobuf.Empty\x127\n" +
 	"\bFindDisk\x12\x13.edera.agent.v1.Ref\x1a\x16.edera.agent.v1.Device\x12;\n" +
-	"\x05Stats\x12\x13.edera.agent.v1.Ref\x1a\x1d.edera.agent.v1.StatsResponse\x12F\n" +
+	"\x05Stats\x12\x13.edera.agent.v1.Ref\x1a\x1d.edera.agent.v1.StatsResponse\x12@\n" +
+	"\vMeasureDisk\x12\x16.google.protobuf.Empty\x1a\x19.edera.agent.v1.DiskUsage\x12F\n" +
 	"\x0fListConnections\x12\x16.google.protobuf.Empty\x1a\x1b.edera.agent.v1.Connections\x12<\n" +
 	"\x05Abort\x12\x1b.edera.agent.v1.Connections\x1a\x16.google.protobuf.Empty\x12@\n" +
 	"\x06Create\x12\x1d.edera.agent.v1.CreateRequest\x1a\x17.edera.agent.v1.Started\x124\n" +
@@ -3239,7 +3361,7 @@ func file_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_agent_v1_agent_proto_goTypes = []any{
 	(Stream)(0),                // 0: edera.agent.v1.Stream
 	(*HelloRequest)(nil),       // 1: edera.agent.v1.HelloRequest
@@ -3265,135 +3387,145 @@ var file_agent_v1_agent_proto_goTypes = []any{
 	(*RestoreRequest)(nil),     // 21: edera.agent.v1.RestoreRequest
 	(*StandByRequest)(nil),     // 22: edera.agent.v1.StandByRequest
 	(*DiskLimit)(nil),          // 23: edera.agent.v1.DiskLimit
-	(*MountImageRequest)(nil),  // 24: edera.agent.v1.MountImageRequest
-	(*Extent)(nil),             // 25: edera.agent.v1.Extent
-	(*Access)(nil),             // 26: edera.agent.v1.Access
-	(*MountVolumeRequest)(nil), // 27: edera.agent.v1.MountVolumeRequest
-	(*FillRequest)(nil),        // 28: edera.agent.v1.FillRequest
-	(*Entry)(nil),              // 29: edera.agent.v1.Entry
-	(*Device)(nil),             // 30: edera.agent.v1.Device
-	(*SubPath)(nil),            // 31: edera.agent.v1.SubPath
-	(*Stdio)(nil),              // 32: edera.agent.v1.Stdio
-	(*CreateRequest)(nil),      // 33: edera.agent.v1.CreateRequest
-	(*TrustRequest)(nil),       // 34: edera.agent.v1.TrustRequest
-	(*ExecRequest)(nil),        // 35: edera.agent.v1.ExecRequest
-	(*Started)(nil),            // 36: edera.agent.v1.Started
-	(*SignalRequest)(nil),      // 37: edera.agent.v1.SignalRequest
-	(*ResizeRequest)(nil),      // 38: edera.agent.v1.ResizeRequest
-	(*PauseRequest)(nil),       // 39: edera.agent.v1.PauseRequest
-	(*UpdateRequest)(nil),      // 40: edera.agent.v1.UpdateRequest
-	(*PidsResponse)(nil),       // 41: edera.agent.v1.PidsResponse
-	(*StatsResponse)(nil),      // 42: edera.agent.v1.StatsResponse
-	(*Exit)(nil),               // 43: edera.agent.v1.Exit
-	(*OOMKills)(nil),           // 44: edera.agent.v1.OOMKills
-	(*ReadRequest)(nil),        // 45: edera.agent.v1.ReadRequest
-	(*ReadResponse)(nil),       // 46: edera.agent.v1.ReadResponse
-	(*WriteRequest)(nil),       // 47: edera.agent.v1.WriteRequest
-	(*WriteResponse)(nil),      // 48: edera.agent.v1.WriteResponse
-	nil,                        // 49: edera.agent.v1.Identity.FilesEntry
-	nil,                        // 50: edera.agent.v1.Identity.SysctlsEntry
-	nil,                        // 51: edera.agent.v1.Frozen.ContainersEntry
-	nil,                        // 52: edera.agent.v1.StatsResponse.FilesEntry
-	(*emptypb.Empty)(nil),      // 53: google.protobuf.Empty
+	(*DiskUsage)(nil),          // 24: edera.agent.v1.DiskUsage
+	(*Usage)(nil),              // 25: edera.agent.v1.Usage
+	(*MountImageRequest)(nil),  // 26: edera.agent.v1.MountImageRequest
+	(*Extent)(nil),             // 27: edera.agent.v1.Extent
+	(*Access)(nil),             // 28: edera.agent.v1.Access
+	(*MountVolumeRequest)(nil), // 29: edera.agent.v1.MountVolumeRequest
+	(*FillRequest)(nil),        // 30: edera.agent.v1.FillRequest
+	(*Entry)(nil),              // 31: edera.agent.v1.Entry
+	(*Device)(nil),             // 32: edera.agent.v1.Device
+	(*SubPath)(nil),            // 33: edera.agent.v1.SubPath
+	(*Stdio)(nil),              // 34: edera.agent.v1.Stdio
+	(*CreateRequest)(nil),      // 35: edera.agent.v1.CreateRequest
+	(*TrustRequest)(nil),       // 36: edera.agent.v1.TrustRequest
+	(*ExecRequest)(nil),        // 37: edera.agent.v1.ExecRequest
+	(*Started)(nil),            // 38: edera.agent.v1.Started
+	(*SignalRequest)(nil),      // 39: edera.agent.v1.SignalRequest
+	(*ResizeRequest)(nil),      // 40: edera.agent.v1.ResizeRequest
+	(*PauseRequest)(nil),       // 41: edera.agent.v1.PauseRequest
+	(*UpdateRequest)(nil),      // 42: edera.agent.v1.UpdateRequest
+	(*PidsResponse)(nil),       // 43: edera.agent.v1.PidsResponse
+	(*StatsResponse)(nil),      // 44: edera.agent.v1.StatsResponse
+	(*Exit)(nil),               // 45: edera.agent.v1.Exit
+	(*OOMKills)(nil),           // 46: edera.agent.v1.OOMKills
+	(*ReadRequest)(nil),        // 47: edera.agent.v1.ReadRequest
+	(*ReadResponse)(nil),       // 48: edera.agent.v1.ReadResponse
+	(*WriteRequest)(nil),       // 49: edera.agent.v1.WriteRequest
+	(*WriteResponse)(nil),      // 50: edera.agent.v1.WriteResponse
+	nil,                        // 51: edera.agent.v1.Identity.FilesEntry
+	nil,                        // 52: edera.agent.v1.Identity.SysctlsEntry
+	nil,                        // 53: edera.agent.v1.Frozen.ContainersEntry
+	nil,                        // 54: edera.agent.v1.DiskUsage.ContainersEntry
+	nil,                        // 55: edera.agent.v1.DiskUsage.VolumesEntry
+	nil,                        // 56: edera.agent.v1.StatsResponse.FilesEntry
+	(*emptypb.Empty)(nil),      // 57: google.protobuf.Empty
 }
 var file_agent_v1_agent_proto_depIdxs = []int32{
 	5,  // 0: edera.agent.v1.SetupPodRequest.identity:type_name -> edera.agent.v1.Identity
-	49, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
+	51, // 1: edera.agent.v1.Identity.files:type_name -> edera.agent.v1.Identity.FilesEntry
 	6,  // 2: edera.agent.v1.Identity.network:type_name -> edera.agent.v1.Network
-	50, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
+	52, // 3: edera.agent.v1.Identity.sysctls:type_name -> edera.agent.v1.Identity.SysctlsEntry
 	7,  // 4: edera.agent.v1.Network.routes:type_name -> edera.agent.v1.Route
 	9,  // 5: edera.agent.v1.Connections.connections:type_name -> edera.agent.v1.Connection
 	15, // 6: edera.agent.v1.PageOutRequest.reclaim:type_name -> edera.agent.v1.Reclaim
-	51, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
+	53, // 7: edera.agent.v1.Frozen.containers:type_name -> edera.agent.v1.Frozen.ContainersEntry
 	18, // 8: edera.agent.v1.ThawRequest.loan:type_name -> edera.agent.v1.Loan
-	43, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
+	45, // 9: edera.agent.v1.FrozenContainer.exit:type_name -> edera.agent.v1.Exit
 	5,  // 10: edera.agent.v1.RestoreRequest.identity:type_name -> edera.agent.v1.Identity
 	18, // 11: edera.agent.v1.RestoreRequest.loan:type_name -> edera.agent.v1.Loan
-	25, // 12: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
-	26, // 13: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
-	29, // 14: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
-	26, // 15: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
-	32, // 16: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
-	31, // 17: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
-	32, // 18: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
-	52, // 19: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
-	0,  // 20: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
-	20, // 21: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
-	1,  // 22: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
-	4,  // 23: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
-	10, // 24: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
-	53, // 25: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
-	23, // 26: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
-	53, // 27: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
-	12, // 28: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
-	24, // 29: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
-	27, // 30: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
-	53, // 31: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
-	28, // 32: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
-	3,  // 33: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
-	3,  // 34: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
-	53, // 35: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
-	8,  // 36: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
-	33, // 37: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
-	3,  // 38: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
-	34, // 39: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
-	35, // 40: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
-	37, // 41: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
-	38, // 42: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
-	39, // 43: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
-	40, // 44: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
-	3,  // 45: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
-	3,  // 46: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
-	14, // 47: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
-	16, // 48: edera.agent.v1.Agent.Freeze:input_type -> edera.agent.v1.FreezeRequest
-	19, // 49: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
-	21, // 50: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
-	22, // 51: edera.agent.v1.Agent.StandBy:input_type -> edera.agent.v1.StandByRequest
-	5,  // 52: edera.agent.v1.Agent.Claim:input_type -> edera.agent.v1.Identity
-	3,  // 53: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
-	44, // 54: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
-	45, // 55: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
-	47, // 56: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
-	2,  // 57: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
-	53, // 58: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
-	53, // 59: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
-	13, // 60: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
-	53, // 61: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
-	11, // 62: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
-	53, // 63: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
-	53, // 64: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
-	53, // 65: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
-	53, // 66: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
-	53, // 67: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
-	30, // 68: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
-	42, // 69: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
-	8,  // 70: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
-	53, // 71: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
-	36, // 72: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
-	53, // 73: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
-	53, // 74: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
-	36, // 75: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
-	53, // 76: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
-	53, // 77: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
-	53, // 78: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
-	53, // 79: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
-	41, // 80: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
-	53, // 81: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
-	13, // 82: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
-	17, // 83: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
-	53, // 84: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
-	53, // 85: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
-	53, // 86: edera.agent.v1.Agent.StandBy:output_type -> google.protobuf.Empty
-	53, // 87: edera.agent.v1.Agent.Claim:output_type -> google.protobuf.Empty
-	43, // 88: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
-	44, // 89: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
-	46, // 90: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
-	48, // 91: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
-	57, // [57:92] is the sub-list for method output_type
-	22, // [22:57] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	54, // 12: edera.agent.v1.DiskUsage.containers:type_name -> edera.agent.v1.DiskUsage.ContainersEntry
+	55, // 13: edera.agent.v1.DiskUsage.volumes:type_name -> edera.agent.v1.DiskUsage.VolumesEntry
+	27, // 14: edera.agent.v1.MountImageRequest.layers:type_name -> edera.agent.v1.Extent
+	28, // 15: edera.agent.v1.MountVolumeRequest.access:type_name -> edera.agent.v1.Access
+	31, // 16: edera.agent.v1.FillRequest.entries:type_name -> edera.agent.v1.Entry
+	28, // 17: edera.agent.v1.Entry.access:type_name -> edera.agent.v1.Access
+	34, // 18: edera.agent.v1.CreateRequest.stdio:type_name -> edera.agent.v1.Stdio
+	33, // 19: edera.agent.v1.CreateRequest.sub_paths:type_name -> edera.agent.v1.SubPath
+	34, // 20: edera.agent.v1.ExecRequest.stdio:type_name -> edera.agent.v1.Stdio
+	56, // 21: edera.agent.v1.StatsResponse.files:type_name -> edera.agent.v1.StatsResponse.FilesEntry
+	0,  // 22: edera.agent.v1.ReadRequest.stream:type_name -> edera.agent.v1.Stream
+	20, // 23: edera.agent.v1.Frozen.ContainersEntry.value:type_name -> edera.agent.v1.FrozenContainer
+	25, // 24: edera.agent.v1.DiskUsage.ContainersEntry.value:type_name -> edera.agent.v1.Usage
+	25, // 25: edera.agent.v1.DiskUsage.VolumesEntry.value:type_name -> edera.agent.v1.Usage
+	1,  // 26: edera.agent.v1.Agent.Hello:input_type -> edera.agent.v1.HelloRequest
+	4,  // 27: edera.agent.v1.Agent.SetupPod:input_type -> edera.agent.v1.SetupPodRequest
+	10, // 28: edera.agent.v1.Agent.SetResources:input_type -> edera.agent.v1.Resources
+	57, // 29: edera.agent.v1.Agent.WaitMemory:input_type -> google.protobuf.Empty
+	23, // 30: edera.agent.v1.Agent.LimitDisk:input_type -> edera.agent.v1.DiskLimit
+	57, // 31: edera.agent.v1.Agent.ReadClock:input_type -> google.protobuf.Empty
+	12, // 32: edera.agent.v1.Agent.AdjustClock:input_type -> edera.agent.v1.ClockAdjustment
+	26, // 33: edera.agent.v1.Agent.MountImage:input_type -> edera.agent.v1.MountImageRequest
+	29, // 34: edera.agent.v1.Agent.MountVolume:input_type -> edera.agent.v1.MountVolumeRequest
+	57, // 35: edera.agent.v1.Agent.MountShares:input_type -> google.protobuf.Empty
+	30, // 36: edera.agent.v1.Agent.Fill:input_type -> edera.agent.v1.FillRequest
+	3,  // 37: edera.agent.v1.Agent.FindDisk:input_type -> edera.agent.v1.Ref
+	3,  // 38: edera.agent.v1.Agent.Stats:input_type -> edera.agent.v1.Ref
+	57, // 39: edera.agent.v1.Agent.MeasureDisk:input_type -> google.protobuf.Empty
+	57, // 40: edera.agent.v1.Agent.ListConnections:input_type -> google.protobuf.Empty
+	8,  // 41: edera.agent.v1.Agent.Abort:input_type -> edera.agent.v1.Connections
+	35, // 42: edera.agent.v1.Agent.Create:input_type -> edera.agent.v1.CreateRequest
+	3,  // 43: edera.agent.v1.Agent.Start:input_type -> edera.agent.v1.Ref
+	36, // 44: edera.agent.v1.Agent.Trust:input_type -> edera.agent.v1.TrustRequest
+	37, // 45: edera.agent.v1.Agent.Exec:input_type -> edera.agent.v1.ExecRequest
+	39, // 46: edera.agent.v1.Agent.Signal:input_type -> edera.agent.v1.SignalRequest
+	40, // 47: edera.agent.v1.Agent.Resize:input_type -> edera.agent.v1.ResizeRequest
+	41, // 48: edera.agent.v1.Agent.Pause:input_type -> edera.agent.v1.PauseRequest
+	42, // 49: edera.agent.v1.Agent.Update:input_type -> edera.agent.v1.UpdateRequest
+	3,  // 50: edera.agent.v1.Agent.Pids:input_type -> edera.agent.v1.Ref
+	3,  // 51: edera.agent.v1.Agent.Delete:input_type -> edera.agent.v1.Ref
+	14, // 52: edera.agent.v1.Agent.PageOut:input_type -> edera.agent.v1.PageOutRequest
+	16, // 53: edera.agent.v1.Agent.Freeze:input_type -> edera.agent.v1.FreezeRequest
+	19, // 54: edera.agent.v1.Agent.Thaw:input_type -> edera.agent.v1.ThawRequest
+	21, // 55: edera.agent.v1.Agent.Restore:input_type -> edera.agent.v1.RestoreRequest
+	22, // 56: edera.agent.v1.Agent.StandBy:input_type -> edera.agent.v1.StandByRequest
+	5,  // 57: edera.agent.v1.Agent.Claim:input_type -> edera.agent.v1.Identity
+	3,  // 58: edera.agent.v1.Agent.Wait:input_type -> edera.agent.v1.Ref
+	46, // 59: edera.agent.v1.Agent.WaitOOM:input_type -> edera.agent.v1.OOMKills
+	47, // 60: edera.agent.v1.Agent.Read:input_type -> edera.agent.v1.ReadRequest
+	49, // 61: edera.agent.v1.Agent.Write:input_type -> edera.agent.v1.WriteRequest
+	2,  // 62: edera.agent.v1.Agent.Hello:output_type -> edera.agent.v1.HelloResponse
+	57, // 63: edera.agent.v1.Agent.SetupPod:output_type -> google.protobuf.Empty
+	57, // 64: edera.agent.v1.Agent.SetResources:output_type -> google.protobuf.Empty
+	13, // 65: edera.agent.v1.Agent.WaitMemory:output_type -> edera.agent.v1.MemoryWish
+	57, // 66: edera.agent.v1.Agent.LimitDisk:output_type -> google.protobuf.Empty
+	11, // 67: edera.agent.v1.Agent.ReadClock:output_type -> edera.agent.v1.ClockReading
+	57, // 68: edera.agent.v1.Agent.AdjustClock:output_type -> google.protobuf.Empty
+	57, // 69: edera.agent.v1.Agent.MountImage:output_type -> google.protobuf.Empty
+	57, // 70: edera.agent.v1.Agent.MountVolume:output_type -> google.protobuf.Empty
+	57, // 71: edera.agent.v1.Agent.MountShares:output_type -> google.protobuf.Empty
+	57, // 72: edera.agent.v1.Agent.Fill:output_type -> google.protobuf.Empty
+	32, // 73: edera.agent.v1.Agent.FindDisk:output_type -> edera.agent.v1.Device
+	44, // 74: edera.agent.v1.Agent.Stats:output_type -> edera.agent.v1.StatsResponse
+	24, // 75: edera.agent.v1.Agent.MeasureDisk:output_type -> edera.agent.v1.DiskUsage
+	8,  // 76: edera.agent.v1.Agent.ListConnections:output_type -> edera.agent.v1.Connections
+	57, // 77: edera.agent.v1.Agent.Abort:output_type -> google.protobuf.Empty
+	38, // 78: edera.agent.v1.Agent.Create:output_type -> edera.agent.v1.Started
+	57, // 79: edera.agent.v1.Agent.Start:output_type -> google.protobuf.Empty
+	57, // 80: edera.agent.v1.Agent.Trust:output_type -> google.protobuf.Empty
+	38, // 81: edera.agent.v1.Agent.Exec:output_type -> edera.agent.v1.Started
+	57, // 82: edera.agent.v1.Agent.Signal:output_type -> google.protobuf.Empty
+	57, // 83: edera.agent.v1.Agent.Resize:output_type -> google.protobuf.Empty
+	57, // 84: edera.agent.v1.Agent.Pause:output_type -> google.protobuf.Empty
+	57, // 85: edera.agent.v1.Agent.Update:output_type -> google.protobuf.Empty
+	43, // 86: edera.agent.v1.Agent.Pids:output_type -> edera.agent.v1.PidsResponse
+	57, // 87: edera.agent.v1.Agent.Delete:output_type -> google.protobuf.Empty
+	13, // 88: edera.agent.v1.Agent.PageOut:output_type -> edera.agent.v1.MemoryWish
+	17, // 89: edera.agent.v1.Agent.Freeze:output_type -> edera.agent.v1.Frozen
+	57, // 90: edera.agent.v1.Agent.Thaw:output_type -> google.protobuf.Empty
+	57, // 91: edera.agent.v1.Agent.Restore:output_type -> google.protobuf.Empty
+	57, // 92: edera.agent.v1.Agent.StandBy:output_type -> google.protobuf.Empty
+	57, // 93: edera.agent.v1.Agent.Claim:output_type -> google.protobuf.Empty
+	45, // 94: edera.agent.v1.Agent.Wait:output_type -> edera.agent.v1.Exit
+	46, // 95: edera.agent.v1.Agent.WaitOOM:output_type -> edera.agent.v1.OOMKills
+	48, // 96: edera.agent.v1.Agent.Read:output_type -> edera.agent.v1.ReadResponse
+	50, // 97: edera.agent.v1.Agent.Write:output_type -> edera.agent.v1.WriteResponse
+	62, // [62:98] is the sub-list for method output_type
+	26, // [26:62] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_agent_v1_agent_proto_init() }
@@ -3407,7 +3539,7 @@ func file_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_v1_agent_proto_rawDesc), len(file_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ type AgentService interface {
 	Fill(context.Context, *FillRequest) (*emptypb.Empty, error)
 	FindDisk(context.Context, *Ref) (*Device, error)
 	Stats(context.Context, *Ref) (*StatsResponse, error)
+	MeasureDisk(context.Context, *emptypb.Empty) (*DiskUsage, error)
 	ListConnections(context.Context, *emptypb.Empty) (*Connections, error)
 	Abort(context.Context, *Connections) (*emptypb.Empty, error)
 	Create(context.Context, *CreateRequest) (*Started, error)
@@ -139,6 +140,13 @@ func RegisterAgentService(srv *ttrpc.Server, svc AgentService) {
 					return nil, err
 				}
 				return svc.Stats(ctx, &req)
+			},
+			"MeasureDisk": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
+				var req emptypb.Empty
+				if err := unmarshal(&req); err != nil {
+					return nil, err
+				}
+				return svc.MeasureDisk(ctx, &req)
 			},
 			"ListConnections": func(ctx context.Context, unmarshal func(interface{}) error) (interface{}, error) {
 				var req emptypb.Empty
@@ -407,6 +415,14 @@ func (c *agentClient) FindDisk(ctx context.Context, req *Ref) (*Device, error) {
 func (c *agentClient) Stats(ctx context.Context, req *Ref) (*StatsResponse, error) {
 	var resp StatsResponse
 	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "Stats", req, &resp); err != nil {
+		return nil, err
+	}
+	return &resp, nil
+}
+
+func (c *agentClient) MeasureDisk(ctx context.Context, req *emptypb.Empty) (*DiskUsage, error) {
+	var resp DiskUsage
+	if err := c.client.Call(ctx, "edera.agent.v1.Agent", "MeasureDisk", req, &resp); err != nil {
 		return nil, err
 	}
 	return &resp, nil
