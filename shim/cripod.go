@@ -11,6 +11,7 @@ import (
 	api "github.com/containerd/containerd/api/runtime/sandbox/v1"
 	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/proto"
@@ -65,8 +66,12 @@ func (s podService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest
 // diskFor returns the size of a pod's disk. That is zone.disk, unless the pod has asked its kubelet for more.
 func (s podService) diskFor(c config.Config, pod *cri.PodSandboxConfig) (quantity.Bytes, error) {
 	want, err := plan.StorageOf(c, pod)
-	if err != nil || want == 0 {
-		return c.Zone.Disk, err
+	if err != nil {
+		// The file's form is the kubelet's own affair. A change to it must not stop every pod of the node.
+		log.G(s.ctx).WithError(err).Errorf("the pod's disk has only zone.disk, %v", c.Zone.Disk)
+	}
+	if want == 0 {
+		return c.Zone.Disk, nil
 	}
 	store, _, err := s.options.Machine.Disks.Space(c.StoreDir())
 	return plan.DiskFor(want, c.Zone.Disk, store), err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -110,8 +109,10 @@ func (p *Pod) reportUsage(ctx context.Context) {
 
 // audit is what reportUsage remembers from one measurement to the next.
 type audit struct {
-	// settled is the state of the disk for which the figures are final.
-	settled zone.DiskState
+	// settled is the state of the disk for which the figures are final, and containers is how many
+	// the pod had then. Those of a restored pod come back without a write.
+	settled    zone.DiskState
+	containers int
 	// claimed is the guest's latest answer. It may be nil.
 	claimed *agent.DiskUsage
 	// shortSince is when the guest's figures began to fall short of dom0's, or zero if they do not.
@@ -129,7 +130,8 @@ func (a *audit) run(ctx context.Context, p *Pod) error {
 	z := p.Zone()
 	// dom0 looks first, so that a guest that keeps writing reports no less.
 	disk, err := z.DiskState()
-	if err != nil || disk == a.settled {
+	containers := len(p.list())
+	if err != nil || disk == a.settled && containers == a.containers {
 		return err
 	}
 	claimed, askErr := channel.Query(ctx, z.Agent, agent.AgentService.MeasureDisk, &emptypb.Empty{})
@@ -146,11 +148,9 @@ func (a *audit) run(ctx context.Context, p *Pod) error {
 	// A refusal is an answer too: the agent of an earlier release does not know the call.
 	if final && err == nil && !errdefs.IsDeadlineExceeded(askErr) {
 		a.settled = disk
+		a.containers = containers
 	}
-	if err != nil {
-		return fmt.Errorf("show it to the kubelet: %w", err)
-	}
-	return nil
+	return err
 }
 
 // reconcile bounds the guest's figures by dom0's. What the guest leaves out for good is charged to the

@@ -41,12 +41,17 @@ type podSummary struct {
 	Volume     []diskUse
 }
 
+// askKubelet goes to the kubelet directly, because the API server will not proxy to a node on loopback.
+func (n namespace) askKubelet(path string) (string, error) {
+	n.Helper()
+	port := n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}")
+	return try("", n.command("get", "--raw", path, "--server", "https://127.0.0.1:"+port, "--insecure-skip-tls-verify")...)
+}
+
 // summaryOf returns the zero value while the kubelet's summary lacks the pod.
 func (n namespace) summaryOf(pod string) podSummary {
 	n.Helper()
-	// The API server will not proxy to a node on loopback.
-	port := n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}")
-	text := n.kubectl("get", "--raw", "/stats/summary", "--server", "https://127.0.0.1:"+port, "--insecure-skip-tls-verify")
+	text := n.must(n.askKubelet("/stats/summary"))
 	var summary struct{ Pods []podSummary }
 	n.must("", json.Unmarshal([]byte(text), &summary))
 	for _, p := range summary.Pods {
@@ -78,6 +83,20 @@ func TestPausedZoneHoldsUpNoList(t *testing.T) {
 		return fmt.Sprint(now), before > 0 && now > before
 	})
 	n.equal("the paused pod in the kubelet's summary", n.summaryOf("stopped").PodRef.Name, "stopped")
+}
+
+func TestZoneThatFallsSilentIsEnded(t *testing.T) {
+	n := newNamespace(t)
+	// Without the device of its control link, the zone can never answer again.
+	const script = "sleep 5; echo vif-0 >/sys/bus/xen/drivers/vif/unbind; exec sleep inf"
+	n.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: silent}, spec: {runtimeClassName: edera,
+  restartPolicy: Never, containers: [{name: main, image: "edera.test/busybox:latest", imagePullPolicy: Never,
+    securityContext: {privileged: true}, command: [sh, -ec, %q]}]}}`, script))
+	n.awaitReady()
+	domain := n.domainOf("silent")
+	n.awaitField("pod/silent", ".status.phase", "Failed")
+	log := n.onNode("grep", "the zone has ended.*"+domain, "/var/log/containerd.log")
+	n.contains("containerd's log", log, "the zone hung")
 }
 
 func TestPodWithAnEarlierAttemptOutlivesContainerd(t *testing.T) {
@@ -123,9 +142,7 @@ func (n namespace) restartKubelet() {
 	n.Helper()
 	n.onNode("sv", "-w", "60", "restart", "/etc/service/kubelet")
 	n.eventually("the kubelet", func() (string, bool) {
-		port := n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}")
-		text, err := try("", n.command("get", "--raw", "/healthz",
-			"--server", "https://127.0.0.1:"+port, "--insecure-skip-tls-verify")...)
+		text, err := n.askKubelet("/healthz")
 		return fmt.Sprint(text, err), strings.HasPrefix(text, "ok")
 	})
 }
