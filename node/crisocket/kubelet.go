@@ -41,7 +41,8 @@ type kubelet struct {
 //   - Statistics show what containers have written, and ImageFsInfo shows the store.
 //   - An image is converted during its pull, or else even if CreateContainer times out.
 func ForKubelet(
-	shims client.Node, snapshots snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface, store Store,
+	shims client.Node, snapshots snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface,
+	store Store,
 ) *grpc.Server {
 	k := &kubelet{
 		server:  &server{shims: shims, snapshots: snapshots, node: node, containerd: containerd},

@@ -140,8 +140,9 @@ func connect(t *testing.T, server *grpc.Server) *grpc.ClientConn {
 	t.Helper()
 	listener := bufconn.Listen(64 << 10)
 	go func() { assert.Check(t, server.Serve(listener)) }()
-	conn := assert.Must(grpc.NewClient("passthrough:///", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) })))(t)
+	dial := func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+	conn := assert.Must(grpc.NewClient("passthrough:///",
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial)))(t)
 	t.Cleanup(func() {
 		conn.Close()
 		server.Stop()
@@ -163,13 +164,14 @@ func run(t *testing.T, test func(*testing.T, node)) {
 		cri.RegisterRuntimeServiceServer(server, c)
 		cri.RegisterImageServiceServer(server, c)
 		sandboxes.RegisterStoreServer(server, database{})
-		conn := connect(t, crisocket.ForKubelet(client.Node{}, snapshot.Catalog{}, nil, connect(t, server), crisocket.Store{
+		store := crisocket.Store{
 			Dir:   "/store",
 			Space: func(dir string) (size, free quantity.Bytes, err error) { return 100, c.free[dir], nil },
 			ContainerUsage: func(context.Context) (map[string]snapshots.Usage, error) {
 				return map[string]snapshots.Usage{"zone": {Size: 4096}}, nil
 			},
-		}))
+		}
+		conn := connect(t, crisocket.ForKubelet(client.Node{}, snapshot.Catalog{}, nil, connect(t, server), store))
 		test(t, node{cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn), c})
 	})
 }
@@ -206,7 +208,7 @@ func TestKubeletWatchesTheFilesystemThatNeedsRoom(t *testing.T) {
 		} {
 			n.containerd.free = map[string]quantity.Bytes{"/store": free[0], "/overlayfs": free[1]}
 			all := assert.Must(n.images.ImageFsInfo(t.Context(), &cri.ImageFsInfoRequest{}))(t).GetImageFilesystems()
-			assert.Equal(t, fmt.Sprintf("the first filesystem with %d free", free), all[0].GetFsId().GetMountpoint(), want)
+			assert.Equal(t, fmt.Sprintf("the first with %d free", free), all[0].GetFsId().GetMountpoint(), want)
 		}
 	})
 }
@@ -215,8 +217,8 @@ func TestPullNamesTheHandlerOfAZone(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
 		for uid, want := range map[string]string{"zone": "edera", "runc": "", "": ""} {
 			pod := &cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Uid: uid}}
-			pulled, err := n.images.PullImage(t.Context(), &cri.PullImageRequest{Image: &cri.ImageSpec{}, SandboxConfig: pod})
-			assert.Check(t, err)
+			request := &cri.PullImageRequest{Image: &cri.ImageSpec{}, SandboxConfig: pod}
+			pulled := assert.Must(n.images.PullImage(t.Context(), request))(t)
 			assert.Equal(t, "the handler for the pod "+uid, pulled.GetImageRef(), want)
 		}
 	})

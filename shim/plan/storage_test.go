@@ -49,7 +49,9 @@ func TestDiskIsTheSmallestThatHoldsTheRequest(t *testing.T) {
 	for range 1000 {
 		want := quantity.Bytes(random.Uint64N(1 << random.IntN(50)))
 		size := DiskFor(want, usual, store)
-		if holds(size) < want && size < store || size > usual && holds(size/2) >= want || size < usual || size >= 2*store {
+		tooSmall := size < usual || holds(size) < want && size < store
+		tooLarge := size >= 2*store || size > usual && holds(size/2) >= want
+		if tooSmall || tooLarge {
 			t.Fatalf("a request of %v gets a disk of %v", want, size)
 		}
 	}

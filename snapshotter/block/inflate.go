@@ -34,7 +34,8 @@ func (s *Store) Inflate(f *os.File, size quantity.Bytes) error {
 		offset := have % fillerSize
 		length := min(size-have, fillerSize-offset)
 		err := unix.IoctlFileCloneRange(int(f.Fd()), &unix.FileCloneRange{
-			Src_fd: int64(filler.Fd()), Src_offset: uint64(offset), Src_length: uint64(length), Dest_offset: uint64(have),
+			Src_fd: int64(filler.Fd()), Src_offset: uint64(offset), Src_length: uint64(length),
+			Dest_offset: uint64(have),
 		})
 		if err != nil {
 			return &os.LinkError{Op: "reflink", Old: filler.Name(), New: f.Name(), Err: err}

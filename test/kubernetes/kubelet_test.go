@@ -45,7 +45,8 @@ type podSummary struct {
 func (n namespace) askKubelet(path string) (string, error) {
 	n.Helper()
 	port := n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.daemonEndpoints.kubeletEndpoint.Port}")
-	return try("", n.command("get", "--raw", path, "--server", "https://127.0.0.1:"+port, "--insecure-skip-tls-verify")...)
+	server := "--server=https://127.0.0.1:" + port
+	return try("", n.command("get", "--raw", path, server, "--insecure-skip-tls-verify")...)
 }
 
 // summaryOf returns the zero value while the kubelet's summary lacks the pod.
@@ -100,13 +101,14 @@ func TestZoneThatFallsSilentIsEnded(t *testing.T) {
 }
 
 func TestPodWithAnEarlierAttemptOutlivesContainerd(t *testing.T) {
+	const restarts = ".status.containerStatuses[0].restartCount"
 	n := newNamespace(t)
 	n.apply(`{apiVersion: v1, kind: Pod, metadata: {name: again}, spec: {runtimeClassName: edera,
   terminationGracePeriodSeconds: 0,
   containers: [{name: main, image: "edera.test/busybox:latest", imagePullPolicy: Never, command: [sleep, inf]}]}}`)
 	n.awaitReady()
 	n.onNode("xl", "destroy", n.domainOf("again"))
-	n.awaitField("pod/again", ".status.containerStatuses[0].restartCount", "1")
+	n.awaitField("pod/again", restarts, "1")
 	n.awaitReady()
 	domain := n.domainOf("again")
 
@@ -135,7 +137,7 @@ func TestPodWithAnEarlierAttemptOutlivesContainerd(t *testing.T) {
 	n.run("later", "edera", "", "exec sleep inf")
 	n.awaitReady()
 	n.equal("the pod's domain", n.domainOf("again"), domain)
-	n.equal("the restarts", n.kubectl("get", "pod/again", "-o", "jsonpath={.status.containerStatuses[0].restartCount}"), "1")
+	n.equal("the restarts", n.kubectl("get", "pod/again", "-o", "jsonpath={"+restarts+"}"), "1")
 }
 
 func (n namespace) restartKubelet() {

@@ -44,7 +44,8 @@ func write(path string, mebibytes int) string {
 func TestEphemeralStorageIsTheStore(t *testing.T) {
 	n := newNamespace(t)
 	size, _ := n.storeSpace()
-	capacity := resource.MustParse(n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.capacity.ephemeral-storage}"))
+	text := n.kubectl("get", "node/localhost", "-o", "jsonpath={.status.capacity.ephemeral-storage}")
+	capacity := resource.MustParse(text)
 	n.equal("the node's ephemeral storage", fmt.Sprint(capacity.Value()), fmt.Sprint(size))
 
 	// The pod gets three times zone.disk. Allocating that takes no time, and nothing of the store.
@@ -62,14 +63,16 @@ func TestEphemeralStorageLimitsHold(t *testing.T) {
 	const limit, rest = "limits: {ephemeral-storage: 32Mi}", "exec sleep inf"
 	n.run("root", "edera", limit, write("/file", 40)+rest)
 	n.runWithScratch("volume", "16Mi", "", write("/part/file", 20)+rest)
-	n.runWithScratch("within", "16Mi", limit, "test -e /scratch/part/made; "+write("/file", 12)+write("/scratch/file", 8)+rest)
+	n.runWithScratch("within", "16Mi", limit,
+		"test -e /scratch/part/made; "+write("/file", 12)+write("/scratch/file", 8)+rest)
 
-	n.awaitField("pod/root", ".status.message", "ephemeral local storage usage exceeds the total limit of containers 32Mi")
+	n.awaitField("pod/root", ".status.message", "exceeds the total limit of containers 32Mi")
 	n.awaitField("pod/volume", ".status.message", `Usage of EmptyDir volume "scratch" exceeds the limit "16Mi"`)
 	n.eventually("the kubelet to see what the third pod has written", func() (string, bool) {
 		pod := n.summaryOf("within")
-		scratch := slices.ContainsFunc(pod.Volume, func(v diskUse) bool { return v.Name == "scratch" && v.UsedBytes/mib == 8 })
-		return fmt.Sprintf("%+v", pod), scratch && len(pod.Containers) == 1 && pod.Containers[0].Rootfs.UsedBytes/mib == 12
+		scratch := func(v diskUse) bool { return v.Name == "scratch" && v.UsedBytes/mib == 8 }
+		root := len(pod.Containers) == 1 && pod.Containers[0].Rootfs.UsedBytes/mib == 12
+		return fmt.Sprintf("%+v", pod), root && slices.ContainsFunc(pod.Volume, scratch)
 	})
 	n.equal("the pod within its limits", n.kubectl("get", "pod/within", "-o", "jsonpath={.status.phase}"), "Running")
 
@@ -101,18 +104,20 @@ func (n namespace) archive(pairs ...string) string {
 func (n namespace) importImage(name string) {
 	n.Helper()
 	layer := n.archive("file", rand.Text())
-	config := fmt.Sprintf(`{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`,
+	config := fmt.Sprintf(`{"architecture": "amd64", "os": "linux",
+  "rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`,
 		sha256.Sum256([]byte(layer)))
 	manifest := fmt.Sprintf(`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name)
 	image := n.archive("layer.tar", layer, "config.json", config, "manifest.json", manifest)
-	n.must(try(image, "devnode", "run", "ctr", "-n", "k8s.io", "images", "import", "--local", "--snapshotter", "edera", "-"))
+	n.must(try(image, "devnode", "run",
+		"ctr", "-n", "k8s.io", "images", "import", "--local", "--snapshotter", "edera", "-"))
 }
 
 // pinImages keeps the kubelet from collecting the node's present images until the test ends.
 func (n namespace) pinImages() {
 	n.Helper()
 	const label = "io.cri-containerd.pinned"
-	names := n.onNode("ctr", "-n", "k8s.io", "images", "ls", "-q", `name~=/,labels."`+label+`"!=pinned`)
+	names := n.onNode("ctr", "-n", "k8s.io", "images", "ls", "-q", `name~="/",labels."`+label+`"!=pinned`)
 	set := func(value string) {
 		const script = `label=$1; shift; for name; do ctr -n k8s.io images label "$name" "$label"; done`
 		n.onNode(append([]string{"sh", "-ec", script, "sh", label + "=" + value}, strings.Fields(names)...)...)
