@@ -19,6 +19,6 @@ func serveKubelet(
 	ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog,
 	layers *snapshotter.Snapshotter, cri *criclient.Client, containerd grpc.ClientConnInterface,
 ) error {
-	store := crisocket.Store{Dir: c.StoreDir(), Space: m.Disks.Space, ContainerUsage: layers.ContainerUsage}
+	store := crisocket.Storage{Dir: c.StoreDir(), Space: m.Disks.Space, ContainerUsage: layers.ContainerUsage}
 	return serveCRI(ctx, crisocket.ForKubelet(client.On(m, c), snapshots, cri, containerd, store), c.KubeletSocket())
 }

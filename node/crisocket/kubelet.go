@@ -16,8 +16,8 @@ import (
 	"github.com/edera-shim/edera/snapshotter/snapshot"
 )
 
-// Store is what the kubelet's server needs to know of the node's store.
-type Store struct {
+// Storage is what the kubelet's server needs to know of the node's store.
+type Storage struct {
 	Dir string
 	// Space returns the size of a directory's filesystem, and how much of it is free.
 	Space func(dir string) (size, free quantity.Bytes, err error)
@@ -28,7 +28,7 @@ type Store struct {
 // kubelet is a server that also corrects what containerd would tell a kubelet about zones.
 type kubelet struct {
 	*server
-	store    Store
+	store    Storage
 	runtime  cri.RuntimeServiceClient
 	images   cri.ImageServiceClient
 	births   births
@@ -42,7 +42,7 @@ type kubelet struct {
 //   - An image is converted during its pull, or else even if CreateContainer times out.
 func ForKubelet(
 	shims client.Node, snapshots snapshot.Catalog, node *criclient.Client, containerd grpc.ClientConnInterface,
-	store Store,
+	store Storage,
 ) *grpc.Server {
 	k := &kubelet{
 		server:  &server{shims: shims, snapshots: snapshots, node: node, containerd: containerd},

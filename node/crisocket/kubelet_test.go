@@ -164,7 +164,7 @@ func run(t *testing.T, test func(*testing.T, node)) {
 		cri.RegisterRuntimeServiceServer(server, c)
 		cri.RegisterImageServiceServer(server, c)
 		sandboxes.RegisterStoreServer(server, database{})
-		store := crisocket.Store{
+		store := crisocket.Storage{
 			Dir:   "/store",
 			Space: func(dir string) (size, free quantity.Bytes, err error) { return 100, c.free[dir], nil },
 			ContainerUsage: func(context.Context) (map[string]snapshots.Usage, error) {

@@ -70,11 +70,14 @@ func (z *Zone) endIfHung() {
 		case <-z.ctx.Done():
 			return
 		}
-		if z.Agent.Answers() == s.progress.answers {
-			z.prod()
+		answers := z.Agent.Answers()
+		if answers != s.progress.answers {
+			s = silence{progress: progress{answers: answers}}
+			continue
 		}
+		z.prod()
 		info, err := z.domain.Info()
-		now := progress{answers: z.Agent.Answers(), disks: z.devices.activity(), memory: info.Memory}
+		now := progress{answers: answers, disks: z.devices.activity(), memory: info.Memory}
 		if s.hangs(now, info, err != nil || z.busyWithMemory()) {
 			z.Kill(fmt.Errorf("the zone hung: for %v it has neither answered nor used its disks (console: %s): %w",
 				time.Duration(s.looks)*hangLook, console.Cause(z.dir()), errdefs.ErrFailedPrecondition))

@@ -33,7 +33,7 @@ func TestZoneThatHangsIsEnded(t *testing.T) {
 		silence(node)
 		time.Sleep(5 * time.Minute)
 		assert.Check(t, z.Err())
-		time.Sleep(time.Minute)
+		time.Sleep(2 * time.Minute)
 		assert.Fails(t, z.Err(), "the zone hung", "5m0s", "soft lockup")
 		<-z.Done()
 	})
