@@ -124,6 +124,11 @@ func (n namespace) pinImages() {
 	}
 	n.Cleanup(func() { set("") })
 	set("pinned")
+	// The node cannot pull its images again, so the test must not go on unless they are safe.
+	n.eventually("CRI to see the pins", func() (string, bool) {
+		images := n.onNode("crictl", "images", "-o", "json")
+		return images, strings.Contains(images, `"pinned": true`) && !strings.Contains(images, `"pinned": false`)
+	})
 }
 
 func TestFullStoreIsPressureButEvictsNothing(t *testing.T) {
