@@ -11,6 +11,7 @@ import (
 	api "github.com/containerd/containerd/api/runtime/sandbox/v1"
 	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
 	"github.com/containerd/typeurl/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/proto"
@@ -19,6 +20,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/internal/quantity"
 	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/pod"
 	"github.com/edera-shim/edera/shim/zone"
@@ -52,10 +54,27 @@ func (s podService) CreateSandbox(_ context.Context, r *api.CreateSandboxRequest
 	if err != nil {
 		return nil, err
 	}
+	if c.Zone.Disk, err = s.diskFor(c, &podConfig); err != nil {
+		return nil, err
+	}
 	if !s.criPod.CompareAndSwap(nil, &criPod{config: c, plan: p, created: time.Now()}) {
 		return nil, fmt.Errorf("the pod of this shim: %w", errdefs.ErrAlreadyExists)
 	}
 	return &api.CreateSandboxResponse{}, nil
+}
+
+// diskFor returns the size of a pod's disk. That is zone.disk, unless the pod has asked its kubelet for more.
+func (s podService) diskFor(c config.Config, pod *cri.PodSandboxConfig) (quantity.Bytes, error) {
+	want, err := plan.StorageOf(c, pod)
+	if err != nil {
+		// The file's form is the kubelet's own affair. A change to it must not stop every pod of the node.
+		log.G(s.ctx).WithError(err).Errorf("the pod's disk has only zone.disk, %v", c.Zone.Disk)
+	}
+	if want == 0 {
+		return c.Zone.Disk, nil
+	}
+	store, _, err := s.options.Machine.Disks.Space(c.StoreDir())
+	return plan.DiskFor(want, c.Zone.Disk, store), err
 }
 
 func (s podService) created() (*criPod, error) {
@@ -153,8 +172,7 @@ func (s podService) PingSandbox(ctx context.Context, _ *api.PingRequest) (*api.P
 	if err != nil {
 		return nil, err
 	}
-	_, err = p.Stats(ctx)
-	return &api.PingResponse{}, err
+	return &api.PingResponse{}, p.Zone().Ping(ctx)
 }
 
 func (s podService) ShutdownSandbox(
