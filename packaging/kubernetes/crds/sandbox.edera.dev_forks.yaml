@@ -175,8 +175,9 @@ spec:
             - message: the spec needs either a sandbox or a pod
               rule: has(self.sandbox) != has(self.pod)
             - message: the sandbox, the pod and the count cannot change
-              rule: self.?sandbox == oldSelf.?sandbox && self.?pod == oldSelf.?pod
-                && self.count == oldSelf.count
+              rule: 'has(self.pod) == has(oldSelf.pod) && (has(self.pod) ? self.pod
+                == oldSelf.pod : self.sandbox == oldSelf.sandbox) && self.count ==
+                oldSelf.count'
           status:
             description: ForkStatus is the observed state of a fork.
             properties:

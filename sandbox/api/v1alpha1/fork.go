@@ -45,7 +45,7 @@ const MaxForkCount = 100
 
 // ForkSpec says what to copy, and how many times.
 // +kubebuilder:validation:XValidation:rule="has(self.sandbox) != has(self.pod)",message="the spec needs either a sandbox or a pod"
-// +kubebuilder:validation:XValidation:rule="self.?sandbox == oldSelf.?sandbox && self.?pod == oldSelf.?pod && self.count == oldSelf.count",message="the sandbox, the pod and the count cannot change"
+// +kubebuilder:validation:XValidation:rule="has(self.pod) == has(oldSelf.pod) && (has(self.pod) ? self.pod == oldSelf.pod : self.sandbox == oldSelf.sandbox) && self.count == oldSelf.count",message="the sandbox, the pod and the count cannot change"
 type ForkSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
