@@ -139,3 +139,22 @@ func TestARecordCannotMountASecret(t *testing.T) {
 	s.reload(sandbox)
 	assert.Equal(t, "the pod's settings", *sandbox.Status.Origin.Pod, api.PodSettings{Labels: map[string]string{"team": "search"}})
 }
+
+func TestASandboxWhosePodIsRejectedGetsAnother(t *testing.T) {
+	s := newSite(t, "")
+	s.add(&api.SandboxTemplate{}, "{metadata: {name: base}, spec: {image: image}}")
+	sandbox := &api.Sandbox{}
+	s.add(sandbox, "{metadata: {name: agent}, spec: {template: base}}")
+	assert.Must(s.engine.Sandboxes()(t.Context(), "default", "agent"))(t)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent-0"}}
+	s.reload(pod)
+	pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Message: "Pod was rejected: The node had condition: [DiskPressure]."}
+	assert.Check(t, s.Client.Status().Update(t.Context(), pod))
+	for range 2 {
+		assert.Must(s.engine.Sandboxes()(t.Context(), "default", "agent"))(t)
+	}
+	rejected := pod.UID
+	assert.Equal(t, "whether it has another pod", s.reload(pod) && pod.UID != rejected, true)
+	s.reload(sandbox)
+	assert.Equal(t, "the phase", sandbox.Status.Phase, api.Pending)
+}

@@ -71,6 +71,8 @@ func describe(pod *corev1.Pod) engine.PodStatus {
 	switch {
 	case pod.Status.Phase == corev1.PodFailed && (result.State != engine.Ended || pod.Status.Message != ""):
 		result.State, result.Message = engine.Ended, pod.Status.Message
+		// The scheduler's picture of a node lags, as when its store has just filled.
+		result.Rejected = strings.HasPrefix(pod.Status.Message, "Pod was rejected")
 	case pod.DeletionTimestamp != nil && result.State != engine.Ended:
 		result.State, result.Message = engine.Stopping, "it was deleted"
 	}

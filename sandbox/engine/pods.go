@@ -63,11 +63,16 @@ type PodStatus struct {
 	Unschedulable bool
 	// Crowded is true if that is for lack of room.
 	Crowded bool
+	// Rejected is true for a pod that has ended because its node would not start it.
+	Rejected bool
 	// Draining is true if the pod's node is cordoned, and Unreachable if it is not ready.
 	Draining, Unreachable bool
 	// CPU is the same for nodes that can restore each other's snapshots.
 	CPU string
 }
+
+// failed reports whether a pod that nobody has used has ended for a reason that another would meet too.
+func (p PodStatus) failed() bool { return p.State == Ended && !p.Standby && !p.Rejected }
 
 // Annotations returns the annotations of a sandbox's pod. from is nil for a cold start.
 func Annotations(s *api.Sandbox, from *api.Stored) map[string]string {

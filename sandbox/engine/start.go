@@ -82,9 +82,9 @@ func (e *Engine) start(ctx context.Context, s *api.Sandbox) (time.Duration, erro
 }
 
 // startEnded handles a first pod that has ended before its sandbox was handed out. If the pod
-// only had to leave its node, or was a standby pod, the sandbox gets another. Otherwise it fails.
+// only had to leave its node, was rejected there, or was a standby pod, the sandbox gets another. Otherwise it fails.
 func (e *Engine) startEnded(ctx context.Context, s *api.Sandbox, pod PodStatus) (time.Duration, error) {
-	if pod.State == Ended && !pod.Standby {
+	if pod.failed() {
 		ending, _ := e.ending(ctx, s, s.Status.Node, s.SuspendName()) // Without an answer, the pod's message will do.
 		if ending.Saved == nil {
 			return fail(s, errLost(ending, pod))

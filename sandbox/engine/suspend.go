@@ -143,7 +143,7 @@ func (e *Engine) callOffResume(ctx context.Context, s *api.Sandbox, pod PodStatu
 		return after, err
 	}
 	enter(s, api.Suspended)
-	if pod.State == Ended && !pod.Standby {
+	if pod.failed() {
 		return 0, problem.Internal.Errorf("its pod has ended: %s", pod.Message)
 	}
 	return 0, nil
