@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/log"
@@ -27,6 +28,8 @@ type Member struct {
 	catalog   capability.Catalog
 	authority *identity.Authority
 	couriers  *couriers
+	// pvh is set once Xen has said that it can run PVH zones.
+	pvh atomic.Bool
 
 	// mu is held while the catalog is changed.
 	mu sync.Mutex
@@ -85,9 +88,24 @@ func (m *Member) Mirror(ctx context.Context, r nodeapi.Mirror, sent time.Time) (
 	if err != nil {
 		return nodeapi.Mirrored{}, err
 	}
-	result := nodeapi.Mirrored{Info: info(snapshot.CPUFeatures()), Signer: m.join(ctx, r.Membership)}
+	result := nodeapi.Mirrored{Info: info(snapshot.CPUFeatures()), PVH: m.hasPVH(), Signer: m.join(ctx, r.Membership)}
 	result.InForce, result.Behind = m.couriers.report(ctx, dispatched, r.Declared)
 	return result, nil
+}
+
+// hasPVH is false also while Xen cannot be asked.
+func (m *Member) hasPVH() bool {
+	if m.pvh.Load() {
+		return true
+	}
+	h, err := m.Machine.OpenHypervisor()
+	if err != nil {
+		return false
+	}
+	defer h.Close()
+	host, err := h.Host()
+	m.pvh.Store(err == nil && host.PVH)
+	return m.pvh.Load()
 }
 
 // store puts a Mirror into the catalog, and sends word to the pods that it concerns.

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -136,7 +138,7 @@ func (r *nodes) update(ctx context.Context, node *corev1.Node, s *session) error
 	}
 	confirmed := r.confirmPods(ctx, s, n, answer, nil)
 	admitted := r.domains.admit(ctx, node.Name, s, answer.Signer)
-	return errors.Join(confirmed, admitted, r.labelCPU(ctx, node, answer.CPU))
+	return errors.Join(confirmed, admitted, r.label(ctx, node, answer))
 }
 
 func countRunning(pods []*corev1.Pod) (count int) {
@@ -217,12 +219,13 @@ func failureOf(pod *corev1.Pod, behind []nodeapi.Lag) (failure string) {
 	return failure
 }
 
-// labelCPU also puts back a label that the node's kubelet has changed.
-func (r *nodes) labelCPU(ctx context.Context, node *corev1.Node, cpu string) error {
-	if node.Labels[api.CPULabel] == cpu {
+// label says in a node's labels what it can run. It also puts back a label that the node's kubelet has changed.
+func (r *nodes) label(ctx context.Context, node *corev1.Node, answer nodeapi.Mirrored) error {
+	labelled := node.DeepCopy()
+	labelled.Labels[api.CPULabel] = answer.CPU
+	labelled.Labels[api.PVHLabel] = strconv.FormatBool(answer.PVH)
+	if maps.Equal(labelled.Labels, node.Labels) {
 		return nil
 	}
-	labelled := node.DeepCopy()
-	labelled.Labels[api.CPULabel] = cpu
 	return r.Client.Patch(ctx, labelled, client.MergeFrom(node))
 }
