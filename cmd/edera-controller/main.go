@@ -40,8 +40,9 @@ func run() error {
 		"how long a node that the controller cannot reach keeps its capabilities")
 	flag.StringVar(&o.Probes, "probes", "", "the `address` at which to serve /healthz")
 	flag.StringVar(&o.Metrics, "metrics", "", "the `address` at which to serve /metrics, over plain HTTP")
-	flag.IntVar(&o.WebhookPort, "webhook-port", 0,
-		"the `port` of the admission webhook that steers pods to their snapshots, which is served with the --node-tls files")
+	flag.StringVar(&o.WebhookTLS, "webhook-tls", "",
+		"serve the admission webhook that steers pods to their snapshots, with ca.crt, tls.crt and tls.key of this `directory`")
+	flag.IntVar(&o.WebhookPort, "webhook-port", 9443, "the `port` of that webhook")
 	copyTo := flag.String("copy-tls-to", "",
 		"only keep a copy of the --node-tls files in this `directory`, and do not run the controller")
 	nodeName := flag.String("node-name", "", "with --copy-tls-to, the `name` of the Node that the directory is on")

@@ -174,9 +174,9 @@ func pastDeadline(pod *corev1.Pod) bool {
 }
 
 // mayEvict reports whether a node's kubelet may stop pods by itself, which shows in a Pod only afterwards.
-// A node that shuts down is not ready.
+// A node that shuts down is not ready. "edera kubelet" has no pod evicted for a full disk.
 func mayEvict(node *corev1.Node) bool {
-	pressures := []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure}
+	pressures := []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodePIDPressure}
 	return cluster.Address(node) == "" || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return slices.Contains(pressures, c.Type) && c.Status == corev1.ConditionTrue
 	})

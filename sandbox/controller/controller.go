@@ -51,7 +51,8 @@ type Options struct {
 	Probes string
 	// Metrics is the address at which to serve /metrics, or empty for none.
 	Metrics string
-	// WebhookPort is where to serve the admission webhook, or 0 for none.
+	// WebhookTLS is the directory with the certificate of the admission webhook, or empty for no webhook.
+	WebhookTLS  string
 	WebhookPort int
 }
 
@@ -102,8 +103,8 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err := (nodeKeeper{client: m.GetClient(), registry: o.Registry != ""}).register(ctx, m); err != nil {
 		return err
 	}
-	if o.WebhookPort != 0 {
-		if err := registerWebhook(m, backend, o.WebhookPort); err != nil {
+	if o.WebhookTLS != "" {
+		if err := (steerer{Backend: backend, certificates: o.WebhookTLS}).register(m, o.WebhookPort); err != nil {
 			return err
 		}
 	}

@@ -31,12 +31,15 @@ const (
 )
 
 // steerer is the admission webhook that keeps the scheduler from putting a new pod on a node which cannot get its snapshot.
-type steerer struct{ cluster.Backend }
+type steerer struct {
+	cluster.Backend
+	// certificates is a directory.
+	certificates string
+}
 
-func registerWebhook(m manager.Manager, backend cluster.Backend, port int) error {
-	s := steerer{backend}
+func (s steerer) register(m manager.Manager, port int) error {
 	// Every replica serves, and not only the leader.
-	server := webhook.NewServer(webhook.Options{Port: port, CertDir: string(backend.Credentials)})
+	server := webhook.NewServer(webhook.Options{Port: port, CertDir: s.certificates})
 	server.Register("/steer", &admission.Webhook{Handler: s})
 	if err := m.Add(server); err != nil {
 		return err
@@ -85,7 +88,7 @@ func (s steerer) snapshotFor(ctx context.Context, pod *corev1.Pod) (*api.Snapsho
 
 // publishAuthority has the API server trust the webhook. The chart cannot, since a hook makes the certificates.
 func (s steerer) publishAuthority(ctx context.Context) error {
-	authority, err := os.ReadFile(filepath.Join(string(s.Credentials), "ca.crt"))
+	authority, err := os.ReadFile(filepath.Join(s.certificates, "ca.crt"))
 	if err != nil {
 		return err
 	}

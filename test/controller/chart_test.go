@@ -83,6 +83,7 @@ func TestChart(t *testing.T) {
 			i.wantCertificate(role, role)
 		}
 		i.wantCertificate("edera-gateway", "edera-gateway.edera.svc")
+		i.wantCertificate("edera-controller", "edera-controller.edera.svc")
 	})
 	t.Run("refuses annotations that cannot apply", func(t *testing.T) { i.in(t).testAdmission() })
 	t.Run("leaves no finalizer and deletes no work", func(t *testing.T) { i.in(t).testRemoval() })

@@ -23,7 +23,7 @@ spec:
             - --leader-namespace={{ .Release.Namespace }}
             - {{ printf "--registry=%s" $values.registry | quote }}
             - --metrics=:9090
-            - --webhook-port=9443
+            - --webhook-tls=/etc/edera/webhook
             {{- with $values.capabilityLease }}
             - --capability-lease={{ . }}
             {{- end }}
@@ -37,11 +37,13 @@ spec:
             failureThreshold: 10
           volumeMounts:
             - {name: node-api, mountPath: /etc/edera/tls, readOnly: true}
+            - {name: webhook, mountPath: /etc/edera/webhook, readOnly: true}
             {{- if $values.registrySecret }}
             - {name: registry, mountPath: /etc/edera/registry, readOnly: true}
             {{- end }}
       volumes:
         - {name: node-api, secret: {secretName: edera-control-tls, defaultMode: 0440}}
+        - {name: webhook, secret: {secretName: edera-controller-tls, defaultMode: 0440}}
         {{- with $values.registrySecret }}
         - {name: registry, secret: {secretName: {{ quote . }}, defaultMode: 0440, items: [{key: .dockerconfigjson, path: config.json}]}}
         {{- end }}

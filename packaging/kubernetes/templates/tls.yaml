@@ -5,7 +5,7 @@
   verbs: [create]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [edera-ca, edera-node-tls, edera-control-tls, edera-metrics-tls, edera-gateway-tls]
+  resourceNames: [edera-ca, edera-node-tls, edera-control-tls, edera-metrics-tls, edera-gateway-tls, edera-controller-tls]
   verbs: [get, update]
 {{- end }}
 

@@ -28,6 +28,8 @@ import (
 const (
 	authoritySecret = "edera-ca"
 	gatewayName     = "edera-gateway"
+	// webhookName is the Service of the controller's admission webhook.
+	webhookName = "edera-controller"
 	// skew backdates certificates for clocks that are behind.
 	skew = 5 * time.Minute
 )
@@ -53,7 +55,7 @@ func (c Certificates) Ensure(ctx context.Context, cluster client.Client) error {
 	if c.Lifetime <= 0 {
 		return fmt.Errorf("a certificate cannot be valid for %v", c.Lifetime)
 	}
-	names := map[string][]string{}
+	names := map[string][]string{webhookName: {webhookName + "." + c.Namespace + ".svc"}}
 	for _, role := range []string{nodeapi.ServerName, nodeapi.ClientName, nodeapi.ScraperName} {
 		if slices.Contains(c.GatewayNames, role) {
 			return fmt.Errorf("%s is a name of the node API, which the gateway must not have", role)
