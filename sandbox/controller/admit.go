@@ -6,28 +6,19 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/edera-shim/edera/internal/problem"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/podspec"
 )
 
 // The API server gives the refusals of its admission plugins no reasons of their own, so their texts are matched.
 
-// A sandbox whose template has no cpus names CPU only where a quota insists. It then asks for these.
-const (
-	cpuRequest = "100m"
-	cpuLimit   = "1"
-)
-
 // submit creates the pod of a sandbox, or a standby pod.
 func (p pods) submit(ctx context.Context, pod *corev1.Pod) error {
 	err := p.create(ctx, pod)
-	if problem.Denied.Is(err) && wantsCPU(err.Error()) {
-		resources := pod.Spec.Containers[0].Resources
-		resources.Requests[corev1.ResourceCPU] = resource.MustParse(cpuRequest)
-		resources.Limits[corev1.ResourceCPU] = resource.MustParse(cpuLimit)
+	if problem.Denied.Is(err) && podspec.MeetQuota(pod, err) {
 		err = p.create(ctx, pod)
 	}
 	if problem.Denied.Is(err) && strings.Contains(err.Error(), "violates PodSecurity") && isPrivileged(pod) {
@@ -50,12 +41,6 @@ func (p pods) create(ctx context.Context, pod *corev1.Pod) error {
 		return problem.Unavailable.Errorf("%w", err)
 	}
 	return err
-}
-
-// wantsCPU reports whether a quota has refused a pod because it names no CPU.
-func wantsCPU(refusal string) bool {
-	_, missing, _ := strings.Cut(refusal, "must specify")
-	return strings.Contains(missing, "cpu for:")
 }
 
 func isPrivileged(pod *corev1.Pod) bool {

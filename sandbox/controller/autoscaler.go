@@ -20,9 +20,6 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
-// safeToEvict lets the Cluster Autoscaler evict a pod whose owner it does not know.
-const safeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-
 // keepers are the annotations with which the Cluster Autoscaler and Karpenter leave a node alone.
 var keepers = []string{"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"}
 

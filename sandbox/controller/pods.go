@@ -24,9 +24,7 @@ import (
 const (
 	// reservedLabel names the sandbox, and the life of it, that has reserved a standby pod.
 	reservedLabel = api.Group + "/reserved-by"
-	// stopGrace is how many seconds a pod that is evicted or deleted has to suspend itself.
-	stopGrace = 3600
-	// killGrace is how many seconds it has when the engine deletes it. With 0, the Pod
+	// killGrace is how many seconds a pod has when the engine deletes it. With 0, the Pod
 	// object would be deleted before its zone has gone.
 	killGrace = 1
 )

@@ -12,6 +12,7 @@ import (
 	"github.com/edera-shim/edera/internal/assert"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/podspec"
 )
 
 func TestAPodOutlastsANodeThatIsNotReady(t *testing.T) {
@@ -107,7 +108,7 @@ spec:
     volumeMounts: [{name: models, mountPath: /models}]`), &template))
 	s := &api.Sandbox{Status: api.SandboxStatus{Origin: &api.Origin{Machine: template.Spec.Machine}}}
 	restored := pods{}.pod(s, &api.Stored{Nodes: []string{"home"}, Reference: "pushed", CPU: "kind"}, "image")
-	for _, pod := range []*corev1.Pod{pods{}.pod(s, nil, "image"), pods{}.standbyPod(&template), restored} {
+	for _, pod := range []*corev1.Pod{pods{}.pod(s, nil, "image"), podspec.Standby(&template, ""), restored} {
 		spec := pod.Spec
 		assert.Equal(t, "the label", pod.Labels["team"], "search")
 		assert.Equal(t, "the selector", spec.NodeSelector, map[string]string{"pool": "agents", api.RuntimeLabel: "true", api.PVHLabel: "true"})

@@ -13,6 +13,7 @@ import (
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/backend/cluster"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/podspec"
 )
 
 // A standby pod belongs to its template, and has an empty SandboxLabel. A sandbox reserves it by
@@ -42,7 +43,7 @@ func (p pods) ListStandby(ctx context.Context, namespace string) ([]engine.Stand
 
 // CreateStandby implements engine.StandbyRunner. It returns once the cache has the pod.
 func (p pods) CreateStandby(ctx context.Context, t *api.SandboxTemplate) error {
-	pod := p.standbyPod(t)
+	pod := podspec.Standby(t, p.runtimeClass)
 	if err := p.submit(ctx, pod); err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func (p pods) Release(ctx context.Context, s *api.Sandbox) error {
 	}
 	p.unsure.Store(s.UID, true)
 	before := pod.DeepCopy()
-	pod.OwnerReferences = ownedByTemplate(&template)
+	pod.OwnerReferences = podspec.OwnedBy(&template)
 	controllerutil.RemoveFinalizer(pod, api.Finalizer)
 	pod.Labels[api.SandboxLabel] = ""
 	delete(pod.Labels, reservedLabel)
