@@ -49,10 +49,14 @@ def test_credential_comes_from_a_secret(tenant):
     eventually("the complaint", lambda: '"token" not found' in tenant.kubectl("get", "cap/api"))
     tenant.kubectl("create", "secret", "generic", "token", "--from-literal=value=s3cret", "--from-literal=other=unused")
     tenant.kubectl("wait", "cap/api", "--for=condition=Ready", "--timeout=10m")
+    tenant.apply_template("calling", capabilities={"default": ["api"]})
+    sandbox = Sandbox.create("calling")
     path = f"/var/lib/edera/capabilities/{tenant.name}.json"
     assert json.loads(sh("devnode", "run", "cat", path))["secrets"] == {"token": {"value": "czNjcmV0"}}
     tenant.kubectl("delete", "cap/api")
     assert json.loads(sh("devnode", "run", "cat", path))["secrets"] == {}
+    sandbox.kill()
+    tenant.delete_template("calling")
 
 
 def test_sandbox_outlives_its_node(tenant):

@@ -47,6 +47,7 @@ var parts = []part{
 	{"resources", "memory, sizes, privileges and other networks", e2e, []string{
 		"elastic_test.go", "resources_test.go", "privileged_test.go", "network_test.go",
 	}, plainNode},
+	{"meshes", "service meshes and a second interface", e2e, []string{"mesh_test.go"}, plainNode},
 	{"requests", "requests, limits and rates beside greedy neighbours", e2e, []string{"requests_test.go", "shares_test.go"}, plainNode},
 	{"crowd", "more idle pods than the node has memory for", e2e, []string{"crowd_test.go"}, plainNode},
 	{"runtimes", "Java and Node.js with their default flags", e2e, []string{"runtimes_test.go"}, suitesNode},
@@ -56,6 +57,7 @@ var parts = []part{
 		"images_test.go", "TestVolumesOfAChild", "TestWritableVolumesResumeButDoNotFork",
 	}, plainNode},
 	{"volumes-files", "a share with many small files", e2e, []string{"TestManySmallFiles"}, plainNode},
+	{"locks", "locks on a share, and a probe that times out", e2e, []string{"locks_test.go", "exec_timeout_test.go"}, plainNode},
 	{"snapshots", "suspend, resume, fork, restore and forks of forks", e2e, []string{
 		"restore_test.go", "fork_test.go",
 	}, plainNode},
@@ -86,6 +88,7 @@ var parts = []part{
 	{"critest-security", "critest: security contexts", e2e, []string{"TestCRIConformanceOfSecurity"}, suitesNode},
 	{"critest-runc", "all of critest with runc", e2e, []string{"TestCRIConformanceOfRunc"}, suitesNode},
 	{"power-cut", "a cut of the node's power during a snapshot", powerCut, []string{"TestPowerCut"}, plainNode},
+	{"lts", "the core tests beside containerd's long-term release", onLTS, everything, plainNode},
 
 	{"api", "the Python SDK, and the clients of E2B and MCP", api, apiClients, plainNode},
 	{"api-lost-work", "timeouts, failures and turns", api, []string{"test_kept*"}, plainNode},
@@ -107,7 +110,18 @@ var parts = []part{
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
 	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
 
-	{"kubernetes", "workloads under a real kubelet", kubernetes, everything, clusterNode},
+	{"kubernetes", "workloads under a real kubelet", kubernetes, []string{
+		"main_test.go", "resources_test.go", "workloads_test.go", "agentsandbox_test.go",
+	}, clusterNode},
+	{"kubernetes-states", "pods that keep their memory or are forked, and a strict namespace", kubernetes, []string{
+		"state_test.go", "templates_test.go",
+	}, clusterNode},
+	{"kubernetes-kubelet", "silent zones, and containerd's restart", kubernetes, []string{"kubelet_test.go"}, clusterNode},
+	{"kubernetes-storage", "ephemeral storage, and a full store", kubernetes, []string{"storage_test.go"}, clusterNode},
+	{"kubernetes-grants", "warm pools, and a node that is cut off", kubernetes, []string{
+		"warmpool_test.go", "capabilities_test.go",
+	}, clusterNode},
+	{"kubernetes-identity", "SVIDs on two nodes in turn", kubernetes, []string{"identity_test.go"}, clusterNode},
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
 	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
 	{"kubernetes-standby", "the part api-standby, on a cluster", api, []string{"test_standby.py"}, clusterNode},
