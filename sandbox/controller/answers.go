@@ -122,7 +122,7 @@ func (k states) give(ctx context.Context, s *api.Snapshot, pod *corev1.Pod) (con
 	}
 	node, stored := pod.Spec.NodeName, s.Status.Stored
 	resume := consult.Answer{Verdict: consult.Yes, Resume: stored.Name}
-	if _, on := givenTo(s); on != node {
+	if s.Annotations[api.GivenToAnnotation] != node {
 		// A copy that is gone from a node which was given the state means that it is used up, and must not be pulled again.
 		err = k.supplyState(ctx, s, node)
 	}
@@ -132,7 +132,7 @@ func (k states) give(ctx context.Context, s *api.Snapshot, pod *corev1.Pod) (con
 	if err != nil {
 		return no, fmt.Errorf("its node is fetching the Snapshot %s: %w", s.Name, err)
 	}
-	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.GivenToAnnotation, string(pod.UID)+" "+node)
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.GivenToAnnotation, node)
 	return resume, k.Update(ctx, s)
 }
 

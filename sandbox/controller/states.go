@@ -20,7 +20,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edera-shim/edera/internal/problem"
@@ -76,15 +75,9 @@ func statesOf(ctx context.Context, from client.Reader, pod *corev1.Pod) (own, ot
 	return own, others, cluster.Translate(err)
 }
 
-// givenTo returns the pod that may have resumed a state, and its node. Both are empty if there is none.
-func givenTo(s *api.Snapshot) (pod types.UID, node string) {
-	uid, node, _ := strings.Cut(s.Annotations[api.GivenToAnnotation], " ")
-	return types.UID(uid), node
-}
-
 // endIfUsed deletes a state that is used up, and reports whether it is. pod is the present one of its name.
 func (k states) endIfUsed(ctx context.Context, s *api.Snapshot, pod *corev1.Pod) (used bool, err error) {
-	_, node := givenTo(s)
+	node := s.Annotations[api.GivenToAnnotation]
 	if node == "" || s.Status.Stored == nil {
 		return false, nil
 	}

@@ -73,22 +73,22 @@ func (s *site) stop(pod *corev1.Pod) string {
 }
 
 // withState returns a site on whose node "a" a pod has been stopped, and that pod's state.
-func withState(t *testing.T, registry string) (*site, string) {
-	s := newSite(t, registry)
+func withState(t *testing.T) (*site, string) {
+	s := newSite(t, "")
 	first := s.keeper()
 	assert.Equal(t, "the first pod's state", s.run(first), "")
 	return s, s.stop(first)
 }
 
-func (s *site) wantRefusal(pod *corev1.Pod, verdict consult.Verdict, reason ...string) {
+func (s *site) wantRefusal(pod *corev1.Pod, reason ...string) {
 	s.Helper()
 	answer := s.ask(consult.Start, pod)
-	assert.Equal(s, "the verdict", answer.Verdict, verdict)
+	assert.Equal(s, "the verdict", answer.Verdict, consult.No)
 	assert.Contains(s, "the reason", answer.Reason, reason...)
 }
 
 func TestAStateGoesFromPodToPod(t *testing.T) {
-	s, state := withState(t, "")
+	s, state := withState(t)
 	for range 3 {
 		saved := s.snapshots()
 		assert.Equal(t, "the number of Snapshots", len(saved), 1)
@@ -104,7 +104,7 @@ func TestAStateGoesFromPodToPod(t *testing.T) {
 }
 
 func TestAStrangerGetsNoneOfAState(t *testing.T) {
-	s, state := withState(t, "")
+	s, state := withState(t)
 	stranger := s.keeper("uid: owner", "uid: stranger")
 	assert.Equal(t, "the stranger's state", s.run(stranger), "")
 	s.wantEvent("db-0 StateNotUsed", "another owner")
@@ -119,10 +119,10 @@ func TestAPodThatCannotResumeWaitsUntilItsStateIsDeleted(t *testing.T) {
 		"the volume data":                  {"claimName: data", "claimName: other"},
 		"only the node a has the snapshot": {"nodeName: a", "nodeName: b"},
 	} {
-		s, _ := withState(t, "")
+		s, _ := withState(t)
 		saved := s.snapshots()[0]
 		next := s.keeper(change...)
-		s.wantRefusal(next, consult.No, reason, "delete the Snapshot "+saved.Name)
+		s.wantRefusal(next, reason, "delete the Snapshot "+saved.Name)
 		assert.Check(t, s.Client.Delete(t.Context(), &saved))
 		assert.Equal(t, "the state after the deletion", s.run(next), "")
 		assert.Equal(t, "the snapshots on the node", len(s.nodes["a"].Snapshots), 0)
@@ -130,11 +130,11 @@ func TestAPodThatCannotResumeWaitsUntilItsStateIsDeleted(t *testing.T) {
 }
 
 func TestAStateThatItsNodeHasLostIsNotSkipped(t *testing.T) {
-	s, state := withState(t, "")
+	s, state := withState(t)
 	delete(s.nodes["a"].Snapshots, state)
 	next := s.keeper()
 	for range 2 {
-		s.wantRefusal(next, consult.No, "no longer on the node a")
+		s.wantRefusal(next, "no longer on the node a")
 	}
 }
 
@@ -161,7 +161,7 @@ func TestAStateMovesThroughTheRegistryAndIsUsedOnce(t *testing.T) {
 }
 
 func TestAStateOutlastsAPodThatNeverThawed(t *testing.T) {
-	s, state := withState(t, "")
+	s, state := withState(t)
 	second := s.keeper()
 	assert.Equal(t, "the state", s.ask(consult.Start, second).Resume, state)
 	assert.Check(t, s.Client.Delete(t.Context(), second))
@@ -204,7 +204,7 @@ func TestAStateWhoseOwnerIsGoneLeavesTheNode(t *testing.T) {
 }
 
 func TestAPodWithoutTheAnnotationVoidsTheState(t *testing.T) {
-	s, _ := withState(t, "")
+	s, _ := withState(t)
 	s.setPhase(s.keeper("dev.edera/on-stop: suspend", ""), corev1.PodRunning)
 	s.work()
 	assert.Equal(t, "the number of Snapshots", len(s.snapshots()), 0)
@@ -213,13 +213,13 @@ func TestAPodWithoutTheAnnotationVoidsTheState(t *testing.T) {
 
 func TestPodsThatCannotKeepAStateAreRefused(t *testing.T) {
 	s := newSite(t, "")
-	s.wantRefusal(s.keeper("StatefulSet", "ReplicaSet"), consult.No, "its name is random")
+	s.wantRefusal(s.keeper("StatefulSet", "ReplicaSet"), "its name is random")
 	ephemeral := s.keeper("db-0", "db-1", "persistentVolumeClaim: {claimName: data}", "ephemeral: {}")
-	s.wantRefusal(ephemeral, consult.No, `its volume "data" is deleted with the pod`)
+	s.wantRefusal(ephemeral, `its volume "data" is deleted with the pod`)
 
 	ofAnother := s.keeper("db-0", "db-2")
 	ofAnother.Spec.NodeName = "b"
-	s.wantRefusal(ofAnother, consult.No, "no such pod on this node")
+	s.wantRefusal(ofAnother, "no such pod on this node")
 }
 
 func TestWhichSignalsAreStops(t *testing.T) {

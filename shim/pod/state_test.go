@@ -73,7 +73,7 @@ func runKeeper(t *testing.T, c *ct.Containerd) stoppable {
 func TestTheNextPodGoesOnAndUsesTheStateUp(t *testing.T) {
 	runWithController(t, func(t *testing.T, c *ct.Containerd, k *controller) {
 		first := runKeeper(t, c)
-		first.stop(time.Hour)
+		first.stop(10 * time.Minute)
 		first.Remove()
 		assert.Equal(t, "the snapshots", stored(t, c), []string{firstState})
 

@@ -5,7 +5,7 @@ const (
 	PVHLabel = Group + "/pvh"
 	// StateLabel is on the Snapshot of a pod that was suspended at its stop. Its value is a digest of the pod's name.
 	StateLabel = Group + "/state-of"
-	// GivenToAnnotation is on such a Snapshot once a pod may have resumed it. It has that pod's UID and its node.
+	// GivenToAnnotation is on such a Snapshot once a pod may have resumed it. It names that pod's node.
 	GivenToAnnotation = Group + "/given-to"
 	// SavedAsAnnotation is on the stopped pod, and names that Snapshot.
 	SavedAsAnnotation = Group + "/saved-as"
