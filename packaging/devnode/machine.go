@@ -49,7 +49,11 @@ func (n *Node) UpMachine(ctx context.Context, m Machine) error {
 		if err != nil {
 			return err
 		}
-		data := []cloudConfig{testAccess(s)}
+		config, err := n.siteConfig(m)
+		if err != nil {
+			return err
+		}
+		data := []cloudConfig{testAccess(s, config)}
 		if m.Image != plainDebian {
 			err := withProgress("cluster", "starting Kubernetes", n.path(clusterLog), func() error {
 				join, err := n.newBareCluster(ctx, m.JoinFlags)

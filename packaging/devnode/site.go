@@ -5,7 +5,9 @@ import (
 	_ "embed"
 	"encoding/pem"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/crypto/ssh"
@@ -22,10 +24,19 @@ var (
 // siteZones has the settings that zones need in the emulator.
 const siteZones = `[zone]
 kernel_args = "mitigations=off clocksource=tsc tsc=reliable"
-tsc_mode = "native"
 boot_timeout = "5m"
 host_cpus = "1-2"
 `
+
+// siteConfig returns a machine's configuration: that of the node image, with siteZones in its table of zones.
+// A plain Debian gets only that table.
+func (n *Node) siteConfig(m Machine) (string, error) {
+	if m.Image == plainDebian {
+		return siteZones + `tsc_mode = "native"` + "\n", nil
+	}
+	text, err := os.ReadFile(filepath.Join(n.checkout, "packaging/release/image/etc/edera/config.toml"))
+	return strings.Replace(string(text), "[zone]\n", siteZones, 1), err
+}
 
 // siteAPIService forwards the API server's Service address to the tunnel on loopback, in place of kube-proxy.
 const siteAPIService = `sysctl net.ipv4.conf.all.route_localnet=1
@@ -43,12 +54,11 @@ type cloudConfig struct {
 type cloudFile struct {
 	Path, Content         string
 	Encoding, Permissions string `yaml:",omitempty"`
-	Append                bool   `yaml:",omitempty"`
 }
 
 // testAccess gives devnode ssh access to a machine. It also has the settings that a
 // real site would bring: a pod network, and the configuration of containerd and zones.
-func testAccess(s state) cloudConfig {
+func testAccess(s state, config string) cloudConfig {
 	hostKey, _ := ssh.MarshalPrivateKey(s.HostKey, "") // Fails only for other kinds of key.
 	clientKey := ssh.MarshalAuthorizedKey(publicKey(s.ClientKey))
 	return cloudConfig{
@@ -60,7 +70,7 @@ func testAccess(s state) cloudConfig {
 			{Path: "/root/.ssh/authorized_keys", Permissions: "0600", Content: string(clientKey)},
 			{Path: "/etc/containerd/conf.d/site.toml", Content: siteContainerd},
 			{Path: "/etc/cni/net.d/10-site.conflist", Content: siteNetwork},
-			{Path: "/etc/edera/config.toml", Append: true, Content: siteZones},
+			{Path: "/etc/edera/config.toml", Content: config},
 		},
 	}
 }
