@@ -122,7 +122,7 @@ func (k states) give(ctx context.Context, s *api.Snapshot, pod *corev1.Pod) (con
 	}
 	node, stored := pod.Spec.NodeName, s.Status.Stored
 	resume := consult.Answer{Verdict: consult.Yes, Resume: stored.Name}
-	if _, on := givenTo(s); on != node {
+	if s.Annotations[api.GivenToAnnotation] != node {
 		// A copy that is gone from a node which was given the state means that it is used up, and must not be pulled again.
 		err = k.supplyState(ctx, s, node)
 	}
@@ -132,7 +132,7 @@ func (k states) give(ctx context.Context, s *api.Snapshot, pod *corev1.Pod) (con
 	if err != nil {
 		return no, fmt.Errorf("its node is fetching the Snapshot %s: %w", s.Name, err)
 	}
-	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.GivenToAnnotation, string(pod.UID)+" "+node)
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, api.GivenToAnnotation, node)
 	return resume, k.Update(ctx, s)
 }
 
@@ -174,9 +174,9 @@ func pastDeadline(pod *corev1.Pod) bool {
 }
 
 // mayEvict reports whether a node's kubelet may stop pods by itself, which shows in a Pod only afterwards.
-// A node that shuts down is not ready.
+// A node that shuts down is not ready. "edera kubelet" has no pod evicted for a full disk.
 func mayEvict(node *corev1.Node) bool {
-	pressures := []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure}
+	pressures := []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodePIDPressure}
 	return cluster.Address(node) == "" || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return slices.Contains(pressures, c.Type) && c.Status == corev1.ConditionTrue
 	})

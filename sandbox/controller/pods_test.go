@@ -12,6 +12,7 @@ import (
 	"github.com/edera-shim/edera/internal/assert"
 	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 	"github.com/edera-shim/edera/sandbox/engine"
+	"github.com/edera-shim/edera/sandbox/podspec"
 )
 
 func TestAPodOutlastsANodeThatIsNotReady(t *testing.T) {
@@ -107,7 +108,7 @@ spec:
     volumeMounts: [{name: models, mountPath: /models}]`), &template))
 	s := &api.Sandbox{Status: api.SandboxStatus{Origin: &api.Origin{Machine: template.Spec.Machine}}}
 	restored := pods{}.pod(s, &api.Stored{Nodes: []string{"home"}, Reference: "pushed", CPU: "kind"}, "image")
-	for _, pod := range []*corev1.Pod{pods{}.pod(s, nil, "image"), pods{}.standbyPod(&template), restored} {
+	for _, pod := range []*corev1.Pod{pods{}.pod(s, nil, "image"), podspec.Standby(&template, ""), restored} {
 		spec := pod.Spec
 		assert.Equal(t, "the label", pod.Labels["team"], "search")
 		assert.Equal(t, "the selector", spec.NodeSelector, map[string]string{"pool": "agents", api.RuntimeLabel: "true", api.PVHLabel: "true"})
@@ -138,4 +139,23 @@ func TestARecordCannotMountASecret(t *testing.T) {
 	assert.Must(s.engine.Sandboxes()(t.Context(), "default", "agent"))(t)
 	s.reload(sandbox)
 	assert.Equal(t, "the pod's settings", *sandbox.Status.Origin.Pod, api.PodSettings{Labels: map[string]string{"team": "search"}})
+}
+
+func TestASandboxWhosePodIsRejectedGetsAnother(t *testing.T) {
+	s := newSite(t, "")
+	s.add(&api.SandboxTemplate{}, "{metadata: {name: base}, spec: {image: image}}")
+	sandbox := &api.Sandbox{}
+	s.add(sandbox, "{metadata: {name: agent}, spec: {template: base}}")
+	assert.Must(s.engine.Sandboxes()(t.Context(), "default", "agent"))(t)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent-0"}}
+	s.reload(pod)
+	pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Message: "Pod was rejected: The node had condition: [DiskPressure]."}
+	assert.Check(t, s.Client.Status().Update(t.Context(), pod))
+	for range 2 {
+		assert.Must(s.engine.Sandboxes()(t.Context(), "default", "agent"))(t)
+	}
+	rejected := pod.UID
+	assert.Equal(t, "whether it has another pod", s.reload(pod) && pod.UID != rejected, true)
+	s.reload(sandbox)
+	assert.Equal(t, "the phase", sandbox.Status.Phase, api.Pending)
 }
