@@ -192,11 +192,7 @@ func (s podService) SandboxMetrics(
 	if err != nil {
 		return nil, err
 	}
-	stats, err := p.Stats(ctx)
-	if err != nil {
-		return nil, err
-	}
-	data, err := typeurl.MarshalAnyToProto(stats)
+	data, err := typeurl.MarshalAnyToProto(p.Stats(ctx))
 	metric := &types.Metric{ID: r.GetSandboxID(), Timestamp: timestamppb.Now(), Data: data}
 	return &api.SandboxMetricsResponse{Metrics: metric}, err
 }

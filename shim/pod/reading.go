@@ -17,8 +17,8 @@ import (
 )
 
 // containerd collects the statistics of a node by asking one container after another, and one
-// error from a pod fails its whole list of pods. So a pod neither keeps it waiting nor passes on
-// a zone's error. It repeats its last answer instead.
+// error from a pod, even a NotFound, fails its whole list of pods. So a pod neither keeps it
+// waiting nor passes on a zone's error. It repeats its last answer instead.
 
 const (
 	// A zone has promptAnswer for each answer, and firstAnswer if there is no earlier one to repeat.
@@ -104,39 +104,37 @@ func (r *reading[T]) begin(
 }
 
 // Stats returns the cgroup statistics of all containers together. They are all zero until the zone
-// has given any, because the kubelet enforces no limit on a pod that is missing from the list.
-func (p *Pod) Stats(ctx context.Context) (*stats.Metrics, error) {
-	m, err := p.readStats(ctx, place{zone: p.Zone()}, &p.stats)
-	if m == nil && err == nil {
-		return metrics.Parse(nil), nil
+// has given any.
+func (p *Pod) Stats(ctx context.Context) *stats.Metrics {
+	if m := p.readStats(ctx, place{zone: p.Zone()}, &p.stats); m != nil {
+		return m
 	}
-	return m, err
+	return metrics.Parse(nil)
 }
 
-// Stats returns the container's cgroup statistics.
+// Stats returns the container's cgroup statistics. Each of its errors is a NotFound, for which
+// containerd lists the container without figures.
 func (c *Container) Stats(ctx context.Context) (*stats.Metrics, error) {
-	m, err := c.pod.readStats(ctx, c.First.place(), &c.stats)
-	if m == nil && err == nil {
-		return nil, fmt.Errorf("the zone has given no statistics yet: %w", errdefs.ErrNotFound)
-	}
-	return m, err
-}
-
-// readStats returns the latest statistics of a place, which may be nil. Each of its errors is a
-// NotFound, which makes containerd skip the pod.
-func (p *Pod) readStats(ctx context.Context, at place, r *reading[stats.Metrics]) (*stats.Metrics, error) {
-	z := at.zone
-	if z.Waiting() {
+	at := c.First.place()
+	if at.zone.Waiting() {
 		return nil, fmt.Errorf("%s: %w", zone.ErrStuck.Error(), errdefs.ErrNotFound)
 	}
-	m := r.take(ctx, &p.statsPatience, func(ctx context.Context) (*stats.Metrics, error) {
-		resp, err := channel.Query(ctx, z.Agent, agent.AgentService.Stats, at.ref())
-		return metrics.Parse(resp.GetFiles()), err
-	})
-	if err := z.Err(); err != nil {
+	m := c.pod.readStats(ctx, at, &c.stats)
+	if err := at.zone.Err(); err != nil {
 		return nil, errors.Join(errdefs.ErrNotFound, err)
 	}
+	if m == nil {
+		return nil, fmt.Errorf("the zone has given no statistics yet: %w", errdefs.ErrNotFound)
+	}
 	return m, nil
+}
+
+// readStats returns the latest statistics of a place, or nil if there have been none.
+func (p *Pod) readStats(ctx context.Context, at place, r *reading[stats.Metrics]) *stats.Metrics {
+	return r.take(ctx, &p.statsPatience, func(ctx context.Context) (*stats.Metrics, error) {
+		resp, err := channel.Query(ctx, at.zone.Agent, agent.AgentService.Stats, at.ref())
+		return metrics.Parse(resp.GetFiles()), err
+	})
 }
 
 // maxPids bounds the list of processes that a zone can report for one container.

@@ -118,3 +118,16 @@ func TestPodThatHasNeverAnsweredIsListed(t *testing.T) {
 		assert.Fails(t, err, "NotFound", "no statistics yet")
 	})
 }
+
+func TestPodThatWaitsForRoomOrHasEndedFailsNoList(t *testing.T) {
+	ct.Run(t, func(t *testing.T, c *ct.Containerd) {
+		p := c.RunPod("writer")
+		app := p.Start("app")
+		setFree(c, reserve)
+		writeUntilPaused(t, c, p)
+		assert.Must(p.Sandbox.SandboxMetrics(t.Context(), &sandboxapi.SandboxMetricsRequest{}))(t)
+		p.Guest.Domain.Crash()
+		c.ExitCode(app)
+		assert.Must(p.Sandbox.SandboxMetrics(t.Context(), &sandboxapi.SandboxMetricsRequest{}))(t)
+	})
+}
