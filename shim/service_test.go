@@ -68,9 +68,8 @@ func TestPodStatusTellsOfACrash(t *testing.T) {
 		assert.Equal(t, "the exit status", exit.GetExitStatus(), pod.LostStatus)
 		assert.Equal(t, "the state", status().GetState(), cri.PodSandboxState_SANDBOX_NOTREADY.String())
 		assert.Contains(t, "the status", status().GetInfo()["zone"], "crashed", "Kernel panic - on purpose")
-		// Callers that list the statistics of all pods skip only those that are not found.
-		_, err := p.Sandbox.SandboxMetrics(ctx, &sandboxapi.SandboxMetricsRequest{SandboxID: p.ID})
-		assert.Fails(t, err, "NotFound")
+		// containerd fails its whole list of statistics for any error from one pod.
+		assert.Must(p.Sandbox.SandboxMetrics(ctx, &sandboxapi.SandboxMetricsRequest{SandboxID: p.ID}))(t)
 	})
 }
 
