@@ -2,6 +2,8 @@ package node
 
 import (
 	"context"
+	"os"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -19,6 +21,15 @@ func serveKubelet(
 	ctx context.Context, m host.Machine, c config.Config, snapshots snapshot.Catalog,
 	layers *snapshotter.Snapshotter, cri *criclient.Client, containerd grpc.ClientConnInterface,
 ) error {
-	store := crisocket.Storage{Dir: c.StoreDir(), Space: m.Disks.Space, ContainerUsage: layers.ContainerUsage}
+	started := func() time.Time {
+		link, err := os.Lstat(c.KubeletRoot())
+		if err != nil {
+			return time.Time{} // "edera kubelet" has never run.
+		}
+		return link.ModTime()
+	}
+	store := crisocket.Storage{
+		Dir: c.StoreDir(), Space: m.Disks.Space, KubeletStart: started, ContainerUsage: layers.ContainerUsage,
+	}
 	return serveCRI(ctx, crisocket.ForKubelet(client.On(m, c), snapshots, cri, containerd, store), c.KubeletSocket())
 }

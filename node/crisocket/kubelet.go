@@ -2,6 +2,7 @@ package crisocket
 
 import (
 	"context"
+	"time"
 
 	sandboxes "github.com/containerd/containerd/api/services/sandbox/v1"
 	"github.com/containerd/containerd/v2/core/snapshots"
@@ -21,6 +22,8 @@ type Storage struct {
 	Dir string
 	// Space returns the size of a directory's filesystem, and how much of it is free.
 	Space func(dir string) (size, free quantity.Bytes, err error)
+	// KubeletStart returns when the kubelet was last started.
+	KubeletStart func() time.Time
 	// ContainerUsage returns how much each container in a zone has written, by its id.
 	ContainerUsage func(context.Context) (map[string]snapshots.Usage, error)
 }

@@ -164,9 +164,11 @@ func run(t *testing.T, test func(*testing.T, node)) {
 		cri.RegisterRuntimeServiceServer(server, c)
 		cri.RegisterImageServiceServer(server, c)
 		sandboxes.RegisterStoreServer(server, database{})
+		started := time.Now()
 		store := crisocket.Storage{
-			Dir:   "/store",
-			Space: func(dir string) (size, free quantity.Bytes, err error) { return 100, c.free[dir], nil },
+			KubeletStart: func() time.Time { return started },
+			Dir:          "/store",
+			Space:        func(dir string) (size, free quantity.Bytes, err error) { return 100, c.free[dir], nil },
 			ContainerUsage: func(context.Context) (map[string]snapshots.Usage, error) {
 				return map[string]snapshots.Usage{"zone": {Size: 4096}}, nil
 			},
@@ -203,6 +205,10 @@ func TestKubeletSeesWhatZonesHaveWritten(t *testing.T) {
 
 func TestKubeletWatchesTheFilesystemThatNeedsRoom(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
+		n.containerd.free = map[string]quantity.Bytes{"/store": 5, "/overlayfs": 90}
+		early := assert.Must(n.images.ImageFsInfo(t.Context(), &cri.ImageFsInfoRequest{}))(t).GetImageFilesystems()
+		assert.Equal(t, "the first while the kubelet admits its pods", early[0].GetFsId().GetMountpoint(), "")
+		time.Sleep(5 * time.Minute)
 		for free, want := range map[[2]quantity.Bytes]string{
 			{90, 30}: "/store", {5, 10}: "/store", {90, 14}: "/overlayfs", {12, 8}: "/overlayfs",
 		} {

@@ -16,6 +16,10 @@ import (
 // attention. It is above the kubelet's thresholds for collecting images and for DiskPressure.
 const nearlyFull = 0.2
 
+// readmission is how long a kubelet may take to get its pods from the API server. It admits each
+// anew, and under DiskPressure it would refuse and kill them all, although they run.
+const readmission = 4 * time.Minute
+
 // fillUsage gives the containers in zones the size of what they have written.
 func (k *kubelet) fillUsage(ctx context.Context, containers []*cri.ContainerStats) error {
 	all, err := k.store.ContainerUsage(ctx)
@@ -58,14 +62,19 @@ func (k *kubelet) imageFsInfo(ctx context.Context, r *cri.ImageFsInfoRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	var place int
+	place, room := 0, float64(free)/float64(size)
 	if theirs := response.GetImageFilesystems(); len(theirs) > 0 {
 		// A snapshotter that has never been used may have no directory.
 		theirSize, theirFree, err := k.store.Space(theirs[0].GetFsId().GetMountpoint())
-		if err == nil && float64(theirFree)/float64(theirSize) < min(nearlyFull, float64(free)/float64(size)) {
-			place = 1
+		if theirRoom := float64(theirFree) / float64(theirSize); err == nil && theirRoom < min(nearlyFull, room) {
+			place, room = 1, theirRoom
 		}
 	}
-	response.ImageFilesystems = slices.Insert(response.GetImageFilesystems(), place, k.inStore(uint64(size-free)))
+	all := slices.Insert(response.GetImageFilesystems(), place, k.inStore(uint64(size-free)))
+	if room < nearlyFull && time.Since(k.store.KubeletStart()) < readmission {
+		// A kubelet applies no threshold to a filesystem that has no name.
+		all = slices.Insert(all, 0, &cri.FilesystemUsage{Timestamp: time.Now().UnixNano(), UsedBytes: all[0].GetUsedBytes()})
+	}
+	response.ImageFilesystems = all
 	return response, nil
 }

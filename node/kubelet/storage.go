@@ -28,18 +28,13 @@ const (
 // gives a pod a second to stop, which loses a sandbox's work. It would not even help if snapshots
 // fill the store, so it would go on until no pod is left. A soft threshold sets the condition at once,
 // and evicts only after its grace period.
-func pressureFlags() []string {
-	const century = "876000h"
-	var thresholds, periods []string
-	for _, filesystem := range []string{"nodefs", "imagefs"} {
-		thresholds = append(thresholds, filesystem+".available<10%", filesystem+".inodesFree<5%")
-		periods = append(periods, filesystem+".available="+century, filesystem+".inodesFree="+century)
-	}
-	return []string{
-		"--eviction-hard=memory.available<100Mi", // This is the kubelet's default, without the filesystems.
-		"--eviction-soft=" + strings.Join(thresholds, ","),
-		"--eviction-soft-grace-period=" + strings.Join(periods, ","),
-	}
+//
+// The thresholds are on the filesystem of images alone, because edera-node can withhold that one's
+// figures from a kubelet that is starting.
+var pressureFlags = []string{
+	"--eviction-hard=memory.available<100Mi", // This is the kubelet's default, without the filesystems.
+	"--eviction-soft=imagefs.available<10%",
+	"--eviction-soft-grace-period=imagefs.available=876000h",
 }
 
 // withStore waits for edera-node, and returns argv with the flags that show the kubelet the store.
@@ -56,6 +51,7 @@ func withStore(ctx context.Context, c config.Config, argv []string) ([]string, e
 	if err != nil {
 		return nil, fmt.Errorf("show the kubelet the store's capacity: %w", err)
 	}
+	// The link's age also tells edera-node when the kubelet has started.
 	if err := relink(root, c.KubeletRoot()); err != nil {
 		return nil, err
 	}
@@ -64,7 +60,7 @@ func withStore(ctx context.Context, c config.Config, argv []string) ([]string, e
 	paths := []string{
 		"--root-dir=" + disguised, "--container-runtime-endpoint=" + endpoint, "--image-service-endpoint=" + endpoint,
 	}
-	return slices.Concat(argv[:1], pressureFlags(), argv[1:], paths), nil
+	return slices.Concat(argv[:1], pressureFlags, argv[1:], paths), nil
 }
 
 func awaitSocket(ctx context.Context, path string) error {
@@ -109,9 +105,7 @@ func relink(target, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	switch old, err := os.Readlink(path); {
-	case err == nil && old == target:
-		return nil
+	switch _, err := os.Readlink(path); {
 	case err == nil:
 		if err := os.Remove(path); err != nil {
 			return err

@@ -140,7 +140,8 @@ func TestFullStoreIsPressureButEvictsNothing(t *testing.T) {
 	n.pinImages()
 	n.importImage(unused)
 
-	// The restarts spare the test two waits: for the image to be old enough, and for the condition to lapse.
+	// The pod must outlive a start of the kubelet on a full store. The restarts also spare the test two
+	// waits: for the image to be old enough, and for the condition to lapse.
 	t.Cleanup(func() {
 		n.onNode("rm", "-f", filler)
 		n.restartKubelet()
