@@ -45,7 +45,7 @@ API := bin/parts pytest $(PYTEST) -v
 WITH_CLUSTER := trap "bin/devnode down --kubernetes" EXIT; bin/devnode up --kubernetes
 
 # The unit tests make filesystems, links and firewall rules with these Debian packages.
-UNIT_PACKAGES := xfsprogs e2fsprogs nftables iproute2
+UNIT_PACKAGES := xfsprogs e2fsprogs nftables iptables iproute2
 # Here a test that lacks root or a program fails, where a plain "go test" skips it.
 # "make lint" runs vet, which would otherwise analyze each dependency once more.
 # By default the race detector would make each program sleep for a second when it exits.

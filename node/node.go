@@ -40,15 +40,7 @@ import (
 // Run serves all of the daemon's sockets, fills the pool and collects garbage. It returns
 // when ctx ends or the server for containerd fails. Any other part that fails is started again.
 func Run(ctx context.Context, m host.Machine, c config.Config) error {
-	for _, dir := range []string{c.StateDir, c.RootDir} {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
-	}
-	lock, err := flock.Try(c.RootDir)
-	if errors.Is(err, flock.ErrHeld) {
-		return fmt.Errorf("another edera-node is using %s", c.RootDir)
-	}
+	lock, err := takeDirectories(c)
 	if err != nil {
 		return err
 	}
@@ -124,6 +116,20 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 		start("serve node_api.listen", func() error { return serveCluster(ctx, c, member) })
 	}
 	return serve(ctx, server, listener)
+}
+
+// takeDirectories makes the daemon's directories, and returns the lock that keeps another daemon from using them.
+func takeDirectories(c config.Config) (*os.File, error) {
+	for _, dir := range []string{c.StateDir, c.RootDir} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	lock, err := flock.Try(c.RootDir)
+	if errors.Is(err, flock.ErrHeld) {
+		return nil, fmt.Errorf("another edera-node is using %s", c.RootDir)
+	}
+	return lock, err
 }
 
 // serveIdentities signs the SVIDs of the node's pods.

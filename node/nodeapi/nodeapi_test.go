@@ -380,7 +380,11 @@ func TestValuesSurviveTheWire(t *testing.T) {
 	r.equal("the denials", list, denials)
 	r.equal("no denials", decodeDenials(encodeDenials(nil)), []Denial{})
 	arrived(grants, r.client.SetGrants(ctx, grants))
+	r.checkMirror(grants, arrived)
+}
 
+func (r *rig) checkMirror(grants PodGrants, arrived func(want any, err error)) {
+	ctx := r.Context()
 	file, err := capability.Parse([]byte(`
 apiVersion: `+capability.APIVersion+`
 kind: Capability

@@ -146,7 +146,7 @@ func timedOut(s *api.Sandbox) string {
 // again. A failure is not reported, because the node that has them may be down for a long time.
 func (e *Engine) removeObsolete(ctx context.Context, s *api.Sandbox) time.Duration {
 	s.Status.Obsolete = slices.DeleteFunc(s.Status.Obsolete, func(old api.Stored) bool {
-		return e.remove(ctx, s.Namespace, old) == nil
+		return e.remove(ctx, s, old) == nil
 	})
 	if len(s.Status.Obsolete) > 0 {
 		return time.Minute
@@ -179,10 +179,10 @@ func (e *Engine) finishSandbox(ctx context.Context, s *api.Sandbox) (time.Durati
 		err = e.removeFromNodes(ctx, s.Namespace, *stopSnapshot(s))
 	}
 	if s.Status.Saved != nil {
-		err = errors.Join(err, e.remove(ctx, s.Namespace, *s.Status.Saved))
+		err = errors.Join(err, e.remove(ctx, s, *s.Status.Saved))
 	}
 	for _, old := range s.Status.Obsolete {
-		err = errors.Join(err, e.remove(ctx, s.Namespace, old))
+		err = errors.Join(err, e.remove(ctx, s, old))
 	}
 	return 0, err
 }

@@ -136,7 +136,7 @@ func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Dura
 	}
 	stored := *where
 	stored.Nodes = slices.Concat(stored.Nodes, copies(s))
-	return 0, e.remove(ctx, s.Namespace, stored)
+	return 0, e.remove(ctx, s, stored)
 }
 
 // needed reports whether a sandbox is starting from a snapshot or going back to it, or a fork has yet to start one.

@@ -131,25 +131,25 @@ func (e *Engine) removeFromNodes(ctx context.Context, namespace string, stored a
 // remove deletes every copy of a snapshot. That includes a copy in the registry whose
 // push was not recorded because of a crash. What the registry refuses to delete is no
 // failure, since no retry would help. The snapshot's owner gets a warning that names it.
-func (e *Engine) remove(ctx context.Context, namespace string, stored api.Stored) error {
-	err := e.removeFromNodes(ctx, namespace, stored)
+func (e *Engine) remove(ctx context.Context, owner api.Object, stored api.Stored) error {
+	err := e.removeFromNodes(ctx, owner.GetNamespace(), stored)
 	reference := stored.Reference
 	if reference == "" && e.Registry != "" {
-		reference = e.reference(namespace, &stored)
+		reference = e.reference(owner.GetNamespace(), &stored)
 	}
 	if reference == "" {
 		return err
 	}
 	failure := removeFromRegistry(ctx, reference)
 	if leftover, final := errors.AsType[*registry.Leftover](failure); final {
-		e.warnOfLeftover(ctx, namespace, stored.Name, leftover)
+		e.Notify(owner, true, "LeftInRegistry", printable.Line(leftover.Error(), maxMessage))
 		return err
 	}
 	return errors.Join(err, failure)
 }
 
 // ownTag matches the tags that the engine pushes. Each has a manifest of its own.
-var ownTag = regexp.MustCompile(`^(sandbox|snapshot)-[0-9a-f-]{36}(-[0-9]+)?$`)
+var ownTag = regexp.MustCompile(`^(sandbox|snapshot|pod)-[0-9a-f-]{36}(-[0-9]+)?$`)
 
 func removeFromRegistry(ctx context.Context, reference string) error {
 	remote, err := registry.Open(reference, false)
@@ -159,41 +159,4 @@ func removeFromRegistry(ctx context.Context, reference string) error {
 	ctx, cancel := context.WithTimeout(ctx, workspaceTimeout)
 	defer cancel()
 	return remote.Delete(ctx, ownTag.MatchString)
-}
-
-// warnOfLeftover also writes to the log, because an event soon expires.
-func (e *Engine) warnOfLeftover(ctx context.Context, namespace, name string, leftover *registry.Leftover) {
-	message := printable.Line(leftover.Error(), maxMessage)
-	log.G(ctx).Warn(message)
-	owner, err := e.ownerOfStored(ctx, namespace, name)
-	if err != nil {
-		log.G(ctx).WithError(err).Warn("that warning has not become an event")
-		return
-	}
-	e.Notify(owner, true, "LeftInRegistry", message)
-}
-
-// ownerOfStored finds the Snapshot or the Sandbox that has a stored snapshot of this name.
-func (e *Engine) ownerOfStored(ctx context.Context, namespace, name string) (api.Object, error) {
-	named := func(stored api.Stored) bool { return stored.Name == name }
-	var snapshots api.SnapshotList
-	if err := e.Resources.List(ctx, namespace, &snapshots); err != nil {
-		return nil, err
-	}
-	for _, s := range snapshots.Items {
-		if s.Status.Stored != nil && named(*s.Status.Stored) {
-			return &s, nil
-		}
-	}
-	var sandboxes api.SandboxList
-	if err := e.Resources.List(ctx, namespace, &sandboxes); err != nil {
-		return nil, err
-	}
-	for _, s := range sandboxes.Items {
-		listed := slices.ContainsFunc(s.Status.Obsolete, named) || s.Status.Saved != nil && named(*s.Status.Saved)
-		if listed || strings.HasPrefix(name, "sandbox-"+string(s.UID)+"-") {
-			return &s, nil
-		}
-	}
-	return nil, problem.NotFound.Errorf("no resource has the snapshot %s/%s", namespace, name)
 }

@@ -102,7 +102,7 @@ var ailments = []ailment{
 	},
 	{
 		"template in ambient mode",
-		of(template("default", "pod: {labels: {istio.io/dataplane-mode: ambient}}")),
+		of(template("pod: {labels: {istio.io/dataplane-mode: ambient}}")),
 		of("fault admission: template default/base: Istio's ambient"),
 	},
 	{
@@ -115,7 +115,7 @@ var ailments = []ailment{
 	},
 	{
 		"Pod Security",
-		of(labelDefault("pod-security.kubernetes.io/enforce: baseline"), template("default", "privileged: true")),
+		of(labelDefault("pod-security.kubernetes.io/enforce: baseline"), template("privileged: true")),
 		of("fault admission: template default/base: violates PodSecurity|pod-security.kubernetes.io/enforce"),
 	},
 	{
@@ -127,12 +127,12 @@ var ailments = []ailment{
 	{
 		"LimitRange",
 		of(`{apiVersion: v1, kind: LimitRange, metadata: {namespace: default, name: l},
-  spec: {limits: [{type: Container, max: {memory: 1Gi}}]}}`, template("default", "memory: {limit: 2Gi}")),
+  spec: {limits: [{type: Container, max: {memory: 1Gi}}]}}`, template("memory: {limit: 2Gi}")),
 		of("fault admission|maximum memory usage|LimitRange"),
 	},
 	{
 		"large template",
-		of(template("default", "cpus: 8")),
+		of(template("cpus: 8")),
 		of("warning admission|no node fits the pod: one offers 4 of cpu and the pod requests 8"),
 	},
 }

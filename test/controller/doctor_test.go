@@ -83,7 +83,7 @@ func newPatient(t *testing.T, admission string) *patient {
 
 	class := assert.Must(os.ReadFile("../../packaging/kubernetes/templates/runtimeclass.yaml"))(t)
 	p.apply(t, string(class), `{apiVersion: v1, kind: Namespace, metadata: {name: edera}}`,
-		healthyNode, healthyController, binding, role, template("default", ""))
+		healthyNode, healthyController, binding, role, template(""))
 	for _, name := range []string{nodeapi.ServerName, nodeapi.ClientName, nodeapi.ScraperName} {
 		p.apply(t, secret(t, p.authority, name, name, 24*time.Hour))
 	}
@@ -92,9 +92,9 @@ func newPatient(t *testing.T, admission string) *patient {
 	return p
 }
 
-func template(namespace, spec string) string {
+func template(spec string) string {
 	return fmt.Sprintf(`{apiVersion: sandbox.edera.dev/v1alpha1, kind: SandboxTemplate,
-  metadata: {namespace: %s, name: base}, spec: {image: image, %s}}`, namespace, spec)
+  metadata: {namespace: default, name: base}, spec: {image: image, %s}}`, spec)
 }
 
 func secret(t *testing.T, authority *pki.Authority, role, name string, lifetime time.Duration) string {

@@ -78,7 +78,7 @@ type confined struct {
 // The rules themselves are tested without Xen, in shim/egress. This test shows that they apply to a real zone.
 func TestCapabilities(t *testing.T) {
 	leavesNothing(t)
-	useNetwork(t, "dual", pointToPoint)
+	useNetwork(t, pointToPoint)
 	c := confined{outside: newOutside(t)}
 	c.define(t,
 		"by-cidr", "egress: [{cidrs: ["+siteA+", '"+siteA6+"'], ports: [80]}]",

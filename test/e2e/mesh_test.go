@@ -105,7 +105,7 @@ func greeting(t testing.TB, address string) string {
 func TestMeshInitContainer(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	useNetwork(t, "dual", pointToPoint)
+	useNetwork(t, pointToPoint)
 	importMeshImage(t)
 	for _, kernel := range []string{config.StockKernel, config.TunedKernel} {
 		t.Run(kernel, func(t *testing.T) {
@@ -153,7 +153,7 @@ func usePlugin(t testing.TB, script string) {
 	text := "#!/bin/sh -e\n/usr/lib/cni/ptp\nexec >&2\n" + script
 	check(t, os.WriteFile(path, []byte(text), 0o755))
 	t.Cleanup(func() { os.Remove(path) })
-	useNetwork(t, "dual", strings.Replace(pointToPoint, `"ptp"`, `"scripted"`, 1))
+	useNetwork(t, strings.Replace(pointToPoint, `"ptp"`, `"scripted"`, 1))
 }
 
 // The rules have the shape of those that Istio's CNI plugin puts into a pod's namespace on the node.

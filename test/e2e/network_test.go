@@ -149,13 +149,13 @@ const pointToPoint = `{"cniVersion": "1.0.0", "name": "dual", "plugins": [{"type
 	"type": "host-local", "dataDir": "/run/cni/networks", "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}],
 	"ranges": [[{"subnet": "10.77.0.0/24"}], [{"subnet": "fd77::/64"}]]}}]}`
 
-// useNetwork gives new pods another network than the node's own, until the end of the test.
-func useNetwork(t testing.TB, name, config string) {
+// useNetwork gives new pods a network named "dual" in place of the node's own, until the end of the test.
+func useNetwork(t testing.TB, config string) {
 	const path = "/etc/cni/net.d/00-test.conflist"
 	await := func(want bool) {
 		eventually(t, "containerd to read the network", func() bool {
 			info := must(runtime.Status(ctx, &cri.StatusRequest{Verbose: true}))(t).GetInfo()
-			return strings.Contains(info["cniconfig"], `"Name":"`+name+`"`) == want
+			return strings.Contains(info["cniconfig"], `"Name":"dual"`) == want
 		})
 	}
 	t.Cleanup(func() { os.Remove(path); await(false) })
@@ -166,7 +166,7 @@ func useNetwork(t testing.TB, name, config string) {
 func TestDualStackPlugin(t *testing.T) {
 	long(t)
 	leavesNothing(t)
-	useNetwork(t, "dual", pointToPoint)
+	useNetwork(t, pointToPoint)
 	p := runPod(t)
 	four, six := p.address(t), p.status(t).GetNetwork().GetAdditionalIps()[0].GetIp()
 	c := p.start(t, fmt.Sprintf("printf zone >/var/www/index.html; cd /var/www; httpd -p %s:80 && httpd -p [%s]:80 && echo listening; %s", four, six, idle))

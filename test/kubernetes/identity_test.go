@@ -90,7 +90,7 @@ func TestSVIDsVerifyOnAnotherNode(t *testing.T) {
 		}
 	}
 	// The token may have expired while the node was replaced, so only its signature is checked.
-	signed := assert.Must(jose.ParseSigned(first.token.Marshal(), []jose.SignatureAlgorithm{jose.ES256}))(t)
+	signed := assert.Must(jose.ParseSignedCompact(first.token.Marshal(), []jose.SignatureAlgorithm{jose.ES256}))(t)
 	bundle := assert.Must(second.jwtKeys.GetJWTBundleForTrustDomain(first.token.ID.TrustDomain()))(t)
 	key, found := bundle.FindJWTAuthority(signed.Signatures[0].Header.KeyID)
 	if !found {

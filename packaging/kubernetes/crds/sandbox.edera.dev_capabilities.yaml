@@ -32,7 +32,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: Capability is a named set of permissions, which the controller
-          gives to every node.
+          gives to the nodes whose pods need it.
         properties:
           apiVersion:
             description: |-

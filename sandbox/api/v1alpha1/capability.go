@@ -10,7 +10,7 @@ import (
 	"github.com/edera-shim/edera/capability"
 )
 
-// Capability is a named set of permissions, which the controller gives to every node.
+// Capability is a named set of permissions, which the controller gives to the nodes whose pods need it.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=cap,categories=edera

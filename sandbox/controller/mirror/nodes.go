@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -71,11 +72,11 @@ func (r *nodes) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	var node corev1.Node
 	err := r.Client.Get(ctx, request.NamespacedName, &node)
 	switch {
-	case client.IgnoreNotFound(err) != nil:
-		return reconcile.Result{}, err
-	case err != nil:
+	case apierrors.IsNotFound(err):
 		r.dismiss(request.Name, "it is not in the cluster, but may still be running")
 		return reconcile.Result{}, nil
+	case err != nil:
+		return reconcile.Result{}, err
 	case cluster.LastAddress(&node) == "":
 		r.dismiss(request.Name, "it has no address, or lacks the label "+api.RuntimeLabel)
 		return reconcile.Result{}, nil
