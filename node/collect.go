@@ -9,6 +9,7 @@ import (
 
 	"github.com/edera-shim/edera/host"
 	"github.com/edera-shim/edera/host/config"
+	"github.com/edera-shim/edera/host/emptydir"
 	"github.com/edera-shim/edera/host/record"
 	"github.com/edera-shim/edera/host/socket"
 	"github.com/edera-shim/edera/snapshotter/block"
@@ -41,6 +42,7 @@ func Collect(ctx context.Context, m host.Machine, c config.Config) error {
 	return errors.Join(
 		record.Collect(ctx, m, c),
 		socket.Collect(c),
+		emptydir.Collect(store),
 		snapshots.Collect(),
 		snapshots.Abandoned(func(t *snapshot.Temporary) error { return settle(ctx, m, c, t) }),
 	)

@@ -112,6 +112,7 @@ func Run(ctx context.Context, m host.Machine, c config.Config) error {
 	if c.NodeAPI.MetricsListen != "" {
 		start("serve node_api.metrics_listen", func() error { return metrics.servePrometheus(ctx) })
 	}
+	start("serve the kubelet", func() error { return serveKubelet(ctx, m, c, snapshots, layers, cri, containerd) })
 	if c.CRISocket != "" {
 		proxy := crisocket.New(client.On(m, c), snapshots, cri, containerd)
 		start("serve cri_socket", func() error { return serveCRI(ctx, proxy, c.CRISocket) })

@@ -59,6 +59,9 @@ func Exec(ctx context.Context, c config.Config, capacity Capacity, reserve quant
 	if err := limitDom0Pods(reserve); err != nil {
 		return err
 	}
+	if argv, err = withStore(ctx, c, argv); err != nil {
+		return err
+	}
 	return nsenter.Do(func() error {
 		if err := overrideCapacity(c.KubeletDir(), capacity); err != nil {
 			return fmt.Errorf("show the kubelet Xen's capacity: %w", err)
