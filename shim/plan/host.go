@@ -35,7 +35,7 @@ func ReadHost(c config.Config) (Host, error) {
 		return Host{}, err
 	}
 	h, err := readHost(name, os.DirFS("/"))
-	h.Cgroups = os.DirFS("/sys/fs/cgroup")
+	h.Cgroups = os.DirFS(CgroupRoot)
 	// A kubelet sees the first file in place of the second if "edera kubelet" has started it.
 	for _, path := range []string{filepath.Join(c.KubeletDir(), "meminfo"), "/proc/meminfo"} {
 		text, _ := os.ReadFile(path)

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"io/fs"
-	"path"
 	"strings"
 
 	"github.com/edera-shim/edera/internal/quantity"
@@ -26,7 +25,7 @@ func scopeOf(cgroups fs.FS, parent, file string) Scope {
 	if cgroups == nil || parent == "" {
 		return Sum
 	}
-	text, err := fs.ReadFile(cgroups, path.Join(".", parent, file))
+	text, err := fs.ReadFile(cgroups, cgroupFile(parent, file))
 	if err != nil || strings.HasPrefix(string(text), "max") {
 		return Sum
 	}

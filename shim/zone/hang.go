@@ -49,12 +49,13 @@ type silence struct {
 
 // hangs adds a look to the series, or begins a new series. It reports whether the zone hangs.
 func (s *silence) hangs(now progress, info hypervisor.Info, excused bool) bool {
-	if excused || now != s.progress || info.State != hypervisor.Running {
+	if excused || now != s.progress || info.State.Ended() {
 		*s = silence{progress: now, cpuBefore: info.CPUTime}
 		return false
 	}
 	s.looks++
-	if info.Idle {
+	// A zone that somebody else has paused wants no CPU either, and its pod only seems to run.
+	if info.Idle || info.State == hypervisor.Paused {
 		s.idle++
 	}
 	// A zone that wants a CPU and has had little is only starved.
@@ -78,7 +79,7 @@ func (z *Zone) endIfHung() {
 		z.prod()
 		info, err := z.domain.Info()
 		now := progress{answers: answers, disks: z.devices.activity(), memory: info.Memory}
-		if s.hangs(now, info, err != nil || z.busyWithMemory()) {
+		if s.hangs(now, info, err != nil || z.space.pause.isOurs() || z.busyWithMemory()) {
 			z.Kill(fmt.Errorf("the zone hung: for %v it has neither answered nor used its disks (console: %s): %w",
 				time.Duration(s.looks)*hangLook, console.Cause(z.dir()), errdefs.ErrFailedPrecondition))
 		}

@@ -39,9 +39,21 @@ func TestZoneThatHangsIsEnded(t *testing.T) {
 	})
 }
 
+func TestZoneThatSomebodyKeepsPausedIsEnded(t *testing.T) {
+	zt.Run(t, func(t *testing.T, node *zt.Node) {
+		z, guest := boot(t, node, "pod")
+		assert.Check(t, guest.Domain.Pause())
+		silence(node)
+		time.Sleep(5 * time.Minute)
+		assert.Check(t, z.Err())
+		time.Sleep(2 * time.Minute)
+		assert.Fails(t, z.Err(), "the zone hung")
+		<-z.Done()
+	})
+}
+
 func TestZoneWithAReasonForItsSilenceGoesOn(t *testing.T) {
 	for name, reason := range map[string]func(*testing.T, *zt.Node, *zone.Zone, *zt.Guest){
-		"paused": func(t *testing.T, _ *zt.Node, _ *zone.Zone, g *zt.Guest) { assert.Check(t, g.Domain.Pause()) },
 		"no CPU": func(_ *testing.T, _ *zt.Node, _ *zone.Zone, g *zt.Guest) { g.Domain.Starve() },
 		"no memory": func(_ *testing.T, node *zt.Node, _ *zone.Zone, g *zt.Guest) {
 			node.Xen.LeaveFree(0)

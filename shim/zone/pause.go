@@ -112,6 +112,13 @@ func (p *pause) whenStuck() chan struct{} {
 	return p.stuck
 }
 
+// isOurs reports whether the shim keeps the domain paused, for the store or for a load.
+func (p *pause) isOurs() bool {
+	p.changing.Lock()
+	defer p.changing.Unlock()
+	return p.held || p.isPaused()
+}
+
 func (p *pause) isPaused() bool { return p.runningFor() < 0 }
 
 // runningFor returns the time since the latest pause, which is negative during a pause.
