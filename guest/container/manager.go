@@ -93,6 +93,7 @@ func (m *Manager) Create(ctx context.Context, r *agent.CreateRequest) (_ *agent.
 			return nil, err
 		}
 	}
+	m.offerLegacyIptables(r.GetSpec())
 	p := newProcess(r.GetHandle(), r.GetHandle())
 	defer p.cleanup.RunIf(&err)
 	config, err := p.makeDir("config.json", r.GetSpec())

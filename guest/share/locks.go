@@ -207,7 +207,7 @@ func (v *volume) changeOn(server uint64, c *claim) (*api.Response, syscall.Errno
 	case errno == 0:
 		c.node.saw(resp.GetAttributes())
 	case errno == syscall.ERESTART:
-		return nil, errno
+		return nil, syscall.ERESTART
 	case errno == syscall.ENXIO && c.Type == syscall.F_UNLCK:
 		errno = 0 // The locks have gone with the volume.
 	case errno == syscall.ENXIO:
