@@ -72,7 +72,8 @@ func TestAgentSandboxKeepsItsMemory(t *testing.T) {
 	}
 	setMode("Suspended")
 	n.kubectl("wait", "--for=delete", "--timeout", patience.String(), "pod/agent")
-	n.equal("the state", n.kubectl("get", "snapshots", "-o", "jsonpath={.items[*]['.status.phase', '.metadata.ownerReferences[0].kind']}"), "Saved Sandbox")
+	const phaseAndOwner = "jsonpath={.items[*].status.phase} {.items[*].metadata.ownerReferences[0].kind}"
+	n.equal("the state", n.kubectl("get", "snapshots", "-o", phaseAndOwner), "Saved Sandbox")
 	suspendedAt := n.count(dir)
 
 	setMode("Running")
