@@ -14,12 +14,12 @@ func TestSandboxInAStrictNamespace(t *testing.T) {
 		n.apply(`{apiVersion: sandbox.edera.dev/v1alpha1, kind: Sandbox, metadata: {name: ` + name + `}, spec: {template: base}}`)
 	}
 	sandbox("first")
-	n.awaitField("sandbox/first", ".status.phase", "Running")
+	n.awaitField("sbx/first", ".status.phase", "Running")
 	n.equal("the user", n.sh("first-0", "touch /etc/mine && chown 1000 /etc/mine && id -u"), "0")
 	n.equal("the volume", n.sh("first-0", "cat /settings/model; touch /settings/new 2>/dev/null || echo ' is read-only'"), "large is read-only")
 
 	sandbox("second")
-	n.awaitField("sandbox/second", ".status.conditions[*].message", "exceeded quota")
-	n.kubectl("delete", "sandbox/first")
-	n.awaitField("sandbox/second", ".status.phase", "Running")
+	n.awaitField("sbx/second", ".status.conditions[*].message", "exceeded quota")
+	n.kubectl("delete", "sbx/first")
+	n.awaitField("sbx/second", ".status.phase", "Running")
 }
