@@ -22,4 +22,5 @@ func TestSandboxInAStrictNamespace(t *testing.T) {
 	n.awaitField("sbx/second", ".status.conditions[*].message", "exceeded quota")
 	n.kubectl("delete", "sbx/first")
 	n.awaitField("sbx/second", ".status.phase", "Running")
+	n.kubectl("delete", "sbx/second")
 }
