@@ -28,7 +28,7 @@ func cgroupFile(parent, file string) string {
 // RaisedByKubelet returns the resources of a pod, with each limit raised to the one that the kubelet has
 // since given the pod's cgroup in dom0. That cgroup's limits include the RuntimeClass's overhead.
 func (p *Plan) RaisedByKubelet(cgroups fs.FS, r Resources) Resources {
-	if _, kubelet := p.Config.GetAnnotations()[KubeletAnnotation]; !kubelet {
+	if !p.Kubelet() {
 		return r
 	}
 	// A file that is missing, or that says "max", leaves its numbers at zero.

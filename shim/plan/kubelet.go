@@ -13,6 +13,15 @@ import (
 // KubeletAnnotation is on every pod that a kubelet has made.
 const KubeletAnnotation = "kubernetes.io/config.source"
 
+// Kubelet reports whether a kubelet has made the pod.
+func (p *Plan) Kubelet() bool {
+	_, ok := p.Config.GetAnnotations()[KubeletAnnotation]
+	return ok
+}
+
+// OfCluster reports whether a kubelet has got the pod from the API server, which is not so for a static pod.
+func (p *Plan) OfCluster() bool { return p.Config.GetAnnotations()[KubeletAnnotation] == "api" }
+
 // The kubelet's OOM scores for the containers of guaranteed and best-effort pods.
 const (
 	guaranteedScore = -997

@@ -23,19 +23,13 @@ var stateName = regexp.MustCompile(`^pod-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{1
 // IsState reports whether a snapshot has a StateName. Only the controller may give such a one to a pod.
 func IsState(snapshot string) bool { return stateName.MatchString(snapshot) }
 
-// Kubelet reports whether a kubelet has made the pod.
-func (p *Plan) Kubelet() bool {
-	_, ok := p.Config.GetAnnotations()[KubeletAnnotation]
-	return ok
-}
-
 // nameState chooses the snapshot to which a pod with OnStop is suspended.
 func (p *Plan) nameState() error {
 	switch {
 	case !p.Kubelet():
 		// Without a cluster, nothing but its name connects a pod with the next.
 		p.SuspendTo = fmt.Sprintf("stopped-%.10x", sha256.Sum256([]byte(p.Pod.Name)))
-	case p.Config.GetAnnotations()[KubeletAnnotation] != "api":
+	case !p.OfCluster():
 		return Unsupported("%s on a static pod", OnStop)
 	default:
 		p.SuspendTo = StateName(p.Config.GetMetadata().GetUid())

@@ -17,7 +17,6 @@ import (
 	"github.com/edera-shim/edera/internal/quantity"
 	agent "github.com/edera-shim/edera/proto/agent/v1"
 	"github.com/edera-shim/edera/shim/channel"
-	"github.com/edera-shim/edera/shim/plan"
 	"github.com/edera-shim/edera/shim/zone"
 )
 
@@ -43,7 +42,7 @@ type gauges struct {
 
 // startReporting shows the pod's use of its disk to its kubelet, if it has one, until the pod has ended.
 func (p *Pod) startReporting() {
-	if _, kubelet := p.Zone().Plan().Config.GetAnnotations()[plan.KubeletAnnotation]; !kubelet {
+	if !p.Zone().Plan().Kubelet() {
 		return
 	}
 	p.gauges.byVolume = map[uint32]*emptydir.Gauge{}

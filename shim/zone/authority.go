@@ -40,7 +40,7 @@ func (s *site) capabilities() capability.Catalog {
 // awaitGrants waits for the capabilities that a cluster's pod names in its annotation.
 // The kubelet hears of the pod at the same time as the controller that sends them.
 func (s *site) awaitGrants(ctx context.Context, p *plan.Plan) error {
-	if s.node.Config.NodeAPI.Listen == "" || p.Config.GetAnnotations()[plan.KubeletAnnotation] != "api" {
+	if s.node.Config.NodeAPI.Listen == "" || !p.OfCluster() {
 		return nil
 	}
 	if err := s.capabilities().Await(ctx, p.Pod.Namespace, p.Grants...); err != nil {

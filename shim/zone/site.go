@@ -78,7 +78,7 @@ func (s *site) claimRecord(p *plan.Plan, shim string) (err error) {
 		Restricted: p.Restricted,
 	}
 	s.record = namedAs(s.record, p)
-	_, s.record.Kubelet = p.Config.GetAnnotations()[plan.KubeletAnnotation]
+	s.record.Kubelet = p.Kubelet()
 	if s.podLink != nil {
 		_, s.record.Addresses = s.podLink.Mirror()
 	}

@@ -136,7 +136,7 @@ func (z *Zone) wake(ctx context.Context, prepare func() error) error {
 		Hostname: p.Hostname, Files: map[string][]byte{"hostname": p.Files["hostname"]}, Entropy: entropy(),
 	}
 	// A kubelet's pod has the kubelet's own file, which prepare has renewed.
-	if _, kubelet := p.Config.GetAnnotations()[plan.KubeletAnnotation]; !kubelet {
+	if !p.Kubelet() {
 		identity.Files["hosts"] = z.files()["hosts"]
 	}
 	_, err = channel.Call(ctx, z.Agent, agent.AgentService.Claim, identity)
