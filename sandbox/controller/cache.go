@@ -4,14 +4,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	toolscache "k8s.io/client-go/tools/cache"
-
-	api "github.com/edera-shim/edera/sandbox/api/v1alpha1"
 )
 
 // inZone reports whether a pod is of the given RuntimeClass, or is one that the controller has made.
 func inZone(pod *corev1.Pod, runtimeClass string) bool {
-	_, ours := pod.Labels[api.SandboxLabel]
-	return ours || pod.Spec.RuntimeClassName != nil && *pod.Spec.RuntimeClassName == runtimeClass
+	return ofSandbox(pod) || pod.Spec.RuntimeClassName != nil && *pod.Spec.RuntimeClassName == runtimeClass
 }
 
 // trimPods has the cache keep only the name of a pod that does not run in a zone.

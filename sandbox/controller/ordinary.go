@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -71,10 +70,9 @@ func (k states) settle(ctx context.Context, from client.Reader, pod *corev1.Pod)
 		// A pod without the annotation asks for no state, but changes the volumes all the same.
 		if api.EndOf(s) == "" && !keepsState(pod) && s.Spec.Stop.PodUID != pod.UID && hasRun(pod) {
 			cause := "a pod of its name has started without " + plan.OnStop
-			if err := engine.End(ctx, k, s, cause); err != nil {
+			if err := k.end(ctx, s, pod, reasonNotUsed, cause); err != nil {
 				return err
 			}
-			k.engine.Notify(pod, true, reasonNotUsed, fmt.Sprintf("the Snapshot %s is deleted, since %s", s.Name, cause))
 		}
 	}
 	return nil

@@ -85,15 +85,21 @@ func (k states) endIfUsed(ctx context.Context, s *api.Snapshot, pod *corev1.Pod)
 	if problem.NotFound.Ignore(err) != nil || saved != nil {
 		return false, err
 	}
-	cause, warning, reason := "the pod has gone on from it", false, reasonResumed
+	reason, cause := reasonResumed, "the pod has gone on from it"
 	if err != nil {
-		cause, warning, reason = "the node "+node+", on which it may have been resumed, is gone", true, reasonNotUsed
+		reason, cause = reasonNotUsed, "the node "+node+", on which it may have been resumed, is gone"
 	}
+	err = k.end(ctx, s, pod, reason, cause)
+	return err == nil, err
+}
+
+// end deletes a state, and tells the pod why. That is a warning unless the pod has resumed it.
+func (k states) end(ctx context.Context, s *api.Snapshot, pod *corev1.Pod, reason, cause string) error {
 	if err := engine.End(ctx, k, s, cause); err != nil {
-		return false, err
+		return err
 	}
-	k.engine.Notify(pod, warning, reason, fmt.Sprintf("the Snapshot %s is deleted, since %s", s.Name, cause))
-	return true, nil
+	k.engine.Notify(pod, reason != reasonResumed, reason, fmt.Sprintf("the Snapshot %s is deleted, since %s", s.Name, cause))
+	return nil
 }
 
 // keep makes a Snapshot of the state that a stopped pod has saved, or else tells why there is none.

@@ -127,7 +127,7 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 	var children []api.Child
 	for i, name := range f.ChildNames() {
 		child := api.Child{Name: name}
-		err := e.createChild(ctx, f, i, snapshot.Status.Stored)
+		err := e.createChild(ctx, f, i, name, snapshot.Status.Stored)
 		if transient(err) {
 			return 0, err
 		}
@@ -142,8 +142,8 @@ func (e *Engine) spawn(ctx context.Context, f *api.Fork) (time.Duration, error) 
 }
 
 // createChild creates one child of a fork, counted from 0, unless it exists.
-func (e *Engine) createChild(ctx context.Context, f *api.Fork, i int, from *api.Stored) error {
-	child := madeBy(f, f.ChildNames()[i])
+func (e *Engine) createChild(ctx context.Context, f *api.Fork, i int, name string, from *api.Stored) error {
+	child := madeBy(f, name)
 	if f.Spec.Pod != "" {
 		return e.Ordinary.CreateChild(ctx, f, child, from)
 	}

@@ -32,7 +32,7 @@ func (e *Engine) selectOrdinaryPod(ctx context.Context, s *api.Snapshot) (time.D
 	if e.Ordinary == nil {
 		return fail(s, errNoCluster)
 	}
-	stored := StateOf(s)
+	stored := stateOf(s)
 	if stored == nil {
 		pod, err := e.Ordinary.Describe(ctx, s.Namespace, s.Spec.Pod)
 		switch {
@@ -52,8 +52,8 @@ func (e *Engine) selectOrdinaryPod(ctx context.Context, s *api.Snapshot) (time.D
 	return 0, nil
 }
 
-// StateOf returns where a pod's stop has left its state, or nil if the snapshot is no such state.
-func StateOf(s *api.Snapshot) *api.Stored {
+// stateOf returns where a pod's stop has left its state, or nil if the snapshot is no such state.
+func stateOf(s *api.Snapshot) *api.Stored {
 	if s.Spec.Stop == nil {
 		return nil
 	}

@@ -193,7 +193,7 @@ func (e *Engine) checkStored(r record, prefix string, ofSandbox bool) error {
 
 func (e *Engine) recallSnapshot(s *api.Snapshot, r record) error {
 	prefix := "snapshot-"
-	if state := StateOf(s); state != nil {
+	if state := stateOf(s); state != nil {
 		prefix = state.Name
 	}
 	if err := e.checkStored(r, prefix, s.Spec.Pod == ""); err != nil {

@@ -127,7 +127,7 @@ func (e *Engine) takeAlias(ctx context.Context, s *api.Snapshot) error {
 func (e *Engine) finishSnapshot(ctx context.Context, s *api.Snapshot) (time.Duration, error) {
 	e.saves.leave(s)
 	e.announceEnd(s)
-	where := cmp.Or(s.Status.Stored, StateOf(s))
+	where := cmp.Or(s.Status.Stored, stateOf(s))
 	if where == nil {
 		return 0, nil
 	}
