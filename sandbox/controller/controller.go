@@ -103,6 +103,10 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err := (nodeKeeper{client: m.GetClient(), registry: o.Registry != ""}).register(ctx, m); err != nil {
 		return err
 	}
+	waker := namespaceWaker{client: m.GetClient(), live: m.GetAPIReader(), runtimeClass: o.RuntimeClass}
+	if err := waker.register(ctx, m); err != nil {
+		return err
+	}
 	if o.WebhookTLS != "" {
 		if err := (steerer{Backend: backend, certificates: o.WebhookTLS}).register(m, o.WebhookPort); err != nil {
 			return err

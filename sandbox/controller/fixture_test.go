@@ -60,6 +60,7 @@ func newSite(t *testing.T, registry string) *site {
 	for _, kind := range []client.Object{&api.Sandbox{}, &api.Snapshot{}, &corev1.Pod{}} {
 		builder.WithIndex(kind, byOnlyCopy, nodeKeeper{registry: registry != ""}.onlyCopy)
 	}
+	builder.WithIndex(&corev1.Pod{}, byZonesNamespace, namespaceWaker{runtimeClass: "edera"}.zonesNamespace)
 	c := builder.Build()
 	backend := cluster.Backend{Client: c, Live: c}
 	runner := pods{Backend: backend, runtimeClass: "edera", guarded: registry != "", unsure: &sync.Map{}}

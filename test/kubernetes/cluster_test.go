@@ -46,7 +46,7 @@ func newNamespace(t *testing.T) namespace {
 		if t.Failed() {
 			t.Log(n.kubectl("describe", "pods"))
 		}
-		n.kubectl("delete", "namespace", n.name)
+		n.kubectl("delete", "namespace", n.name, "--ignore-not-found")
 		n.eventually("the zones to go", func() (string, bool) {
 			zones := n.onNode("edera", "ls", "-n", n.name, "-o", "json")
 			return zones, !strings.Contains(zones, n.name)

@@ -22,5 +22,7 @@ func TestSandboxInAStrictNamespace(t *testing.T) {
 	n.awaitField("sbx/second", ".status.conditions[*].message", "exceeded quota")
 	n.kubectl("delete", "sbx/first")
 	n.awaitField("sbx/second", ".status.phase", "Running")
-	n.kubectl("delete", "sbx/second")
+
+	// Without the controller's help, Kubernetes would wait for half of the pod's grace period.
+	n.kubectl("delete", "namespace", n.name, "--timeout", patience.String())
 }

@@ -39,6 +39,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # To let the deletion of a namespace go on as soon as its zones have ended.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces/status]
+    verbs: [patch]
   # Those that Capabilities name. It cannot list them.
   - apiGroups: [""]
     resources: [secrets]
