@@ -7,7 +7,6 @@ import (
 	sandboxes "github.com/containerd/containerd/api/services/sandbox/v1"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/edera-shim/edera/internal/quantity"
@@ -31,11 +30,12 @@ type Storage struct {
 // kubelet is a server that also corrects what containerd would tell a kubelet about zones.
 type kubelet struct {
 	*server
-	store    Storage
-	runtime  cri.RuntimeServiceClient
-	images   cri.ImageServiceClient
-	births   births
-	creating turns
+	store     Storage
+	runtime   cri.RuntimeServiceClient
+	images    cri.ImageServiceClient
+	births    births
+	admission admission
+	creating  turns
 }
 
 // ForKubelet is New for a kubelet. It changes these calls:
@@ -48,11 +48,12 @@ func ForKubelet(
 	store Storage,
 ) *grpc.Server {
 	k := &kubelet{
-		server:  &server{shims: shims, snapshots: snapshots, node: node, containerd: containerd},
-		store:   store,
-		runtime: cri.NewRuntimeServiceClient(containerd),
-		images:  cri.NewImageServiceClient(containerd),
-		births:  births{stored: sandboxes.NewStoreClient(containerd)},
+		server:    &server{shims: shims, snapshots: snapshots, node: node, containerd: containerd},
+		store:     store,
+		runtime:   cri.NewRuntimeServiceClient(containerd),
+		images:    cri.NewImageServiceClient(containerd),
+		births:    births{stored: sandboxes.NewStoreClient(containerd)},
+		admission: admission{kubeletStart: store.KubeletStart},
 	}
 	return grpc.NewServer(grpc.UnknownServiceHandler(k.handle), grpc.MaxRecvMsgSize(rpc.MaxMessage))
 }
@@ -60,9 +61,11 @@ func ForKubelet(
 func (k *kubelet) handle(_ any, stream grpc.ServerStream) error {
 	switch method, _ := grpc.MethodFromServerStream(stream); method {
 	case cri.RuntimeService_ListPodSandbox_FullMethodName:
-		return amend(k, stream, (*cri.ListPodSandboxResponse).GetItems, k.births.fill)
+		next := amending(stream.Context(), (*cri.ListPodSandboxResponse).GetItems, k.births.fill)
+		return k.listPods(stream, &cri.ListPodSandboxRequest{}, next)
 	case cri.RuntimeService_StreamPodSandboxes_FullMethodName:
-		return amend(k, stream, (*cri.StreamPodSandboxesResponse).GetPodSandboxes, k.births.fill)
+		next := amending(stream.Context(), (*cri.StreamPodSandboxesResponse).GetPodSandboxes, k.births.fill)
+		return k.listPods(stream, &cri.StreamPodSandboxesRequest{}, next)
 
 	case cri.RuntimeService_ContainerStats_FullMethodName:
 		return amend(k, stream, one((*cri.ContainerStatsResponse).GetStats), k.fillUsage)
@@ -87,18 +90,32 @@ func (k *kubelet) handle(_ any, stream grpc.ServerStream) error {
 	return k.server.handle(nil, stream)
 }
 
+type podListRequest interface{ GetFilter() *cri.PodSandboxFilter }
+
+func (k *kubelet) listPods(stream grpc.ServerStream, request podListRequest, next relay) error {
+	if err := stream.RecvMsg(request); err != nil {
+		return err
+	}
+	k.admission.observe(request.GetFilter())
+	return k.forwardRequest(stream, request, next)
+}
+
 // amend forwards a call, and has change correct the items of each of its responses.
-func amend[R, Item any, Resp interface {
-	*R
-	proto.Message
-}](k *kubelet, stream grpc.ServerStream, items func(Resp) []Item, change func(context.Context, []Item) error) error {
-	return k.forward(stream, func(receive func(any) error) (any, error) {
-		response := Resp(new(R))
+func amend[R, Item any](
+	k *kubelet, stream grpc.ServerStream, items func(*R) []Item, change func(context.Context, []Item) error,
+) error {
+	return k.forward(stream, amending(stream.Context(), items, change))
+}
+
+// amending returns the relay that has change correct the items of a response.
+func amending[R, Item any](ctx context.Context, items func(*R) []Item, change func(context.Context, []Item) error) relay {
+	return func(receive func(any) error) (any, error) {
+		response := new(R)
 		if err := receive(response); err != nil {
 			return nil, err
 		}
-		return response, change(stream.Context(), items(response))
-	})
+		return response, change(ctx, items(response))
+	}
 }
 
 // one turns the getter of a single item into that of a list.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -155,6 +156,8 @@ type node struct {
 	runtime    cri.RuntimeServiceClient
 	images     cri.ImageServiceClient
 	containerd *restarted
+	// kubeletStart is when the kubelet has started, in nanoseconds since 1970.
+	kubeletStart *atomic.Int64
 }
 
 func run(t *testing.T, test func(*testing.T, node)) {
@@ -164,9 +167,9 @@ func run(t *testing.T, test func(*testing.T, node)) {
 		cri.RegisterRuntimeServiceServer(server, c)
 		cri.RegisterImageServiceServer(server, c)
 		sandboxes.RegisterStoreServer(server, database{})
-		started := time.Now()
+		started := new(atomic.Int64)
 		store := crisocket.Storage{
-			KubeletStart: func() time.Time { return started },
+			KubeletStart: func() time.Time { return time.Unix(0, started.Load()) },
 			Dir:          "/store",
 			Space:        func(dir string) (size, free quantity.Bytes, err error) { return 100, c.free[dir], nil },
 			ContainerUsage: func(context.Context) (map[string]snapshots.Usage, error) {
@@ -174,7 +177,7 @@ func run(t *testing.T, test func(*testing.T, node)) {
 			},
 		}
 		conn := connect(t, crisocket.ForKubelet(client.Node{}, snapshot.Catalog{}, nil, connect(t, server), store))
-		test(t, node{cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn), c})
+		test(t, node{cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn), c, started})
 	})
 }
 
@@ -203,19 +206,45 @@ func TestKubeletSeesWhatZonesHaveWritten(t *testing.T) {
 	})
 }
 
+// readyPods is the filter of a kubelet that cleans up, which it does only once it has admitted its pods.
+var readyPods = &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}}
+
+// watchedFilesystem returns the filesystem to which a kubelet would apply its thresholds.
+func (n node) watchedFilesystem(t *testing.T) string {
+	all := assert.Must(n.images.ImageFsInfo(t.Context(), &cri.ImageFsInfoRequest{}))(t).GetImageFilesystems()
+	return all[0].GetFsId().GetMountpoint()
+}
+
 func TestKubeletWatchesTheFilesystemThatNeedsRoom(t *testing.T) {
 	run(t, func(t *testing.T, n node) {
-		n.containerd.free = map[string]quantity.Bytes{"/store": 5, "/overlayfs": 90}
-		early := assert.Must(n.images.ImageFsInfo(t.Context(), &cri.ImageFsInfoRequest{}))(t).GetImageFilesystems()
-		assert.Equal(t, "the first while the kubelet admits its pods", early[0].GetFsId().GetMountpoint(), "")
-		time.Sleep(5 * time.Minute)
+		assert.Must(n.runtime.ListPodSandbox(t.Context(), &cri.ListPodSandboxRequest{Filter: readyPods}))(t)
 		for free, want := range map[[2]quantity.Bytes]string{
 			{90, 30}: "/store", {5, 10}: "/store", {90, 14}: "/overlayfs", {12, 8}: "/overlayfs",
 		} {
 			n.containerd.free = map[string]quantity.Bytes{"/store": free[0], "/overlayfs": free[1]}
-			all := assert.Must(n.images.ImageFsInfo(t.Context(), &cri.ImageFsInfoRequest{}))(t).GetImageFilesystems()
-			assert.Equal(t, fmt.Sprintf("the first with %d free", free), all[0].GetFsId().GetMountpoint(), want)
+			assert.Equal(t, fmt.Sprintf("the first with %d free", free), n.watchedFilesystem(t), want)
 		}
+	})
+}
+
+func TestKubeletSeesNoPressureBeforeItHasAdmittedItsPods(t *testing.T) {
+	run(t, func(t *testing.T, n node) {
+		n.containerd.free = map[string]quantity.Bytes{"/store": 5, "/overlayfs": 90}
+		for _, all := range []*cri.PodSandboxFilter{nil, {}} {
+			assert.Must(n.runtime.ListPodSandbox(t.Context(), &cri.ListPodSandboxRequest{Filter: all}))(t)
+		}
+		time.Sleep(24 * time.Hour)
+		assert.Equal(t, "the filesystem while the kubelet is cut off", n.watchedFilesystem(t), "")
+
+		assert.Must(n.runtime.ListPodSandbox(t.Context(), &cri.ListPodSandboxRequest{Filter: readyPods}))(t)
+		assert.Equal(t, "the filesystem once it cleans up", n.watchedFilesystem(t), "/store")
+
+		n.kubeletStart.Store(time.Now().UnixNano())
+		assert.Equal(t, "the filesystem after its restart", n.watchedFilesystem(t), "")
+
+		stream := assert.Must(n.runtime.StreamPodSandboxes(t.Context(), &cri.StreamPodSandboxesRequest{Filter: readyPods}))(t)
+		assert.Must(stream.Recv())(t)
+		assert.Equal(t, "the filesystem once it cleans up by a stream", n.watchedFilesystem(t), "/store")
 	})
 }
 

@@ -73,20 +73,25 @@ func unchanged(receive func(any) error) (any, error) {
 
 // forward passes a call on to containerd. Every CRI call has one request and any number of responses.
 func (s *server) forward(in grpc.ServerStream, next relay) error {
-	method, _ := grpc.MethodFromServerStream(in)
-	md, _ := metadata.FromIncomingContext(in.Context())
-	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(in.Context(), md))
-	defer cancel()
 	var request emptypb.Empty
 	if err := in.RecvMsg(&request); err != nil {
 		return err
 	}
+	return s.forwardRequest(in, &request, next)
+}
+
+// forwardRequest is forward for a call whose request has been received.
+func (s *server) forwardRequest(in grpc.ServerStream, request any, next relay) error {
+	method, _ := grpc.MethodFromServerStream(in)
+	md, _ := metadata.FromIncomingContext(in.Context())
+	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(in.Context(), md))
+	defer cancel()
 	out, err := s.containerd.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method)
 	if err != nil {
 		return err
 	}
 	// If SendMsg returns io.EOF, RecvMsg below returns the real error.
-	if err := out.SendMsg(&request); err != nil && !errors.Is(err, io.EOF) {
+	if err := out.SendMsg(request); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	for {

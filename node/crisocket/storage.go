@@ -16,10 +16,6 @@ import (
 // attention. It is above the kubelet's thresholds for collecting images and for DiskPressure.
 const nearlyFull = 0.2
 
-// readmission is how long a kubelet may take to get its pods from the API server. It admits each
-// anew, and under DiskPressure it would refuse and kill them all, although they run.
-const readmission = 4 * time.Minute
-
 // fillUsage gives the containers in zones the size of what they have written.
 func (k *kubelet) fillUsage(ctx context.Context, containers []*cri.ContainerStats) error {
 	all, err := k.store.ContainerUsage(ctx)
@@ -71,7 +67,7 @@ func (k *kubelet) imageFsInfo(ctx context.Context, r *cri.ImageFsInfoRequest) (*
 		}
 	}
 	all := slices.Insert(response.GetImageFilesystems(), place, k.inStore(uint64(size-free)))
-	if room < nearlyFull && time.Since(k.store.KubeletStart()) < readmission {
+	if room < nearlyFull && !k.admission.done() {
 		// A kubelet applies no threshold to a filesystem that has no name.
 		all = slices.Insert(all, 0, &cri.FilesystemUsage{Timestamp: time.Now().UnixNano(), UsedBytes: all[0].GetUsedBytes()})
 	}

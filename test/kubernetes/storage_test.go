@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -131,6 +133,18 @@ func (n namespace) pinImages() {
 	})
 }
 
+// restartKubeletCutOff keeps the new kubelet from the API server for several of its checks of the filesystems.
+func (n namespace) restartKubeletCutOff() {
+	n.Helper()
+	server, err := url.Parse(n.kubectl("config", "view", "--minify", "-o", "jsonpath={..server}"))
+	n.must("", err)
+	rule := []string{"OUTPUT", "-o", "lo", "-p", "tcp", "--dport", server.Port(), "-j", "REJECT"}
+	n.onNode(append([]string{"iptables", "-I"}, rule...)...)
+	defer n.onNode(append([]string{"iptables", "-D"}, rule...)...)
+	n.onNode("sv", "-w", "60", "restart", "/etc/service/kubelet")
+	time.Sleep(time.Minute)
+}
+
 func TestFullStoreIsPressureButEvictsNothing(t *testing.T) {
 	const filler, unused = storeDir + "/test-filler", "edera.test/unused:latest"
 	const pressure = `.status.conditions[?(@.type=="DiskPressure")].status`
@@ -149,7 +163,7 @@ func TestFullStoreIsPressureButEvictsNothing(t *testing.T) {
 	})
 	size, free := n.storeSpace()
 	n.onNode("fallocate", "-l", fmt.Sprint(free-size/14), filler)
-	n.restartKubelet()
+	n.restartKubeletCutOff()
 	n.awaitField("node/localhost", pressure, "True")
 	n.awaitField("node/localhost", ".spec.taints[*].key", "node.kubernetes.io/disk-pressure")
 	n.eventually("the unused image to be collected", func() (string, bool) {
