@@ -70,14 +70,9 @@ func (n namespace) identityOfAPod() (id identity) {
 }
 
 func TestSVIDsVerifyOnAnotherNode(t *testing.T) {
-	if *cluster {
-		// The other tests expect the first node.
-		t.Cleanup(func() { assert.Must(try("", "sh", "-ec", "devnode down --kubernetes; devnode up --kubernetes"))(t) })
-	}
-	n := newNamespace(t)
+	n := newNamespaceForTwoNodes(t)
 	first := n.identityOfAPod()
-	n.must(try("", "devnode", "replace"))
-	n.kubectl("delete", "node", first.node)
+	n.replaceNode(first.node)
 	second := n.identityOfAPod()
 	if second.node == first.node {
 		t.Fatalf("both pods have run on %s", first.node)

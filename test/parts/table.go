@@ -122,6 +122,9 @@ var parts = []part{
 		"warmpool_test.go", "capabilities_test.go",
 	}, clusterNode},
 	{"kubernetes-identity", "SVIDs on two nodes in turn", kubernetes, []string{"identity_test.go"}, clusterNode},
+	{"kubernetes-move", "a pod that keeps its memory through a drain, on another node", kubernetes, []string{
+		"move_test.go",
+	}, clusterNode},
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
 	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
 	{"kubernetes-standby", "the part api-standby, on a cluster", api, []string{"test_standby.py"}, clusterNode},
