@@ -103,7 +103,7 @@ class Tenant:
 
     def delete_template(self, name):
         if CLUSTER:
-            self.kubectl("delete", "sandboxtemplate", name)
+            self.kubectl("delete", "sbt", name)
         else:
             on_node("edera", "-n", self.name, "template", "rm", name)
 

@@ -32,7 +32,7 @@ def test_creates_forks_and_resumes_claim_standby_pods(tenant, request):
         assert sandbox.exec("hostname").stdout.strip() == sandbox.sandbox_id
         assert [zone.get("standby", False) for zone in tenant.zones() if zone["id"] == pod] == [False]
         if CLUSTER:
-            name = tenant.kubectl("get", "sandbox", sandbox.sandbox_id, "-o", "jsonpath={.status.pod}")
+            name = tenant.kubectl("get", "sbx", sandbox.sandbox_id, "-o", "jsonpath={.status.pod}")
             labelled = tenant.kubectl(
                 "get", "pods", "-l", f"sandbox.edera.dev/sandbox={sandbox.sandbox_id}", "-o", "name"
             )
