@@ -2,18 +2,14 @@ package e2e
 
 import (
 	"io"
-	"net"
 	"os"
 	"strconv"
 	"testing"
 )
 
-// bridgeAddress is dom0's on the pods' network.
-const bridgeAddress = "10.88.0.1"
-
 // serveZeros sends them to whoever connects, for the rest of the benchmark.
 func serveZeros(b *testing.B) (address string) {
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", bridgeAddress+":0"))(b)
+	listener := listen(b, nodeAddress+":0")
 	zeros := must(os.Open("/dev/zero"))(b)
 	b.Cleanup(func() { listener.Close(); zeros.Close() })
 	go func() {

@@ -31,7 +31,7 @@ func (p *pod) hasTheTime(t testing.TB, what string) bool {
 
 // serveClientAddress answers each datagram with the address that it came from.
 func serveClientAddress(t testing.TB) net.Addr {
-	socket := must(new(net.ListenConfig).ListenPacket(ctx, "udp", nodeAddress+":0"))(t)
+	socket := must(beforeBridge.ListenPacket(ctx, "udp", nodeAddress+":0"))(t)
 	t.Cleanup(func() { socket.Close() })
 	go func() {
 		for {

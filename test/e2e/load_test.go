@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -176,7 +175,7 @@ func TestSandboxesFromStandbyPods(t *testing.T) {
 	server := strings.TrimPrefix(serveText(t, "reached"), "http://")
 	_, port, _ := strings.Cut(server, ":")
 	apply(t, "{apiVersion: sandbox.edera.dev/v1alpha1, kind: Capability, metadata: {namespace: "+namespace+", name: server}, "+
-		"spec: {egress: [{cidrs: ["+bridgeAddress+"], ports: ["+port+"]}]}}")
+		"spec: {egress: [{cidrs: ["+nodeAddress+"], ports: ["+port+"]}]}}")
 	defer edera(t, "-n", namespace, "capability", "rm", "server")
 	api := newSandboxAPI(t, namespace, "image: '"+image+"', standby: 2, capabilities: {allowed: [server]}")
 
@@ -235,9 +234,7 @@ func TestSandboxesFromStandbyPods(t *testing.T) {
 
 // serveText answers each request on the pods' network with a text, for the rest of the test.
 func serveText(t testing.TB, text string) (url string) {
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", bridgeAddress+":0"))(t)
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) })}
-	go func() { _ = server.Serve(listener) }() // It ends with the test.
-	t.Cleanup(func() { server.Close() })
-	return "http://" + listener.Addr().String()
+	return serveHTTP(t, listen(t, nodeAddress+":0"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, text)
+	}))
 }

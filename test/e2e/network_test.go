@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -46,9 +48,18 @@ func serveHTTP(t testing.TB, listener net.Listener, handler http.Handler) string
 	return "http://" + listener.Addr().String()
 }
 
+// beforeBridge binds an address that dom0 may not have yet, because a bridge comes only with its first pod.
+var beforeBridge = net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+	var refused error
+	err := socket.Control(func(fd uintptr) {
+		refused = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1)
+	})
+	return errors.Join(err, refused)
+}}
+
 func listen(t testing.TB, address string) net.Listener {
 	t.Helper()
-	return must(new(net.ListenConfig).Listen(ctx, "tcp", address))(t)
+	return must(beforeBridge.Listen(ctx, "tcp", address))(t)
 }
 
 // serveOnNode starts a server in dom0 that answers with its client's address.

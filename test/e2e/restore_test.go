@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -27,7 +26,7 @@ func TestRestoreByAnnotation(t *testing.T) {
 		app := parent.startWorkload(t)
 		parent.start(t, sidecarScript, named("sidecar")).awaitLog(t, "started")
 
-		listener := must(new(net.ListenConfig).Listen(ctx, "tcp", nodeAddress+":0"))(t)
+		listener := listen(t, nodeAddress+":0")
 		defer listener.Close()
 		parent.ask(t, "connect", listener.Addr())
 		peer := must(listener.Accept())(t)

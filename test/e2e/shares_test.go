@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -99,12 +96,7 @@ func TestRatesOfDisksAndLinks(t *testing.T) {
 	c := p.start(t, "head -c 6291456 /dev/zero >/dev/shm/file; httpd -h /dev/shm; echo serving; "+idle)
 	c.awaitLog(t, "serving")
 
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write(make([]byte, 6*mib))
-	}))
-	server.Listener = must(new(net.ListenConfig).Listen(ctx, "tcp", "10.88.0.1:0"))(t)
-	server.Start()
-	defer server.Close()
+	url := serveText(t, strings.Repeat("x", 6*mib))
 
 	for _, transfer := range []struct {
 		what string
@@ -112,7 +104,7 @@ func TestRatesOfDisksAndLinks(t *testing.T) {
 	}{
 		{"writing 12 MiB", func() { c.sh(t, "dd if=/dev/zero of=/file bs=1M count=12 oflag=direct") }},
 		{"reading 12 MiB", func() { c.sh(t, "dd if=/file of=/dev/null bs=1M iflag=direct") }},
-		{"receiving 6 MiB", func() { c.sh(t, "wget -qO /dev/null "+server.URL) }},
+		{"receiving 6 MiB", func() { c.sh(t, "wget -qO /dev/null "+url) }},
 		{"sending 6 MiB", func() { host(t, "curl", "-fsSo", "/dev/null", "http://"+p.address(t)+"/file") }},
 	} {
 		// Each has six seconds' worth. A slow machine only takes longer.
