@@ -44,8 +44,8 @@ func TestCPURequestGivesVCPUsWithOneQueueEach(t *testing.T) {
 	equal(t, "the zone's share", p.cpuShare(t), cpuShare{weight: 256})
 	equal(t, "dom0's share", shareOf(t, "0"), cpuShare{weight: 1024})
 	equal(t, "the queues of its disk", c.sh(t, "ls /sys/block/xvda/mq"), "0")
-	// A link's queues come in pairs, but a kernel without RPS lists only those that send.
-	equal(t, "the queues of its link", c.sh(t, "ls /sys/class/net/eth0/queues | grep ^tx-"), "tx-0")
+	// A kernel without RPS does not list the queue that receives.
+	equal(t, "the queues of its link", c.sh(t, "ls /sys/class/net/eth0/queues | grep -vx rx-0"), "tx-0")
 	contains(t, "the domain's configuration", host(t, "xl", "list", "-l", p.domain()), `"max_maptrack_frames": 0`)
 	contains(t, "the doctor's findings", edera(t, "doctor"), "one queue for each device")
 }
