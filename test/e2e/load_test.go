@@ -231,10 +231,3 @@ func TestSandboxesFromStandbyPods(t *testing.T) {
 	first.call(http.MethodDelete, "/templates/"+snapshot, "")
 	first.kill()
 }
-
-// serveText answers each request on the pods' network with a text, for the rest of the test.
-func serveText(t testing.TB, text string) (url string) {
-	return serveHTTP(t, listen(t, nodeAddress+":0"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, text)
-	}))
-}

@@ -71,6 +71,13 @@ func serveOnNode(t testing.TB, address string) (url string) {
 	}))
 }
 
+// serveText answers each request on the pods' network with a text, for the rest of the test.
+func serveText(t testing.TB, text string) (url string) {
+	return serveHTTP(t, listen(t, nodeAddress+":0"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, text)
+	}))
+}
+
 // serve starts a container that answers on a port with text.
 func (p *pod) serve(t testing.TB, port int, text string) *container {
 	t.Helper()

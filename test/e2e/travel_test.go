@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -31,7 +30,7 @@ import (
 // startRegistry adds the given lines to the registry's configuration.
 func startRegistry(t testing.TB, settings ...string) (address string) {
 	dir := t.TempDir()
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))(t)
+	listener := listen(t, "127.0.0.1:0")
 	address = listener.Addr().String()
 	check(t, listener.Close())
 	config := fmt.Sprintf("version: 0.1\nlog: {level: error, accesslog: {disabled: true}}\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: %q}\n", dir, address)
