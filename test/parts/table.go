@@ -108,7 +108,10 @@ var parts = []part{
 	}, plainNode},
 	{"api-console", "the console in Chromium, previews and edera sandbox", api, []string{"test_console.py"}, plainNode},
 	{"api-programs", "the manual's two programs", api, []string{"test_programs.py"}, plainNode},
-	{"api-scale", "wide and deep forks, and restarts during a fork", api, []string{"test_scale.py"}, plainNode},
+	{"api-wide", "a fork with 25 children", api, []string{"test_wide"}, plainNode},
+	{"api-deep", "ten forks in a line, and restarts during a fork", api, []string{
+		"test_deep", "test_restart_in_mid_fork",
+	}, plainNode},
 
 	{"kubernetes", "workloads under a real kubelet", kubernetes, []string{
 		"main_test.go", "resources_test.go", "workloads_test.go", "agentsandbox_test.go",
@@ -133,7 +136,8 @@ var parts = []part{
 	}, clusterNode},
 	{"kubernetes-console", "the part api-console, on a cluster", api, []string{"test_console.py"}, clusterNode},
 	{"kubernetes-programs", "the part api-programs, on a cluster", api, []string{"test_programs.py"}, clusterNode},
-	{"kubernetes-scale", "wide and deep forks, on a cluster", api, []string{"test_wide", "test_deep"}, clusterNode},
+	{"kubernetes-wide", "the part api-wide, on a cluster", api, []string{"test_wide"}, clusterNode},
+	{"kubernetes-deep", "ten forks in a line, on a cluster", api, []string{"test_deep"}, clusterNode},
 	{"kubernetes-failures", "resources, restarts, and a node that is replaced", api, []string{
 		"test_cluster.py", "test_restart_in_mid_fork",
 	}, clusterNode},
