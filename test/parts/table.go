@@ -129,7 +129,10 @@ var parts = []part{
 		"move_test.go",
 	}, clusterNode},
 	{"kubernetes-api", "the part api, on a cluster", api, apiClients, clusterNode},
-	{"kubernetes-lost-work", "the part api-lost-work, on a cluster", api, []string{"test_kept*"}, clusterNode},
+	{"kubernetes-lost-work", "timeouts, failures and turns, on a cluster", api, []string{"test_kept.py"}, clusterNode},
+	{"kubernetes-drain", "sandboxes through a drain, a deleted pod and a backup, and the command line", api, []string{
+		"test_kept_*",
+	}, clusterNode},
 	{"kubernetes-standby", "the part api-standby, on a cluster", api, []string{"test_standby.py"}, clusterNode},
 	{"kubernetes-work", "the tree search, chosen images and warm starts, on a cluster", api, []string{
 		"test_work_examples.py", "test_a_key_chooses*", "test_a_warm_template*",
