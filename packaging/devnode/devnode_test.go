@@ -1,11 +1,16 @@
 package devnode
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/edera-shim/edera/internal/assert"
 )
 
 func TestKVMOnlyWhereTheCPUShowsIt(t *testing.T) {
@@ -60,5 +65,34 @@ func TestStageIsRebuiltOnlyWhenItsInputsChange(t *testing.T) {
 	}
 	if got, _ := os.ReadFile(runs); string(got) != "one\ntwo\n" {
 		t.Errorf("the second stage has run on %q", got)
+	}
+}
+
+func TestStageInheritsNothingFromTheCache(t *testing.T) {
+	n := &Node{checkout: t.TempDir(), cache: t.TempDir()}
+	// micromamba sets this bit on a cache that it makes.
+	assert.Check(t, os.Chmod(n.cache, fs.ModeSetgid|0o775))
+	// This ACL gives all rights to the owner, the group and others, in the kernel's format.
+	const openToAll = "\x02\x00\x00\x00" +
+		"\x01\x00\x07\x00\xff\xff\xff\xff" +
+		"\x04\x00\x07\x00\xff\xff\xff\xff" +
+		"\x20\x00\x07\x00\xff\xff\xff\xff"
+	if err := syscall.Setxattr(n.cache, defaultACL, []byte(openToAll), 0); !errors.Is(err, errors.ErrUnsupported) {
+		assert.Check(t, err)
+	}
+	scripts := filepath.Join(n.checkout, "packaging/node")
+	assert.Check(t, os.MkdirAll(scripts, 0o700))
+	assert.Check(t, os.WriteFile(scripts+"/lib.sh", nil, 0o600))
+	assert.Check(t, os.WriteFile(scripts+"/tree.sh", []byte(`umask 022; mkdir "$OUT/etc"`), 0o600))
+	tree := &stage{name: "tree", source: "node/tree.sh"}
+
+	assert.Check(t, n.build(t.Context(), tree))
+
+	out, err := n.stageDir(tree)
+	assert.Check(t, err)
+	for _, dir := range []string{out, out + "/etc"} {
+		info, err := os.Stat(dir)
+		assert.Check(t, err)
+		assert.Equal(t, "the mode of "+dir, info.Mode(), fs.ModeDir|0o755)
 	}
 }

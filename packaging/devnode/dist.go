@@ -66,6 +66,9 @@ func (n *Node) Dist(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(work)
+	if err := makePlainDir(work, 0o700); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(n.dist(), 0o755); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package devnode
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -88,7 +89,7 @@ func (n *Node) buildOne(ctx context.Context, s *stage) error {
 	}
 	// Another stage or another checkout may be building the same stage, so take a lock.
 	work := filepath.Join(n.cache, "work", s.name)
-	if err := os.MkdirAll(work, 0o700); err != nil {
+	if err := makePlainDir(work, 0o700); err != nil {
 		return err
 	}
 	lock, err := flock.Exclusive(work)
@@ -103,7 +104,7 @@ func (n *Node) buildOne(ctx context.Context, s *stage) error {
 	if err := os.RemoveAll(out); err != nil {
 		return err
 	}
-	if err := os.Mkdir(out, 0o755); err != nil {
+	if err := makePlainDir(out, 0o755); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
@@ -140,6 +141,22 @@ func (n *Node) runStage(ctx context.Context, s *stage, out, log string, env ...s
 		return cmd.Run()
 	})
 }
+
+// makePlainDir makes a directory, if it is missing, that hands nothing down to the files made in it.
+// A set-group-ID bit or a default ACL of the cache would otherwise end up in the images.
+func makePlainDir(path string, perm fs.FileMode) error {
+	if err := os.MkdirAll(path, perm); err != nil {
+		return err
+	}
+	err := syscall.Removexattr(path, defaultACL)
+	if err != nil && !errors.Is(err, syscall.ENODATA) && !errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("remove the default ACL of %s: %w", path, err)
+	}
+	return os.Chmod(path, perm)
+}
+
+// defaultACL is the extended attribute that has the ACL of a directory's new files.
+const defaultACL = "system.posix_acl_default"
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

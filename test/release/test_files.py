@@ -37,6 +37,19 @@ def test_image_has_no_secret(release, tmp_path):
     assert not [word for word in ("mitigations=", "spec-ctrl", "xpti", "smap", "smep", "l1tf") if word in lines]
 
 
+@pytest.mark.parametrize("directory", ["/", "/etc", "/usr/bin", "/etc/kubernetes/kubelet.conf.d"])
+def test_directories_of_the_image_have_the_usual_mode(release, directory):
+    output = release.sh('debugfs -R "stat $2" "$1?offset=$((135168 * 512))"', release.file("*.raw"), directory)
+    assert re.findall(r"Mode: +(\d+)", output) == ["0755"]
+
+
+def test_directories_of_the_controller_have_the_usual_mode(release):
+    with tarfile.open(release.file("edera-controller-*.oci.tar")) as image:
+        layer = max(image.getmembers(), key=lambda member: member.size)
+        with tarfile.open(fileobj=image.extractfile(layer)) as files:
+            assert {member.mode for member in files if member.isdir()} == {0o755}
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
