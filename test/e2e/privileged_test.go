@@ -45,8 +45,12 @@ func TestPrivilegedContainer(t *testing.T) {
 	importImage(t, image, "", programLayer(t, "nft", "runc"))
 	p := runPod(t, privilegedPod)
 	c := p.start(t, idle, from(image), privileged, mounted(p.dir(t).emptyDir(t, "work"), "/work"))
+	// The links of zones are left out, because a spare may boot at any moment.
 	onHost := func() string {
-		return host(t, "sh", "-c", "nft list tables; ip -o link | cut -d: -f2; ip netns list -q 2>/dev/null; grep -c overlay /proc/mounts || true")
+		return host(t, "sh", "-c", `nft list tables
+			ip -o link | cut -d: -f2 | grep -v '^ vif'
+			ip netns list -q 2>/dev/null
+			grep -c overlay /proc/mounts || true`)
 	}
 	before := onHost()
 
