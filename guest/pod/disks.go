@@ -30,12 +30,17 @@ func diskPath(number uint32) string {
 	return "/dev/xvd" + name
 }
 
+// isAbsent reports whether err says that a device has no node, or that its node has no device.
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO)
+}
+
 // OpenDisk waits for a disk that the host has attached, and opens it for reading.
 func OpenDisk(ctx context.Context, number uint32) (disk *os.File, err error) {
 	path := diskPath(number)
 	err = poll.Until(ctx, deviceTimeout, path, func() (bool, error) {
 		disk, err = os.Open(path)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
+		if isAbsent(err) {
 			return false, nil
 		}
 		return true, err
@@ -67,17 +72,28 @@ func MountImage(ctx context.Context, r *agent.MountImageRequest) error {
 	}
 	defer disk.Close()
 	for i, layer := range r.GetLayers() {
-		partition := unix.BlkpgPartition{Pno: int32(i + 1), Start: int64(layer.GetOffset()), Length: int64(layer.GetLength())}
-		arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(partition)), Data: (*byte)(unsafe.Pointer(&partition))}
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, disk.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&arg))); errno != 0 {
-			return &os.PathError{Op: "add a partition to", Path: disk.Name(), Err: errno}
-		}
 		target := filepath.Join(imageDir(r.GetDisk()), fmt.Sprintf("%03d", i))
-		if err := Mount(disk.Name()+strconv.Itoa(i+1), target, "erofs", unix.MS_RDONLY, ""); err != nil {
+		err := mountLayer(disk, i+1, layer, target)
+		// The kernel scans a new disk once, and may do so after it has let us open the
+		// disk. That scan removes our partition if it is not mounted yet.
+		if isAbsent(err) {
+			err = mountLayer(disk, i+1, layer, target)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// mountLayer makes a layer's extent the partition with that number, and mounts it at target.
+func mountLayer(disk *os.File, number int, layer *agent.Extent, target string) error {
+	partition := unix.BlkpgPartition{Pno: int32(number), Start: int64(layer.GetOffset()), Length: int64(layer.GetLength())}
+	arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(partition)), Data: (*byte)(unsafe.Pointer(&partition))}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, disk.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&arg))); errno != 0 {
+		return &os.PathError{Op: "add a partition to", Path: disk.Name(), Err: errno}
+	}
+	return Mount(disk.Name()+strconv.Itoa(number), target, "erofs", unix.MS_RDONLY, "")
 }
 
 // Layers lists the directories of a container's root from the top down. The first is the writable one.

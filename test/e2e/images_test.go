@@ -163,6 +163,27 @@ func TestManyLayers(t *testing.T) {
 	}
 }
 
+// The kernel scans a new disk for partitions, and may do so after the agent has added
+// one. That is rare, so here a container asks for the scan at the worst moment.
+func TestLateScanOfAnImageDisk(t *testing.T) {
+	long(t)
+	leavesNothing(t)
+	const scanning = "edera.test/scan:probe"
+	importImage(t, scanning, "", probeLayer(t))
+	p := runPod(t, privilegedPod)
+	for i, disk := range []string{"xvdd", "xvde", "xvdf", "xvdg"} {
+		image := "edera.test/scan:" + disk
+		importImage(t, image, "", tartest.Layer(tartest.File("name", disk)))
+		script := fmt.Sprintf("mknod /dev/%s b 202 %d && probe rescan %[1]s; %[3]s", disk, 16*(3+i), idle)
+		scanner := p.start(t, script, from(scanning), privileged)
+		scanner.awaitLog(t, "waiting")
+
+		equal(t, "the file of the image on "+disk, p.output(t, "cat /name", from(image)), disk)
+		scanner.awaitLog(t, "scanned")
+		t.Logf("%s: %q", disk, scanner.log(t, "stdout"))
+	}
+}
+
 // critest skips, rather than fails, a runtime whose image volumes are empty.
 func TestImageVolumes(t *testing.T) {
 	long(t)

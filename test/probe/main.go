@@ -25,6 +25,8 @@ func main() {
 		fmt.Println("Effective uid:", os.Geteuid())
 	case len(args) == 2 && args[0] == "watch":
 		watch(args[1])
+	case len(args) == 2 && args[0] == "rescan":
+		rescan(args[1])
 	case len(args) == 2 && args[0] == "smuggle":
 		smuggle(args[1])
 	case len(args) == 2 && args[0] == "spin":
