@@ -99,19 +99,27 @@ func send[Req, Resp any](
 		case ctx.Err() != nil:
 			return none, context.Cause(ctx)
 		case answered:
-			return none, fromGuest(err)
+			return none, fromGuest(err, req)
 		}
 		conn.client.Close()
 	}
 }
 
-// fromGuest converts an error from the untrusted zone. It keeps only a bounded, printable message
-// and whether the code is NotFound.
-func fromGuest(err error) error {
+// fromGuest converts the untrusted zone's error for a request. It keeps only a bounded, printable
+// message, and whether the request's process is gone.
+func fromGuest(err error, request any) error {
 	s := status.Convert(err)
 	message := printable.Line(s.Message(), 1024)
-	if s.Code() == codes.NotFound {
+	// ttrpc also uses this code for any file that the agent misses.
+	if s.Code() == codes.NotFound && needsProcess(request) {
 		return fmt.Errorf("%s: %w", message, errdefs.ErrNotFound)
 	}
 	return fmt.Errorf("in the zone: %s", message)
+}
+
+// needsProcess reports whether a request refers to a process that the zone should already have.
+func needsProcess(request any) bool {
+	_, hasHandle := request.(interface{ GetHandle() uint32 })
+	_, creates := request.(*agent.CreateRequest)
+	return hasHandle && !creates
 }

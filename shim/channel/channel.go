@@ -104,7 +104,8 @@ func (c *Channel) serveOnce() {
 	defer conn.client.Close()
 
 	ctx, cancel := context.WithTimeout(c.closed, callTimeout)
-	hello, err := conn.Hello(ctx, &agent.HelloRequest{Version: agent.Version, Epoch: c.epoch})
+	request := &agent.HelloRequest{Version: agent.Version, Epoch: c.epoch}
+	hello, err := conn.Hello(ctx, request)
 	cancel()
 	switch _, refused := status.FromError(err); {
 	case err == nil && (hello.GetVersion() < 1 || hello.GetVersion() > agent.Version):
@@ -120,7 +121,7 @@ func (c *Channel) serveOnce() {
 		case <-c.closed.Done():
 		}
 	case refused:
-		c.close(fromGuest(err))
+		c.close(fromGuest(err, request))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/containerd/errdefs"
@@ -47,6 +48,14 @@ func (e *echo) Signal(context.Context, *agent.SignalRequest) (*emptypb.Empty, er
 
 func (*echo) Start(context.Context, *agent.Ref) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.NotFound, "\x1b[2J"+strings.Repeat("x", 1<<16))
+}
+
+func (*echo) MountImage(context.Context, *agent.MountImageRequest) (*emptypb.Empty, error) {
+	return nil, &os.PathError{Op: "mount", Path: "/dev/xvdd1", Err: syscall.ENOENT}
+}
+
+func (*echo) Create(context.Context, *agent.CreateRequest) (*agent.Started, error) {
+	return nil, &os.PathError{Op: "mount", Path: "/dev/xvdd1", Err: syscall.ENOENT}
 }
 
 func (e *echo) Read(ctx context.Context, r *agent.ReadRequest) (*agent.ReadResponse, error) {
@@ -169,6 +178,20 @@ func TestErrorsOfTheZoneAreTamed(t *testing.T) {
 	_, err := Call(t.Context(), open(t, dial), agent.AgentService.Start, &agent.Ref{})
 	if !errdefs.IsNotFound(err) || len(err.Error()) > 2000 || strings.Contains(err.Error(), "\x1b") {
 		t.Errorf("got %.100q, of %d bytes", err, len(err.Error()))
+	}
+}
+
+// A user who is told "not found" looks for a mistake in the name of her template or image.
+func TestAFileThatTheAgentMissesIsNoMissingObject(t *testing.T) {
+	_, dial := serve(t, agent.Version)
+	c := open(t, dial)
+	_, mountErr := Call(t.Context(), c, agent.AgentService.MountImage, &agent.MountImageRequest{})
+	_, createErr := Call(t.Context(), c, agent.AgentService.Create, &agent.CreateRequest{Handle: 1})
+	const want = "in the zone: mount /dev/xvdd1: no such file or directory"
+	for _, err := range []error{mountErr, createErr} {
+		if err == nil || err.Error() != want || errdefs.IsNotFound(err) {
+			t.Errorf("got %v, want %q of no class", err, want)
+		}
 	}
 }
 
